@@ -1,0 +1,1 @@
+"""Exact derivatives of value-only C++."""

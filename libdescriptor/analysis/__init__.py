@@ -1,0 +1,1 @@
+"""Facts about structured IR: points-to sets, memory types, activity and uniformity."""

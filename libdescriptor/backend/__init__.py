@@ -1,0 +1,1 @@
+"""From structured IR to machine code."""

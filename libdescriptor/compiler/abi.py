@@ -1,0 +1,72 @@
+"""What the kernel compiler takes and gives. Light to import: a warm start needs no LLVM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# The fields of LdGang in src/kernel_abi.h, eight bytes each.
+GANG_FIELDS = (
+    "lanes",
+    "center",
+    "n",
+    "r",
+    "species",
+    "parameters",
+    "r_dot",
+    "parameters_dot",
+    "out_bar",
+    "out_bar_dot",
+    "out",
+    "out_dot",
+    "r_bar",
+    "r_bar_dot",
+    "parameters_bar",
+    "parameters_bar_dot",
+    "arena",
+    "arena_size",
+)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A kernel's text and its bound shapes. It holds no path that must still exist.
+
+    The text defines `energy` or `describe`, and perhaps `prepare`. A `prepare` whose output is not
+    as long as its input also defines `extern "C" const int derived_size`. The macros LD_SPECIES,
+    LD_OUTPUTS and LD_PARAMETERS hold the three counts, and `macros` adds more. `headers` maps the
+    names of local headers, relative to the source, to their text: generated tables go there too.
+    """
+
+    name: str  # The file's name in messages.
+    text: str
+    entry: str  # "energy" or "describe"
+    species: int
+    outputs: int
+    parameters: int  # The cutoff included.
+    macros: tuple[tuple[str, str], ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The optional fields of LdGang that a kernel writes, and those that it reads.
+
+    With `prepare` set, the mode is of that function. It runs at width 1 on one gang with no
+    neighbours: `parameters` are the user's, and `out` is what the kernel reads in their place.
+    """
+
+    wants: frozenset[str]
+    given: frozenset[str] = frozenset()
+    prepare: bool = False
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """What a caller needs to know of compiled code."""
+
+    symbol: str
+    width: int
+    parameter_lanes: int
+    derived_size: int | None  # None where the source has no `prepare`.
+    failures: tuple[str, ...]  # Messages, with file and line, for the statuses from LD_FAILED on.
+    explanation: str

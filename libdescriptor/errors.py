@@ -1,0 +1,36 @@
+"""The exceptions that users catch."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """Base of every error that libdescriptor raises."""
+
+
+class InputError(Error, ValueError):
+    """An argument or a structure that can't be used."""
+
+
+class FileFormatError(InputError):
+    """A malformed file. The message names the file, and the line where there is one."""
+
+
+class MissingDependencyError(Error, ImportError):
+    """An optional package or compiler is absent. The message says how to install it."""
+
+
+class CompileError(Error, ValueError):
+    """Source code that doesn't compile."""
+
+    def __init__(self, message: str, where: object = None, fix: str | None = None) -> None:
+        if where is not None:
+            message = f"{where}: {message}"
+        super().__init__(message if fix is None else f"{message}\nfix: {fix}")
+
+
+class NotDifferentiableError(CompileError):
+    """Source code that compiles, but has no derivative that we can vouch for."""
+
+
+class KernelError(Error, ValueError):
+    """A kernel threw, ran out of scratch memory, or gave a result that isn't finite."""

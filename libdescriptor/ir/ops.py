@@ -1,0 +1,108 @@
+"""The instruction set. Names shared with LLVM mean what they mean there, lane by lane.
+
+Arithmetic
+    Integer `INTEGER` ops may carry `flags` ("nsw", "nuw" or both); dropping them is always safe.
+    `icmp` and `fcmp` carry `predicate`. `MATHS` are libm's functions at the operands' type, where
+    `powi` and `ldexp` take an i32 second. `fma` rounds once; `fmuladd` rounds once or twice,
+    whichever is faster, and is made only after differentiation.
+    `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
+    0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
+    `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
+    operand's type as its suffix, or is used whole where `exact` is set. `flag`, if present, is a
+    trailing i1 immediate.
+
+Memory
+    `ptradd(pointer, bytes: i64)`, `load(pointer)`, `store(pointer, value)`,
+    `accumulate(pointer, value)` (adds to a float in memory), `memcpy(to, from, bytes: i64)`,
+    `memmove(to, from, bytes)` and `memset(to, byte: i8, bytes)` carry `align`, and `volatile` where
+    the source has it. `layout`, a tuple of `Field`, is what the source's types say of the bytes
+    moved, where it says anything.
+    `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout` and `name`. Its memory is
+    undefined at first, and lasts:
+        "stack"  to the end of the innermost loop iteration, or of the function;
+        "arena"  until `release(token)`, for a token from an earlier `mark()`;
+        "heap"   until `free(pointer)`. Both carry `via`, the function to call ("malloc", "_Znwm",
+                 "free", "_ZdlPvm" ...), and pass it any further operands after the first.
+                 A `free` with `deferred` set waits for the `release`.
+
+Calls
+    `call(callee, *arguments)` carries `abi`, or none for the plain convention of `Function`.
+    `effects` is "none" or "reads" where LLVM knows that the callee writes nothing.
+    `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
+    It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
+    `fail` never returns. It carries `message`, and follows any call that throws or aborts. The
+    block's yields are then undefined.
+
+Control
+    `if(condition)` has two blocks without parameters. Its results are the chosen block's yields.
+    `for(count: i64, *initial)` runs its block `count` times, or never if count <= 0. The block's
+    parameters are (index: i64, *carried), and it yields the next carried values. The index runs
+    from 0 up, or down to 0 with `reverse` set. The results are the last carried values.
+    `while(*initial)` runs its block at least once. The parameters are (index: i64, *carried), and
+    it yields (again: i1, *next). The results are the last `next`.
+
+Lanes (made by widening only)
+    `splat(x)`, `iota()` (0, 1, 2 ...), `extract(vector, lane)`, `insert(vector, x, lane)`,
+    `shuffle(a, b)` with `lanes` (indices into a then b; the result may have another length),
+    `reduce(vector)` with `by` ("or", "and", "smax", "umax", "fadd"),
+    `gather(pointers, mask)` (0 in masked lanes) and `scatter(pointers, values, mask)`.
+    `bitcast` also turns a mask into an integer of as many bits, and back.
+    A `load`, `store` or `accumulate` of a vector covers consecutive elements at one scalar pointer.
+    `select` may have a scalar condition, and `ptradd` a scalar in either place.
+"""
+
+from __future__ import annotations
+
+from libdescriptor.ir.nodes import Op, Value
+
+DIVISIONS = frozenset(["sdiv", "udiv", "srem", "urem"])
+INTEGER = DIVISIONS | frozenset("add sub mul and or xor shl lshr ashr smin smax umin umax".split())
+FLOAT = frozenset("fadd fsub fmul fdiv fneg smul fmuladd".split())
+CASTS = frozenset(
+    "trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast ptrtoint inttoptr".split()
+)
+ROUNDINGS = frozenset("floor ceil ftrunc round rint".split())  # libm's trunc is "ftrunc"
+# fminimum and fmaximum propagate NaN; fmin and fmax drop it.
+MATHS = ROUNDINGS | frozenset(
+    """sqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p logb pow powi ldexp hypot fma
+    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma
+    j0 j1 y0 y1 fabs copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter""".split()
+)
+LANES = frozenset("splat iota extract insert shuffle reduce".split())
+PURE = INTEGER | FLOAT | CASTS | MATHS | LANES | {"icmp", "fcmp", "select", "ptradd", "intrinsic"}
+COPIES = frozenset(["memcpy", "memmove"])
+WRITES = COPIES | {"store", "accumulate", "memset", "scatter"}
+LOOPS = frozenset(["for", "while"])
+CONTROL = LOOPS | {"if"}
+
+
+def initial(loop: Op) -> list[Value]:
+    """The first values of what a loop carries."""
+    return loop.args[1:] if loop.name == "for" else loop.args[:]
+
+
+def carried(loop: Op) -> list[Value]:
+    return loop.blocks[0].params[1:]
+
+
+def following(loop: Op) -> list[Value]:
+    """The values that an iteration hands to the next."""
+    yields = loop.blocks[0].yields
+    return yields[:] if loop.name == "for" else yields[1:]
+
+
+def carry(loop: Op, first: Value) -> tuple[Value, Value]:
+    """Make a loop carry one more value; return it inside and after. The caller adds the yield."""
+    loop.args.append(first)
+    loop.blocks[0].params.append(Value(first.type))
+    return loop.blocks[0].params[-1], loop.add_result(first.type)
+
+
+def merges(op: Op) -> list[tuple[Value, list[Value]]]:
+    """Each value that a control op defines by choosing, with the values that it chooses among."""
+    if op.name == "if":
+        return [(result, [b.yields[i] for b in op.blocks]) for i, result in enumerate(op.results)]
+    pairs = []
+    for first, inside, after, result in zip(initial(op), carried(op), following(op), op.results):
+        pairs += [(inside, [first, after]), (result, [first, after])]
+    return pairs

@@ -1,0 +1,1 @@
+"""Widening across SIMD lanes, and the maths that widens with it."""
