@@ -1,0 +1,47 @@
+// Conveniences for writing a kernel. Nothing here is special to the compiler, and using it is optional.
+#ifndef LIBDESCRIPTOR_KERNEL_HPP
+#define LIBDESCRIPTOR_KERNEL_HPP
+
+#include <cmath>
+
+namespace ld {
+
+struct Vector {
+    double x, y, z;
+};
+
+inline Vector operator+(const Vector& a, const Vector& b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
+inline Vector operator-(const Vector& a, const Vector& b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }
+inline Vector operator*(double s, const Vector& a) { return {s * a.x, s * a.y, s * a.z}; }
+inline Vector operator*(const Vector& a, double s) { return s * a; }
+inline Vector operator/(const Vector& a, double s) { return (1.0 / s) * a; }
+
+inline double dot(const Vector& a, const Vector& b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
+inline double norm(const Vector& a) { return std::sqrt(dot(a, a)); }
+inline Vector cross(const Vector& a, const Vector& b) {
+    return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+
+inline double square(double x) { return x * x; }
+
+// The vector from the centre to its neighbour j.
+inline Vector neighbor(const double* r, int j) { return {r[3 * j], r[3 * j + 1], r[3 * j + 2]}; }
+
+// An array of doubles seen as a struct of doubles, so that parameters have names.
+template <class T>
+const T& view(const double* values) {
+    return *reinterpret_cast<const T*>(values);
+}
+
+template <class T>
+T& view(double* values) {
+    return *reinterpret_cast<T*>(values);
+}
+
+// The number of doubles in such a struct.
+template <class T>
+constexpr int size_in_doubles = sizeof(T) / sizeof(double);
+
+}  // namespace ld
+
+#endif
