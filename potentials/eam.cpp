@@ -1,0 +1,101 @@
+// The embedded-atom method, Daw and Baskes, Phys. Rev. B 29, 6443 (1984), from tables:
+//   E_i = F(sum_j rho(r_ij)) + 1/2 sum_j phi(r_ij)
+// Energies in eV, lengths in angstrom. Tables start at 0, and are interpolated as LAMMPS does it.
+// NRHO and NR are their lengths. HOSTS is the number of species where an atom's density depends on
+// the species that receives it (Finnis and Sinclair), and otherwise 1.
+#include "kernel.hpp"
+
+using namespace ld;
+
+constexpr int S = LD_SPECIES;
+
+struct Parameters {
+    double F[S][NRHO];
+    double rho[S][HOSTS][NR];          // By [source][host].
+    double rphi[S * (S + 1) / 2][NR];  // r phi, for the pairs 00, 10, 11, 20, ...
+    double drho, dr, rho_max;
+    double extrapolate;  // 0 to stop at a density past rho_max, so that the caller can warn of it.
+};
+
+// One interval of a table, in t from 0 to 1.
+struct Cubic {
+    double c0, c1, c2, c3;
+    double operator()(double t) const { return c0 + t * (c1 + t * (c2 + t * c3)); }
+};
+
+struct Interval {
+    Cubic rho, rphi;
+};
+
+struct Model {
+    Interval pair[S][S][NR - 1];  // By [centre][neighbour].
+    Cubic F[S][NRHO - 1];
+    double end_slope[S];
+    double inverse_drho, inverse_dr, rho_max, extrapolate;
+};
+
+// The slope given to knot m of n, per step: the widest centred difference that fits, up to five points.
+static double knot_slope(const double* y, int n, int m) {
+    if (m == 0) return y[1] - y[0];
+    if (m == n - 1) return y[n - 1] - y[n - 2];
+    if (m == 1 || m == n - 2) return (y[m + 1] - y[m - 1]) / 2;
+    return (y[m - 2] - y[m + 2] + 8 * (y[m + 1] - y[m - 1])) / 12;
+}
+
+static Cubic hermite(const double* y, int n, int m) {
+    const double rise = y[m + 1] - y[m], left = knot_slope(y, n, m), right = knot_slope(y, n, m + 1);
+    return {y[m], left, 3 * rise - 2 * left - right, left + right - 2 * rise};
+}
+
+extern "C" const int derived_size = size_in_doubles<Model>;
+
+extern "C" void prepare(const double* parameters, double* derived) {
+    const Parameters& p = view<Parameters>(parameters);
+    Model& model = view<Model>(derived);
+    for (int i = 0; i < S; ++i) {
+        for (int m = 0; m < NRHO - 1; ++m) model.F[i][m] = hermite(p.F[i], NRHO, m);
+        model.end_slope[i] = knot_slope(p.F[i], NRHO, NRHO - 1) / p.drho;
+        for (int j = 0; j < S; ++j) {
+            const double* rho = p.rho[j][HOSTS == 1 ? 0 : i];
+            const double* rphi = p.rphi[i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i];
+            for (int m = 0; m < NR - 1; ++m) model.pair[i][j][m] = {hermite(rho, NR, m), hermite(rphi, NR, m)};
+        }
+    }
+    model.inverse_drho = 1 / p.drho;
+    model.inverse_dr = 1 / p.dr;
+    model.rho_max = p.rho_max;
+    model.extrapolate = p.extrapolate;
+}
+
+struct Place {
+    int m;
+    double t;
+};
+
+// Where x, in steps, lies in a table of n knots. The first cubic continues below it, the last value above.
+static Place locate(double x, int n) {
+    const int m = int(x > 0 ? (x < n - 2 ? x : n - 2) : 0);
+    const double t = x - m;
+    return {m, t > 1 ? 1 : t};
+}
+
+static double embed(const Model& model, int center, double rho) {
+    const auto [m, t] = locate(rho * model.inverse_drho, NRHO);
+    const double F = model.F[center][m](t);
+    if (!(rho > model.rho_max)) return F;
+    if (model.extrapolate == 0) throw "the density is past the end of the table";
+    return F + model.end_slope[center] * (rho - model.rho_max);
+}
+
+extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
+    const Model& model = view<Model>(parameters);
+    double rho = 0.0, phi = 0.0;
+    for (int j = 0; j < n; ++j) {
+        const double r_ij = norm(neighbor(r, j));
+        const auto [m, t] = locate(r_ij * model.inverse_dr, NR);
+        const Interval& interval = model.pair[center][species[j]][m];
+        rho += interval.rho(t);
+        phi += interval.rphi(t) / r_ij;
+    }
+    return embed(model, center, rho) + 0.5 * phi;
+}
