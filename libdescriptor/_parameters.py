@@ -31,7 +31,8 @@ def real_array(value: object, what: str) -> NDArray[np.float64]:
 
 def unknown_name(name: object, known: Iterable[str], what: str = "parameter") -> InputError:
     """The error for a name that is not among `known`, with the likeliest one."""
-    by_lower = {candidate.lower(): candidate for candidate in reversed(known := list(known))}
+    known = list(known)
+    by_lower = {candidate.lower(): candidate for candidate in reversed(known)}
     close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
     hint = f"did you mean {by_lower[close[0]]!r}? " if close else ""
     return InputError(f"unknown {what} {name!r}: {hint}(known: {', '.join(known) or 'none'})")
