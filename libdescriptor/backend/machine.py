@@ -1,0 +1,135 @@
+"""LLVM text to machine code: optimising, emitting and linking. `loader` loads the result."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from libdescriptor.backend.emit import emit_module
+from libdescriptor.backend.loader import load_library
+from libdescriptor.backend.scratch import ARENA_MARKERS
+from libdescriptor.backend.target import Target, host_target, require_runnable
+from libdescriptor.errors import CompileError, MissingDependencyError
+from libdescriptor.ir.nodes import Module
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+def target_machine(target: Target) -> llvm.TargetMachine:
+    _initialise()
+    cpu, features = target.cpu, target.features
+    if cpu == "native":
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
+    )
+
+
+class Program:
+    """An optimised LLVM module, made from one text or by linking several.
+
+    `vectorise` turns on LLVM's own vectorisers, which only waste time on widened code.
+    """
+
+    def __init__(self, text: str | Sequence[str], target: Target, *, vectorise: bool = False) -> None:
+        self._machine = target_machine(target)
+        self._triple = target.triple
+        self._context = llvm.create_context()
+        first, *others = [text] if isinstance(text, str) else text
+        self._module = self._parse(first)
+        for other in others:
+            self._module.link_in(self._parse(other))
+        self._module.verify()
+
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
+        options.loop_unrolling = True
+        builder = llvm.create_pass_builder(self._machine, options)
+        builder.getModulePassManager().run(self._module, builder)
+        if "__ld_fresh" in first or "__ld_barrier" in first:
+            self._module.link_in(self._parse(ARENA_MARKERS))
+            builder = llvm.create_pass_builder(self._machine, options)
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+            passes.run(self._module, builder)
+
+    def _parse(self, text: str) -> llvm.ModuleRef:
+        module = llvm.parse_assembly(text, self._context)
+        module.triple, module.data_layout = self._triple, str(self._machine.target_data)
+        return module
+
+    def llvm(self) -> str:
+        return str(self._module)
+
+    # Code generation rewrites the module that it is given, so each takes a copy.
+    def assembly(self) -> str:
+        return str(self._machine.emit_assembly(self._module.clone()))
+
+    def object(self) -> bytes:
+        """A position-independent ELF object."""
+        return bytes(self._machine.emit_object(self._module.clone()))
+
+
+def link_library(*objects: bytes) -> bytes:
+    """A shared library that needs nothing but the C library."""
+    with tempfile.TemporaryDirectory(prefix="libdescriptor-") as folder:
+        inputs = [Path(folder, f"{i}.o") for i in range(len(objects))]
+        for path, data in zip(inputs, objects):
+            path.write_bytes(data)
+        output = Path(folder, "library.so")
+        flags = ["-shared", "-Bsymbolic", "--eh-frame-hdr", "--threads=1", "-z", "now", "-z", "noexecstack"]
+        command = [_zig(), "ld.lld", *flags, "-o", output, *inputs, "--as-needed", *_system_libraries()]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            raise CompileError(f"linking failed:\n{done.stderr.strip()}")
+        return output.read_bytes()
+
+
+def build_library(
+    module: Module,
+    exports: Collection[str] | None = None,
+    target: Target | None = None,
+    *,
+    support: Sequence[str] = (),
+    vectorise: bool = False,
+    **options: Any,
+) -> ctypes.CDLL:
+    """Compile and load a module, uncached. `support` is LLVM text to link in; see `emit_module`."""
+    target = target or host_target()
+    require_runnable(target)
+    text = emit_module(module, list(module.functions) if exports is None else exports, target, **options)
+    return load_library(link_library(Program([text, *support], target, vectorise=vectorise).object()))
+
+
+def _zig() -> str:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise MissingDependencyError("the linker is missing: install it with `pip install ziglang`")
+    return os.path.join(os.path.dirname(spec.origin), "zig")
+
+
+@cache
+def _system_libraries() -> list[str]:
+    """This process's libm and libc. Naming them binds today's versions of exp and pow, not the oldest."""
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:
+        return []
+    found = re.findall(r" (/.*/lib[mc](?:\.so\.\d+|-[\d.]+\.so))$", maps, re.MULTILINE)
+    return sorted({path for path in found if os.access(path, os.R_OK)}, reverse=True)

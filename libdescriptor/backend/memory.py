@@ -1,0 +1,79 @@
+"""LLVM text for the ops that read and write memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from libdescriptor.backend.syntax import spell, suffix
+from libdescriptor.backend.writer import Writer
+from libdescriptor.ir.nodes import Op, Type, Value
+
+
+def _stored(type: Type) -> Type:
+    """LLVM packs a vector of i1 into bits, where the IR gives each lane a byte."""
+    return type._replace(bits=8) if type.bits == 1 and type.lanes > 1 else type
+
+
+def _to_memory(w: Writer, value: Value) -> Value:
+    type = _stored(value.type)
+    return value if type == value.type else w.convert("zext", value, type)
+
+
+def _from_memory(w: Writer, value: Value, result: Value) -> None:
+    w.names[result] = w.name(value if value.type == result.type else w.convert("trunc", value, result.type))
+
+
+def _align(op: Op) -> str:
+    return f"align {op.attrs.get('align') or 1}"
+
+
+def _volatile(op: Op) -> str:
+    return "volatile " if op.attrs.get("volatile") else ""
+
+
+def _read(w: Writer, op: Op, type: Type) -> Value:
+    return w.compute(type, f"load {_volatile(op)}{spell(type)}, {w.typed(op.args[0])}, {_align(op)}")
+
+
+def _write(w: Writer, op: Op, value: Value) -> None:
+    w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")
+
+
+def _accumulate(w: Writer, op: Op) -> None:
+    term = op.args[1]
+    _write(w, op, w.arithmetic("fadd", _read(w, op, term.type), term, "contract" if w.unit.contract else ""))
+
+
+def _bulk(w: Writer, op: Op) -> None:
+    args = [(t, f"{_align(op)} {x}" if t == "ptr" else x) for t, x in map(w.pair, op.args)]
+    overloads = ".".join(suffix(x.type) for x in op.args if x.type.bits > 8)
+    w.external(f"llvm.{op.name}.{overloads}", "void", [*args, ("i1", "1" if _volatile(op) else "0")])
+
+
+def _pointers(w: Writer, op: Op) -> tuple[str, str]:
+    return spell(op.args[0].type), f"{_align(op)} {w.name(op.args[0])}"
+
+
+def _gather(w: Writer, op: Op) -> None:
+    type = _stored(op.result.type)
+    name = f"llvm.masked.gather.{suffix(type)}.{suffix(op.args[0].type)}"
+    args = [_pointers(w, op), w.pair(op.args[1]), (spell(type), "zeroinitializer")]
+    _from_memory(w, w.value(type, w.external(name, spell(type), args)), op.result)
+
+
+def _scatter(w: Writer, op: Op) -> None:
+    values = _to_memory(w, op.args[1])
+    name = f"llvm.masked.scatter.{suffix(values.type)}.{suffix(op.args[0].type)}"
+    w.external(name, "void", [w.pair(values), _pointers(w, op), w.pair(op.args[2])])
+
+
+RULES: dict[str, Callable[[Writer, Op], None]] = {
+    "load": lambda w, op: _from_memory(w, _read(w, op, _stored(op.result.type)), op.result),
+    "store": lambda w, op: _write(w, op, _to_memory(w, op.args[1])),
+    "accumulate": _accumulate,
+    "memcpy": _bulk,
+    "memmove": _bulk,
+    "memset": _bulk,
+    "gather": _gather,
+    "scatter": _scatter,
+}
