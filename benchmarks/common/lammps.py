@@ -15,10 +15,12 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import ase
 import numpy as np
 from ase import Atoms, units
 from ase.data import atomic_masses, atomic_numbers
@@ -26,7 +28,7 @@ from ase.geometry import minkowski_reduce
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from benchmarks.common.peers import Missing, python_with
-from benchmarks.common.worker import Worker
+from benchmarks.common.worker import ROOT, Worker
 
 INSTALL = "micromamba create -p DIR -c conda-forge 'lammps=2025.07.22=cpu_py311*mpi_openmpi*' openkim-models"
 
@@ -38,15 +40,32 @@ _MARGIN = 10.0  # Å between the atoms and the walls of an open axis.
 _worker: Worker | None = None
 
 
+def python() -> Path:
+    """The Python that can import LAMMPS."""
+    return python_with("lammps", "LIBDESCRIPTOR_LAMMPS", INSTALL)
+
+
 def prefix() -> Path:
     """The environment that holds LAMMPS: `bin/lmp`, `bin/mpirun` and KIM's tools are under it."""
-    return python_with("lammps", "LIBDESCRIPTOR_LAMMPS", INSTALL).parents[1]
+    return python().parents[1]
 
 
 def environment() -> dict[str, str]:
     """The variables to add for a process that runs LAMMPS: one thread, and MPI in shared memory."""
     path = f"{prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     return {"PATH": path, "OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1", "OMP_NUM_THREADS": "1"}
+
+
+def kim_environment() -> dict[str, str]:
+    """The variables to add for ASE's KIM calculator in `python()`, which has kimpy but may lack ASE.
+
+    That Python borrows our packages if its version is ours, and otherwise must have its own ASE.
+    """
+    if not (prefix() / "lib" / "python{}.{}".format(*sys.version_info)).exists():
+        if not any(prefix().glob("lib/python*/site-packages/ase")):
+            raise Missing("ASE beside kimpy", f"micromamba install -p {prefix()} -c conda-forge ase")
+        return environment()
+    return environment() | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(ase.__file__).parents[1])])}
 
 
 def potential_file(name: str = "") -> Path:
@@ -162,7 +181,7 @@ class Lammps:
 def _shared_worker() -> Worker:
     global _worker
     if _worker is None or not _worker.alive:
-        _worker = Worker(python_with("lammps", "LIBDESCRIPTOR_LAMMPS", INSTALL), environment())
+        _worker = Worker(python(), environment())
         atexit.register(_worker.close)
     return _worker
 

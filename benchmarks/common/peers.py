@@ -40,6 +40,12 @@ def python_with(module: str, variable: str, install: str) -> Path:
     return Path(sys.executable)
 
 
+def enzyme_python() -> Path:
+    """A Python with real Enzyme. Run it as a `Worker`: it holds an LLVM of its own."""
+    install = "python3.11 -m venv DIR && DIR/bin/pip install enzyme-ad"
+    return python_with("enzyme_ad", "LIBDESCRIPTOR_ENZYME", install)
+
+
 @contextlib.contextmanager
 def optional() -> Iterator[None]:
     """Leave the block if it needs a missing peer, with a line on how to install it."""

@@ -30,12 +30,18 @@ class WorkerError(RuntimeError):
 class Worker:
     """A Python process that builds objects on request. It ends when it is closed, or with its parent."""
 
-    def __init__(self, python: Path | str = sys.executable, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        python: Path | str = sys.executable,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+    ) -> None:
         self._process = subprocess.Popen(
             [python, "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+            cwd=cwd,
         )
 
     @property

@@ -74,8 +74,7 @@ class Gangs:
         slot = max(width, 8)  # Per-lane arrays start on 64-byte boundaries.
         sizes = -(-3 * np.maximum.reduceat(counts[order], starts) * width // 8) * 8
         offsets = np.cumsum(sizes) - sizes
-        rank = np.arange(len(pairs.centre)) - pairs.first[pairs.centre]
-        rows = 3 * rank[:, None] + np.arange(3)
+        rows = 3 * pairs.rank[:, None] + np.arange(3)
         self._where = (offsets[gang] + lane)[pairs.centre, None] + rows * width
         self._out_where = gang * slot + lane
 
@@ -107,12 +106,16 @@ class Gangs:
             raise RuntimeError("the kernel failed, or needs a larger arena")
         return seconds
 
-    def energies_and_forces(self) -> tuple[np.ndarray, np.ndarray]:
+    def energies(self) -> np.ndarray:
+        self.run(1)
+        return self._out[self._out_where]
+
+    def forces(self) -> np.ndarray:
         self.run(1)
         forces = np.zeros((self._atoms, 3))
         np.add.at(forces, self._pairs.centre, self._r_bar[self._where])
         np.subtract.at(forces, self._pairs.other, self._r_bar[self._where])
-        return self._out[self._out_where], forces
+        return forces
 
 
 def _aligned(count: int, dtype: type) -> np.ndarray:

@@ -9,6 +9,8 @@ from ase import Atoms
 from ase.build import bulk
 from ase.neighborlist import neighbor_list
 
+from benchmarks.common.lammps import Lammps, potential_file
+
 # Stillinger and Weber, Phys. Rev. B 31, 5262 (1985), in eV and Å, with p = 4 and q = 0.
 PARAMETERS = {
     "epsilon": 2.1683,
@@ -38,6 +40,12 @@ def frames(atoms: Atoms, count: int = 8) -> np.ndarray:
     return atoms.positions + moves
 
 
+def in_lammps(atoms: Atoms, *commands: str) -> Lammps:
+    return Lammps(
+        atoms, ["pair_style sw", f"pair_coeff * * {potential_file('Si.sw')} Si", *commands], skin=SKIN
+    )
+
+
 @dataclass(frozen=True)
 class Pairs:
     """A full neighbour list, sorted by centre: r = positions[other] + shift - positions[centre]."""
@@ -53,3 +61,15 @@ class Pairs:
         order = np.lexsort((other, centre))
         first = np.searchsorted(centre, np.arange(len(atoms) + 1))
         return cls(centre[order], other[order], cells[order] @ atoms.cell.array, first)
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """`other` and `shift` with one row an atom. The padding lies far outside the cutoff."""
+        shape = (len(self.first) - 1, np.diff(self.first).max())
+        other, shift = np.zeros(shape, np.int64), np.full((*shape, 3), 1e6)
+        other[self.centre, self.rank], shift[self.centre, self.rank] = self.other, self.shift
+        return other, shift
+
+    @property
+    def rank(self) -> np.ndarray:
+        """Each pair's place among its centre's."""
+        return np.arange(len(self.centre)) - self.first[self.centre]

@@ -1,0 +1,54 @@
+"""Timing a force routine on atoms that move. Workers import this, so it needs only NumPy."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+
+class Rival(Protocol):
+    def forces(self) -> np.ndarray:
+        """The forces on the first frame."""
+
+    def run(self, count: int) -> float:
+        """The seconds that `count` force calls take."""
+
+
+class Moving:
+    """A function from positions to forces, called on one frame after another."""
+
+    def __init__(self, call: Callable[[np.ndarray], np.ndarray], frames: np.ndarray) -> None:
+        self._call, self._frames = call, frames
+        self._upcoming = itertools.cycle(list(frames))
+
+    @classmethod
+    def through_ase(cls, atoms: Atoms, calculator: object, frames: np.ndarray) -> Moving:
+        atoms = atoms.copy()
+        atoms.calc = calculator
+        live = atoms.positions
+
+        def call(positions: np.ndarray) -> np.ndarray:
+            live[:] = positions
+            return atoms.get_forces()
+
+        return cls(call, frames)
+
+    def forces(self) -> np.ndarray:
+        self._call(self._frames[1])  # A code that kept stale results would return these.
+        forces = np.array(self._call(self._frames[0]))
+        self._upcoming = itertools.cycle(list(self._frames[::-1]))  # No frame may come twice running.
+        return forces
+
+    def run(self, count: int) -> float:
+        call, frames = self._call, list(itertools.islice(self._upcoming, count))
+        start = time.perf_counter()
+        for positions in frames:
+            call(positions)
+        return time.perf_counter() - start
