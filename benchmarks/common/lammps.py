@@ -30,7 +30,9 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from benchmarks.common.peers import Missing, python_with
 from benchmarks.common.worker import ROOT, Worker
 
-INSTALL = "micromamba create -p DIR -c conda-forge 'lammps=2025.07.22=cpu_py311*mpi_openmpi*' openkim-models"
+INSTALL = (
+    "micromamba create -p DIR -c conda-forge 'lammps=2025.07.22=cpu_py311*mpi_openmpi*' openkim-models kimpy"
+)
 
 # LAMMPS's own rounded constant: dividing by it recovers the virial exactly.
 _BAR_PER_EV_PER_A3 = 1.6021765e6
@@ -61,6 +63,8 @@ def kim_environment() -> dict[str, str]:
 
     That Python borrows our packages if its version is ours, and otherwise must have its own ASE.
     """
+    if not any(prefix().glob("lib/python*/site-packages/kimpy")):
+        raise Missing("kimpy", f"{INSTALL}, then set LIBDESCRIPTOR_LAMMPS=DIR")
     if not (prefix() / "lib" / "python{}.{}".format(*sys.version_info)).exists():
         if not any(prefix().glob("lib/python*/site-packages/ase")):
             raise Missing("ASE beside kimpy", f"micromamba install -p {prefix()} -c conda-forge ase")

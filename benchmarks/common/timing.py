@@ -6,9 +6,11 @@ import gc
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 # Does its job this many times, and returns the seconds that took. It may leave its set-up out.
 Timer = Callable[[int], float]
+Name = TypeVar("Name")
 
 
 def repeated(call: Callable[[], object]) -> Timer:
@@ -21,7 +23,7 @@ def repeated(call: Callable[[], object]) -> Timer:
     return timer
 
 
-def interleave(timers: Mapping[str, Timer], rounds: int = 9, seconds: float = 0.03) -> dict[str, float]:
+def interleave(timers: Mapping[Name, Timer], rounds: int = 9, seconds: float = 0.03) -> dict[Name, float]:
     """Seconds per call, in each timer's best round. A round lasts about `seconds`, or one call.
 
     Compare only times from one such call: they met the same clock speeds and the same other load.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+
+from benchmarks.common.timing import interleave
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -19,6 +21,16 @@ class Rival(Protocol):
 
     def run(self, count: int) -> float:
         """The seconds that `count` force calls take."""
+
+
+def race(rivals: Mapping[str, Rival], rounds: int = 15) -> dict[str, float]:
+    """Seconds per force call, once every rival's forces are found to equal the first's."""
+    (reference, expected), *others = ((name, rival.forces()) for name, rival in rivals.items())
+    for name, forces in others:
+        error = np.abs(forces - expected).max()
+        if not error <= 1e-9 * np.abs(expected).max():
+            raise SystemExit(f"the forces of '{name}' differ from those of '{reference}' by {error:.1e} eV/Å")
+    return interleave({name: rival.run for name, rival in rivals.items()}, rounds)
 
 
 class Moving:
