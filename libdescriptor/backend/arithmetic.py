@@ -11,11 +11,15 @@ from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import I32, Op, Value, const, number, undef
 
 # The ops that LLVM has an intrinsic for. It calls libm lane by lane where there is no instruction.
-_INTRINSICS = {
-    name: name
-    for name in """smin smax umin umax fmuladd fma sqrt fabs copysign floor ceil round rint exp exp2 exp10
-    log log2 log10 pow sin cos tan asin acos atan atan2 sinh cosh tanh""".split()
-} | {"ftrunc": "trunc", "fmin": "minnum", "fmax": "maxnum", "fminimum": "minimum", "fmaximum": "maximum"}
+_SAME_NAMES = """smin smax umin umax fmuladd fma sqrt fabs copysign floor ceil round rint exp exp2 exp10
+    log log2 log10 pow sin cos tan asin acos atan atan2 sinh cosh tanh"""
+_INTRINSICS = {name: name for name in _SAME_NAMES.split()} | {
+    "ftrunc": "trunc",
+    "fmin": "minnum",
+    "fmax": "maxnum",
+    "fminimum": "minimum",
+    "fmaximum": "maximum",
+}
 _LIBM_SUFFIXES = {32: "f", 64: "", 80: "l", 128: "l"}
 _PURE_CALL = "nounwind willreturn memory(none)"
 
@@ -117,7 +121,7 @@ def _reduce(w: Writer, op: Op) -> Value:
 def intrinsic(w: Writer, op: Op) -> None:
     name = op.attrs["name"]
     if name in avx512.INTRINSICS:
-        w.names[op.result] = w.name(avx512.INTRINSICS[name](w, *op.args))
+        w.names[op.result] = w.name(avx512.INTRINSICS[name](w, op))
         return
     args = [w.pair(x) for x in op.args]
     if op.attrs.get("flag") is not None:

@@ -56,6 +56,7 @@ def emit_module(
             defined.add(name)
     unknown = {name: f"declare void {symbol(name)}()" for name in unit.symbols}
     parts += [text for name, text in (unknown | unit.declarations).items() if name not in defined]
+    parts += [f"{name} = private unnamed_addr constant {text}" for text, name in unit.tables.items()]
     return "\n".join([*parts, *unit.metadata, ""])
 
 
@@ -164,7 +165,7 @@ class _Emitter:
         labels, end, edges = [w.fresh("then"), w.fresh("else")], w.fresh("join"), []
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if op.attrs.get("rare") else ""
         w.do(f"br {w.typed(op.args[0])}, label %{labels[0]}, label %{labels[1]}{weights}")
-        for label, block in zip(labels, op.blocks):
+        for label, block in zip(labels, op.blocks, strict=True):
             w.start(label)
             self._block(block)
             edges.append(self._edge(block.yields))

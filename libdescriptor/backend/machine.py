@@ -90,12 +90,14 @@ def link_library(*objects: bytes) -> bytes:
     """A shared library that needs nothing but the C library."""
     with tempfile.TemporaryDirectory(prefix="libdescriptor-") as folder:
         inputs = [Path(folder, f"{i}.o") for i in range(len(objects))]
-        for path, data in zip(inputs, objects):
+        for path, data in zip(inputs, objects, strict=True):
             path.write_bytes(data)
         output = Path(folder, "library.so")
         flags = ["-shared", "-Bsymbolic", "--eh-frame-hdr", "--threads=1", "-z", "now", "-z", "noexecstack"]
         command = [_zig(), "ld.lld", *flags, "-o", output, *inputs, "--as-needed", *_system_libraries()]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            list(map(str, command)), capture_output=True, text=True, errors="replace", check=False
+        )
         if done.returncode:
             raise CompileError(f"linking failed:\n{done.stderr.strip()}")
         return output.read_bytes()

@@ -20,6 +20,11 @@ class Unit:
     symbols: dict[str, None] = field(default_factory=dict)  # Every name used, in order.
     declarations: dict[str, str] = field(default_factory=dict)
     metadata: list[str] = field(default_factory=list)
+    tables: dict[str, str] = field(default_factory=dict)
+
+    def table(self, constant: str) -> str:
+        """The address of a typed constant."""
+        return self.tables.setdefault(constant, f"@__ld_table.{len(self.tables)}")
 
 
 def signature(name: str, abi: Abi, parameters: Sequence[str]) -> str:

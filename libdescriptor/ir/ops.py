@@ -9,7 +9,8 @@ Arithmetic
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
     operand's type as its suffix, or is used whole where `exact` is set. `flag`, if present, is a
-    trailing i1 immediate.
+    trailing i1 immediate. Names in "avx512." are the backend's own, and work lane by lane.
+    An `fmul` with `unfused` set is never contracted into a sum.
 
 Memory
     `ptradd(pointer, bytes: i64)`, `load(pointer)`, `store(pointer, value)`,
@@ -35,6 +36,7 @@ Calls
 
 Control
     `if(condition)` has two blocks without parameters. Its results are the chosen block's yields.
+    With `rare` set, the first block is a slow path that is seldom taken.
     `for(count: i64, *initial)` runs its block `count` times, or never if count <= 0. The block's
     parameters are (index: i64, *carried), and it yields the next carried values. The index runs
     from 0 up, or down to 0 with `reverse` set. The results are the last carried values.

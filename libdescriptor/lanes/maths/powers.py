@@ -1,0 +1,108 @@
+"""Powers and roots. A small whole exponent multiplies; any other goes through e^(y ln x)."""
+
+from __future__ import annotations
+
+from libdescriptor.ir.build import apply, branch, compare, iterate, negate, select
+from libdescriptor.ir.nodes import F64, Value, const, number
+from libdescriptor.lanes.maths.basics import (
+    INF,
+    NAN,
+    Machine,
+    choose,
+    exact_product,
+    mad,
+    magnitude,
+    to_bits,
+    with_sign,
+)
+from libdescriptor.lanes.maths.exponentials import exp
+from libdescriptor.lanes.maths.logarithms import log, long_log
+
+# Rounding errors grow with the exponent: at this one, to 1e-14.
+LARGEST_MULTIPLIED = 64
+
+
+def power(machine: Machine, x: Value, y: Value) -> Value:
+    known = number(y)
+    if known is not None and abs(known) <= LARGEST_MULTIPLIED and (2 * known).is_integer():
+        return _constant_power(x, known)
+    return _general_power(machine, x, y)
+
+
+def uniform_power(machine: Machine, x: Value, y: Value) -> Value:
+    """For an exponent that all lanes share, so that each branch here is scalar and well predicted."""
+    if number(y) is not None:
+        return power(machine, x, y)
+    size = magnitude(y)
+    code = size + 2.0**52
+    n = apply("and", to_bits(code), 2 * LARGEST_MULTIPLIED - 1)
+    small = apply("and", compare("oeq", code - 2.0**52, size), compare("ole", size, LARGEST_MULTIPLIED))
+    inverted = compare("olt", y, 0.0)
+
+    def has_bit(bits: Value, bit: int) -> Value:
+        return compare("ne", apply("and", bits, bit), 0)
+
+    def square(_: Value, product: Value, base: Value, bits: Value) -> list[Value]:
+        base, bits = base * base, apply("lshr", bits, 1)
+        return [compare("ugt", bits, 1), select(has_bit(bits, 1), product * base, product), base, bits]
+
+    odd, beyond_first = has_bit(n, 1), compare("ugt", n, 1)
+
+    def multiply() -> list[Value]:
+        first = select(odd, x, 1.0)
+        (product,) = branch(beyond_first, lambda: iterate(square, [first, x, n])[:1], lambda: [first])
+        return branch(inverted, lambda: [1.0 / product], lambda: [product])
+
+    return branch(small, multiply, lambda: [_general_power(machine, x, y)])[0]
+
+
+def _constant_power(x: Value, y: float) -> Value:
+    n, product = int(abs(y)), None
+    if n != abs(y):
+        # Unlike sqrt, pow takes -0 and -infinity as positive.
+        x = select(compare("oeq", x, -INF), INF, x + 0.0)
+        product = apply("sqrt", x)
+    while n:
+        if n & 1:
+            product = x if product is None else product * x
+        n >>= 1
+        if n:
+            x = x * x
+    if product is None:
+        return const(F64, 1.0)
+    return 1.0 / product if y < 0 else product
+
+
+def _general_power(machine: Machine, x: Value, y: Value) -> Value:
+    if not machine.has_fma:  # Exact products would then cost more than libm's call on two lanes.
+        return apply("pow", x, y)
+    size = magnitude(x)
+    high, low = long_log(machine, size)
+    exponent, error = exact_product(y, high)
+    result = exp(machine, exponent, mad(y, low, error))
+
+    def is_whole(value: Value) -> Value:
+        return compare("oeq", apply("rint", value), value)
+
+    whole = is_whole(y)
+    is_one = apply("or", compare("oeq", y, 0.0), compare("oeq", size, 1.0))
+    result = select(is_one, 1.0, result)
+    result = select(apply("and", whole, negate(is_whole(0.5 * y))), with_sign(result, x), result)
+    negative = apply("and", compare("olt", x, 0.0), compare("ogt", x, -INF))
+    return select(apply("and", negative, negate(whole)), NAN, result)
+
+
+def cbrt(machine: Machine, x: Value) -> Value:
+    size = magnitude(x)
+    guess = exp(machine, log(machine, size) * (1 / 3))
+    root = mad(size / (guess * guess) - guess, 1 / 3, guess)  # One of Newton's steps.
+    return with_sign(select(compare("ord", root, root), root, size), x)
+
+
+def hypot(machine: Machine, x: Value, y: Value) -> Value:
+    a, b = magnitude(x), magnitude(y)
+    huge, tiny = compare("ogt", a + b, 2.0**500), compare("olt", a + b, 2.0**-450)
+    scale = choose(huge, 2.0**-600, choose(tiny, 2.0**600, 1.0))
+    u, v = a * scale, b * scale
+    length = apply("sqrt", mad(u, u, v * v)) * choose(huge, 2.0**600, choose(tiny, 2.0**-600, 1.0))
+    return select(apply("or", compare("oeq", a, INF), compare("oeq", b, INF)), INF, length)
