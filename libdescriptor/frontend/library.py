@@ -1,0 +1,90 @@
+"""Bodies for library functions that headers only declare, so that they can be differentiated."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from libdescriptor.frontend.clang import compile_text
+
+FILE = "<library>"
+
+_SORT = "_ZNSt3__16__sortIRNS_6__lessI{0}{0}EEP{0}EEvT0_S5_T_"
+_SORTED_TYPES = {"d": "double", "f": "float", "i": "int", "j": "unsigned", "l": "long", "m": "unsigned long"}
+_SORTED_TYPES |= {"x": "long long", "y": "unsigned long long"}
+
+# Shell's method needs no recursion, so a kernel that sorts can still be inlined whole.
+_SORT_BODY = """
+void {name}({T}* a, {T}* end, void* less) {{
+    long n = end - a, gap = 1;
+    while (gap < n / 3) gap = 3 * gap + 1;
+    for (; gap > 0; gap /= 3)
+        for (long i = gap; i < n; ++i) {{
+            {T} x = a[i];
+            long j = i;
+            for (; j >= gap && x < a[j - gap]; j -= gap) a[j] = a[j - gap];
+            a[j] = x;
+        }}
+}}
+"""
+
+# Each row is a name, a result, parameters and a body, where R is the real type, C the complex one
+# and F(f) is libm's f for R. Infinities are not recovered from NaN products, as in Fortran.
+_COMPLEX = (
+    ("__mul{mode}c3", "C", "R a, R b, R c, R d", "return (C){a * c - b * d, a * d + b * c};"),
+    (
+        "__div{mode}c3",
+        "C",
+        "R a, R b, R c, R d",
+        # Smith's method, which avoids overflow in c * c + d * d.
+        """if (F(fabs)(c) >= F(fabs)(d)) {
+               R t = d / c, s = c + d * t;
+               return (C){(a + b * t) / s, (b - a * t) / s};
+           }
+           R t = c / d, s = c * t + d;
+           return (C){(a * t + b) / s, (b * t - a) / s};""",
+    ),
+    ("cabs{f}", "R", "C z", "return F(hypot)(X, Y);"),
+    ("carg{f}", "R", "C z", "return F(atan2)(Y, X);"),
+    ("cexp{f}", "C", "C z", "R e = F(exp)(X); return (C){e * F(cos)(Y), e * F(sin)(Y)};"),
+    ("clog{f}", "C", "C z", "return (C){F(log)(F(hypot)(X, Y)), F(atan2)(Y, X)};"),
+    ("csin{f}", "C", "C z", "return (C){F(sin)(X) * F(cosh)(Y), F(cos)(X) * F(sinh)(Y)};"),
+    ("ccos{f}", "C", "C z", "return (C){F(cos)(X) * F(cosh)(Y), -F(sin)(X) * F(sinh)(Y)};"),
+    (
+        "csqrt{f}",
+        "C",
+        "C z",
+        """if (X == 0 && Y == 0) return (C){0, Y};
+           if (X >= 0) {
+               R t = F(sqrt)((F(hypot)(X, Y) + X) / 2);
+               return (C){t, Y / (2 * t)};
+           }
+           R t = F(copysign)(F(sqrt)((F(hypot)(X, Y) - X) / 2), Y);
+           return (C){Y / (2 * t), t};""",
+    ),
+)
+
+
+@cache
+def _sources() -> dict[str, str]:
+    sources = {}
+    for letter, spelling in _SORTED_TYPES.items():
+        sources[_SORT.format(letter)] = _SORT_BODY.format(name=_SORT.format(letter), T=spelling)
+    for real, mode, suffix in (("double", "d", ""), ("float", "s", "f")):
+        words = {"R": real, "C": f"_Complex {real}", "X": "__real__ z", "Y": "__imag__ z"}
+        for pattern, result, parameters, body in _COMPLEX:
+            name = pattern.format(mode=mode, f=suffix)
+            text = re.sub(
+                r"F\((\w+)\)", rf"__builtin_\1{suffix}", f"{result} {name}({parameters}) {{{body}}}"
+            )
+            for word, meaning in words.items():
+                text = re.sub(rf"\b{word}\b", meaning, text)
+            sources[name] = text
+    return sources
+
+
+def missing_bodies(declared: set[str]) -> tuple[list[str], str]:
+    """Those of the declared functions that we can define, and LLVM text that defines them."""
+    names = sorted(declared & _sources().keys())
+    source = "\n".join(_sources()[name] for name in names)
+    return names, compile_text(source, FILE, language="c") if names else ""

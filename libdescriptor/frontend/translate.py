@@ -1,0 +1,56 @@
+"""LLVM text to the structured IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from libdescriptor.errors import CompileError
+from libdescriptor.frontend.dead_ends import describe_failures
+from libdescriptor.frontend.instructions import FunctionReader
+from libdescriptor.frontend.reader import LlvmModule
+from libdescriptor.frontend.structure import structure
+from libdescriptor.frontend.syntax import Unsupported
+from libdescriptor.frontend.tidy import tidy
+from libdescriptor.frontend.variables import read_global
+from libdescriptor.ir.nodes import Function, Module, Symbol
+from libdescriptor.ir.rewrite import operands
+
+
+def translate(text: str | LlvmModule, roots: Iterable[str]) -> Module:
+    """The functions and globals that the roots reach. A root that the text lacks is left out.
+
+    The text must be as LLVM 22 prints it, which `optimise` sees to.
+    """
+    source = LlvmModule(text) if isinstance(text, str) else text
+    module = Module()
+    names = list(dict.fromkeys(roots))
+    seen = set(names)
+    for name in names:
+        found: Iterable[str] = ()
+        defined = source.resolve(name)
+        if defined in source.definitions:
+            module.functions[name] = function = _function(source, defined)
+            function.name = name
+            found = (x.name for x in operands(function.body) if isinstance(x, Symbol))
+        elif defined in source.variables:
+            module.globals[name] = read_global(source, defined)
+            found = (symbol for symbol, _ in module.globals[name].pointers.values())
+        for other in found:
+            if other not in seen:
+                seen.add(other)
+                names.append(other)
+    for function in module.functions.values():
+        describe_failures(function, module.globals)
+    return module
+
+
+def _function(source: LlvmModule, name: str) -> Function:
+    try:
+        reader = FunctionReader(source, name)
+    except Unsupported as error:
+        raise CompileError(f"'{name}' uses {error}, which is not supported", source.location(name)) from None
+    body = structure(reader.graph)
+    tidy(body)
+    for op in body.walk():
+        op.location = op.location or reader.location
+    return Function(name, body, reader.header.abi, reader.location, frozenset(reader.distinct))
