@@ -1,1 +1,56 @@
 """Exact derivatives of value-only C++."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from libdescriptor.errors import (
+    CompileError,
+    Error,
+    FileFormatError,
+    InputError,
+    KernelError,
+    MissingDependencyError,
+    NotDifferentiableError,
+)
+
+if TYPE_CHECKING:
+    from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.potential import Potential as Potential
+    from libdescriptor.calculators.snap import SNAP as SNAP
+    from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
+    from libdescriptor.calculators.three_body import Tersoff as Tersoff
+
+__version__ = "1.0.0"
+
+# Each name's module is imported on first use, so a program pays only for what it needs.
+_LAZY = {
+    "EAM": "calculators.eam",
+    "EnzymeSW": "calculators.three_body",
+    "Potential": "calculators.potential",
+    "SNAP": "calculators.snap",
+    "Tersoff": "calculators.three_body",
+}
+
+__all__ = [
+    "CompileError",
+    "Error",
+    "FileFormatError",
+    "InputError",
+    "KernelError",
+    "MissingDependencyError",
+    "NotDifferentiableError",
+]
+__all__ += _LAZY
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

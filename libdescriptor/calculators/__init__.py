@@ -1,0 +1,1 @@
+"""ASE calculators, and the readers of their files."""

@@ -1,0 +1,131 @@
+"""Second derivatives and parameter gradients of a potential, in ASE's and phonopy's conventions."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
+from numpy.typing import ArrayLike
+
+from libdescriptor._neighbors import Floats, finite, integers
+from libdescriptor.errors import InputError
+from libdescriptor.kernel import Kernel, Neighbors, Tangents
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+MAX_FORCE_CONSTANT_BYTES = 8 << 30
+EQUILIBRIUM_FORCE = 0.01  # eV/Å
+
+# The six unit strains in Voigt order. Each also picks its component out of a symmetric tensor.
+_VOIGT = np.zeros((6, 3, 3))
+np.add.at(_VOIGT, (range(6), [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]), 0.5)
+_VOIGT += _VOIGT.transpose(0, 2, 1).copy()
+
+
+class NoVolumeError(InputError, PropertyNotImplementedError):
+    """Stress was asked of a structure with no volume. ASE's tools catch the second base."""
+
+
+def volume(atoms: Atoms) -> float:
+    (a, b, c), (d, e, f), (g, h, i) = atoms.cell.array.tolist()
+    size = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
+    if not size > 1e-14 * np.abs(atoms.cell.array).max(axis=1).prod():
+        raise NoVolumeError(
+            "stress needs a cell with a volume: give the structure three independent cell vectors"
+        )
+    return size
+
+
+def hvp(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Floats:
+    return kernel.vjp_tangent(neighbors, Tangents(finite(v, "v", len(atoms), 3)))[1].positions
+
+
+def hessian(kernel: Kernel, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.csr_matrix:
+    return kernel.hessian(neighbors).tocsr()
+
+
+def force_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None) -> Floats:
+    count = len(atoms)
+    chosen = np.arange(count) if rows is None else integers(rows, "rows", None)
+    if ((chosen < 0) | (chosen >= count)).any():
+        raise InputError(f"rows must be atom indices from 0 to {count - 1}")
+    if (size := 72 * len(chosen) * count) > MAX_FORCE_CONSTANT_BYTES:
+        raise InputError(
+            f"dense force constants would take {size / 2**30:.0f} GiB: pass rows=, or use get_hessian"
+        )
+    blocks = kernel.hessian(neighbors)
+    constants = np.zeros((len(chosen), count, 3, 3))
+    for row, atom in zip(constants, chosen, strict=True):
+        span = slice(blocks.indptr[atom], blocks.indptr[atom + 1])
+        row[blocks.indices[span]] = blocks.data[span]
+    return constants
+
+
+def parameter_gradient(
+    kernel: Kernel,
+    neighbors: Neighbors,
+    atoms: Atoms,
+    energy: float,
+    forces: ArrayLike | None,
+    stress: ArrayLike | None,
+) -> Floats:
+    weight = float(finite(energy, "the weight on the energy"))
+    if forces is None and stress is None:
+        adjoints = kernel.vjp(neighbors, parameters=True)
+        assert adjoints.parameters is not None
+        return weight * adjoints.parameters
+    # The weighted forces and stress are the energy's slope along one direction of positions and strain.
+    positions = None if forces is None else -finite(forces, "the weights on the forces", len(atoms), 3)
+    strain = None
+    if stress is not None:
+        strain = np.tensordot(finite(stress, "the weights on the stress", 6), _VOIGT, 1) / volume(atoms)
+    weights = np.full((len(atoms), 1), weight)
+    _, adjoints = kernel.vjp_tangent(neighbors, Tangents(positions, strain), None, weights, parameters=True)
+    assert adjoints.parameters is not None
+    return adjoints.parameters
+
+
+def elastic_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, relaxed: bool) -> Floats:
+    size = volume(atoms)
+    first = kernel.forces(neighbors)
+    virial = first.virial[0]
+    constants = np.empty((6, 6))
+    coupling = np.empty((6, len(atoms), 3))  # ∂²E/∂ε∂x
+    for column, strain in enumerate(_VOIGT):
+        _, change = kernel.vjp_tangent(neighbors, Tangents(strain=strain))
+        # Stress is (1 + ε)ᵀ ∂E/∂ε over the strained volume, so a stress that is already there changes too.
+        stress_change = change.strain[0] + strain @ virial - np.trace(strain) * virial
+        constants[:, column] = np.tensordot(_VOIGT, stress_change, 2)
+        coupling[column] = change.positions
+    if relaxed and len(atoms) > 1:
+        if (largest := np.abs(first.forces).max()) > EQUILIBRIUM_FORCE:
+            message = f"relaxed elastic constants assume equilibrium, but forces reach {largest:.2g} eV/Å"
+            warnings.warn(f"{message}: relax the positions first", stacklevel=4)
+        constants -= _softening(kernel.hessian(neighbors), coupling)
+    return constants / size
+
+
+def _softening(hessian: scipy.sparse.bsr_matrix, coupling: Floats) -> Floats:
+    """Λ H⁺ Λᵀ: what the atoms' freedom takes from the stiffness. MINRES copes with H's zero modes."""
+    from scipy.sparse.linalg import minres
+
+    # SciPy 1.12 renamed the argument.
+    tolerance = {"rtol" if "rtol" in inspect.signature(minres).parameters else "tol": 1e-14}
+    loads = (coupling - coupling.mean(axis=1, keepdims=True)).reshape(6, -1)
+    shifts = np.zeros_like(loads)
+    # Where symmetry forbids a coupling, the load is rounding noise, which may lie along a zero mode.
+    noise = 1e-10 * np.abs(hessian.data).max(initial=0.0) * np.sqrt(loads.shape[1])
+    for load, shift in zip(loads, shifts, strict=True):
+        if np.linalg.norm(load) > noise:
+            shift[:] = minres(hessian, load, **tolerance)[0]
+            if not np.linalg.norm(hessian @ shift - load) <= 1e-6 * np.linalg.norm(load) + noise:
+                raise InputError(
+                    "strain drives a motion of the atoms that has no stiffness, so the relaxed elastic "
+                    "constants are undefined: relax the structure first, or pass relaxed=False"
+                )
+    return loads @ shifts.T

@@ -1,0 +1,48 @@
+"""Which element each label in a potential file stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ase.data import atomic_numbers
+
+from libdescriptor.errors import InputError
+
+# A list picks some of a file's elements. A dictionary gives labels by chemical symbol, where the two differ.
+Elements = Mapping[str, str] | Sequence[str] | None
+
+
+def checked_symbols(symbols: object, name: str) -> list[str]:
+    found = [symbols] if isinstance(symbols, str) else list(symbols) if isinstance(symbols, Iterable) else []
+    # A set's order changes from run to run, and the order is what indexes the parameters.
+    if not found or isinstance(symbols, set | frozenset):
+        raise InputError(f"{name} must be a list of one or more chemical symbols, not {symbols!r}")
+    for symbol in found:
+        if not isinstance(symbol, str) or symbol not in atomic_numbers:
+            raise InputError(f"{name} holds {symbol!r}, which is not a chemical symbol")
+        if found.count(symbol) > 1:
+            raise InputError(f"{name} holds {symbol} twice")
+    return [str(symbol) for symbol in found]
+
+
+def choose_labels(labels: Sequence[str], elements: Elements, file: object) -> dict[str, str]:
+    """Symbol → label. The order is the file's, unless `elements` is a list."""
+    if elements is None or isinstance(elements, Mapping):
+        asked = dict(elements or {})
+        if asked:
+            checked_symbols(asked, "elements")
+        natural = [s for s in labels if s in atomic_numbers and s not in asked and s not in asked.values()]
+        chosen = asked | {symbol: symbol for symbol in natural}
+    else:
+        chosen = {symbol: symbol for symbol in checked_symbols(elements, "elements")}
+    for label in chosen.values():
+        if label not in labels:
+            raise InputError(f"{file} has no {label!r}. Its labels are: {', '.join(labels)}")
+    if not chosen:
+        raise InputError(
+            f"{file}: none of its labels ({', '.join(labels)}) is a chemical symbol. "
+            f"Say which element each stands for, as in elements={{'Si': {labels[0]!r}}}"
+        )
+    if elements is None or isinstance(elements, Mapping):
+        return dict(sorted(chosen.items(), key=lambda item: labels.index(item[1])))
+    return chosen

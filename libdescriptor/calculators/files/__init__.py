@@ -1,0 +1,1 @@
+"""LAMMPS's potential files, read into plain arrays."""

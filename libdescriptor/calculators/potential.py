@@ -1,0 +1,62 @@
+"""A user's own kernel as a calculator."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from libdescriptor._neighbors import finite
+from libdescriptor._parameters import Parameters, named_values
+from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.elements import checked_symbols
+from libdescriptor.calculators.files.text import as_path
+from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.sources import read_source
+from libdescriptor.errors import InputError
+
+
+class Potential(KernelCalculator):
+    """The potential whose energy of one atom is given by a C++ file that defines
+
+        extern "C" double energy(int n, const double* r, const int* species, int center,
+                                 const double* parameters);
+
+    `r` holds the vectors to the n neighbours closer than `cutoff`. `species` and `center` index the `species`
+    list. `parameters` holds the dictionary's values, flattened in its order, and then the cutoff. `macros`
+    are defined when the file is compiled. The file is read now, and compiled on first use. The other options
+    are `threads`, `skin` and `max_neighbors`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        cutoff: float,
+        species: Sequence[str],
+        parameters: Mapping[str, ArrayLike] | None = None,
+        *,
+        macros: Mapping[str, object] | None = None,
+        **options: Any,
+    ) -> None:
+        symbols = checked_symbols(species, "species")
+        values = named_values(parameters, "parameters")
+        if "cutoff" in values:
+            raise InputError(
+                "give the cutoff as cutoff=, not in parameters: it always follows them in the kernel"
+            )
+        values["cutoff"] = float(finite(cutoff, "cutoff"))
+        count = len(Parameters(values).flat)
+        source = read_source(
+            as_path(path),
+            entry="energy",
+            species=len(symbols),
+            outputs=1,
+            parameters=count,
+            macros=named_values(macros, "macros"),
+        )
+        super().__init__(symbols, values, {"source": dict(vars(source))}, **options)
+
+    def _source(self, count: int) -> KernelSource:
+        return KernelSource(**self._settings["source"])

@@ -1,0 +1,91 @@
+"""Stillinger–Weber and Tersoff: the potentials with a row of parameters for each triplet of elements."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, ClassVar
+
+import numpy as np
+from ase.data import atomic_numbers
+
+from libdescriptor._neighbors import Floats
+from libdescriptor._parameters import Parameters
+from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.elements import Elements
+from libdescriptor.calculators.files import triplets
+from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.errors import InputError
+
+
+class _ThreeBody(KernelCalculator):
+    _style: ClassVar[triplets.Style]
+
+    def __init__(self, path: str | os.PathLike[str], elements: Elements = None, **options: Any) -> None:
+        table = triplets.read(path, self._style, elements)
+        columns = table.columns if len(table.species) > 1 else {k: v.item() for k, v in table.columns.items()}
+        uncovered = [
+            ([atomic_numbers[s] for s in group], f"{table.name} has no entries for {' with '.join(group)}")
+            for group in table.uncovered
+        ]
+        super().__init__(table.species, columns, {"uncovered": uncovered}, **options)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the current parameters as a LAMMPS file in metal units, labelled by chemical symbol."""
+        self._follow_edits()
+        uncovered = [
+            tuple(symbol for symbol in self._species if atomic_numbers[symbol] in numbers)
+            for numbers, _ in self._settings["uncovered"]
+        ]
+        triplets.write(
+            path, self._style, triplets.Table("", self.species, self._cubes(self._values), uncovered)
+        )
+
+    def _cubes(self, values: Parameters) -> dict[str, Floats]:
+        return {name: np.reshape(values[name], (len(self._species),) * 3) for name in self._style.columns}
+
+    def _source(self, count: int) -> KernelSource:
+        path = POTENTIALS / f"{self._style.name}.cpp"
+        return read_source(path, entry="energy", species=len(self._species), outputs=1, parameters=count)
+
+
+class EnzymeSW(_ThreeBody):
+    """The Stillinger–Weber potential of a LAMMPS `.sw` file, by default the original one for silicon.
+
+    `elements` is a list that picks some of the file's elements, or a dictionary such as {"Si": "Si(D)"} for
+    labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
+    """
+
+    _style = triplets.SW
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, elements: Elements = None, **options: Any
+    ) -> None:
+        super().__init__(POTENTIALS / "Si.sw" if path is None else path, elements, **options)
+
+    def _cutoffs(self, values: Parameters) -> Floats:
+        cubes = self._cubes(values)
+        sigma, a, gamma, tol = (np.einsum("ijj->ij", cubes[name]) for name in ("sigma", "a", "gamma", "tol"))
+        for name, column in (("sigma", sigma), ("a", a), ("gamma", gamma)):
+            if column.min() < 0:
+                raise InputError(f"{name} must not be negative, but is {column.min()}")
+        # A positive tol cuts the range to where the slower exponential has fallen to tol.
+        trim = np.where(tol > 0, np.minimum(gamma, 1) / np.log(np.clip(tol, 1e-320, 0.01)), 0)
+        return np.maximum(a * sigma + trim * sigma, 0)
+
+
+class Tersoff(_ThreeBody):
+    """The Tersoff potential of a LAMMPS `.tersoff` file.
+
+    `elements` is a list that picks some of the file's elements, or a dictionary such as {"Si": "Si(D)"} for
+    labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
+    """
+
+    _style = triplets.TERSOFF
+
+    def _cutoffs(self, values: Parameters) -> Floats:
+        cubes = self._cubes(values)
+        if fault := triplets.tersoff_fault(cubes):
+            raise InputError(fault.message)
+        # Neighbour k counts as far out as it modifies any bond.
+        return np.maximum((cubes["R"] + cubes["D"]).max(axis=1), 0)
