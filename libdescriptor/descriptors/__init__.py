@@ -1,0 +1,1 @@
+"""Per-atom descriptors with exact derivatives. The classes are exported by `libdescriptor` itself."""

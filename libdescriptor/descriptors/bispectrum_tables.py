@@ -162,7 +162,7 @@ class _Coupling:
         if sum(js) % 2:
             return []
         repeats = Counter(
-            tuple(sorted(zip((abs(m1), abs(m2), abs(m1 + m2)), js, channels)))
+            tuple(sorted(zip((abs(m1), abs(m2), abs(m1 + m2)), js, channels, strict=True)))
             for m1, m2 in itertools.product(_projections(js[0]), _projections(js[1]))
             if abs(m1 + m2) <= js[2]
         )

@@ -1,9 +1,9 @@
-"""Clebsch-Gordan coefficients."""
+"""Constants of angular momentum theory."""
 
 from __future__ import annotations
 
 from functools import cache
-from math import comb, copysign, sqrt
+from math import comb, copysign, factorial, pi, sqrt
 
 
 @cache
@@ -24,3 +24,13 @@ def clebsch_gordan(j1: int, m1: int, j2: int, m2: int, j: int) -> float:
     above = total**2 * comb(j1, excess) * comb(j2, excess)
     below = comb(excess + j + 1, excess) * comb(j1, down1) * comb(j2, up2) * comb(j, (j - m) // 2)
     return copysign(sqrt(above / below), total)
+
+
+def harmonic_norms(l: int) -> list[float]:
+    """The factors, for m from -l to l, that make those of potentials/harmonics.hpp orthonormal."""
+    norms = []
+    for m in map(abs, range(-l, l + 1)):
+        leading = factorial(2 * l) / (2**l * factorial(l) * factorial(l - m))  # Of the Legendre polynomial.
+        share = (2 if m else 1) * factorial(l - m) / factorial(l + m)
+        norms.append(leading * sqrt((2 * l + 1) / (4 * pi) * share))
+    return norms

@@ -21,18 +21,35 @@ MIXED = ["Si", "C", "C", "Si", "C", "Si", "Si", "Si"]
 THREE = ["Si", "C", "O", "Si", "C", "Si", "O", "Si"]
 
 BISPECTRUM = {
-    "defaults": (SILICON, dict(species=["Si"], cutoff=4.9, twojmax=8)),
+    "defaults": (SILICON, {"species": ["Si"], "cutoff": 4.9, "twojmax": 8}),
     "two-species": (
         MIXED,
-        dict(species=["Si", "C"], cutoff=4.2, twojmax=5, radii=[0.55, 0.42], weights=[1.0, 0.6], rfac0=0.95)
-        | dict(rmin0=0.4, bzero=False, bnorm=True),
+        {
+            "species": ["Si", "C"],
+            "cutoff": 4.2,
+            "twojmax": 5,
+            "radii": [0.55, 0.42],
+            "weights": [1.0, 0.6],
+            "rfac0": 0.95,
+        }
+        | {"rmin0": 0.4, "bzero": False, "bnorm": True},
     ),
-    "inside-rmin0": (SILICON, dict(species=["Si"], cutoff=4.4, twojmax=3, rmin0=2.3, switch=False)),
-    "twojmax-14": (SILICON, dict(species=["Si"], cutoff=4.4, twojmax=14)),
-    "resolved": (MIXED, dict(species=["C", "Si"], cutoff=4.2, twojmax=3, resolve_species=True)),
+    "inside-rmin0": (
+        SILICON,
+        {"species": ["Si"], "cutoff": 4.4, "twojmax": 3, "rmin0": 2.3, "switch": False},
+    ),
+    "twojmax-14": (SILICON, {"species": ["Si"], "cutoff": 4.4, "twojmax": 14}),
+    "resolved": (MIXED, {"species": ["C", "Si"], "cutoff": 4.2, "twojmax": 3, "resolve_species": True}),
     "resolved-self": (
         MIXED,
-        dict(species=["C", "Si"], cutoff=4.2, twojmax=2, resolve_species=True, wselfall=True, bnorm=True),
+        {
+            "species": ["C", "Si"],
+            "cutoff": 4.2,
+            "twojmax": 2,
+            "resolve_species": True,
+            "wselfall": True,
+            "bnorm": True,
+        },
     ),
 }
 
@@ -48,18 +65,21 @@ FUNCTIONS = {
     "g5": [{"zeta": 1, "lambda": -1, "eta": 0.03}, {"zeta": 3, "lambda": 0.5, "eta": 0.03}],
 }
 ACSF = {
-    "resolved": (THREE, dict(species=["Si", "C", "O"], cutoff=4.6, functions=FUNCTIONS, resolve_species=True))
+    "resolved": (
+        THREE,
+        {"species": ["Si", "C", "O"], "cutoff": 4.6, "functions": FUNCTIONS, "resolve_species": True},
+    )
 }
 
-SMALL = dict(species=["Si", "C"], cutoff=4.0, n_max=3, l_max=3, sigma=0.6)
+SMALL = {"species": ["Si", "C"], "cutoff": 4.0, "n_max": 3, "l_max": 3, "sigma": 0.6}
 SOAP = {
-    "defaults": (SILICON, dict(species=["Si"], cutoff=5.0, n_max=8, l_max=6, sigma=0.5)),
+    "defaults": (SILICON, {"species": ["Si"], "cutoff": 5.0, "n_max": 8, "l_max": 6, "sigma": 0.5}),
     "two-species": (MIXED, SMALL),
-    "w0": (MIXED, SMALL | dict(weighting=dict(w0=0.3))),
-    "poly": (MIXED, SMALL | dict(weighting=dict(function="poly", r0=4.3, c=1.5, m=1.5))),
-    "pow": (MIXED, SMALL | dict(weighting=dict(function="pow", r0=2.0, c=1.5, d=0.8, m=3.5))),
-    "exp": (MIXED, SMALL | dict(weighting=dict(function="exp", r0=2.0, c=1.5, d=0.8, w0=0.4))),
-    "l_max-12": (SILICON, dict(species=["Si"], cutoff=4.0, n_max=2, l_max=12, sigma=0.4)),
+    "w0": (MIXED, SMALL | {"weighting": {"w0": 0.3}}),
+    "poly": (MIXED, SMALL | {"weighting": {"function": "poly", "r0": 4.3, "c": 1.5, "m": 1.5}}),
+    "pow": (MIXED, SMALL | {"weighting": {"function": "pow", "r0": 2.0, "c": 1.5, "d": 0.8, "m": 3.5}}),
+    "exp": (MIXED, SMALL | {"weighting": {"function": "exp", "r0": 2.0, "c": 1.5, "d": 0.8, "w0": 0.4}}),
+    "l_max-12": (SILICON, {"species": ["Si"], "cutoff": 4.0, "n_max": 2, "l_max": 12, "sigma": 0.4}),
 }
 
 
@@ -70,7 +90,7 @@ def lammps_bispectrum(symbols, species, cutoff, twojmax, radii=None, weights=Non
     (a, _, _), (xy, b, _), (xz, yz, c) = CELL
     numbers = [cutoff, rfac0, twojmax, *(radii or [0.5] * count), *(weights or [1] * count)]
     words = ["rmin0", options.get("rmin0", 0)]
-    for flag, default in dict(switch=True, bzero=True, bnorm=False, wselfall=False).items():
+    for flag, default in {"switch": True, "bzero": True, "bnorm": False, "wselfall": False}.items():
         words += [f"{flag}flag", int(options.get(flag, default))]
     if options.get("resolve_species"):
         words += ["chem", count, *range(count)]
@@ -84,7 +104,7 @@ def lammps_bispectrum(symbols, species, cutoff, twojmax, radii=None, weights=Non
             "mass * 1",
             *(
                 f"create_atoms {species.index(s) + 1} single {x} {y} {z}"
-                for s, (x, y, z) in zip(symbols, POSITIONS)
+                for s, (x, y, z) in zip(symbols, POSITIONS, strict=True)
             ),
             "pair_style zero 6",
             "pair_coeff * *",

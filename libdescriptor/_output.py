@@ -1,0 +1,48 @@
+"""Output files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from libdescriptor.errors import Error, InputError
+
+
+class OutputError(Error, OSError):
+    """A file that can't be written."""
+
+
+def checked_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"expected the path of a file, not {path!r:.80}")
+    return Path(os.path.expanduser(path))
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the block ends without an error.
+
+    It is opened at once, so a path that can't be written is refused before any long work.
+    """
+    target = Path(os.path.realpath(checked_path(path)))  # Write through a link, not over it.
+    if target.exists() and not target.is_file():
+        raise OutputError(f"cannot write '{path}': it is {'a folder' if target.is_dir() else 'not a file'}")
+    part = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
+    try:
+        with open(part, "xb") as file:
+            if target.exists():
+                part.chmod(target.stat().st_mode & 0o777)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(part, target)
+    except OSError as error:
+        if isinstance(error, Error):
+            raise
+        raise OutputError(f"cannot write '{path}': {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            part.unlink()

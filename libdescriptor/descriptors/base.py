@@ -1,0 +1,297 @@
+"""What every descriptor does: values and derivatives on structures, hyperparameters, and saving."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import ArrayLike
+
+from libdescriptor._neighbors import MAX_NEIGHBORS, Neighbors
+from libdescriptor._output import checked_path, replacing
+from libdescriptor._parameters import Parameters, named_values, unknown_name
+from libdescriptor.compiler.abi import KernelSource, Mode
+from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.descriptors import storage
+from libdescriptor.descriptors.arguments import Batch, check_cutoff
+from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.kernel import Kernel, Tangents
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+Structures = Atoms | Iterable[Atoms]
+
+MAX_WIDTH = 200_000
+
+_OPTIONS = ("threads", "max_neighbors")
+_VARIABLES = ("positions", "strain", "parameters")
+
+
+class DescriptorBase:
+    """`width` numbers for each atom, computed by a value-only kernel, with their exact derivatives.
+
+    Every method takes one `ase.Atoms` or a list of them. With a list, whatever has a row per atom is a
+    list too. Each kind of derivative is compiled on first use.
+
+    Every descriptor takes two options. `threads=None` follows the CPU affinity and OMP_NUM_THREADS.
+    A structure with over `max_neighbors` neighbours an atom is refused.
+    """
+
+    _KIND: ClassVar[str]  # The name under which the class is stored.
+
+    def __init__(
+        self, species: Sequence[str], width: int, parameters: Mapping[str, object], options: Mapping[str, Any]
+    ) -> None:
+        if unknown := options.keys() - set(_OPTIONS):
+            known = [*inspect.signature(type(self)).parameters][:-1]
+            raise unknown_name(min(unknown), [*known, *_OPTIONS], f"argument of {self._KIND}")
+        if width > MAX_WIDTH:
+            raise InputError(f"this descriptor would have {width} columns, and the limit is {MAX_WIDTH}")
+        self._species = tuple(species)
+        self._width = width
+        self._options = {"threads": None, "max_neighbors": MAX_NEIGHBORS, **options}
+        self._kernels: dict[KernelSource, Kernel] = {}
+        self._adopt(Parameters(parameters))
+        self._kernel()
+
+    @property
+    def species(self) -> list[str]:
+        return list(self._species)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self._width
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each column."""
+        return self._labels()
+
+    @property
+    def parameters(self) -> Parameters:
+        """The hyperparameters by name, read-only. `set` changes them."""
+        return self._parameters
+
+    @property
+    def reach(self) -> float:
+        """The distance, in Å, from which on no neighbour counts."""
+        return float(np.max(self._reach(self._parameters)))
+
+    @property
+    def threads(self) -> int | None:
+        return self._options["threads"]
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        for kernel in self._kernels.values():
+            kernel.threads = threads
+        self._options["threads"] = threads
+
+    def set(self, changes: Mapping[str, ArrayLike] | None = None, /, **named: ArrayLike) -> None:
+        """Change hyperparameters. One number fills an array. On an error nothing changes."""
+        self._adopt(self._parameters.updated(changes, **named))
+
+    def compute(self, atoms: Structures) -> Any:
+        """The values, (N, width)."""
+        batch = Batch(atoms)
+        return batch.split(self._values(batch.structures))
+
+    def vjp(self, atoms: Structures, cotangent: ArrayLike, wrt: str | Sequence[str] = "positions") -> Any:
+        """The gradient of Σ cotangent·values, for a cotangent (N, width).
+
+        `wrt` is one of these names, or a tuple of them for a tuple of results:
+            "positions"   (N, 3). Forces are its negative.
+            "strain"      (3, 3), by a strain of positions and cell. Over the volume, it is the stress.
+            "parameters"  A dictionary like `parameters`. For a list of structures, it is their sum.
+        """
+        names = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+        for name in names:
+            if name not in _VARIABLES:
+                raise unknown_name(name, _VARIABLES, "variable in wrt")
+        batch = Batch(atoms)
+        weights = batch.join(cotangent, "the cotangent", self._width)
+        kernel = self._kernel(parameter_derivatives="parameters" in names)
+        with _Search(self, batch.structures) as neighbors:
+            positions, strain, flat = kernel.vjp(neighbors, weights, parameters="parameters" in names)
+        results = {
+            "positions": batch.split(positions),
+            "strain": strain[0] if batch.single else list(strain),
+            "parameters": None if flat is None else self._parameters.unflatten(flat),
+        }
+        return results[wrt] if isinstance(wrt, str) else tuple(results[name] for name in names)
+
+    def jvp(
+        self,
+        atoms: Structures,
+        tangent: ArrayLike | None = None,
+        *,
+        strain: ArrayLike | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+    ) -> Any:
+        """The derivative of the values, (N, width), along a tangent (N, 3) of the positions.
+
+        `strain` (3, 3) and `parameters` (some of the names) add tangents of those.
+        """
+        batch = Batch(atoms)
+        moved = None if tangent is None else batch.join(tangent, "the tangent", 3)
+        changed = None
+        if parameters is not None:
+            zeros = dict.fromkeys(self._parameters, 0.0)
+            changed = self._parameters.updated(zeros | named_values(parameters, "parameters")).flat
+        kernel = self._kernel(parameter_derivatives=changed is not None)
+        with _Search(self, batch.structures) as neighbors:
+            return batch.split(kernel.jvp(neighbors, Tangents(moved, strain, changed)))
+
+    def jacobian(self, atoms: Structures) -> scipy.sparse.csr_matrix | list[scipy.sparse.csr_matrix]:
+        """∂values/∂positions, (N·width) × 3N. Row i·width + column; column 3·atom + axis."""
+        batch = Batch(atoms)
+        with _Search(self, batch.structures) as neighbors:
+            whole = self._kernel().jacobian(neighbors)
+        if batch.single:
+            return whole
+        starts = np.cumsum([0, *map(len, batch.structures)])
+        return [
+            whole[self._width * start : self._width * stop, 3 * start : 3 * stop]
+            for start, stop in itertools.pairwise(starts)
+        ]
+
+    def explain(self) -> str:
+        """What the compiler generated for `vjp`: the lane width, and what is stored or recomputed."""
+        return self._kernel().info(Mode(frozenset({"r_bar"}), frozenset({"out_bar"}))).explanation
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes: plain data, with a format version."""
+        return storage.record(self._KIND, self._arguments())
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], **options: Any) -> DescriptorBase:
+        """The descriptor that `to_dict` came from. Called on `Descriptor`, it makes one of any kind."""
+        found, arguments = storage.opened(stored)
+        if getattr(cls, "_KIND", "Descriptor") not in ("Descriptor", found._KIND):
+            raise FileFormatError(f"this is a {found._KIND}, not a {cls._KIND}")
+        return found(**arguments | options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file that `load` reads. It appears whole or not at all."""
+        with replacing(path) as file:
+            file.write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **options: Any) -> DescriptorBase:
+        """Read what `save` wrote. `Descriptor.load` reads any kind.
+
+        A file of a user's own descriptor holds C++ that will run, so load only those that you trust.
+        """
+        stored = storage.read_json(checked_path(path))
+        try:
+            return cls.from_dict(stored, **options)  # type: ignore[arg-type]
+        except InputError as error:
+            raise FileFormatError(f"{path}: {error}") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.to_dict() | {"options": dict(self._options)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        found, arguments = storage.opened(state)
+        found.__init__(self, **arguments, **state["options"])
+
+    def __repr__(self) -> str:
+        cutoff = np.asarray(self._parameters["cutoff"]).tolist()
+        return (
+            f"<{type(self).__name__} of {', '.join(self._species)}: cutoff {cutoff}, {self._width} columns>"
+        )
+
+    # For the rest of the package.
+
+    def _kernel(self, *, parameter_derivatives: bool = False) -> Kernel:
+        """The kernel at today's hyperparameters, whose flat order is that of `parameters.flat`.
+
+        Ask for `parameter_derivatives` before taking any: the plain kernel may share work between
+        columns whose hyperparameters are equal, and would credit one column with the others' derivative.
+        """
+        source = self._source(parameter_derivatives)
+        if source not in self._kernels:
+            flat, reach = self._parameters.flat, self._reach(self._parameters)
+            self._kernels[source] = Kernel(source, self._species, flat, reach, **self._options)
+        return self._kernels[source]
+
+    def _values(self, structures: Sequence[Atoms]) -> np.ndarray:
+        """The joined values of some structures: the unit of work that can go to another process."""
+        with _Search(self, structures) as neighbors:
+            return self._kernel().values(neighbors)
+
+    def _adopt(self, parameters: Parameters) -> None:
+        check_cutoff(parameters["cutoff"])
+        self._check(parameters)
+        reach = self._reach(parameters)
+        for kernel in self._kernels.values():
+            kernel.set_parameters(parameters.flat, reach)
+        self._parameters = parameters
+        self._searched: list[tuple[bytes, Neighbors]] = []
+
+    def _shipped_source(self, name: str, tables: str) -> KernelSource:
+        return read_source(
+            POTENTIALS / f"{name}.cpp",
+            entry="describe",
+            species=len(self._species),
+            outputs=self._width,
+            parameters=len(self._parameters.flat),
+            headers={f"{name}_tables.hpp": tables},
+        )
+
+    # What a subclass gives.
+
+    def _source(self, parameter_derivatives: bool) -> KernelSource:
+        raise NotImplementedError
+
+    def _labels(self) -> list[str]:
+        raise NotImplementedError
+
+    def _arguments(self) -> dict[str, Any]:
+        """Plain data from which the constructor makes this descriptor as it is now."""
+        raise NotImplementedError
+
+    @classmethod
+    def _restored(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments, where `_arguments` had to make them plain."""
+        return arguments
+
+    def _check(self, parameters: Parameters) -> None:
+        """Refuse hyperparameters that make no sense."""
+
+    def _reach(self, parameters: Parameters) -> ArrayLike:
+        """The neighbour list's cutoff: a number, or a matrix by species."""
+        return parameters["cutoff"]
+
+
+class _Search:
+    """Lends some structures' neighbour list. The last one is kept, since `vjp` tends to follow `compute`."""
+
+    def __init__(self, owner: DescriptorBase, structures: Sequence[Atoms]) -> None:
+        self.kept = owner._searched
+        self.key = b"".join(
+            part.tobytes()
+            for atoms in structures
+            for part in (np.int64(len(atoms)), atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
+        )
+        try:
+            key, self.neighbors = self.kept.pop()  # Taken out, so that no two threads hold it.
+        except IndexError:
+            key = None
+        if key != self.key:
+            self.neighbors = owner._kernel().neighbors_of(structures)
+
+    def __enter__(self) -> Neighbors:
+        return self.neighbors
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            self.kept[:] = [(self.key, self.neighbors)]

@@ -1,0 +1,65 @@
+"""The stored form of a descriptor: its class's name and arguments, in JSON files and in pickles."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from libdescriptor.compiler.sources import read_text
+from libdescriptor.errors import FileFormatError, InputError
+
+FORMAT = "libdescriptor.descriptor"
+VERSION = 1
+
+# A file can name these classes only.
+_MODULES = {
+    "SymmetryFunctions": "symmetry_functions",
+    "Bispectrum": "bispectrum",
+    "SOAP": "soap",
+    "Xi": "xi",
+    "Descriptor": "custom",
+}
+
+
+def record(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, "kind": kind, "arguments": arguments}
+
+
+def opened(stored: object) -> tuple[Any, dict[str, Any]]:
+    """The class that a record names, and arguments that its constructor takes."""
+    if not isinstance(stored, Mapping) or stored.get("format") != FORMAT:
+        raise FileFormatError(f'this is not a saved descriptor: it lacks "format": "{FORMAT}"')
+    version, kind, arguments = (stored.get(key) for key in ("version", "kind", "arguments"))
+    if type(version) is not int or version < 1:
+        raise FileFormatError(f"the version must be a positive integer, not {version!r:.40}")
+    if version > VERSION:
+        raise FileFormatError(
+            f"this descriptor has format version {version}, and this release reads up to {VERSION}: "
+            "upgrade libdescriptor"
+        )
+    if not isinstance(kind, str) or kind not in _MODULES:
+        raise FileFormatError(f"unknown kind of descriptor {kind!r:.40} (known: {', '.join(_MODULES)})")
+    if not isinstance(arguments, dict):
+        raise FileFormatError(f"the arguments must be a dictionary, not {arguments!r:.40}")
+    cls = getattr(importlib.import_module(f"libdescriptor.descriptors.{_MODULES[kind]}"), kind)
+    arguments = cls._restored(arguments)
+    try:
+        inspect.signature(cls).bind(**arguments)
+    except TypeError as error:
+        raise FileFormatError(f"the arguments of {kind} are wrong: {error}") from None
+    return cls, arguments
+
+
+def read_json(path: Path) -> object:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise FileFormatError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except InputError:
+        raise
+    except (RecursionError, ValueError) as error:
+        raise FileFormatError(f"{path}: this is not a saved descriptor: {error}") from None

@@ -1,0 +1,6 @@
+#include "symmetry_functions.hpp"
+
+extern "C" void describe(int n, const double* r, const int* species, int center, const double* parameters,
+                         double* out) {
+    symmetry_functions::describe(n, r, species, center, parameters, out);
+}

@@ -1,0 +1,148 @@
+// Atom-centred symmetry functions, Behler, J. Chem. Phys. 134, 074106 (2011):
+//
+//   G1 = sum_j f(r_j)
+//   G2 = sum_j exp(-eta (r_j - Rs)^2) f(r_j)
+//   G3 = sum_j cos(kappa r_j) f(r_j)
+//   G4 = sum_{j<k} A exp(-eta (r_j^2 + r_k^2 + r_jk^2)) f(r_j) f(r_k) f(r_jk)
+//   G5 = sum_{j<k} A exp(-eta (r_j^2 + r_k^2)) f(r_j) f(r_k)
+//
+// with A = 2^(1 - zeta) max(0, 1 + lambda cos theta)^zeta, and f(r) = (1 + cos(pi r / R)) / 2 below
+// the cutoff R of the two species. Lengths in angstrom.
+//
+// The tables give a struct for each of G1 to G5: its number of ROWS, and their FIRST_COLUMN in a block.
+// Those of G4 and G5 also say which rows share a Gaussian or an A, which is then computed once.
+#ifndef LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
+#define LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
+
+#include "descriptor.hpp"
+
+namespace symmetry_functions {
+
+#include "symmetry_functions_tables.hpp"
+
+// The parameters are these arrays, one after the other.
+struct Parameters {
+    const double *eta2, *Rs = eta2 + G2::ROWS, *kappa = Rs + G2::ROWS;
+    const double *g4 = kappa + G3::ROWS, *g5 = g4 + 3 * G4::ROWS;  // Each is zeta, lambda, eta.
+    const double* cutoff = g5 + 3 * G5::ROWS;
+};
+
+// cos(pi r / 2R) from s = (r / R)^2 <= 1. Its series is exact to rounding, and needs no square root.
+inline double quarter_wave(double s) {
+    constexpr int TERMS = 11;
+    double coefficient[TERMS] = {1.0};
+    LD_UNROLL for (int k = 1; k < TERMS; ++k)
+        coefficient[k] = -coefficient[k - 1] * (M_PI * M_PI / 4.0) / (2 * k * (2 * k - 1));
+    double sum = coefficient[TERMS - 1];
+    LD_UNROLL for (int k = TERMS - 2; k >= 0; --k) sum = sum * s + coefficient[k];
+    return sum;
+}
+
+inline double f_c(double r2, double R) { return r2 < R * R ? ld::square(quarter_wave(r2 * (1.0 / (R * R)))) : 0.0; }
+
+struct Neighbor {
+    ld::Vector d;
+    double r2, inverse_r, f;
+};
+
+// The neighbours in one channel, with their species.
+struct List {
+    int count;
+    Neighbor* at;
+    int* species;
+};
+
+inline void gather(int n, const double* r, const int* species, int center, int channel, const Parameters& p,
+                   List& list) {
+    list.count = 0;
+    for (int j = 0; j < n; ++j) {
+        if (CHANNELS > 1 && species[j] != channel) continue;
+        const int i = CHANNELS > 1 ? list.count++ : j;
+        const ld::Vector d = ld::neighbor(r, j);
+        const double r2 = ld::dot(d, d), R = ld::pair_cutoff<PAIR_CUTOFFS>(p.cutoff, center, species[j]);
+        list.at[i] = {d, r2, 1.0 / std::sqrt(r2), f_c(r2, R)};
+        list.species[i] = species[j];
+    }
+    if (CHANNELS == 1) list.count = n;
+}
+
+inline void add_radial(const List& list, const Parameters& p, double* out) {
+    for (int j = 0; j < list.count; ++j) {
+        const double r = list.at[j].r2 * list.at[j].inverse_r, f = list.at[j].f;
+        for (int i = 0; i < G1::ROWS; ++i) out[G1::FIRST_COLUMN + i] += f;
+        for (int i = 0; i < G2::ROWS; ++i) out[G2::FIRST_COLUMN + i] += std::exp(-p.eta2[i] * ld::square(r - p.Rs[i])) * f;
+        for (int i = 0; i < G3::ROWS; ++i) out[G3::FIRST_COLUMN + i] += std::cos(p.kappa[i] * r) * f;
+    }
+}
+
+// A / 2
+inline double angular(double cosine, double zeta, double lambda) {
+    // Rounding can take a collinear triplet's base below 0, where the clamp would erase its curvature.
+    constexpr double HALF = 0.5 + 0x1p-51;
+    const double base = HALF + 0.5 * lambda * cosine;
+    return std::pow(base > 0.0 ? base : 0.0, zeta);
+}
+
+// Sums G4 or G5 over the pairs of one neighbour from each list, or of two from the same list.
+template <class G, bool THIRD_SIDE>
+void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
+                 double* out) {
+    const double *zeta = rows, *lambda = rows + G::ROWS, *eta = rows + 2 * G::ROWS;
+    for (int j = 0; j < first.count; ++j) {
+        const Neighbor& a = first.at[j];
+        for (int k = 0; k < (same ? j : second.count); ++k) {
+            const Neighbor& b = second.at[k];
+            const double dot = ld::dot(a.d, b.d);
+            double squares = a.r2 + b.r2, f = 2.0 * a.f * b.f;
+            if (THIRD_SIDE) {
+                const double r2 = squares - 2.0 * dot;
+                const double R = ld::pair_cutoff<PAIR_CUTOFFS>(cutoff, first.species[j], second.species[k]);
+                if (r2 >= R * R) continue;
+                squares += r2;
+                f *= f_c(r2, R);
+            }
+            const double cosine = dot * a.inverse_r * b.inverse_r;
+
+            double gaussian[G::GAUSSIANS], A[G::ANGULARS];
+            LD_UNROLL_SMALL for (int i = 0; i < G::GAUSSIANS; ++i)
+                gaussian[i] = f * std::exp(-eta[G::ROW_OF_GAUSSIAN[i]] * squares);
+            LD_UNROLL_SMALL for (int i = 0; i < G::ANGULARS; ++i)
+                A[i] = angular(cosine, zeta[G::ROW_OF_ANGULAR[i]], lambda[G::ROW_OF_ANGULAR[i]]);
+            LD_UNROLL_SMALL for (int i = 0; i < G::ROWS; ++i)
+                out[G::FIRST_COLUMN + i] += A[G::ANGULAR[i]] * gaussian[G::GAUSSIAN[i]];
+        }
+    }
+}
+
+inline void add_pairs(const List& first, const List& second, bool same, const Parameters& p, double* out) {
+    if constexpr (G4::ROWS > 0) add_angular<G4, true>(first, second, same, p.g4, p.cutoff, out);
+    if constexpr (G5::ROWS > 0) add_angular<G5, false>(first, second, same, p.g5, p.cutoff, out);
+}
+
+// With species resolved, there is a radial block for each, and then an angular block for each pair.
+inline void describe(int n, const double* r, const int* species, int center, const double* parameters,
+                     double* out) {
+    const Parameters p{parameters};
+    for (int a = 0; a < CHANNELS; ++a) {
+        Neighbor at[n + 1];
+        int kinds[n + 1];
+        List first{0, at, kinds};
+        gather(n, r, species, center, SPECIES_ORDER[a], p, first);
+        add_radial(first, p, out + a * RADIAL_BLOCK);
+        if constexpr (CHANNELS == 1) {
+            add_pairs(first, first, true, p, out);
+        } else {
+            for (int b = 0; b <= a; ++b) {
+                Neighbor other_at[n + 1];
+                int other_kinds[n + 1];
+                List second{0, other_at, other_kinds};
+                gather(n, r, species, center, SPECIES_ORDER[b], p, second);
+                add_pairs(first, second, a == b, p, out + CHANNELS * RADIAL_BLOCK + (a * (a + 1) / 2 + b) * ANGULAR_BLOCK);
+            }
+        }
+    }
+}
+
+}  // namespace symmetry_functions
+
+#endif
