@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.snap import SNAP as SNAP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
     from libdescriptor.calculators.three_body import Tersoff as Tersoff
+    from libdescriptor.descriptors.bispectrum import Bispectrum as Bispectrum
+    from libdescriptor.descriptors.custom import Descriptor as Descriptor
+    from libdescriptor.descriptors.soap import SOAP as SOAP
+    from libdescriptor.descriptors.symmetry_functions import SymmetryFunctions as SymmetryFunctions
+    from libdescriptor.descriptors.xi import Xi as Xi
 
 __version__ = "1.0.0"
 
@@ -31,6 +36,11 @@ _LAZY = {
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
+    "Bispectrum": "descriptors.bispectrum",
+    "Descriptor": "descriptors.custom",
+    "SOAP": "descriptors.soap",
+    "SymmetryFunctions": "descriptors.symmetry_functions",
+    "Xi": "descriptors.xi",
 }
 
 __all__ = [

@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from ase import Atoms
@@ -26,7 +26,7 @@ from libdescriptor.kernel import Kernel, Tangents
 if TYPE_CHECKING:
     import scipy.sparse
 
-Structures = Atoms | Iterable[Atoms]
+Structures: TypeAlias = Atoms | Iterable[Atoms]
 
 MAX_WIDTH = 200_000
 
