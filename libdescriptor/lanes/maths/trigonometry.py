@@ -67,8 +67,8 @@ def _remainder(machine: Machine, x: Value, k: Value) -> Value:
 
 def _angle(right_angles: Value, t: Value, z: Value, coefficients: tuple[float, ...]) -> Value:
     """So many times pi/2, plus t (1 + z P(z))."""
-    small = mad(t * z, polynomial(z, coefficients), right_angles * c.HALF_PI[1])
-    return mad(right_angles, c.HALF_PI[0], t) + small
+    head, error = exact_sum(right_angles * c.HALF_PI[0], t)
+    return head + mad(t * z, polynomial(z, coefficients), mad(right_angles, c.HALF_PI[1], error))
 
 
 def _fold(x: Value) -> tuple[Value, Value, Value]:
