@@ -20,8 +20,24 @@ _INTRINSICS = {name: name for name in _SAME_NAMES.split()} | {
     "fminimum": "minimum",
     "fmaximum": "maximum",
 }
+_INSTRUCTIONS = ops.ROUNDINGS | {
+    "sqrt",
+    "fma",
+    "fabs",
+    "copysign",
+    "fmin",
+    "fmax",
+    "fminimum",
+    "fmaximum",
+    "ldexp",
+}
 _LIBM_SUFFIXES = {32: "f", 64: "", 80: "l", 128: "l"}
 _PURE_CALL = "nounwind willreturn memory(none)"
+
+
+def calls_libm(op: Op) -> bool:
+    """Whether an op is a call on every target."""
+    return op.name in ops.MATHS and op.name not in _INSTRUCTIONS
 
 
 def _overloaded(w: Writer, name: str, args: Sequence[Value]) -> Value:

@@ -163,7 +163,7 @@ class _Emitter:
     def _if(self, op: Op) -> None:
         w = self.w
         labels, end, edges = [w.fresh("then"), w.fresh("else")], w.fresh("join"), []
-        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if op.attrs.get("rare") else ""
+        weights = self._weights(op)
         w.do(f"br {w.typed(op.args[0])}, label %{labels[0]}, label %{labels[1]}{weights}")
         for label, block in zip(labels, op.blocks, strict=True):
             w.start(label)
@@ -172,6 +172,16 @@ class _Emitter:
             w.do(f"br label %{end}")
         w.start(end)
         w.lines += self._phis(op.results, edges)
+
+    def _weights(self, op: Op) -> str:
+        # A call clobbers every vector register. Unless its branch is marked cold, LLVM spills them
+        # on the other branch too, which can make a loop three times slower.
+        slow = [self.kernel and any(map(arithmetic.calls_libm, block.ops)) for block in op.blocks]
+        if op.attrs.get("rare"):
+            slow = [True, False]
+        if slow[0] == slow[1]:
+            return ""
+        return f', !prof !{{!"branch_weights", {", ".join("i32 1" if x else "i32 2000" for x in slow)}}}'
 
     def _loop(self, op: Op) -> None:
         w, (body,) = self.w, op.blocks
@@ -246,7 +256,9 @@ class _Emitter:
     def _alloc(self, op: Op) -> None:
         w = self.w
         if op.attrs["space"] == "heap":
-            w.names[op.result] = w.name(w.call(op.attrs.get("via", "malloc"), PTR, op.args))
+            via = op.attrs.get("via", "malloc")
+            args = op.args[::-1] if via == "aligned_alloc" else op.args  # It takes the size last.
+            w.names[op.result] = w.name(w.call(via, PTR, args))
         else:
             w.names[op.result] = self.scratch.allocate(op, self.depth > 0)
 

@@ -126,7 +126,8 @@ def test_integer_ops_match_numpy(type):
         "add": x + y, "sub": x - y, "mul": x * y, "and": x & y, "or": x | y, "xor": x ^ y,
         "shl": x << y, "ashr": x >> y, "lshr": u >> v, "udiv": u // v, "urem": u % v,
         "sdiv": (x - np.fmod(x, y)) // y, "srem": np.fmod(x, y),
-        "smin": np.minimum(x, y), "smax": np.maximum(x, y), "umin": np.minimum(u, v), "umax": np.maximum(u, v),
+        "smin": np.minimum(x, y), "smax": np.maximum(x, y),
+        "umin": np.minimum(u, v), "umax": np.maximum(u, v),
     }  # fmt: skip
     assert set(expected) == ops.INTEGER
     formulas = [lambda x, y, name=name: b.apply(name, x, y) for name in expected]
@@ -278,6 +279,22 @@ def test_linked_definitions_and_the_arena_interface():
 
     variables = [Global("log", 32, bytes(32))]
     assert compiled([I64], body, variables=variables, support=[support], linked=["log"])(16) == 37
+
+
+def test_aligned_heap_and_opaque_instructions():
+    def body(size):
+        memory = b.emit("alloc", [size, const(I64, 4096)], PTR, space="heap", via="aligned_alloc")
+        b.store(memory, size)
+        swap = Op(
+            "opaque",
+            [memory, size],
+            [I64, I1],
+            attrs={"text": "cmpxchg ptr {0}, i64 {1}, i64 7 seq_cst seq_cst"},
+        )
+        old, _ = append(swap).results
+        return [old + b.load(I64, memory) + b.apply("and", b.cast("ptrtoint", memory, I64), 4095)]
+
+    assert compiled([I64], body)(12288) == 12295
 
 
 def test_contraction_can_be_turned_off():

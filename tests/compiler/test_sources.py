@@ -30,8 +30,9 @@ def test_files_read_alike_however_they_were_saved(tmp_path, encoding, newline):
 
 
 def test_headers_are_followed_through_folders_and_cycles(tmp_path):
+    main = '#include "sub/a.h"\n  #  include"../common/b.h"\n#include "math.h"\n// #include "no.h"\n'
     files = {
-        "mine/k.cpp": '#include "sub/a.h"\n  #  include"../common/b.h"\n#include "math.h"\n// #include "no.h"\n',
+        "mine/k.cpp": main,
         "mine/no.h": "",
         "mine/sub/a.h": '#include "c.h"\n#include "../../common/b.h"\n',
         "mine/sub/c.h": '#include "a.h"\n',

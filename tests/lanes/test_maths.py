@@ -20,6 +20,7 @@ from libdescriptor.lanes.maths import EXPANSIONS, coefficients, expand_maths
 
 # Each takes another path: AVX-512, its scalar forms, FMA alone, and neither.
 TARGETS = ["native", "native/1", "avx2", "sse2"]
+NAMES = [*EXPANSIONS, "pow"]
 BINARY = ("pow", "atan2", "hypot")
 CONSTANT_EXPONENTS = [0, 1, 2, 3, 7, 64, -1, -2, -5, 0.5, -0.5, 1.5, -2.5, 65, 0.3]
 EDGES = [0.0, 5e-324, 1e-310, 2.0**-1022, 1e-200, 1e-17, 0.5, 1 - 2.0**-53, 1.0, 1 + 2.0**-52, 2.0, 2.5, 3.0]
@@ -123,7 +124,8 @@ def retype(block, lanes):
                 block.ops += op.blocks[0].ops + op.blocks[1].ops
                 op.name, op.args, op.blocks = "select", op.args + [b.yields[0] for b in op.blocks], []
             if op.name == "if":
-                op.result.type = op.blocks[0].yields[0].type
+                for result, value in zip(op.results, op.blocks[0].yields, strict=True):
+                    result.type = value.type
             elif wide and op.name not in ("while", "store"):
                 op.args = [spread(x) for x in op.args]
                 op.result.type = op.result.type.wide(lanes)
@@ -164,8 +166,17 @@ def formulas():
     def in_floats(x, y, shared):
         return build.cast("fpext", build.apply("exp", build.cast("fptrunc", x, F32)), F64)
 
+    def power_below(x, y):
+        return build.apply("pow_below", x, y, build.apply("pow", x, y))
+
+    def paired_power(x, y, shared):
+        return power_below(x, shared).op.args[2]
+
     return {
-        **{name: plain(name) for name in EXPANSIONS if name != "powi"},
+        "paired pow": paired_power,
+        "pow_below": lambda x, y, shared: power_below(x, y),
+        "uniform pow_below": lambda x, y, shared: power_below(x, shared),
+        **{name: plain(name) for name in NAMES},
         **{f"pow{y}": lambda x, _, __, y=y: build.apply("pow", x, y) for y in CONSTANT_EXPONENTS},
         "uniform pow": lambda x, y, shared: build.apply("pow", x, shared),
         "powi": lambda x, y, shared: build.emit("powi", [x, whole(shared)], F64),
@@ -193,9 +204,6 @@ def run(request):
         return arrays[2][:size]
 
     return run
-
-
-NAMES = [name for name in EXPANSIONS if name != "powi"]
 
 
 @pytest.mark.parametrize("count", [400, pytest.param(20_000, marks=pytest.mark.slow)])
@@ -233,7 +241,8 @@ def test_constant_exponents(run, y):
 def test_uniform_exponents(run):
     for y in [*range(-70, 71), -0.0, 0.5, 3.14, 128, 129, 2.0**52, 1e300, 1e-300, np.inf, -np.inf, np.nan]:
         ulps = abs(y) + 2 if abs(y) <= 64 else 2
-        assert_close(run("uniform pow", bases(), shared=y), libm("pow", bases(), y), [bases(), y], ulps)
+        for name, less in [("uniform pow", 0), ("paired pow", 0), ("uniform pow_below", 1), ("pow_below", 1)]:
+            assert_close(run(name, bases(), y, y), libm("pow", bases(), y - less), [bases(), y], ulps)
 
 
 def test_integer_exponents(run):

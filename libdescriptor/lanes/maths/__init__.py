@@ -30,8 +30,6 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "log2": logarithms.log2,
     "log10": logarithms.log10,
     "log1p": logarithms.log1p,
-    "pow": powers.power,
-    "powi": powers.power,
     "cbrt": powers.cbrt,
     "hypot": powers.hypot,
     "sin": trigonometry.sin,
@@ -41,6 +39,7 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "atan": trigonometry.atan,
     "atan2": trigonometry.atan2,
 }
+_POWERS = ("pow", "powi")
 
 
 def expand_maths(
@@ -51,18 +50,34 @@ def expand_maths(
     `uniform` tells the values that are the same in every lane. It is asked only about values of
     the function as it came. Merge identical ops afterwards, so that `sin` and `cos` share their
     work, and hoist invariant ones, so that an exponent is examined once.
+
+    Run this before the derivatives are lowered: a `pow_below` whose third operand is the `pow`
+    itself is then computed along with it. Any other is left as it is.
     """
-    shared_exponent = {
-        op for op in function.body.walk() if op.name in ("pow", "powi") and uniform(op.args[1])
-    }
+    ops = list(function.body.walk())
+    shared_exponent = {op for op in ops if op.name in _POWERS and uniform(op.args[1])}
+    partners = {op: op.args[2].op for op in ops if op.name == "pow_below" and _is_power_of(*op.args)}
+    paired = set(partners.values())
+    below: dict[Op | None, list[Value]] = {}
 
     def rule(op: Op) -> list[Value] | None:
-        if op.name not in EXPANSIONS or op.result.type not in (F32, F64):
+        if op in partners:
+            return below.get(partners[op])
+        if (op.name not in EXPANSIONS and op.name not in _POWERS) or op.result.type not in (F32, F64):
             return None
-        expansion = powers.uniform_power if op in shared_exponent else EXPANSIONS[op.name]
-        return [cast("fptrunc", expansion(target, *map(_as_double, op.args)), op.result.type)]
+        args = [_as_double(x) for x in op.args]
+        if op.name in _POWERS:
+            values = powers.powers(target, args[0], args[1], op in shared_exponent, op in paired)
+        else:
+            values = [EXPANSIONS[op.name](target, *args)]
+        result, *below[op] = (cast("fptrunc", x, op.result.type) for x in values)
+        return [result]
 
     expand(function.body, rule)
+
+
+def _is_power_of(x: Value, y: Value, power: Value) -> bool:
+    return power.op is not None and power.op.name == "pow" and power.op.args == [x, y]
 
 
 def _as_double(x: Value) -> Value:

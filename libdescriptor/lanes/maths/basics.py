@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from libdescriptor.ir.build import apply, as_value, cast, compare, select
+from libdescriptor.ir.build import apply, as_value, branch, cast, compare, select
 from libdescriptor.ir.nodes import F64, I64, Operand, Value
 
 # Adding this rounds a double to an integer, which then stands in the sum's lowest bits.
@@ -62,6 +62,16 @@ def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """x + x^3 P(x^2). At x = -0 it may give +0."""
     z = x * x
     return mad(x * z, polynomial(z, coefficients), x)
+
+
+def seldom(
+    condition: Value, slow: Callable[[], list[Value]], usual: Callable[[], list[Value]]
+) -> list[Value]:
+    """A branch that leaves the registers to its usual side."""
+    results = branch(condition, slow, usual)
+    assert results[0].op is not None
+    results[0].op.attrs["rare"] = True
+    return results
 
 
 def choose(condition: Value, yes: Operand, no: Operand) -> Value:

@@ -12,6 +12,7 @@ from libdescriptor.lanes.maths.basics import (
     exact_product,
     mad,
     magnitude,
+    seldom,
     to_bits,
     with_sign,
 )
@@ -29,31 +30,48 @@ def power(machine: Machine, x: Value, y: Value) -> Value:
     return _general_power(machine, x, y)
 
 
-def uniform_power(machine: Machine, x: Value, y: Value) -> Value:
-    """For an exponent that all lanes share, so that each branch here is scalar and well predicted."""
-    if number(y) is not None:
-        return power(machine, x, y)
+def powers(machine: Machine, x: Value, y: Value, uniform: bool, below: bool) -> list[Value]:
+    """x^y, and with `below` also x^(y-1), which shares nearly all the work.
+
+    Where y is uniform, each branch here is scalar and well predicted. That measures faster than
+    masked products, and within a fifth of code written for one exponent.
+    """
+
+    def general() -> list[Value]:
+        return [power(machine, x, y), *([power(machine, x, y - 1.0)] if below else [])]
+
+    if not uniform or number(y) is not None:
+        return general()
     size = magnitude(y)
     code = size + 2.0**52
     n = apply("and", to_bits(code), 2 * LARGEST_MULTIPLIED - 1)
-    small = apply("and", compare("oeq", code - 2.0**52, size), compare("ole", size, LARGEST_MULTIPLIED))
-    inverted = compare("olt", y, 0.0)
+    other = apply("or", compare("une", code - 2.0**52, size), compare("ogt", size, LARGEST_MULTIPLIED))
+    positive, negative = compare("ogt", y, 0.0), compare("olt", y, 0.0)
+    count = select(positive, n - 1, n) if below else n
 
-    def has_bit(bits: Value, bit: int) -> Value:
-        return compare("ne", apply("and", bits, bit), 0)
+    def multiply() -> list[Value]:
+        first = _multiply(x, count)
+        (signed,) = branch(negative, lambda: [1.0 / first], lambda: [first])
+        if not below:
+            return [signed]
+        second = first * x
+        return branch(positive, lambda: [second, first], lambda: [signed, 1.0 / second])
+
+    return seldom(other, general, multiply)
+
+
+def _multiply(x: Value, n: Value) -> Value:
+    """x^n by repeated squaring."""
+
+    def is_odd(bits: Value) -> Value:
+        return compare("ne", apply("and", bits, 1), 0)
 
     def square(_: Value, product: Value, base: Value, bits: Value) -> list[Value]:
         base, bits = base * base, apply("lshr", bits, 1)
-        return [compare("ugt", bits, 1), select(has_bit(bits, 1), product * base, product), base, bits]
+        return [compare("ugt", bits, 1), select(is_odd(bits), product * base, product), base, bits]
 
-    odd, beyond_first = has_bit(n, 1), compare("ugt", n, 1)
-
-    def multiply() -> list[Value]:
-        first = select(odd, x, 1.0)
-        (product,) = branch(beyond_first, lambda: iterate(square, [first, x, n])[:1], lambda: [first])
-        return branch(inverted, lambda: [1.0 / product], lambda: [product])
-
-    return branch(small, multiply, lambda: [_general_power(machine, x, y)])[0]
+    first = select(is_odd(n), x, 1.0)
+    return branch(compare("ugt", n, 1), lambda: iterate(square, [first, x, n])[:1], lambda: [first])[0]
 
 
 def _constant_power(x: Value, y: float) -> Value:

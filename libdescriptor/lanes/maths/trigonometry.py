@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from libdescriptor.ir.build import apply, branch, compare, select
+from libdescriptor.ir.build import apply, compare, select
 from libdescriptor.ir.nodes import F64, Value, const
 from libdescriptor.lanes.maths import coefficients as c
 from libdescriptor.lanes.maths.basics import (
@@ -17,6 +17,7 @@ from libdescriptor.lanes.maths.basics import (
     magnitude,
     odd_polynomial,
     polynomial,
+    seldom,
     to_bits,
     with_sign,
 )
@@ -48,10 +49,7 @@ def _sinusoid(machine: Machine, x: Value, name: str) -> Value:
     value = from_bits(apply("xor", to_bits(value), sign))
 
     huge = compare("ogt", magnitude(x), 2.0**32 if machine.has_fma else 2.0**20)
-    (result,) = branch(huge, lambda: [apply(name, x)], lambda: [value])
-    assert result.op is not None
-    result.op.attrs["rare"] = True
-    return result
+    return seldom(huge, lambda: [apply(name, x)], lambda: [value])[0]
 
 
 def _remainder(machine: Machine, x: Value, k: Value) -> Value:
