@@ -106,8 +106,8 @@ def allocate(size: Value | int, space: str, align: int = 8, **attrs: Any) -> Val
     return emit("alloc", [as_value(size, I64)], PTR, space=space, align=align, **attrs)
 
 
-def clear(pointer: Value, size: Value | int, align: int = 8) -> None:
-    effect("memset", [pointer, const(I8, 0), as_value(size, I64)], align=align)
+def clear(pointer: Value, size: Value | int, align: int = 8) -> Op:
+    return effect("memset", [pointer, const(I8, 0), as_value(size, I64)], align=align)
 
 
 def _fill(block: Block, body: Callable[..., Yields]) -> Block:

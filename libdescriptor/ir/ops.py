@@ -7,6 +7,8 @@ Arithmetic
     whichever is faster, and is made only after differentiation.
     `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
+    `pow_below(x, y, power)` is x^(y-1), where `power` is x^y and only makes it quicker.
+    `refuse()` stands for a derivative that doesn't exist. It raises its `error` if it is ever used.
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
     operand's type as its suffix, or is used whole where `exact` is set. `flag`, if present, is a
     trailing i1 immediate. Names in "avx512." are the backend's own, and work lane by lane.
@@ -17,9 +19,10 @@ Memory
     `accumulate(pointer, value)` (adds to a float in memory), `memcpy(to, from, bytes: i64)`,
     `memmove(to, from, bytes)` and `memset(to, byte: i8, bytes)` carry `align`, and `volatile` where
     the source has it. `layout`, a tuple of `Field`, is what the source's types say of the bytes
-    moved, where it says anything.
-    `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout` and `name`. Its memory is
-    undefined at first, and lasts:
+    moved, where it says anything. An `inert` integer access is known to move no float or pointer.
+    A `whole` memset covers all of an allocation or argument.
+    `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout`, `name`, and `once` (no byte is
+    written twice). Its memory is undefined at first, and lasts:
         "stack"  to the end of the innermost loop iteration, or of the function;
         "arena"  until `release(token)`, for a token from an earlier `mark()`;
         "heap"   until `free(pointer)`. Both carry `via`, the function to call ("malloc", "_Znwm",
@@ -58,19 +61,17 @@ from __future__ import annotations
 from libdescriptor.ir.nodes import Op, Value
 
 DIVISIONS = frozenset(["sdiv", "udiv", "srem", "urem"])
-INTEGER = DIVISIONS | frozenset("add sub mul and or xor shl lshr ashr smin smax umin umax".split())
-FLOAT = frozenset("fadd fsub fmul fdiv fneg smul fmuladd".split())
+INTEGER = DIVISIONS | frozenset(["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "smin", "smax", "umin", "umax"])
+FLOAT = frozenset(["fadd", "fsub", "fmul", "fdiv", "fneg", "smul", "pow_below", "fmuladd"])
 CASTS = frozenset(
-    "trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast ptrtoint inttoptr".split()
+    ["trunc", "zext", "sext", "fptrunc", "fpext", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast", "ptrtoint", "inttoptr"]
 )
-ROUNDINGS = frozenset("floor ceil ftrunc round rint".split())  # libm's trunc is "ftrunc"
+ROUNDINGS = frozenset(["floor", "ceil", "ftrunc", "round", "rint"])  # libm's trunc is "ftrunc"
 # fminimum and fmaximum propagate NaN; fmin and fmax drop it.
 MATHS = ROUNDINGS | frozenset(
-    """sqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p logb pow powi ldexp hypot fma
-    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma
-    j0 j1 y0 y1 fabs copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter""".split()
+    ["sqrt", "cbrt", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "logb", "pow", "powi", "ldexp", "hypot", "fma", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "tgamma", "lgamma", "j0", "j1", "y0", "y1", "fabs", "copysign", "fmin", "fmax", "fminimum", "fmaximum", "fdim", "fmod", "remainder", "nextafter"]
 )
-LANES = frozenset("splat iota extract insert shuffle reduce".split())
+LANES = frozenset(["splat", "iota", "extract", "insert", "shuffle", "reduce"])
 PURE = INTEGER | FLOAT | CASTS | MATHS | LANES | {"icmp", "fcmp", "select", "ptradd", "intrinsic"}
 COPIES = frozenset(["memcpy", "memmove"])
 WRITES = COPIES | {"store", "accumulate", "memset", "scatter"}

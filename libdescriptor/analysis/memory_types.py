@@ -1,0 +1,184 @@
+"""What the bytes that an untyped instruction moves really are.
+
+Optimised code moves floats and pointers with `memcpy` and with integer loads and stores. Typed
+accesses and declared layouts are evidence about places, and copies spread it in both directions.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from math import gcd, lcm
+
+from libdescriptor.analysis.pointers import Place, Pointers, Region
+from libdescriptor.errors import NotDifferentiableError
+from libdescriptor.ir import ops
+from libdescriptor.ir.fold import made_by
+from libdescriptor.ir.nodes import PTR, Field, Op, Type, Value, number
+
+_MOST_FACTS = 1024  # In one region. A copy of a region onto itself, shifted, would never settle.
+_MOVES = ops.CONTROL | {
+    "select",
+    "store",
+    "bitcast",
+    "inttoptr",
+    "call",
+    "trunc",
+    "zext",
+    "lshr",
+    "shl",
+    "or",
+}
+
+
+def _places(field: Field) -> list[Place]:
+    if field.count > 32:
+        return [Place.of(field.offset, field.stride)]
+    return [Place(field.offset + i * field.stride) for i in range(field.count)]
+
+
+class MemoryTypes:
+    def __init__(self, pointers: Pointers) -> None:
+        self.pointers = pointers
+        self._facts: defaultdict[Region, set[tuple[Place, Type]]] = defaultdict(set)
+        self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
+        computed: set[Value] = set()
+        for op in pointers.walk():
+            if op.name in ops.CONTROL:
+                self._sources.update(ops.merges(op))
+            elif op.name == "select":
+                self._sources[op.result] = op.args[1:]
+            elif op.name not in _MOVES and op.name not in ("and", "xor"):
+                computed.update(op.args)
+        copies = []
+        for op in pointers.walk():
+            self._observe(op, computed)
+            if op.name in ops.COPIES:
+                copies.append((op.args[0], op.args[1], number(op.args[2])))
+            elif op.name == "store" and op.args[1].type.kind == "int":
+                copies += [
+                    (op.args[0], load.args[0], load.result.type.size) for load in self.loads(op.args[1])
+                ]
+        for region, slots in list(pointers.contents.items()):
+            self._facts[region].update((place, PTR) for place in slots if place.stride != 1)
+        while sum(self._spread(a, b, size) + self._spread(b, a, size) for a, b, size in copies):
+            pass
+
+    def origins(self, value: Value) -> list[Value]:
+        """The values that this one may be an unchanged copy of."""
+        found, pending = {value: None}, [value]
+        while pending:
+            for source in self._sources.get(pending.pop(), ()):
+                if source not in found:
+                    found[source] = None
+                    pending.append(source)
+        return [x for x in found if not self._sources.get(x)]
+
+    def loads(self, value: Value) -> list[Op]:
+        return [x.op for x in self.origins(value) if x.op is not None and x.op.name == "load"]
+
+    def _note(self, pointer: Value, fields: Iterable[Field]) -> None:
+        for field in fields:
+            for region, start in self.pointers[pointer].items():
+                self._facts[region].update((start.plus(place), field.type) for place in _places(field))
+
+    def _observe(self, op: Op, computed: set[Value]) -> None:
+        layout = op.attrs.get("layout") or ()
+        if op.name == "alloc":
+            self._note(op.result, layout)
+        elif op.name in ops.COPIES:
+            self._note(op.args[0], layout)
+            self._note(op.args[1], layout)
+        elif op.name in ("load", "store", "accumulate") and not op.attrs.get("inert"):
+            value = op.result if op.name == "load" else op.args[1]
+            if value.type.kind != "int" or value in computed or value.type.size < 4:
+                layout = [Field(0, value.type)]
+            elif op.name == "store":
+                bits = (made_by(x, "bitcast") or made_by(x, "ptrtoint") for x in self.origins(value))
+                layout = [Field(0, x[0].type) for x in bits if x] or layout
+            self._note(op.args[0], layout)
+        elif op.name in ("bitcast", "inttoptr") and op.args[0].type.kind == "int":
+            bits, shift = op.args[0], 0
+            if wider := made_by(bits, "trunc"):
+                shifted = made_by(wider[0], "lshr")
+                bits, shift = (shifted[0], number(shifted[1]) or 0) if shifted else (wider[0], 0)
+            for load in self.loads(bits):
+                self._note(load.args[0], [Field(shift // 8, op.result.type)])
+
+    def _seen(self, pointer: Value, size: int | None) -> list[tuple[Place, Type, int]]:
+        """Facts about a span, placed from its start, each with the stride that blurs it."""
+        return [
+            (position, type, place.minus(start).stride)
+            for region, start in self.pointers[pointer].items()
+            for place, type in self._facts[region]
+            for position in place.within(start, size)
+        ]
+
+    def _spread(self, to: Value, source: Value, size: int | None) -> int:
+        added = 0
+        for region, start in self.pointers[to].items():
+            facts = self._facts[region]
+            before = len(facts)
+            if before < _MOST_FACTS:
+                facts.update((start.plus(position), type) for position, type in self._sharp(source, size))
+            added += len(facts) - before
+        return added
+
+    def _sharp(self, pointer: Value, size: int | None) -> set[tuple[Place, Type]]:
+        """Facts about a span, less those that a sharper one at the same place contradicts.
+
+        An indexed array inside a struct seems to cover the whole struct, as its length is unknown.
+        """
+        seen = self._seen(pointer, size)
+        sharpest: dict[Place, float] = {}
+        for position, _, stride in seen:
+            sharpest[position] = max(sharpest.get(position, 0), stride or float("inf"))
+        return {
+            (position, type)
+            for position, type, stride in seen
+            if (stride or float("inf")) == sharpest[position] or self._holds_exactly(pointer, position, type)
+        }
+
+    def _holds_exactly(self, pointer: Value, position: Place, type: Type) -> bool:
+        """Whether a fact is the sharpest within some single region. Regions don't overrule each other."""
+        for region, start in self.pointers[pointer].items():
+            here = start.plus(position)
+            facts = [(p.stride or float("inf"), t) for p, t in self._facts[region] if p.overlaps(1, here, 1)]
+            if facts and (max(stride for stride, _ in facts), type) in facts:
+                return True
+        return False
+
+    def may_hold(self, pointer: Value, size: int | None, kind: str) -> bool:
+        return any(type.kind == kind for _, type in self._sharp(pointer, size))
+
+    def pattern(self, op: Op, spans: list[Value], size: Value | int) -> tuple[int, dict[int, Type]]:
+        """A period in bytes, and the type at each known offset in it, for equally laid out spans."""
+        fixed = size if isinstance(size, int) else number(size)
+        facts = {fact for pointer in spans for fact in self._sharp(pointer, fixed)}
+        strides = [position.stride for position, _ in facts if position.stride]
+        kinds = {type for _, type in facts}
+        if strides:
+            period = lcm(*strides)
+        elif fixed is not None and (fixed <= 512 or len(kinds) > 1):
+            period = max(fixed, 1)
+        else:
+            step = Place(0).join(self.pointers.congruence(size) if isinstance(size, Value) else Place(size))
+            period = gcd(step.stride, 8) if fixed is not None else max(step.stride, 1)
+            period = lcm(period, *(type.size for type in kinds))
+        types: dict[int, Type] = {}
+        # Integers come last and yield: zero is often stored, and pointers are compared, as integers.
+        for position, type in sorted(facts, key=lambda fact: (fact[1].kind == "int", fact)):
+            step = position.stride or period
+            for start in range(position.offset % step, period, step):
+                rivals = [
+                    (at, t) for at, t in types.items() if at < start + type.size and start < at + t.size
+                ]
+                if not rivals and start + type.size <= period:
+                    types[start] = type
+                elif type.kind != "int" and rivals != [(start, type)]:
+                    raise NotDifferentiableError(
+                        "cannot tell the type of the memory that is copied here: it is used as more than one",
+                        op.location,
+                        "copy it field by field, and don't reuse one buffer or union for several types",
+                    )
+        return period, types

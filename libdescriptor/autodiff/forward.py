@@ -1,0 +1,74 @@
+"""Forward mode: each active value is followed by its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from libdescriptor.analysis.activity import Activity
+from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, total
+from libdescriptor.autodiff.rules import PARTIALS
+from libdescriptor.autodiff.shadows import Shadows
+from libdescriptor.autodiff.typed_memory import analyse
+from libdescriptor.ir.build import emit, load
+from libdescriptor.ir.nodes import I8, Function, Module, Op, Value, const
+from libdescriptor.ir.rewrite import clone_function
+from libdescriptor.ir.simplify import simplify
+
+
+def forward(module: Module, function: Function, inputs: Collection[int], strict: bool = False) -> Function:
+    """The function and its directional derivative.
+
+    It takes the arguments, and then a tangent (for a float) or a shadow (for a pointer) for each
+    position in `inputs`, in order. It returns the results, and then the tangent of each float one.
+    """
+    function = clone_function(function)
+    tangents = _Tangents(analyse(module, function, inputs), Products(function.body, strict))
+    tangents.run(function)
+    function.body.yields += [tangents.dual(y) for y in function.body.yields if y.type.is_float]
+    function.abi = None
+    simplify(function.body)
+    return function
+
+
+class _Tangents(Shadows):
+    def __init__(self, activity: Activity, products: Products) -> None:
+        super().__init__(activity)
+        self.products = products
+
+    def has_dual(self, value: Value, is_input: bool = False) -> bool:
+        if value.type.is_float:
+            return is_input or value in self.activity.active
+        return super().has_dual(value)
+
+    def allocate(self, op: Op) -> None:
+        self.mirror(op, op.args)  # Not cleared: whatever sets the memory sets its shadow too.
+
+    def free(self, op: Op) -> None:
+        self.free_shadow(op)
+
+    def instruction(self, op: Op) -> None:
+        super().instruction(op)
+        writes_floats = op.name == "memset" or (
+            op.name in ("store", "accumulate") and op.args[1].type.is_float
+        )
+        if writes_floats and self.activity.is_shadowed(op.args[0]):
+            rest = [const(I8, 0), op.args[2]] if op.name == "memset" else [self.dual(op.args[1])]
+            if op.name != "accumulate" or op.args[1] in self.duals:
+                self.where_shadowed(op.args[0], lambda shadow: self.write(op, shadow, *rest))
+        for result in op.results:
+            if result.type.is_float and self.has_dual(result) and (tangent := self.tangent(op, result)):
+                self.duals[result] = tangent
+
+    def tangent(self, op: Op, result: Value) -> Value | None:
+        if op.name == "load":
+            if error := self.missing_shadow(op):
+                return emit("refuse", [], result.type, error=error)
+            return self.where_shadowed(op.args[0], lambda p: load(result.type, p, op.attrs["align"]))
+        if op.name not in PARTIALS:
+            return emit("refuse", [], result.type, error=no_rule(op))
+        tangent = None
+        for x, slope in slopes(op):
+            if x in self.duals and x.type.is_float:
+                seed = convert(self.duals[x], result.type)
+                tangent = total(tangent, self.products.scale(seed, slope, op, self.products.is_wild(x)))
+        return tangent

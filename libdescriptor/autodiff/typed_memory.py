@@ -1,0 +1,153 @@
+"""Making every move of active data typed, so that the modes need rules for loads and stores alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+
+from libdescriptor.analysis.activity import Activity
+from libdescriptor.analysis.memory_types import MemoryTypes
+from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.errors import NotDifferentiableError
+from libdescriptor.ir import ops
+from libdescriptor.ir.build import apply, cast, effect, load, offset, store
+from libdescriptor.ir.copies import spell_out
+from libdescriptor.ir.nodes import PTR, Function, Module, Op, Type, Value, is_undef, number, undef
+from libdescriptor.ir.rewrite import expand
+from libdescriptor.ir.simplify import simplify
+from libdescriptor.ir.twins import Twins
+
+
+def analyse(module: Module, root: Function, inputs: Collection[int]) -> Activity:
+    """Rewrite `root` and its callees in place, and return the facts about the result."""
+
+    def facts() -> Activity:
+        pointers = Pointers(module, root)
+        return Activity(pointers, MemoryTypes(pointers), inputs)
+
+    activity = facts()
+    changed = [f for f in activity.pointers.functions if _Retyping(f, activity).run()]
+    for function in changed:
+        simplify(function.body)
+    return facts() if changed else activity
+
+
+def _bytes_of(value: Value, start: int, size: int) -> Value:
+    return cast("trunc", apply("lshr", value, 8 * start), Type("int", 8 * size))
+
+
+class _Retyping:
+    def __init__(self, function: Function, activity: Activity) -> None:
+        self.body = function.body
+        self.activity = activity
+        self.floats = Twins(self.body, self._float_in)
+        self.stores: dict[Op, list[tuple[int, Type, Value | None]]] = {}
+        self.casts: dict[Op, Value] = {}
+        self.copies: dict[Op, tuple[int, dict[int, Type]]] = {}
+
+    def run(self) -> bool:
+        for op in list(self.body.walk()):
+            if op.name == "bitcast" and op.result.type.is_float and op.args[0] in self.activity.varied:
+                self.casts[op] = self.floats.of(op.args[0], op.result.type, 0)
+            elif op.name in ops.WRITES and not op.attrs.get("inert"):
+                self._plan_write(op)
+        self.floats.commit()
+        changed = bool(self.stores or self.casts or self.copies)
+        if changed:
+            expand(self.body, self._rewrite)
+        return changed
+
+    def _plan_write(self, op: Op) -> None:
+        activity, types = self.activity, self.activity.types
+        to, source = op.args[:2]
+        if not (activity.is_shadowed(to) or activity.points_to_varied(to)):
+            return
+        if op.name == "memset":
+            if types.may_hold(to, number(op.args[2]), "ptr"):
+                self.copies[op] = types.pattern(op, [to], op.args[2])
+        elif op.name in ops.COPIES:
+            period, known = self.copies[op] = types.pattern(op, [to, source], op.args[2])
+            self._require_known(op, [source], period, known)
+        elif source.type.kind == "int":
+            sources = [origin.args[0] for origin in types.loads(source)]
+            period, known = types.pattern(op, [to, *sources], source.type.size)
+            self._require_known(op, sources, period, known)
+            found = {at: known[at % period] for at in range(source.type.size) if at % period in known}
+            if any(type.kind != "int" for type in found.values()):
+                self.stores[op] = [
+                    (at, type, self.floats.of(source, type, at) if type.is_float else None)
+                    for at, type in found.items()
+                ]
+
+    def _require_known(self, op: Op, sources: list[Value], period: int, known: dict[int, Type]) -> None:
+        """Bytes that nothing types can't matter here, but may to the caller who gave and gets them."""
+        pointers = self.activity.pointers
+        typed_words = {at // 8 for at in known}
+        if len(typed_words) < (period + 7) // 8 and any(map(self.activity.points_to_varied, sources)):
+            if any(region.kind != "alloc" for region in pointers[op.args[0]]):
+                raise NotDifferentiableError(
+                    "cannot tell the type of the active memory that is copied here",
+                    op.location,
+                    "copy it through typed pointers, element by element",
+                )
+
+    def _float_in(self, bits: Value, type: Type, at: Hashable) -> Value:
+        """The float whose bytes lie in an integer, from byte `at` on."""
+        assert isinstance(at, int)
+        op = bits.op
+        if is_undef(bits):
+            return undef(type)
+        if op is not None and bits in self.activity.varied:
+            first, shift = op.args[0], number(op.args[-1])
+            if op.name == "load":
+                return load(type, offset(first, at), min(op.attrs["align"], type.size))
+            if op.name == "bitcast" and first.type == type:
+                return first
+            if op.name == "trunc" or (op.name == "zext" and at + type.size <= first.type.size):
+                return self.floats.of(first, type, at)
+            if op.name in ("lshr", "ashr", "shl") and shift is not None and shift % 8 == 0:
+                moved = at + (-shift if op.name == "shl" else shift) // 8
+                if 0 <= moved <= first.type.size - type.size:
+                    return self.floats.of(first, type, moved)
+            if op.name == "and" and shift is not None and ~shift >> 8 * at & (1 << type.bits) - 1 == 0:
+                return self.floats.of(first, type, at)
+            if op.name == "or":
+                for one, other in (op.args, op.args[::-1]):
+                    if _is_clear(other, at, type.size):
+                        return self.floats.of(one, type, at)
+        # If this is varied, differentiation reports it, but only where the derivative is needed.
+        return cast("bitcast", _bytes_of(bits, at, type.size), type)
+
+    def _rewrite(self, op: Op) -> list[Value] | None:
+        if op in self.casts:
+            return [self.casts[op]]
+        if op in self.copies:
+            spell_out(op, *self.copies[op])
+            return []
+        if op not in self.stores:
+            return None
+        to, bits = op.args
+        rest = set(range(bits.type.size))
+        for at, type, twin in self.stores[op]:
+            if type.kind != "int":
+                rest -= set(range(at, at + type.size))
+                value = twin or cast("inttoptr", _bytes_of(bits, at, type.size), PTR)
+                store(offset(to, at), value, min(op.attrs["align"], type.size))
+        while rest:
+            at = min(rest)
+            size = next(s for s in (8, 4, 2, 1) if at % s == 0 and rest.issuperset(range(at, at + s)))
+            effect("store", [offset(to, at), _bytes_of(bits, at, size)], align=1, inert=True)
+            rest -= set(range(at, at + size))
+        return []
+
+
+def _is_clear(bits: Value, at: int, size: int) -> bool:
+    """Whether some bytes of an integer are known to be zero."""
+    window, op = (1 << 8 * size) - 1 << 8 * at, bits.op
+    if op is None:
+        return number(bits) is not None and not number(bits) & window
+    constant = number(op.args[-1]) if op.args else None
+    if op.name == "zext":
+        return at >= op.args[0].type.size
+    if op.name == "shl" and constant is not None:
+        return window < 1 << constant
+    return op.name == "and" and constant is not None and not constant & window

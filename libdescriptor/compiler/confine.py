@@ -1,0 +1,112 @@
+"""Fitting a kernel to where it runs: on many threads, with no heap and no C++ library."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from libdescriptor.analysis.overwrites import writes
+from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.errors import CompileError
+from libdescriptor.ir import ops
+from libdescriptor.ir.nodes import Block, Module, Op, Value, const, number, undef
+from libdescriptor.ir.rewrite import expand
+
+_DISCRETE = ops.ROUNDINGS | {"fptosi", "fptoui", "fcmp", "fmod", "remainder", "bitcast"}
+
+
+def drop_throws(module: Module) -> None:
+    """Keep of each path that throws or aborts only the `fail` at its end."""
+    for function in module.functions.values():
+        for block in function.body.blocks():
+            if failure := next((op for op in block.ops if op.name == "fail"), None):
+                block.ops, block.yields = [failure], [undef(x.type) for x in block.yields]
+
+
+def number_failures(module: Module) -> tuple[str, ...]:
+    """Give each `fail` its status, and return the messages in that order."""
+    codes: dict[str, int] = {}
+    for function in module.functions.values():
+        for op in function.body.walk():
+            if op.name == "fail":
+                message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
+                op.attrs["code"] = codes.setdefault(message, len(codes))
+    return tuple(codes)
+
+
+def require_pure(pointers: Pointers, output: int | None) -> None:
+    """Threads share globals and inputs, and no constructor runs before a kernel does."""
+    for op in pointers.walk():
+        if op.name not in ops.WRITES and op.name != "load":
+            continue
+        changed = {region for region, *_ in writes(op, pointers)}
+        for region in (r for x in op.args[: 1 + (op.name in ops.COPIES)] for r in pointers[x]):
+            if region.kind == "global" and not region.constant:
+                raise CompileError(
+                    f"a kernel can't use the variable '{region.name}', which is global or static and is set at run time",
+                    op.location,
+                    "make it a local variable, a constexpr constant or a parameter",
+                )
+            if region in changed and region.kind == "argument" and region.argument != output:
+                raise CompileError(f"this writes to the input '{region.name}'", op.location, "change a copy")
+
+
+def heap_to_scratch(pointers: Pointers) -> None:
+    """An allocation goes on the stack unless its address may outlive a loop's iteration."""
+    stored = {region for slots in pointers.contents.values() for t in slots.values() for region in t}
+
+    def visit(block: Block, kept: list[Value], in_loop: bool) -> None:
+        block.ops = [op for op in block.ops if op.name != "free"]
+        for op in block.ops:
+            if op.name == "alloc" and op.attrs["space"] == "heap":
+                region = pointers.allocations[op]
+                lasts = any(region in pointers[x] for x in kept) or (in_loop and region in stored)
+                op.args = op.args[:1]
+                op.attrs = {"space": "arena" if lasts else "stack", "align": op.attrs.get("align") or 16}
+            for inner in op.blocks:
+                is_loop = op.name in ops.LOOPS
+                visit(inner, inner.yields if is_loop else kept, in_loop or is_loop)
+
+    for function in pointers.functions:
+        visit(function.body, function.body.yields, function is not pointers.root)
+
+
+def assume_one_species(pointers: Pointers, species: int) -> None:
+    region = pointers.arguments[species]
+
+    def rule(op: Op) -> list[Value] | None:
+        return (
+            [const(op.result.type, 0)]
+            if op.name == "load" and set(pointers[op.args[0]]) == {region}
+            else None
+        )
+
+    expand(pointers.root.body, rule)
+
+
+def share_divisions(body: Block) -> None:
+    """Write x / y as x · (1 / y), so that one division serves all quotients by y and their slopes.
+
+    That may move a result by one unit in the last place, so a quotient that decides something, such
+    as a branch or a table's index, is left alone.
+    """
+    sources: defaultdict[Value, list[Value]] = defaultdict(list)
+    pending = []
+    for op in body.walk():
+        if op.name in ops.CONTROL:
+            sources.update(ops.merges(op))
+        elif op.name in _DISCRETE:
+            pending += op.args
+        elif op.name in ops.PURE and op.name not in ops.MATHS - {"fabs", "fmin", "fmax"}:
+            sources[op.result] = op.args
+    decisive = set()
+    while pending:
+        if (value := pending.pop()) not in decisive:
+            decisive.add(value)
+            pending += sources[value]
+
+    def rule(op: Op) -> list[Value] | None:
+        if op.name != "fdiv" or op.result in decisive or number(op.args[0]) == 1:
+            return None
+        return [op.args[0] * (1 / op.args[1])]
+
+    expand(body, rule)

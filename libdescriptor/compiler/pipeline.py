@@ -1,0 +1,200 @@
+"""The order of the passes that turn a kernel's source into one function of an LdGang."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+
+from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.autodiff.forward import forward
+from libdescriptor.autodiff.lowering import lower_derivatives
+from libdescriptor.autodiff.reverse import reverse
+from libdescriptor.autodiff.sums import accumulate_result, recognise_accumulates
+from libdescriptor.autodiff.tape import Decision
+from libdescriptor.backend.target import Target
+from libdescriptor.compiler import confine
+from libdescriptor.compiler.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
+from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.explain import explain
+from libdescriptor.compiler.sources import POTENTIALS
+from libdescriptor.errors import CompileError
+from libdescriptor.frontend.kernel import kernel_llvm
+from libdescriptor.frontend.translate import translate
+from libdescriptor.ir.build import allocate, cast, clear, into, load, offset, repeat, store
+from libdescriptor.ir.nodes import F64, I32, I64, PTR, Block, Function, Module, Value, const
+from libdescriptor.ir.rewrite import clone_function, expand, operands, substitute
+from libdescriptor.ir.simplify import simplify
+from libdescriptor.ir.verify import verify
+from libdescriptor.lanes.layout import NotWidenable, ignore_null_addresses
+from libdescriptor.lanes.maths import expand_maths
+from libdescriptor.lanes.widen import find_uniform, widen
+
+# Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
+_MOST_PARAMETERS_PER_LANE = 2048
+_SUMS = ("parameters_bar", "parameters_bar_dot")
+_PER_LANE = {"n": 4, "species": 4} | {
+    name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
+}
+
+
+def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
+    text = cached_text(("llvm", source), lambda: kernel_llvm(source, POTENTIALS))
+    entry = "prepare" if mode.prepare else source.entry
+    module = translate(text, [source.entry, "prepare", "derived_size"])
+    derived_size = _derived_size(module, source)
+    sizes = {"parameters": derived_size or source.parameters, "out": source.outputs}
+    if mode.prepare:
+        sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
+
+    function = _normalise(module, module.functions[entry], source, mode)
+    function, decisions = _differentiate(module, function, mode)
+    function = _bind_to_gang(function, mode, sizes)
+    lower_derivatives(function)
+
+    per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
+    width, obstacle = 1 if mode.prepare else target.width, None
+    try:
+        function = _finish(module, function, target, width, per_lane_sums)
+    except NotWidenable as error:
+        width, obstacle = 1, str(error)
+        function = _finish(module, function, target, width, per_lane_sums)
+    verify(function)
+
+    identity = ascii((source, sorted(mode.wants), sorted(mode.given), mode.prepare, target))
+    function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
+    module.functions[function.name] = function
+    return module, KernelInfo(
+        symbol=function.name,
+        width=width,
+        parameter_lanes=width if per_lane_sums else 1,
+        derived_size=derived_size,
+        failures=confine.number_failures(module),
+        explanation=explain(source.name, target, width, obstacle, decisions),
+    )
+
+
+def _derived_size(module: Module, source: KernelSource) -> int | None:
+    if "prepare" not in module.functions:
+        return None
+    variable = module.globals.get("derived_size")
+    if variable is None:
+        return source.parameters
+    size = int.from_bytes(variable.data or b"", "little", signed=True)
+    if size <= 0:
+        raise CompileError("'derived_size' must be a positive constant", source.name)
+    return size
+
+
+def _position(function: Function, name: str) -> int:
+    return [param.name for param in function.body.params].index(name)
+
+
+def _normalise(module: Module, original: Function, source: KernelSource, mode: Mode) -> Function:
+    """Every kernel becomes a function with named arguments that adds or stores into `out`."""
+    confine.drop_throws(module)
+    function = clone_function(original)
+    body = function.body
+    if body.yields:
+        body.params.append(Value(PTR))
+    names = ["parameters", "out"] if mode.prepare else ["n", "r", "species", "center", "parameters", "out"]
+    for param, name in zip(body.params, names, strict=True):
+        param.name = name
+    function.distinct = frozenset(i for i, param in enumerate(body.params) if param.type == PTR)
+    function.abi = None
+    simplify(body)
+    pointers = Pointers(module, function)
+    confine.require_pure(pointers, _position(function, "out"))
+    confine.heap_to_scratch(pointers)
+    if not mode.prepare:
+        if source.species == 1:
+            confine.assume_one_species(pointers, _position(function, "species"))
+            substitute(body, {body.params[_position(function, "center")]: const(I32, 0)})
+        confine.share_divisions(body)
+    ignore_null_addresses(body)
+    simplify(body)
+    recognise_accumulates(function, Pointers(module, function))
+    if body.yields:
+        accumulate_result(function, body.params[-1])
+    simplify(body)
+    return function
+
+
+def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Function, list[Decision] | None]:
+    """Each new argument is named as the field of LdGang that it will be."""
+
+    def name_duals(function: Function, inputs: list[int], suffix: str) -> None:
+        params = function.body.params
+        for position, dual in zip(inputs, params[len(params) - len(inputs) :]):
+            dual.name = params[position].name + suffix
+
+    decisions = None
+    wanted = {name.removesuffix("_dot") for name in mode.wants}
+    if sources := [name for name in ("r", "parameters") if f"{name}_bar" in wanted]:
+        inputs = [_position(function, name) for name in (*sources, "out")]
+        function, decisions = reverse(module, function, inputs, [] if "out" in wanted else inputs[-1:])
+        name_duals(function, inputs, "_bar")
+        if "out_bar" not in mode.given:
+            _seed_with_ones(function)
+    if any(name.endswith("_dot") for name in mode.wants):
+        pointers = Pointers(module, function)
+        summed = {
+            r.argument for op in pointers.walk() if op.name == "accumulate" for r in pointers[op.args[0]]
+        }
+        inputs = [
+            position
+            for position, param in enumerate(function.body.params)
+            if f"{param.name}_dot" in mode.given | mode.wants or param.name == "out" or position in summed
+        ]
+        function = forward(module, function, inputs)
+        name_duals(function, inputs, "_dot")
+    return function, decisions
+
+
+def _seed_with_ones(function: Function) -> None:
+    """Where the cotangent is only ever read, it needs no memory."""
+    seed = function.body.params[_position(function, "out_bar")]
+    uses = sum(x is seed for x in operands(function.body))
+    reads = {op for op in function.body.walk() if op.name == "load" and op.args[0] is seed}
+    if len(reads) == uses:
+        expand(function.body, lambda op: [const(F64, 1)] if op in reads else None)
+        simplify(function.body)
+
+
+def _bind_to_gang(function: Function, mode: Mode, sizes: dict[str, int]) -> Function:
+    """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
+    scalars = ("lanes", "center", "arena_size")
+    fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
+    body = Block(list(fields.values()))
+    with into(body, function.location):
+        n = const(I32, 0) if mode.prepare else load(I32, fields["n"])
+        bound: dict[str, Value] = {"n": n, "center": cast("trunc", fields["center"], I32)}
+        lengths = {"r": cast("zext", n, I64) * 3} | {name: const(I64, size) for name, size in sizes.items()}
+        for name in [param.name for param in function.body.params if param.name not in bound]:
+            bound[name] = fields[name]
+            if name in ("r", "species", "parameters", *mode.given) or (name in _SUMS and name in mode.wants):
+                continue
+            length = lengths[name.partition("_")[0]]
+            if name not in mode.wants:
+                bound[name] = allocate(length * 8, "stack")
+            if name == "out_bar":
+                repeat(length, lambda i: store(offset(bound["out_bar"], i * 8), const(F64, 1)))
+            else:
+                clear(bound[name], length * 8).attrs["whole"] = True
+    body.ops += function.body.ops
+    substitute(body, {param: bound[param.name] for param in function.body.params})
+    simplify(body)
+    distinct = frozenset(i for i, name in enumerate(GANG_FIELDS) if name not in (*scalars, "arena"))
+    return replace(function, body=body, distinct=distinct)
+
+
+def _finish(module: Module, function: Function, target: Target, width: int, per_lane_sums: bool) -> Function:
+    function = clone_function(function)
+    sums = _SUMS if per_lane_sums else ()
+    per_lane = {GANG_FIELDS.index(name): _PER_LANE.get(name, 8) for name in (*_PER_LANE, *sums)}
+    varying = find_uniform(module, function, per_lane).varying
+    expand_maths(function, target, lambda value: value not in varying)
+    simplify(function.body)
+    if width == 1:
+        return function
+    lasting = [GANG_FIELDS.index(name) for name in sums]
+    return widen(module, function, width, per_lane, lasting, GANG_FIELDS.index("lanes"))

@@ -1,0 +1,155 @@
+"""Building blocks of widened code: masks, and memory at addresses that differ between lanes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from libdescriptor.ir.build import (
+    accumulate,
+    branch,
+    compare,
+    effect,
+    emit,
+    load,
+    natural_alignment,
+    offset,
+    select,
+    store,
+)
+from libdescriptor.ir.nodes import I32, I64, Const, Type, Value, const
+
+
+def splat(value: Value, lanes: int) -> Value:
+    if value.type.lanes == lanes:
+        return value
+    wide = value.type.wide(lanes)
+    return Const(wide, value.value) if isinstance(value, Const) else emit("splat", [value], wide)
+
+
+def both(mask: Value, condition: Value) -> Value:
+    """Not `and`: in a dead lane the condition may be poison to LLVM, which would spread."""
+    return select(mask, condition, 0)
+
+
+def any_lane(mask: Value) -> Value:
+    return compare("ne", cast_mask(mask), 0)
+
+
+def cast_mask(mask: Value) -> Value:
+    return emit("bitcast", [mask], Type("int", mask.type.lanes))
+
+
+def largest(value: Value, mask: Value, floor: int = -(2**63)) -> Value:
+    return emit("reduce", [select(mask, value, floor)], value.type.scalar, by="smax")
+
+
+def lane(vector: Value, index: int) -> Value:
+    return emit("extract", [vector, const(I32, index)], vector.type.scalar)
+
+
+def _shuffle(a: Value, b: Value, lanes: range) -> Value:
+    return emit("shuffle", [a, b], a.type.wide(len(lanes)), lanes=tuple(lanes))
+
+
+def write_lanes(name: str, pointer: Value, value: Value, mask: Value | None) -> None:
+    """Store or accumulate a vector. The gang owns the memory, so dead lanes' values may be rewritten."""
+    if mask is None:
+        (store if name == "store" else accumulate)(pointer, value)
+    else:
+        old = load(value.type, pointer)
+        store(pointer, select(mask, value if name == "store" else old + value, old))
+
+
+class Scattered(NamedTuple):
+    """The addresses `base + offsets` of the lanes in `mask`, of which there is at least one.
+
+    Lanes often agree although no analysis can tell, as when all neighbours are of one species.
+    Gathers and scatters are slow, so each access tests for that first.
+    """
+
+    base: Value
+    offsets: Value
+    mask: Value
+
+    @property
+    def width(self) -> int:
+        return self.mask.type.lanes
+
+    def _leader(self) -> Value:
+        return largest(self.offsets, self.mask)
+
+    def _disagree(self) -> Value:
+        return any_lane(both(self.mask, compare("ne", self.offsets, splat(self._leader(), self.width))))
+
+    def _own_slots(self, type: Type) -> Value:
+        return offset(self.base, self.offsets + emit("iota", [], I64.wide(self.width)) * type.size)
+
+    def _each_lane(self) -> list[Value]:
+        """An address for every lane that is safe to use."""
+        safe = select(self.mask, self.offsets, splat(self._leader(), self.width))
+        return [offset(self.base, lane(safe, i)) for i in range(self.width)]
+
+    def _gather(self, type: Type) -> Value:
+        wide = type.wide(self.width)
+        return emit("gather", [self._own_slots(type), self.mask], wide, align=natural_alignment(type))
+
+    def read_own(self, type: Type) -> Value:
+        """From per-lane memory."""
+        together = offset(self.base, self._leader())
+        return branch(
+            self._disagree(), lambda: [self._gather(type)], lambda: [load(type.wide(self.width), together)]
+        )[0]
+
+    def write_own(self, name: str, value: Value) -> None:
+        def apart() -> None:
+            new = value if name == "store" else self._gather(value.type) + value
+            effect(
+                "scatter", [self._own_slots(value.type), new, self.mask], align=natural_alignment(value.type)
+            )
+
+        together = offset(self.base, self._leader())
+        branch(self._disagree(), apart, lambda: write_lanes(name, together, value, self.mask))
+
+    def add_shared(self, value: Value) -> None:
+        """One lane after another, since their addresses may be equal."""
+        terms = select(self.mask, value, -0.0)
+        for index, address in enumerate(self._each_lane()):
+            accumulate(address, lane(terms, index))
+
+    def read_shared(self, type: Type, starts: list[int], align: int) -> list[Value]:
+        """The fields at ascending `starts` of one record per lane, in shared memory."""
+
+        def together() -> list[Value]:
+            record = offset(self.base, self._leader())
+            return [splat(load(type, offset(record, at), align), self.width) for at in starts]
+
+        def apart() -> list[Value]:
+            records, fields = self._each_lane(), dict[int, Value]()
+            for at in starts:
+                if at not in fields:
+                    # Never read past the last field: the table may end there.
+                    room = (starts[-1] - starts[0]) // type.size + 1
+                    wanted = sum(at <= other < at + 4 * type.size for other in starts)
+                    count = next(k for k in (4, 2, 1) if k <= min(room, self.width) and k < 2 * wanted)
+                    first = min(at, starts[-1] - (count - 1) * type.size)
+                    rows = [load(type.wide(count), offset(record, first), align) for record in records]
+                    fields.update((first + i * type.size, x) for i, x in enumerate(_transposed(rows)))
+            return [fields[at] for at in starts]
+
+        return branch(self._disagree(), apart, together)
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Turn W vectors of K numbers into K vectors of W numbers."""
+    width, count = len(rows), rows[0].type.lanes
+    if count == 1:
+        column: Value = Const(rows[0].type.wide(width), None)
+        for index, row in enumerate(rows):
+            column = emit("insert", [column, row, const(I32, index)], column.type)
+        return [column]
+    while len(rows) > count:
+        rows = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(rows[::2], rows[1::2])]
+    for _ in range(count.bit_length() - 1):
+        pairs = list(zip(rows[::2], rows[1::2]))
+        rows = [_shuffle(a, b, range(odd, 2 * width, 2)) for odd in (0, 1) for a, b in pairs]
+    return rows
