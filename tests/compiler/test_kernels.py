@@ -1,0 +1,111 @@
+"""From source to a callable address, cold and warm."""
+
+import ctypes
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from libdescriptor.backend.loader import load_library
+from libdescriptor.backend.machine import link_library
+from libdescriptor.backend.target import host_target, named_target
+from libdescriptor.compiler import kernels
+from libdescriptor.compiler.abi import GANG_FIELDS, KernelSource, Mode
+from libdescriptor.compiler.kernels import compile_kernel, kernel_object
+from libdescriptor.compiler.sources import PACKAGE
+from libdescriptor.errors import CompileError, InputError
+
+TEXT = """
+extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
+    double sum = 0;
+    for (int j = 0; j < 3 * n; ++j) sum += __builtin_pow(r[j], p[0]) * __builtin_exp(r[j]);
+    return sum;
+}
+"""
+SOURCE = KernelSource("mine.cpp", TEXT, "energy", species=1, outputs=1, parameters=2)
+MODE = Mode(frozenset(["out", "r_bar"]))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def empty_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LIBDESCRIPTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(kernels, "_loaded", {})
+        yield
+
+
+def aligned(shape, dtype=float):
+    size = np.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def check(address, width):
+    for p in (4.0, 0.0, -2.0, 2.7):
+        r, n, parameters = aligned((6, width)), aligned(width, np.int32), np.array([p, 5.0])
+        r[:], n[:] = np.linspace(0.5, 2, r.size).reshape(r.shape), 2
+        arrays = {"n": n, "r": r, "parameters": parameters, "arena": aligned(1024)}
+        arrays |= {"out": aligned(width), "r_bar": aligned(r.shape)}
+        fields = {name: x.ctypes.data for name, x in arrays.items()} | {"lanes": width, "arena_size": 8192}
+        gang = np.array([fields.get(name, 0) for name in GANG_FIELDS])
+        assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(address)(gang.ctypes.data) == 0
+        terms = r**p * np.exp(r)
+        np.testing.assert_allclose(arrays["out"], terms.sum(axis=0), rtol=1e-14)
+        np.testing.assert_allclose(arrays["r_bar"], terms * (1 + p / r), rtol=1e-14, atol=1e-14)
+
+
+def test_a_kernel_runs_and_is_loaded_once():
+    kernel = compile_kernel(SOURCE, MODE)
+    assert kernel.info.width == host_target().width
+    check(kernel.address, kernel.info.width)
+    assert compile_kernel(replace(SOURCE), replace(MODE)) is kernel
+
+
+def test_the_environment_is_read_at_each_call(monkeypatch):
+    monkeypatch.setenv("LIBDESCRIPTOR_WIDTH", "1")
+    kernel = compile_kernel(SOURCE, MODE)
+    assert kernel.info.width == 1
+    check(kernel.address, 1)
+
+
+def test_a_warm_start_imports_no_compiler():
+    script = f"""
+import sys
+from libdescriptor.compiler.abi import KernelSource, Mode
+from libdescriptor.compiler.kernels import compile_kernel
+print(compile_kernel({SOURCE!r}, {MODE!r}).info)
+print([name for name in sys.modules if name.endswith(("llvmlite", ".ir", ".frontend", ".pipeline"))])
+"""
+    info = compile_kernel(SOURCE, MODE).info
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=PACKAGE.parent)
+    assert done.stdout.splitlines() == [repr(info), "[]"], done.stderr
+
+
+def test_objects_for_export():
+    baseline = named_target("x86-64" if host_target().architecture == "x86_64" else "aarch64")
+    code, info = kernel_object(SOURCE, MODE, baseline)
+    check(ctypes.cast(load_library(link_library(code))[info.symbol], ctypes.c_void_p).value, 2)
+
+
+def test_foreign_code_is_emitted_but_never_loaded():
+    name, machine = ("aarch64", 183) if host_target().architecture == "x86_64" else ("x86-64", 62)
+    assert kernel_object(SOURCE, MODE, named_target(name))[0][18] == machine  # ELF's e_machine.
+    with pytest.raises(InputError, match="cannot run"):
+        compile_kernel(SOURCE, MODE, named_target(name))
+
+
+def test_dumps(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIBDESCRIPTOR_DUMP", str(tmp_path / "dump"))
+    monkeypatch.setattr(kernels, "_loaded", {})
+    kernel = compile_kernel(SOURCE, MODE)
+    check(kernel.address, kernel.info.width)
+    suffixes = sorted("".join(path.suffixes) for path in (tmp_path / "dump").glob("mine-out-r_bar-*"))
+    assert suffixes == [".ir", ".ll", ".opt.ll", ".s", ".so"]
+
+
+def test_an_error_is_not_remembered():
+    for _ in range(2):
+        with pytest.raises(CompileError, match=r"mine\.cpp:1"):
+            compile_kernel(replace(SOURCE, text="nonsense"), MODE)
