@@ -20,9 +20,7 @@ MAX_NEIGHBORS = 2000
 
 def floats(value: ArrayLike, name: str, *shape: int | None) -> Floats:
     """`value` as a contiguous float64 array of that shape. None stands for any length."""
-    return _shaped(_numeric(value, name, "biuf", "real numbers"), name, shape).astype(
-        np.float64, order="C", copy=False
-    )
+    return _native(_shaped(_numeric(value, name, "real numbers"), name, shape), np.float64)
 
 
 def finite(value: ArrayLike, name: str, *shape: int | None) -> Floats:
@@ -33,9 +31,9 @@ def finite(value: ArrayLike, name: str, *shape: int | None) -> Floats:
 
 
 def integers(value: ArrayLike, name: str, *shape: int | None) -> Integers:
-    array = _shaped(_numeric(value, name, "biuf", "integers"), name, shape)
+    array = _shaped(_numeric(value, name, "integers"), name, shape)
     with np.errstate(invalid="ignore"):
-        narrow = array.astype(np.int32, order="C", copy=False)
+        narrow = _native(array, np.int32)
     if narrow is not array and (narrow != array).any():
         raise InputError(f"{name} must hold 32-bit integers, not {array[narrow != array][0]}")
     return narrow
@@ -61,14 +59,31 @@ def thread_count(threads: int | None) -> int:
     return _runtime.default_threads() if threads is None else min(positive_integer(threads, "threads"), 1024)
 
 
-def _numeric(value: ArrayLike, name: str, kinds: str, noun: str) -> NDArray[Any]:
+def frame(
+    positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+) -> tuple[NDArray[Any], ...]:
+    """A structure's arrays as ASE would hold them. The runtime calls this when it meets any others."""
+    positions = floats(positions, "positions", None, 3)
+    return (
+        positions,
+        integers(numbers, "numbers", len(positions)).astype(np.int64),
+        floats(cell, "cell", 3, 3),
+        _flags(pbc, 1)[0] != 0,
+    )
+
+
+def _numeric(value: ArrayLike, name: str, noun: str) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of {noun}: {error}") from None
-    if array.dtype.kind not in kinds:
+    if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold {noun}, not {array.dtype}")
     return array
+
+
+def _native(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
 
 def _shaped(array: NDArray[Any], name: str, shape: Sequence[int | None]) -> NDArray[Any]:
@@ -81,11 +96,15 @@ def _shaped(array: NDArray[Any], name: str, shape: Sequence[int | None]) -> NDAr
 
 
 def _cells(cell: ArrayLike, count: int) -> Floats:
-    return (
-        floats(cell, "cell", 3, 3)[None]
-        if count == 1 and np.ndim(cell) == 2
-        else floats(cell, "cell", count, 3, 3)
-    )
+    array = _numeric(cell, "cell", "real numbers")
+    if count == 1 and array.ndim != 3:
+        return floats(array, "cell", 3, 3)[None]
+    return floats(array, "cell", count, 3, 3)
+
+
+def _flags(pbc: ArrayLike, count: int) -> Integers:
+    array = _numeric(pbc, "pbc", "booleans")
+    return integers(np.full((count, 3), array) if array.shape in ((), (3,)) else array, "pbc", count, 3)
 
 
 class Neighbors:
@@ -111,12 +130,11 @@ class Neighbors:
     ) -> None:
         positions = floats(positions, "positions", None, 3)
         counts = integers([len(positions)] if sizes is None else sizes, "sizes", None)
-        flags = np.broadcast_to(pbc, (len(counts), 3)) if np.shape(pbc) in ((), (3,)) else pbc
         self._list = _runtime.NeighborList.search(
             positions,
             integers(species, "species", len(positions)),
             _cells(cell, len(counts)),
-            integers(flags, "pbc", len(counts), 3),
+            _flags(pbc, len(counts)),
             counts,
             length(skin, "skin"),
             positive_integer(max_neighbors, "max_neighbors"),
@@ -175,10 +193,10 @@ class Neighbors:
         """How often the list has been built."""
         return self._list.builds
 
-    def move(self, positions: ArrayLike, cell: ArrayLike | None = None) -> None:
+    def move(self, positions: ArrayLike, cell: ArrayLike | None = None, threads: int | None = None) -> None:
         """Give the same atoms new positions, and perhaps new cells. The list is kept if its skin allows."""
         cells = None if cell is None else _cells(cell, self.structures)
-        self._list.move(floats(positions, "positions", self.atoms, 3), cells)
+        self._list.move(floats(positions, "positions", self.atoms, 3), cells, thread_count(threads))
 
     def pairs(
         self, cutoff: float, threads: int | None = None

@@ -68,7 +68,7 @@ class Forces(NamedTuple):
 
 
 class Tangents(NamedTuple):
-    """A direction. None stands for zeros, and costs nothing."""
+    """A direction. None stands for zeros."""
 
     positions: ArrayLike | None = None  # (N, 3)
     strain: ArrayLike | None = None  # (B, 3, 3), or (3, 3) where B = 1
@@ -184,7 +184,7 @@ class Kernel:
         return self._bound.cutoffs
 
     def set_parameters(self, parameters: ArrayLike, cutoff: ArrayLike | None = None) -> None:
-        """Replace the parameters and the cutoff, with no recompiling. Lists and trackers follow by themselves."""
+        """Replace the parameters and the cutoff, with no recompiling. Lists and trackers follow."""
         values = finite(parameters, "parameters", self.source.parameters).copy()
         shape = (len(self.species),) * 2
         reach = values[-1] if cutoff is None else cutoff
@@ -213,12 +213,13 @@ class Kernel:
         skin: float = 0.0,
     ) -> Neighbors:
         """`Neighbors` from atomic numbers. `sizes` gives the atoms of each of several joined structures."""
-        counts = None if sizes is None else integers(sizes, "sizes", None)
-        species = self._elements.species(integers(numbers, "numbers", None), counts)
+        numbers = integers(numbers, "numbers", len(floats(positions, "positions", None, 3)))
+        counts = integers([len(numbers)] if sizes is None else sizes, "sizes", None)
+        species = self._elements.species(numbers, counts)
         return Neighbors(positions, species, cell, pbc, counts, skin=skin, max_neighbors=self.max_neighbors)
 
     def neighbors_of(self, structures: Sequence[ase.Atoms], *, skin: float = 0.0) -> Neighbors:
-        """`Neighbors` of ASE structures, joined in order. If there are several, errors name the one at fault."""
+        """`Neighbors` of ASE structures, joined in order. Errors name the structure at fault."""
         if len(structures) == 1:
             (atoms,) = structures
             return self.neighbors(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc, skin=skin)
@@ -239,9 +240,11 @@ class Kernel:
         """A potential's energies, forces and virials, in one pass."""
         if self.source.outputs != 1:
             raise InputError(f"{self.source.name} has {self.source.outputs} outputs, so it has no forces")
-        wanted = {"values", "sums", "forces", "strain_bar"} | ({"virials"} if virials else set())
+        wanted = {"values", "sums", "forces", "strain_gradient"} | ({"virials"} if virials else set())
         got = self._evaluate(self._bound, FORCES_MODE, neighbors, wanted)
-        return Forces(got["sums"], got["values"][:, 0], got["forces"], got["strain_bar"], got.get("virials"))
+        return Forces(
+            got["sums"], got["values"][:, 0], got["forces"], got["strain_gradient"], got.get("virials")
+        )
 
     def vjp(
         self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
@@ -253,11 +256,11 @@ class Kernel:
         mode = Mode(frozenset({"r_bar"} | fields), frozenset(inputs))
         if not inputs and not parameters and self.source.outputs == 1:
             mode = FORCES_MODE
-        got = self._evaluate(bound, mode, neighbors, {"positions_bar", "strain_bar"} | fields, inputs)
+        got = self._evaluate(bound, mode, neighbors, {"gradient", "strain_gradient"} | fields, inputs)
         gradient = got.get("parameters_bar")
         if gradient is not None and self.info(mode).derived_size is not None:
             gradient = self._prepare(bound, mode, "parameters_bar", out_bar=gradient)
-        return Adjoints(got["positions_bar"], got["strain_bar"], gradient)
+        return Adjoints(got["gradient"], got["strain_gradient"], gradient)
 
     def jvp(self, neighbors: Neighbors, tangents: Tangents) -> Floats:
         """(C, K): the derivative of the values along `tangents`."""
@@ -292,7 +295,7 @@ class Kernel:
         if parameters and "parameters_dot" in inputs:
             fields.add("parameters_bar")  # It meets the curvature of `prepare`.
         mode = Mode(_SECOND_ORDER | fields, _given(inputs))
-        wanted = {"values_dot", "positions_bar_dot", "strain_bar_dot"} | fields
+        wanted = {"values_dot", "gradient", "strain_gradient"} | fields
         got = self._evaluate(bound, mode, neighbors, wanted, self._prepare_tangent(bound, mode, inputs))
         gradient = got.get("parameters_bar_dot")
         if gradient is not None and self.info(mode).derived_size is not None:
@@ -307,7 +310,7 @@ class Kernel:
                 )
             else:
                 gradient = self._prepare(bound, mode, "parameters_bar", out_bar=gradient)
-        return got["values_dot"], Adjoints(got["positions_bar_dot"], got["strain_bar_dot"], gradient)
+        return got["values_dot"], Adjoints(got["gradient"], got["strain_gradient"], gradient)
 
     def jacobian(self, neighbors: Neighbors) -> scipy.sparse.csr_matrix:
         """∂values/∂positions, (C·K) × 3N: row K·centre + output, column 3·atom + axis."""
@@ -318,7 +321,7 @@ class Kernel:
         forward = outputs > 3 * neighbors._list.mean_neighbors(self.cutoffs.max(), self._threads)
         wants, given = ("out_dot", "r_dot") if forward else ("r_bar", "out_bar")
         program = self._program(self._bound, Mode(frozenset({wants}), frozenset({given})))
-        blocks = _runtime.jacobian(program, neighbors._list, forward, self._threads)
+        blocks = _runtime.jacobian(program, neighbors._list, self._threads)
         return bsr_matrix(blocks, shape=(neighbors.centers * outputs, 3 * neighbors.atoms)).tocsr()
 
     def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
@@ -327,7 +330,7 @@ class Kernel:
 
         inputs = self._cotangents(neighbors, out_bar=cotangent)
         program = self._program(self._bound, Mode(_SECOND_ORDER, _given(inputs)))
-        blocks = _runtime.hessian(program, neighbors._list, inputs.get("out_bar"), self._threads)
+        blocks = _runtime.hessian(program, neighbors._list, inputs, self._threads)
         return bsr_matrix(blocks, shape=(3 * neighbors.atoms,) * 2)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -395,7 +398,7 @@ class Kernel:
         """One field of `prepare` or its derivative, for the kernel in mode `client`."""
         mode = Mode(frozenset({field}), frozenset(inputs), prepare=True)
         size = self.info(client).derived_size or 0
-        return _runtime.prepare(self._bind(mode, size, bound.parameters, bound.cutoffs), field, inputs)
+        return _runtime.prepare(self._bind(mode, size, bound.parameters, bound.cutoffs), inputs)
 
     def _prepare_tangent(self, bound: _Bound, mode: Mode, inputs: dict[str, Floats]) -> dict[str, Floats]:
         if "parameters_dot" not in inputs or self.info(mode).derived_size is None:
@@ -471,7 +474,7 @@ class Tracker:
         return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
 
     def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:
-        """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last structure calculated."""
+        """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last calculation's."""
         changed = self._state.changes(positions, numbers, cell, pbc)
         return [
             name for bit, name in enumerate(("positions", "numbers", "cell", "pbc")) if changed >> bit & 1
@@ -482,7 +485,7 @@ class Tracker:
         return self._state.state()
 
     def reset(self) -> None:
-        """Forget the last structure, so that the next call calculates. The list is kept if it still serves."""
+        """Forget the last structure, so that the next call calculates. The neighbour list is kept."""
         self._state.reset()
 
     @property
@@ -493,11 +496,17 @@ class Tracker:
     def neighbors(
         self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
     ) -> Neighbors:
-        """This structure for `Kernel`'s methods, sharing the tracker's list where that still serves.
+        """This structure for `Kernel`'s methods, on a second list that is also kept from call to call.
 
         Later calls of the tracker don't disturb the result, and this call doesn't change `state`.
         """
-        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc))
+        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.kernel._threads))
+
+    def _program(self, level: int) -> _runtime.Program:
+        bound = self.kernel._bound
+        program = self.kernel._program(bound, FORCES_MODE if level else VALUES_MODE)
+        bound.by_level[level] = program
+        return program
 
     def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Kernel, float]]:
         return Tracker, (self.kernel, self.skin)

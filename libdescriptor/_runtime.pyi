@@ -1,0 +1,91 @@
+"""The extension module that src/python/module.cpp defines."""
+
+from collections.abc import Sequence, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_Floats = NDArray[np.float64]
+_Integers = NDArray[np.int32]
+_Blocks = tuple[_Floats, _Integers, NDArray[np.int64]]
+
+def default_threads() -> int: ...
+def simd() -> str: ...
+def select_simd(name: str, /) -> bool: ...
+
+class Elements:
+    def __init__(self, symbols: Sequence[str], species: Sequence[str], /) -> None: ...
+    def species(self, numbers: _Integers, sizes: _Integers, /) -> _Integers: ...
+
+class Program:
+    def __init__(
+        self,
+        address: int,
+        width: int,
+        parameter_lanes: int,
+        outputs: int,
+        wants: Set[str],
+        parameters: _Floats,
+        cutoffs: _Floats,
+        name: str,
+        failures: Sequence[str],
+        max_scratch: int,
+        /,
+    ) -> None: ...
+
+class NeighborList:
+    atoms: int
+    centers: int
+    structures: int
+    builds: int
+    @staticmethod
+    def search(
+        positions: _Floats,
+        species: _Integers,
+        cells: _Floats,
+        pbc: _Integers,
+        sizes: _Integers,
+        skin: float,
+        max_neighbors: int,
+        /,
+    ) -> NeighborList: ...
+    @staticmethod
+    def given(
+        positions: _Floats, species: _Integers, centers: _Integers, counts: _Integers, neighbors: _Integers, /
+    ) -> NeighborList: ...
+    def move(self, positions: _Floats, cells: _Floats | None, threads: int, /) -> None: ...
+    def pairs(self, cutoff: float, threads: int, /) -> tuple[_Integers, _Integers, NDArray[np.int64]]: ...
+    def mean_neighbors(self, cutoff: float, threads: int, /) -> float: ...
+
+def evaluate(
+    program: Program, neighbors: NeighborList, inputs: dict[str, _Floats], wanted: Set[str], threads: int, /
+) -> dict[str, _Floats]: ...
+def jacobian(program: Program, neighbors: NeighborList, threads: int, /) -> _Blocks: ...
+def hessian(
+    program: Program, neighbors: NeighborList, inputs: dict[str, _Floats], threads: int, /
+) -> _Blocks: ...
+def prepare(program: Program, inputs: dict[str, _Floats], /) -> _Floats: ...
+
+class Tracker:
+    builds: int
+    def __init__(self, elements: Elements, skin: float, max_neighbors: int, /) -> None: ...
+    def calculate(
+        self,
+        program: Program,
+        positions: ArrayLike,
+        numbers: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        level: int,
+        threads: int,
+        /,
+    ) -> tuple[int, dict[str, Any] | None]: ...
+    def changes(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, /
+    ) -> int: ...
+    def state(self) -> tuple[_Floats, NDArray[np.int64], _Floats, NDArray[np.bool_]] | None: ...
+    def reset(self) -> None: ...
+    def neighbors(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, threads: int, /
+    ) -> NeighborList: ...

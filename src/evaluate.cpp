@@ -1,0 +1,332 @@
+#include "evaluate.hpp"
+
+#include <cfloat>
+#include <cmath>
+
+#include "errors.hpp"
+
+namespace ld {
+namespace {
+
+constexpr int totals_size = 10, sum_index = 9;
+
+// Parts own whole granules of slots, so that a small table leads from a slot to its part.
+constexpr int granule = 64;
+
+bool is_finite(double value) { return std::abs(value) <= DBL_MAX; }
+
+// The address that slot 0 would have. It may lie outside the buffer, so this isn't pointer arithmetic.
+Point* by_slot(const Part& part) {
+    return reinterpret_cast<Point*>(reinterpret_cast<uintptr_t>(part.gradient.data()) -
+                                    part.touched.begin * sizeof(Point));
+}
+
+Range touched_slots(const NeighborList& list, Range centers, Range slots) {
+    for (int64_t page = centers.begin / list.page_size; page * list.page_size < centers.end; ++page) {
+        slots = {std::min(slots.begin, list.pages[page].slots.begin),
+                 std::max(slots.end, list.pages[page].slots.end)};
+    }
+    return slots;
+}
+
+// Evaluates one part of the centres.
+class Sweep {
+public:
+    Sweep(const Program& program, const NeighborList& list, const Request& request, const Point* tangents,
+          Part& part, Worker& worker)
+        : program_(program),
+          list_(list),
+          request_(request),
+          tangents_(tangents),
+          part_(part),
+          worker_(worker),
+          gang_(worker.gang),
+          lanes_(worker.lanes),
+          width_(program.width),
+          several_(list.structures.count() > 1),
+          per_gang_(several_ || request.center_virials) {}
+
+    void run(Range centers, Team& team, int worker) {
+        worker_.start(list_, program_, request_.out_bar, request_.out_bar_dot);
+        gang_.parameters_dot = request_.parameters_dot;
+        if (request_.gradient) {
+            part_.touched = touched_slots(list_, centers, part_.owned);
+            part_.gradient.reserve(part_.touched.end - part_.touched.begin);
+            cleared_ = part_.touched.begin;
+        }
+        const bool empty = centers.begin == centers.end;
+        part_.first_structure = empty ? 0 : list_.structure_of(static_cast<int32_t>(centers.begin));
+        const int32_t last = empty ? -1 : list_.structure_of(static_cast<int32_t>(centers.end - 1));
+        part_.totals.assign(totals_size * size_t(last + 1 - part_.first_structure), 0.0);
+
+        worker_.for_gangs(centers, team, worker, [&] { start_batch(); }, [&] { run_gang(); });
+
+        if (!empty && !per_gang_) flush(width_);
+        if (request_.gradient) clear_to(part_.touched.end);
+        add_columns(gang_.parameters_bar, part_.parameters_bar);
+        add_columns(gang_.parameters_bar_dot, part_.parameters_bar_dot);
+    }
+
+private:
+    // Just ahead of use, so that a large structure's sums pass through the cache once.
+    void clear_to(int64_t slot) {
+        if (slot <= cleared_) return;
+        std::memset(by_slot(part_) + cleared_, 0, (slot - cleared_) * sizeof(Point));
+        cleared_ = slot;
+    }
+
+    void start_batch() {
+        const Batch& batch = worker_.batch;
+        if (request_.gradient)
+            clear_to(touched_slots(list_, {batch.first, batch.first + batch.size}, {0, 0}).end);
+        if (!several_) return;
+        structures_.resize(batch.size);
+        for (int32_t k = 0, s = list_.structure_of(batch.first); k < batch.size; ++k) {
+            while (batch.first + k >= list_.end_center(s)) ++s;
+            structures_[k] = s;
+        }
+    }
+
+    int32_t structure(int lane) const {
+        return several_ ? structures_[worker_.center(lane) - worker_.batch.first] : 0;
+    }
+
+    void run_gang() {
+        worker_.call([&] { fill_inputs(); });
+        if (request_.values) store_rows(gang_.out, request_.values, "value");
+        if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, "derivative");
+        if (request_.sums) {
+            for (int lane = 0; lane < gang_.lanes; ++lane)
+                totals_[sum_index * width_ + lane] += gang_.out[lane];
+        }
+        if (request_.strain_gradient || request_.center_virials) add_virials();
+        if (request_.gradient) add_gradient();
+        if (per_gang_) flush(static_cast<int>(gang_.lanes));
+    }
+
+    // r = (x[j] - x[i]) (1 + ε), so its tangent is ẋ[j] - ẋ[i] + r ε̇. `unstrained` holds the first two terms.
+    double* unstrained() const { return request_.strain_dot ? worker_.spare : worker_.r_dot; }
+
+    void fill_inputs() {
+        if (request_.out_bar) worker_.load_rows(request_.out_bar, gang_.out_bar);
+        if (request_.out_bar_dot) worker_.load_rows(request_.out_bar_dot, gang_.out_bar_dot);
+        if (!gang_.r_dot) return;
+        if (tangents_) {
+            worker_.loops->gather(lanes_, tangents_, unstrained(), nullptr);
+        } else {
+            std::fill_n(unstrained(), int64_t{3} * lanes_.rows * width_, 0.0);
+        }
+        if (request_.strain_dot) add_strained(unstrained(), gang_.r, false, worker_.r_dot);
+    }
+
+    // out = a + b ε̇, or a + b ε̇ᵀ
+    void add_strained(const double* a, const double* b, bool transposed, double* out) {
+        alignas(64) double matrix[9 * max_width];
+        for (int lane = 0; lane < width_; ++lane) {
+            const double* strain =
+                request_.strain_dot + 9 * int64_t{structure(lane < gang_.lanes ? lane : 0)};
+            for (int k = 0; k < 9; ++k)
+                matrix[k * width_ + lane] = strain[transposed ? k % 3 * 3 + k / 3 : k];
+        }
+        worker_.loops->add_product(lanes_, a, b, matrix, out);
+    }
+
+    // ε̄ = Σ (x[j] - x[i]) ⊗ r̄, with the positions before the strain.
+    void add_virials() {
+        worker_.loops->add_outer(lanes_, gang_.r, gang_.r_bar_dot ? gang_.r_bar_dot : gang_.r_bar, totals_);
+        if (gang_.r_bar_dot && tangents_)
+            worker_.loops->add_outer(lanes_, unstrained(), gang_.r_bar, totals_);
+    }
+
+    // x̄[j] = Σ r̄ (1 + ε)ᵀ
+    void add_gradient() {
+        double* terms = gang_.r_bar_dot ? gang_.r_bar_dot : gang_.r_bar;
+        if (gang_.r_bar_dot && request_.strain_dot) add_strained(terms, gang_.r_bar, true, terms);
+        const unsigned faults = worker_.loops->scatter(lanes_, terms, by_slot(part_));
+        if (faults) worker_.refuse_non_finite(__builtin_ctz(faults), "derivative");
+    }
+
+    void store_rows(const double* per_lane, double* rows, const char* what) {
+        const int64_t outputs = program_.outputs, width = width_;
+        for (int lane = 0, count = static_cast<int>(gang_.lanes); lane < count; ++lane) {
+            double* row = rows + outputs * list_.output_of(worker_.center(lane));
+            bool finite = true;
+            for (int64_t k = 0; k < outputs; ++k) finite &= is_finite(row[k] = per_lane[k * width + lane]);
+            if (!finite) worker_.refuse_non_finite(lane, what);
+        }
+    }
+
+    // Moves the lanes' totals to their structures. With one structure, once at the end is enough.
+    void flush(int count) {
+        if (!request_.sums && !request_.strain_gradient && !request_.center_virials) return;
+        for (int lane = 0; lane < count; ++lane) {
+            double* totals = &part_.totals[totals_size * size_t(structure(lane) - part_.first_structure)];
+            for (int k = 0; k < totals_size; ++k) totals[k] += totals_[k * width_ + lane];
+            if (!request_.center_virials) continue;
+            double* virial = request_.center_virials + 9 * int64_t{list_.output_of(worker_.center(lane))};
+            for (int k = 0; k < 9; ++k) virial[k] = totals_[k * width_ + lane];
+        }
+        std::fill_n(totals_, totals_size * width_, 0.0);
+    }
+
+    void add_columns(const double* sums, std::vector<double>& total) const {
+        total.assign(sums ? program_.parameters.size() : 0, 0.0);
+        for (double& entry : total) {
+            for (int lane = 0; lane < program_.parameter_lanes; ++lane) entry += *sums++;
+        }
+    }
+
+    const Program& program_;
+    const NeighborList& list_;
+    const Request& request_;
+    const Point* tangents_;
+    Part& part_;
+    Worker& worker_;
+    LdGang& gang_;
+    const Lanes& lanes_;
+    const int width_;
+    const bool several_, per_gang_;
+    int64_t cleared_ = 0;
+    std::vector<int32_t> structures_;                          // Of the batch's members.
+    alignas(64) double totals_[totals_size * max_width] = {};  // [total][lane]
+};
+
+const Point* spread_tangents(NeighborList& list, const double* by_atom, Team& team, Buffer<Point>& storage) {
+    if (!by_atom) return nullptr;
+    Point* const tangents = storage.reserve(list.slots);
+    const auto of = [=](int64_t atom) {
+        return Point{by_atom[3 * atom], by_atom[3 * atom + 1], by_atom[3 * atom + 2], 0};
+    };
+    list.for_segments(team, [&](const NeighborList::Segment& segment) {
+        for (int32_t atom = segment.begin; atom < segment.end; ++atom)
+            tangents[list.slot_of[atom]] = of(atom);
+        for (const Ghost& ghost : segment.ghosts) tangents[ghost.slot] = of(ghost.atom);
+    });
+    return tangents;
+}
+
+void share_slots(const NeighborList& list, const std::vector<int32_t>& bounds, Part* parts, int count) {
+    int64_t begin = 0;
+    for (int p = 0; p < count; ++p) {
+        const int64_t end =
+            p + 1 == count ? list.slots : list.center_slots[bounds[p + 1]] / granule * granule;
+        parts[p].owned = {begin, std::max(begin, end)};
+        begin = parts[p].owned.end;
+    }
+}
+
+// Adds what other parts gave to the slots that `part` owns.
+void merge_into(Part& part, const Part* parts, int count) {
+    Point* const sums = by_slot(part);
+    for (const Part* other = parts; other != parts + count; ++other) {
+        if (other == &part) continue;
+        const Point* const terms = by_slot(*other);
+        const int64_t end = std::min(part.owned.end, other->touched.end);
+        for (int64_t slot = std::max(part.owned.begin, other->touched.begin); slot < end; ++slot) {
+            sums[slot].x += terms[slot].x;
+            sums[slot].y += terms[slot].y;
+            sums[slot].z += terms[slot].z;
+        }
+    }
+}
+
+// From slots to atoms. sum(slot) is that slot's total.
+template <class Sum>
+void fold(NeighborList& list, const Request& request, Team& team, Sum sum) {
+    double* const gradient = request.gradient;
+    const double scale = request.gradient_scale;
+    const int32_t* const slot_of = list.slot_of.data();
+    list.for_segments(team, [=](const NeighborList::Segment& segment) {
+        for (int64_t atom = segment.begin; atom < segment.end; ++atom) {
+            const Point term = sum(slot_of[atom]);
+            // Adding zero turns the -0.0 of a negated zero into 0.0.
+            gradient[3 * atom] = scale * term.x + 0.0;
+            gradient[3 * atom + 1] = scale * term.y + 0.0;
+            gradient[3 * atom + 2] = scale * term.z + 0.0;
+        }
+        for (const Ghost& ghost : segment.ghosts) {
+            const Point term = sum(ghost.slot);
+            double* const out = gradient + 3 * int64_t{ghost.atom};
+            out[0] += scale * term.x;
+            out[1] += scale * term.y;
+            out[2] += scale * term.z;
+        }
+    });
+}
+
+void collect_gradient(NeighborList& list, const Request& request, Team& team, Part* parts, int count) {
+    if (count == 1) {
+        const Point* const sums = by_slot(parts[0]);
+        return fold(list, request, team, [=](int32_t slot) { return sums[slot]; });
+    }
+    std::vector<const Point*> owners((list.slots + granule - 1) / granule);
+    team.run(count, [&](int p, int) {
+        merge_into(parts[p], parts, count);
+        for (int64_t slot = parts[p].owned.begin; slot < parts[p].owned.end; slot += granule) {
+            owners[slot / granule] = by_slot(parts[p]);
+        }
+    });
+    fold(list, request, team, [table = owners.data()](uint32_t slot) { return table[slot / granule][slot]; });
+}
+
+void collect_totals(const Program& program, const NeighborList& list, const Request& request,
+                    const Part* parts, int count) {
+    const int64_t structures = list.structures.count();
+    if (request.sums) std::fill_n(request.sums, structures, 0.0);
+    if (request.strain_gradient) std::fill_n(request.strain_gradient, 9 * structures, 0.0);
+    for (const Part* part = parts; part != parts + count; ++part) {
+        int64_t s = part->first_structure;
+        for (auto totals = part->totals.begin(); totals != part->totals.end(); totals += totals_size, ++s) {
+            bool finite = !request.sums || is_finite(request.sums[s] += totals[sum_index]);
+            for (int k = 0; request.strain_gradient && k < 9; ++k)
+                finite &= is_finite(request.strain_gradient[9 * s + k] += totals[k]);
+            if (!finite) {
+                throw KernelError(list.structures.prefix(static_cast<int32_t>(s)) + program.name +
+                                  " gave an energy or a virial that is not finite");
+            }
+        }
+    }
+}
+
+void collect_parameters(const Program& program, const Part* parts, int count,
+                        std::vector<double> Part::* sums, double* out) {
+    for (size_t k = 0; out && k < program.parameters.size(); ++k) {
+        out[k] = 0;
+        for (int p = 0; p < count; ++p) out[k] += (parts[p].*sums)[k];
+        if (!is_finite(out[k])) {
+            throw KernelError(
+                program.name +
+                " has a derivative that is not finite (NaN or infinity) with respect to parameters[" +
+                std::to_string(k) + "]");
+        }
+    }
+}
+
+}  // namespace
+
+void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace) {
+    const std::vector<int32_t> bounds = plan_parts(list, program, 1, team, workspace.search);
+    const int count = static_cast<int>(bounds.size()) - 1;
+    workspace.hire(std::min(count, team.threads()));
+    if (workspace.parts.size() < bounds.size()) workspace.parts.resize(bounds.size());
+    Part* const parts = workspace.parts.data();
+    share_slots(list, bounds, parts, count);
+    const Point* tangents = spread_tangents(list, request.positions_dot, team, workspace.tangents);
+    team.run(count, [&](int p, int worker) {
+        for (;;) {
+            try {
+                Sweep sweep(program, list, request, tangents, parts[p], workspace.workers[worker]);
+                return sweep.run({bounds[p], bounds[p + 1]}, team, worker);
+            } catch (const Worker::Restart&) {
+                continue;
+            }
+        }
+    });
+    if (request.gradient) collect_gradient(list, request, team, parts, count);
+    collect_totals(program, list, request, parts, count);
+    collect_parameters(program, parts, count, &Part::parameters_bar, request.parameters_bar);
+    collect_parameters(program, parts, count, &Part::parameters_bar_dot, request.parameters_bar_dot);
+}
+
+}  // namespace ld

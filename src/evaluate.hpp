@@ -1,0 +1,56 @@
+// Runs a kernel over whole structures. libdescriptor/kernel.py defines the derivatives.
+#pragma once
+
+#include "gangs.hpp"
+
+namespace ld {
+
+// N atoms, C centres, B structures, K outputs, P parameters. Null stands for zero, or for not wanted.
+// Each array must suit the mode that the program was compiled for. Outputs are set, not added to.
+struct Request {
+    const double* positions_dot = nullptr;   // [N][3]
+    const double* strain_dot = nullptr;      // [B][3][3]
+    const double* parameters_dot = nullptr;  // [P]
+    const double* out_bar = nullptr;         // [C][K]
+    const double* out_bar_dot = nullptr;     // [C][K]
+
+    double* values = nullptr;      // [C][K]
+    double* values_dot = nullptr;  // [C][K]
+    double* sums = nullptr;        // [B]: of the first output.
+
+    // Adjoints; or their tangents, if the program writes r_bar_dot.
+    double* gradient = nullptr;         // [N][3]
+    double gradient_scale = 1;          // -1 for forces.
+    double* strain_gradient = nullptr;  // [B][3][3]
+    double* center_virials = nullptr;   // [C][3][3]: each centre's share of the above.
+
+    double* parameters_bar = nullptr;      // [P]
+    double* parameters_bar_dot = nullptr;  // [P]
+};
+
+// The sums of one part of the centres. Parts are added up in order, whichever thread ran them.
+struct Part {
+    Range owned, touched;    // Slots. The owned ones tile all the slots, and lie among the touched.
+    Buffer<Point> gradient;  // [touched]
+    int32_t first_structure;
+    std::vector<double> totals;  // [structure][10]: the strain's gradient, then the sum.
+    std::vector<double> parameters_bar, parameters_bar_dot;
+};
+
+// Memory that calls reuse. One call at a time may use it, with any list and program.
+struct Workspace {
+    SearchScratch search;
+    std::vector<Worker> workers;
+    std::vector<Part> parts;
+    Buffer<Point> tangents;
+
+    void hire(int count) {
+        if (workers.size() < static_cast<size_t>(count)) workers.resize(count);
+    }
+};
+
+// Throws InputError or KernelError, and leaves the list and the workspace fit for another call.
+void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace);
+
+}  // namespace ld

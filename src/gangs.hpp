@@ -1,0 +1,127 @@
+// Turns centres into gangs, and calls a kernel on them.
+//
+// Centres are taken a batch at a time. A batch is close together in space, so its neighbours stay in
+// the cache. Its lists are cut down to the true cutoff, and its centres are sorted by species and by
+// count, so that the lanes of a gang do the same work.
+#pragma once
+
+#include "neighbor_list.hpp"
+#include "program.hpp"
+
+namespace ld {
+
+// The neighbours inside the cutoff of some consecutive centres.
+class Batch {
+public:
+    // Throws InputError if two atoms coincide.
+    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end);
+
+    // Sets `order`: by species, then from the most neighbours to the fewest.
+    void sort(const NeighborList& list, int species);
+
+    int32_t count(int32_t k) const { return starts[k + 1] - starts[k]; }
+    const int32_t* neighbors(int32_t k) const { return &kept[starts[k]]; }
+
+    int32_t first = 0, size = 0;  // Member k is centre first + k.
+    int32_t most = 0;             // The largest count, after `sort`.
+    Buffer<int32_t> kept, starts, order;
+    std::vector<int32_t> species_ends;  // Where each species ends in `order`.
+
+private:
+    Buffer<int32_t> cursors_, by_count_;
+};
+
+// The end of the batch that starts at centre `begin`, in a range that ends at `end`.
+int32_t batch_end(const NeighborList& list, const Program& program, int32_t begin, int32_t end);
+
+// The kernel's scratch memory, which grows when the kernel asks.
+class Arena {
+public:
+    void lend(LdGang& gang, const Program& program);
+    // False at the program's limit.
+    bool grow(const Program& program);
+
+private:
+    Buffer<char> memory_;
+    int64_t size_ = int64_t{1} << 20;
+};
+
+// What went wrong, for a status other than LD_OK.
+std::string failure(const Program& program, int32_t status);
+
+// One thread's gang, with storage that is kept between calls.
+class Worker {
+public:
+    // Thrown by `call` after the arena has grown, if that spoiled the parameters' sums.
+    struct Restart {};
+
+    // Lays out `gang` for a program. Cotangents have room, but stay null until the caller asks for them.
+    void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot);
+
+    // Calls on_batch() after each batch of the centres is sorted, then on_gang() with each of its gangs
+    // packed.
+    template <class OnBatch, class OnGang>
+    void for_gangs(Range centers, Team& team, int worker, OnBatch on_batch, OnGang on_gang) {
+        const auto last = static_cast<int32_t>(centers.end);
+        for (auto begin = static_cast<int32_t>(centers.begin); begin < last; begin += batch.size) {
+            if (begin != centers.begin) team.poll(worker);
+            load_batch(begin, batch_end(*list_, *program_, begin, last));
+            on_batch();
+            int32_t at = 0;
+            for (gang.center = 0; at < batch.size; ++gang.center) {
+                for (const int32_t end = batch.species_ends[gang.center]; at < end; at += gang.lanes) {
+                    pack(&batch.order[at], std::min(lanes.width, end - at));
+                    // Reading the clock would show beside a small gang, and a large one may be slow.
+                    if (lanes.rows > 64) team.poll(worker);
+                    on_gang();
+                }
+            }
+        }
+    }
+
+    // Runs the kernel after fill(), which sets the inputs that a kernel may overwrite.
+    template <class Fill>
+    void call(Fill fill) {
+        for (;;) {
+            fill();
+            const int32_t status = program_->kernel(&gang);
+            if (status == LD_OK) return;
+            if (status != LD_ARENA_FULL || !arena_.grow(*program_)) blame(status, fill);
+            arena_.lend(gang, *program_);
+            if (gang.parameters_bar || gang.parameters_bar_dot) throw Restart{};
+        }
+    }
+
+    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one.
+    void load_rows(const double* rows, double* per_lane) const;
+
+    [[noreturn]] void refuse_non_finite(int lane, const char* what) const;
+
+    int32_t center(int lane) const { return batch.first + members_[lane]; }
+
+    Batch batch;
+    Lanes lanes{};
+    LdGang gang{};
+    const GangLoops* loops = nullptr;
+    double *r_dot = nullptr, *spare = nullptr;  // [row][3][lane]. gang.r_dot is the former.
+
+private:
+    void load_batch(int32_t begin, int32_t end);
+    void pack(const int32_t* members, int count);
+    [[noreturn]] void blame(int32_t status, const std::function<void()>& fill);
+
+    const NeighborList* list_ = nullptr;
+    const Program* program_ = nullptr;
+    const int32_t* members_ = nullptr;
+    double* r_ = nullptr;
+    int32_t* species_ = nullptr;
+    Buffer<double> vectors_, outputs_, sums_;
+    Buffer<int32_t> species_storage_;
+    Arena arena_;
+};
+
+// Updates the list for the program, and cuts its centres into parts of equal work. Returns their bounds.
+std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int64_t passes, Team& team,
+                                SearchScratch& scratch);
+
+}  // namespace ld

@@ -1,0 +1,195 @@
+#include "neighbor_list.hpp"
+
+#include <cmath>
+
+#include "errors.hpp"
+
+namespace ld {
+
+NeighborList::NeighborList() : given_(true) { give(0, nullptr, nullptr, 0, nullptr, nullptr); }
+
+NeighborList::NeighborList(Structures given, double skin, int64_t max_neighbors)
+    : structures(std::move(given)),
+      centers(structures.atoms()),
+      given_(false),
+      skin_(skin),
+      max_neighbors_(max_neighbors) {
+    cut_segments();
+}
+
+void NeighborList::cut_segments() {
+    constexpr int32_t length = 512;
+    segments.clear();
+    for (int32_t s = 0; s < structures.count(); ++s) {
+        const int32_t end = structures.starts[s + 1];
+        for (int32_t begin = structures.starts[s]; begin < end; begin += length) {
+            segments.push_back({s, begin, std::min(begin + length, end), {}, {}});
+        }
+    }
+}
+
+void NeighborList::reserve_centers(int32_t count) {
+    center_slots.reserve(count + 1);
+    counts.reserve(count);
+    listed.reserve(count);
+    pages.resize((count + page_size - 1) / page_size);
+}
+
+// For a page whose entries, and whose centres' slots and counts, are set.
+void NeighborList::close_page(int32_t begin, int32_t end) {
+    Page& page = pages[begin / page_size];
+    int32_t* at = page.entries.data();
+    int32_t low = INT32_MAX, high = 0;
+    for (int32_t c = begin; c < end; at += counts[c++]) {
+        listed[c] = at;
+        low = std::min(low, center_slots[c]);
+        high = std::max(high, center_slots[c]);
+    }
+    page.size = at - page.entries.data();
+    std::fill_n(at, slack, low);
+    at[1] = high;
+    page.slots = simd().extremes(page.entries.data(), page.size + slack);
+}
+
+void NeighborList::give(int64_t atoms, const double* positions, const int32_t* species, int64_t center_count,
+                        const int32_t* center_atoms, const std::function<Row(int32_t)>& fetch) {
+    if (center_count > max_slots) throw InputError("there are too many centres for one call");
+    // Should a check fail, what is left must be harmless to evaluate.
+    centers = slots = 0;
+    segments.clear();
+    const auto size = static_cast<int32_t>(std::min(atoms, max_slots));
+    const Matrix no_cell{};
+    const Periodic open{};
+    structures.assign(atoms, positions, species, 1, &size, &no_cell, &open);
+    points.reserve(size);
+    atom_of.reserve(size);
+    slot_of.reserve(size);
+    for (int32_t atom = 0; atom < size; ++atom) {
+        const double* p = positions + 3 * int64_t{atom};
+        points[atom] = {p[0], p[1], p[2], static_cast<double>(species[atom])};
+        atom_of[atom] = slot_of[atom] = atom;
+    }
+    const auto refuse = [&](const char* what, int64_t index) {
+        throw InputError(what + std::to_string(index) + " is not among the " + std::to_string(size) +
+                         " atoms");
+    };
+    const auto count = static_cast<int32_t>(center_count);
+    reserve_centers(count);
+    entries = 0;
+    for (int32_t begin = 0; begin < count; begin += page_size) {
+        Page& page = pages[begin / page_size];
+        const int32_t end = std::min(begin + page_size, count);
+        page.size = 0;
+        for (int32_t c = begin; c < end; ++c) {
+            center_slots[c] = center_atoms[c];
+            if (center_atoms[c] < 0 || center_atoms[c] >= size) refuse("centre ", center_atoms[c]);
+            const Row row = fetch(c);
+            if (row.count < 0)
+                throw InputError(structures.name(center_atoms[c]) + " has a negative count of neighbours");
+            std::copy_n(row.neighbors, row.count,
+                        page.entries.reserve(page.size + row.count + slack, page.size) + page.size);
+            page.size += counts[c] = row.count;
+        }
+        close_page(begin, end);
+        if (page.slots.begin < 0) refuse("neighbour ", page.slots.begin);
+        if (page.slots.end > size) refuse("neighbour ", page.slots.end - 1);
+        entries += page.size;
+    }
+    cut_segments();
+    slots = size;
+    centers = count;
+}
+
+void NeighborList::Tiling::set_lattice(const Lattice& lattice) {
+    current = lattice;
+    images.clear();
+    const Matrix& b = lattice.basis;
+    for (int i = -extent[0]; i <= extent[0]; ++i) {
+        for (int j = -extent[1]; j <= extent[1]; ++j) {
+            for (int k = -extent[2]; k <= extent[2]; ++k) {
+                const auto along = [&](int axis) { return i * b[0][axis] + j * b[1][axis] + k * b[2][axis]; };
+                images.push_back({along(0), along(1), along(2), 0});
+            }
+        }
+    }
+}
+
+void NeighborList::place(Segment& segment) {
+    const Tiling& tiling = tilings_[segment.structure];
+    const Lattice& lattice = tiling.current;
+    const auto flag = [&](int axis) { return lattice.periodic[axis] ? 1.0 : 0.0; };
+    simd().place({segment.begin,
+                  segment.end,
+                  structures.positions.data(),
+                  structures.species.data(),
+                  {reference_[0].data(), reference_[1].data(), reference_[2].data()},
+                  lattice.basis[0].data(),
+                  lattice.inverse[0].data(),
+                  {flag(0), flag(1), flag(2)},
+                  slot_of.data(),
+                  segment.ghosts.data(),
+                  static_cast<int64_t>(segment.ghosts.size()),
+                  tiling.images.data(),
+                  points.data()},
+                 segment.largest);
+}
+
+Vector NeighborList::shift_of(int32_t slot, int32_t structure) const {
+    Vector shift{};
+    if (given_) return shift;
+    const Lattice& lattice = tilings_[structure].current;
+    const double* p = &structures.positions[3 * int64_t{atom_in(slot)}];
+    const Vector offset{points[slot].x - p[0], points[slot].y - p[1], points[slot].z - p[2]};
+    for (int axis = 0; axis < 3; ++axis) {
+        double cells = 0;
+        for (int k = 0; k < 3; ++k) cells += offset[k] * lattice.inverse[k][axis];
+        for (int k = 0; k < 3; ++k) shift[k] += std::round(cells) * lattice.combination[axis][k];
+    }
+    return shift;
+}
+
+void NeighborList::move(const double* positions, const Matrix* cells, Team& team) {
+    if (given_) throw InputError("the atoms of a caller's neighbour list can't be moved: give a new list");
+    complete_ = -1;
+    const bool built = reach_ >= 0;
+    for (int32_t s = 0; cells && s < structures.count(); ++s) {
+        if (cells[s] == structures.cells[s]) continue;
+        structures.check_cell(s, cells[s]);
+        structures.cells[s] = cells[s];
+        if (built) tilings_[s].set_lattice(deformed_lattice(tilings_[s].built, cells[s]));
+    }
+    for_segments(team, [&](Segment& segment) {
+        const int64_t begin = 3 * int64_t{segment.begin}, end = 3 * int64_t{segment.end};
+        std::copy(positions + begin, positions + end, structures.positions.begin() + begin);
+        if (built) place(segment);
+    });
+    if (!built) return;
+
+    // An unlisted pair was at least reach_ apart. Since then the cell has shortened that vector by at most
+    // its least stretch, and the two atoms that moved most have closed in.
+    double complete = reach_;
+    for (auto segment = segments.begin(); segment != segments.end();) {
+        const int32_t s = segment->structure;
+        double first = 0, second = 0;
+        for (; segment != segments.end() && segment->structure == s; ++segment) {
+            second = std::max({second, std::min(first, segment->largest[0]), segment->largest[1]});
+            first = std::max(first, segment->largest[0]);
+        }
+        const double stretch = least_stretch(tilings_[s].built, tilings_[s].current);
+        complete = std::min(complete, stretch * reach_ - std::sqrt(first) - std::sqrt(second));
+    }
+    complete_ = complete;
+}
+
+void NeighborList::update(double cutoff, Team& team, SearchScratch& scratch) {
+    // The extra covers rounding, so that with no skin an unmoved structure keeps its list.
+    const double reach = (cutoff + skin_) * (1 + 1e-9) + 1e-5;
+    const bool wasteful = reach < 0.8 * reach_;
+    if (given_ || (cutoff + 1e-6 <= complete_ && !wasteful)) return;
+    reach_ = complete_ = -1;
+    search_neighbors(*this, reach, team, scratch);
+    reach_ = complete_ = reach;
+    ++builds;
+}
+
+}  // namespace ld

@@ -1,0 +1,46 @@
+#include "prepare.hpp"
+
+#include <cmath>
+
+#include "errors.hpp"
+#include "gangs.hpp"
+
+namespace ld {
+
+std::vector<double> run_prepare(const Program& program, const double* parameters_dot, const double* out_bar,
+                                const double* out_bar_dot) {
+    const size_t outputs = program.outputs;
+    const size_t size = program.writes & (writes_out | writes_out_dot) ? outputs : program.parameters.size();
+    alignas(64) const int32_t no_neighbors[max_width] = {};
+    Buffer<double> result, bar, bar_dot;
+    Arena arena;
+    LdGang gang{};
+    gang.lanes = 1;
+    gang.n = no_neighbors;
+    gang.parameters = program.parameters.data();
+    gang.parameters_dot = parameters_dot;
+    for (;;) {
+        result.zeros(size);
+        if (program.writes & writes_out) gang.out = result.data();
+        if (program.writes & writes_out_dot) gang.out_dot = result.data();
+        if (program.writes & writes_parameters_bar) gang.parameters_bar = result.data();
+        if (program.writes & writes_parameters_bar_dot) gang.parameters_bar_dot = result.data();
+        if (out_bar) std::copy_n(out_bar, outputs, gang.out_bar = bar.reserve(outputs));
+        if (out_bar_dot) std::copy_n(out_bar_dot, outputs, gang.out_bar_dot = bar_dot.reserve(outputs));
+        arena.lend(gang, program);
+        const int32_t status = program.kernel(&gang);
+        if (status == LD_OK) break;
+        if (status != LD_ARENA_FULL || !arena.grow(program)) {
+            throw KernelError(program.name + " failed in prepare: " + failure(program, status));
+        }
+    }
+    for (size_t k = 0; k < size; ++k) {
+        if (std::isfinite(result[k])) continue;
+        throw KernelError(
+            program.name + ": prepare gave a " + (program.writes & writes_out ? "value" : "derivative") +
+            " that is not finite (NaN or infinity) at index " + std::to_string(k) + ". Check the parameters");
+    }
+    return {result.data(), result.data() + size};
+}
+
+}  // namespace ld

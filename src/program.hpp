@@ -1,0 +1,44 @@
+// A compiled kernel with its parameters: all that the runtime knows of a potential or a descriptor.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernel_abi.h"
+
+namespace ld {
+
+// The optional outputs of LdGang that a kernel was compiled to write.
+enum Writes : unsigned {
+    writes_out = 1,
+    writes_out_dot = 2,
+    writes_r_bar = 4,
+    writes_r_bar_dot = 8,
+    writes_parameters_bar = 16,
+    writes_parameters_bar_dot = 32,
+};
+
+struct Program {
+    LdKernel kernel = nullptr;
+    int width = 1;  // 1, 2, 4 or 8
+    int parameter_lanes = 1;
+    int outputs = 1;
+    unsigned writes = writes_out | writes_r_bar;
+    std::vector<double> parameters;  // What the kernel reads: the output of `prepare`, if it has one.
+    std::string name = "the kernel";
+    std::vector<std::string> failures;  // The messages for statuses from LD_FAILED on.
+    int64_t max_scratch = int64_t{1} << 32;
+
+    // `cutoffs` is [centre's species][neighbour's species].
+    void set_cutoffs(int species_count, const double* cutoffs);
+
+    int species = 0;
+    double cutoff = 0;           // The largest.
+    std::vector<double> limits;  // The squared cutoffs, or just one if they are all equal.
+
+    bool reads_r_dot() const {
+        return writes & (writes_out_dot | writes_r_bar_dot | writes_parameters_bar_dot);
+    }
+};
+
+}  // namespace ld

@@ -1,0 +1,113 @@
+// The hot loops. simd_loops.hpp defines them once, and is compiled for each instruction set.
+//
+// Hardware gathers and scatters are slow, so positions and forces are stored as padded points: a
+// vector of them is a few plain loads and a transposition.
+#pragma once
+
+#include <cstdint>
+
+#include "range.hpp"
+
+namespace ld {
+
+constexpr int max_width = 8;
+
+// The loops may read, or write, this many elements past the end of an array of indices or coordinates.
+constexpr int slack = 16;
+
+struct alignas(32) Point {
+    double x, y, z;
+    double species;
+};
+
+// A periodic copy of an atom.
+struct Ghost {
+    int32_t atom, slot, image;
+};
+
+// The centres of a gang. Each row of `neighbors` holds valid slots up to `rows`, also past its own n.
+struct Lanes {
+    alignas(64) int32_t n[max_width];
+    int32_t slot[max_width];
+    const int32_t* neighbors[max_width];
+    int width, rows;
+};
+
+// Atoms [begin, end) of one structure, each to be put in the periodic image nearest to its reference.
+struct Placement {
+    int32_t begin, end;
+    const double* positions;
+    const int32_t* species;
+    const double* reference[3];  // Fractional coordinates.
+    const double *basis, *inverse;
+    double periodic[3];  // 1 or 0
+    const int32_t* slot_of;
+    const Ghost* ghosts;
+    int64_t ghost_count;
+    const Point* images;
+    Point* points;
+};
+
+// Slots sorted into bins. A centre in bin b looks at bins [b + first[k], b + first[k] + span).
+struct Stencil {
+    int runs, span;
+    int32_t first[9];
+};
+
+struct Search {
+    const double *x, *y, *z;
+    const int32_t* bin_starts;
+    double reach_squared;
+    int32_t limit;
+};
+
+// Centres whose listed neighbours are to be cut down to those inside the cutoff.
+struct Filter {
+    int centers;
+    const int32_t* slots;
+    const int32_t* const* listed;
+    const int32_t* counts;
+    const Point* points;
+    const double* limits;  // Squared cutoffs, [centre's species][neighbour's species].
+    int species;           // 1 if all the cutoffs are equal.
+    int32_t* kept;         // Centre c's neighbours go to [starts[c], starts[c + 1]).
+    int32_t* starts;
+};
+
+// Per-lane vectors are [row][3][width], and per-lane matrices [3][3][width].
+struct GangLoops {
+    // r = points[neighbour] - points[centre], and NaN past a lane's n. `species` may be null.
+    void (*gather)(const Lanes&, const Point* points, double* r, int32_t* species);
+    // sums[neighbour] += g and sums[centre] -= g. Returns a bit for each lane that wasn't finite.
+    unsigned (*scatter)(const Lanes&, const double* g, Point* sums);
+    // sum += Σ a ⊗ b
+    void (*add_outer)(const Lanes&, const double* a, const double* b, double* sum);
+    // out = a + b · matrix
+    void (*add_product)(const Lanes&, const double* a, const double* b, const double* matrix, double* out);
+};
+
+struct Simd {
+    const char* name;
+    // Writes the two largest squared displacements from the reference: infinite if any isn't finite.
+    void (*place)(const Placement&, double largest[2]);
+    // Lists the slots within reach in rising order, and counts them. Gives up soon after the limit.
+    int32_t (*search)(const Search&, const Stencil&, int32_t slot, int32_t bin, int32_t* found);
+    // Returns the least squared distance.
+    double (*filter)(const Filter&);
+    // The least range that holds the indices, of which there are at least max_width.
+    Range (*extremes)(const int32_t* indices, int64_t count);
+    GangLoops by_log2_width[4];
+
+    const GangLoops& gang(int width) const { return by_log2_width[__builtin_ctz(width)]; }
+};
+
+// How far past its limit a search may write.
+constexpr int search_overrun = 11 * slack;
+
+// The best set of loops for this CPU, unless another was selected.
+const Simd& simd();
+
+// For tests and benchmarks: "generic", "avx2" or "avx512". False if this CPU can't run that one.
+bool select_simd(const char* name);
+
+}  // namespace ld

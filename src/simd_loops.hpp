@@ -1,0 +1,298 @@
+// The loops that simd.hpp declares. Each instruction set's file includes this once, with LD_SIMD_NAME
+// and LD_SIMD_WIDTH (doubles in a register) defined. It calls no library function: the linker could
+// pick this file's copy of one for a CPU that can't run it.
+#include "simd_vectors.hpp"
+
+namespace ld {
+namespace {
+
+constexpr int widest = LD_SIMD_WIDTH;
+constexpr double infinity = __builtin_inf();
+
+template <class Vec>
+LD_INLINE Vec load(const void* from) {
+    Vec v;
+    __builtin_memcpy(&v, from, sizeof v);
+    return v;
+}
+
+template <class Vec>
+LD_INLINE void store(Vec v, void* to) {
+    __builtin_memcpy(to, &v, sizeof v);
+}
+
+template <class Vec>
+LD_INLINE Vec larger(Vec a, Vec b) {
+    return a > b ? a : b;
+}
+
+template <class Vec>
+LD_INLINE Vec smaller(Vec a, Vec b) {
+    return a < b ? a : b;
+}
+
+LD_INLINE Row& row(Point* points, int32_t slot) { return *reinterpret_cast<Row*>(points + slot); }
+LD_INLINE const Row& row(const Point* points, int32_t slot) {
+    return *reinterpret_cast<const Row*>(points + slot);
+}
+
+template <int V>
+LD_INLINE Points<typename Vectors<V>::Vec> load_points(const Point* points, const int32_t* slots) {
+    const double* rows[V];
+    LD_UNROLL for (int l = 0; l < V; ++l) rows[l] = reinterpret_cast<const double*>(points + slots[l]);
+    return Vectors<V>::transpose(rows);
+}
+
+// One after another, since the slots may be equal.
+template <int V>
+LD_INLINE void add_points(const Points<typename Vectors<V>::Vec>& terms, const int32_t* slots, Point* sums) {
+    Row rows[V];
+    Vectors<V>::untranspose(terms, rows);
+    LD_UNROLL for (int l = 0; l < V; ++l) row(sums, slots[l]) = row(sums, slots[l]) + rows[l];
+}
+
+// A bit for each of the first `count` lanes.
+LD_INLINE unsigned first_lanes(int32_t count) { return (1u << (count < widest ? count : widest)) - 1; }
+
+// Places whole vectors of atoms from `atom` on, and returns the first atom that is left.
+template <int V>
+int32_t place_atoms(const Placement& shared, int32_t atom, double largest[2]) {
+    using S = Vectors<V>;
+    using Vec = typename S::Vec;
+    const Placement p = shared;
+    double basis[9], inverse[9];
+    __builtin_memcpy(basis, p.basis, sizeof basis);
+    __builtin_memcpy(inverse, p.inverse, sizeof inverse);
+    constexpr double rounder = 0x1.8p52;  // Adding it leaves no bits for a fraction.
+    Vec first = {}, second = {}, total = {};
+    for (; atom + V <= p.end; atom += V) {
+        const double* from[V];
+        LD_UNROLL for (int l = 0; l < V; ++l) from[l] = p.positions + 3 * int64_t{atom + l};
+        const Points<Vec> given = S::transpose(from);
+        Vec position[3] = {given.x, given.y, given.z}, moved[3] = {};
+        LD_UNROLL for (int a = 0; a < 3; ++a) {
+            const Vec change = given.x * inverse[a] + given.y * inverse[3 + a] + given.z * inverse[6 + a] -
+                               load<Vec>(p.reference[a] + atom);
+            const Vec cells = ((change + rounder) - rounder) * p.periodic[a];
+            LD_UNROLL for (int b = 0; b < 3; ++b) {
+                position[b] -= cells * basis[3 * a + b];
+                moved[b] += (change - cells) * basis[3 * a + b];
+            }
+        }
+        const Vec distance = moved[0] * moved[0] + moved[1] * moved[1] + moved[2] * moved[2];
+        second = larger(second, smaller(first, distance));
+        first = larger(first, distance);
+        total += distance;
+        Row rows[V];
+        S::untranspose({position[0], position[1], position[2], S::convert(p.species + atom)}, rows);
+        LD_UNROLL for (int l = 0; l < V; ++l) row(p.points, p.slot_of[atom + l]) = rows[l];
+    }
+    double candidates[2 * V];
+    store(first, candidates);
+    store(second, candidates + V);
+    for (const double distance : candidates) {
+        largest[1] = larger(largest[1], smaller(largest[0], distance));
+        largest[0] = larger(largest[0], distance);
+    }
+    if (S::below(total, S::splat(infinity)) != first_lanes(V)) largest[0] = infinity;
+    return atom;
+}
+
+void place(const Placement& p, double largest[2]) {
+    largest[0] = largest[1] = 0;
+    place_atoms<1>(p, place_atoms<widest>(p, p.begin, largest), largest);
+    Point* const points = p.points;
+    const Point* const images = p.images;
+    const int32_t* const slot_of = p.slot_of;
+    for (const Ghost *ghost = p.ghosts, *end = ghost + p.ghost_count; ghost != end; ++ghost) {
+        row(points, ghost->slot) = row(points, slot_of[ghost->atom]) + row(images, ghost->image);
+    }
+}
+
+int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32_t bin, int32_t* found) {
+    using S = Vectors<widest>;
+    using Vec = S::Vec;
+    const Search s = shared;
+    const Vec x = S::splat(s.x[slot]), y = S::splat(s.y[slot]), z = S::splat(s.z[slot]);
+    const Vec reach = S::splat(s.reach_squared);
+    const int runs = stencil.runs, span = stencil.span;
+    int32_t count = 0;
+    for (int run = 0; run < runs; ++run) {
+        const int32_t* starts = s.bin_starts + bin + stencil.first[run];
+        const int32_t end = starts[span];
+        int32_t begin = starts[0];
+        // Most runs fit in one step of fixed length, which spares a mispredicted branch for each.
+        do {
+            constexpr int step = widest == 8 ? 16 : 2 * widest;
+            const uint32_t left = end - begin, self = slot - begin;
+            const unsigned wanted =
+                ((1u << smaller<uint32_t>(left, step)) - 1) & ~(1u << smaller<uint32_t>(self, step));
+            LD_UNROLL for (int k = 0; k < step; k += widest) {
+                const int64_t at = int64_t{begin} + k;
+                const Vec dx = load<Vec>(s.x + at) - x, dy = load<Vec>(s.y + at) - y,
+                          dz = load<Vec>(s.z + at) - z;
+                const unsigned near = S::below(dx * dx + dy * dy + dz * dz, reach);
+                count += S::keep(near & wanted >> k, S::count_from(begin + k), found + count);
+            }
+            begin += step;
+        } while (begin < end && count <= s.limit);
+    }
+    return count;
+}
+
+template <bool one_cutoff>
+double filter_centers(const Filter& shared) {
+    using S = Vectors<widest>;
+    using Vec = S::Vec;
+    static constexpr double counting[max_width] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const Filter f = shared;
+    Vec least = S::splat(infinity), limit = S::splat(f.limits[0]);
+    int64_t total = 0;
+    for (int c = 0; c < f.centers; ++c) {
+        const Point& center = f.points[f.slots[c]];
+        const Vec x = S::splat(center.x), y = S::splat(center.y), z = S::splat(center.z);
+        const double* limits =
+            one_cutoff ? f.limits : f.limits + static_cast<int>(center.species) * f.species;
+        const int32_t *listed = f.listed[c], *end = listed + f.counts[c];
+        Vec left = S::splat(f.counts[c]) - load<Vec>(counting);
+        f.starts[c] = static_cast<int32_t>(total);
+        for (; listed < end; listed += widest, left -= widest) {
+            const Points<Vec> p = load_points<widest>(f.points, listed);
+            const Vec dx = p.x - x, dy = p.y - y, dz = p.z - z;
+            const Vec distance = left > 0 ? dx * dx + dy * dy + dz * dz : S::splat(infinity);
+            if (!one_cutoff) {
+                limit = S::splat(limits[0]);
+                for (int s = 1; s < f.species; ++s)
+                    limit = p.species == S::splat(s) ? S::splat(limits[s]) : limit;
+            }
+            least = smaller(least, distance);
+            total += S::keep(S::below(distance, limit), load<S::Indices>(listed), f.kept + total);
+        }
+    }
+    f.starts[f.centers] = static_cast<int32_t>(total);
+    double result = infinity;
+    for (int l = 0; l < widest; ++l) result = smaller<double>(result, least[l]);
+    return result;
+}
+
+double filter(const Filter& f) { return f.species == 1 ? filter_centers<true>(f) : filter_centers<false>(f); }
+
+Range extremes(const int32_t* indices, int64_t count) {
+    using Indices = Vectors<widest>::Indices;
+    Indices low = load<Indices>(indices + count - widest), high = low;
+    for (int64_t k = 0; k + widest <= count; k += widest) {
+        low = smaller(low, load<Indices>(indices + k));
+        high = larger(high, load<Indices>(indices + k));
+    }
+    int64_t least = low[0], most = high[0];
+    for (int l = 1; l < widest; ++l) {
+        least = smaller<int64_t>(least, low[l]);
+        most = larger<int64_t>(most, high[l]);
+    }
+    return {least, most + 1};
+}
+
+// The loops for gangs of W lanes, which take V lanes at a time.
+template <int W>
+struct Gang {
+    static constexpr int V = W < widest ? W : widest;
+    using S = Vectors<V>;
+    using Vec = typename S::Vec;
+
+    static void gather(const Lanes& lanes, const Point* points, double* r, int32_t* species) {
+        const Vec dead = S::splat(__builtin_nan(""));
+        const int64_t rows = lanes.rows;
+        for (int lane = 0; lane < W; lane += V) {
+            const int32_t* neighbors[V];
+            LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
+            const Points<Vec> center = load_points<V>(points, lanes.slot + lane);
+            Vec left = S::convert(lanes.n + lane);
+            for (int64_t j = 0; j < rows; ++j, left -= 1) {
+                int32_t slots[V];
+                LD_UNROLL for (int l = 0; l < V; ++l) slots[l] = neighbors[l][j];
+                const Points<Vec> p = load_points<V>(points, slots);
+                double* out = r + 3 * W * j + lane;
+                // NaN, so that a kernel that lets a dead lane leak is caught and not believed.
+                store<Vec>(W == 1 || left > 0 ? p.x - center.x : dead, out);
+                store<Vec>(W == 1 || left > 0 ? p.y - center.y : dead, out + W);
+                store<Vec>(W == 1 || left > 0 ? p.z - center.z : dead, out + 2 * W);
+                if (species) S::narrow(p.species, species + W * j + lane);
+            }
+        }
+    }
+
+    LD_INLINE Vec load_live(const double* from, Vec left) {
+        if constexpr (W == 1) return load<Vec>(from);
+        return left > 0 ? load<Vec>(from) : Vec{};
+    }
+
+    static unsigned scatter(const Lanes& lanes, const double* g, Point* sums) {
+        const int64_t rows = lanes.rows;
+        unsigned finite = 0;
+        for (int lane = 0; lane < W; lane += V) {
+            const int32_t* neighbors[V];
+            LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
+            Points<Vec> center = {};
+            Vec left = S::convert(lanes.n + lane);
+            for (int64_t j = 0; j < rows; ++j, left -= 1) {
+                int32_t slots[V];
+                LD_UNROLL for (int l = 0; l < V; ++l) slots[l] = neighbors[l][j];
+                const double* in = g + 3 * W * j + lane;
+                const Points<Vec> p = {load_live(in, left), load_live(in + W, left),
+                                       load_live(in + 2 * W, left), Vec{}};
+                center.x -= p.x;
+                center.y -= p.y;
+                center.z -= p.z;
+                add_points<V>(p, slots, sums);
+            }
+            add_points<V>(center, lanes.slot + lane, sums);
+            finite |= S::below((center.x + center.y + center.z) * 0, S::splat(1)) << lane;
+        }
+        return ~finite & ((1u << W) - 1);
+    }
+
+    static void add_outer(const Lanes& lanes, const double* a, const double* b, double* sum) {
+        const int64_t rows = lanes.rows;
+        for (int lane = 0; lane < W; lane += V) {
+            Vec total[9];
+            LD_UNROLL for (int k = 0; k < 9; ++k) total[k] = load<Vec>(sum + k * W + lane);
+            Vec left = S::convert(lanes.n + lane);
+            for (int64_t at = lane; at < 3 * W * rows; at += 3 * W, left -= 1) {
+                LD_UNROLL for (int k = 0; k < 9; ++k) {
+                    total[k] += load_live(a + at + k / 3 * W, left) * load_live(b + at + k % 3 * W, left);
+                }
+            }
+            LD_UNROLL for (int k = 0; k < 9; ++k) store(total[k], sum + k * W + lane);
+        }
+    }
+
+    static void add_product(const Lanes& lanes, const double* a, const double* b, const double* matrix,
+                            double* out) {
+        const int64_t rows = lanes.rows;
+        for (int lane = 0; lane < W; lane += V) {
+            Vec m[9];
+            LD_UNROLL for (int k = 0; k < 9; ++k) m[k] = load<Vec>(matrix + k * W + lane);
+            for (int64_t at = lane; at < 3 * W * rows; at += 3 * W) {
+                const Vec x = load<Vec>(b + at), y = load<Vec>(b + at + W), z = load<Vec>(b + at + 2 * W);
+                LD_UNROLL for (int k = 0; k < 3; ++k) {
+                    store(load<Vec>(a + at + k * W) + x * m[k] + y * m[3 + k] + z * m[6 + k],
+                          out + at + k * W);
+                }
+            }
+        }
+    }
+
+    static constexpr GangLoops loops = {gather, scatter, add_outer, add_product};
+};
+
+}  // namespace
+
+#define LD_DEFINE_LOOPS(name)                    \
+    extern const Simd name##_loops;              \
+    const Simd name##_loops = {#name,    place,  \
+                               search,   filter, \
+                               extremes, {Gang<1>::loops, Gang<2>::loops, Gang<4>::loops, Gang<8>::loops}};
+#define LD_EXPAND_AND_DEFINE_LOOPS(name) LD_DEFINE_LOOPS(name)
+LD_EXPAND_AND_DEFINE_LOOPS(LD_SIMD_NAME)
+
+}  // namespace ld
