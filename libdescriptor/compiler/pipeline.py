@@ -49,7 +49,6 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     function = _normalise(module, module.functions[entry], source, mode)
     function, decisions = _differentiate(module, function, mode)
     function = _bind_to_gang(function, mode, sizes)
-    lower_derivatives(function)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = 1 if mode.prepare else target.width, None
@@ -193,6 +192,7 @@ def _finish(module: Module, function: Function, target: Target, width: int, per_
     per_lane = {GANG_FIELDS.index(name): _PER_LANE.get(name, 8) for name in (*_PER_LANE, *sums)}
     varying = find_uniform(module, function, per_lane).varying
     expand_maths(function, target, lambda value: value not in varying)
+    lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
     if width == 1:
         return function
