@@ -13,7 +13,7 @@ struct Parameters {
     double F[S][NRHO];
     double rho[S][HOSTS][NR];          // By [source][host].
     double rphi[S * (S + 1) / 2][NR];  // r phi, for the pairs 00, 10, 11, 20, ...
-    double drho, dr, rho_max;
+    double cutoff, drho, dr, rho_max;
     double extrapolate;  // 0 to stop at a density past rho_max, so that the caller can warn of it.
 };
 

@@ -275,7 +275,7 @@ class KernelCalculator(Calculator):
         KernelCalculator.__init__(
             self, state["species"], state["parameters"], state["settings"], **state["options"]
         )
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         self.results = copy.deepcopy(self.results)
         self._atoms = None if state["atoms"] is None else Atoms(**state["atoms"])
 

@@ -37,7 +37,7 @@ class EAM(KernelCalculator):
         **options: Any,
     ) -> None:
         tables = read_eam(path if isinstance(path, list | tuple) else [path], elements)
-        values = {"F": tables.F, "rho": tables.rho, "rphi": tables.rphi, "cutoff": tables.cutoff}
+        values: dict[str, Any] = {"F": tables.F, "rho": tables.rho, "rphi": tables.rphi, "cutoff": tables.cutoff}
         settings = {"drho": tables.drho, "dr": tables.dr, "rho_max": tables.rho_max}
         super().__init__(tables.species, values, settings, **options)
 
@@ -67,7 +67,7 @@ class EAM(KernelCalculator):
         return self.drho, self.dr, self._settings["rho_max"], float(self._warned)
 
     def _recover(self, error: KernelError) -> bool:
-        if self._warned or "eam.cpp:" not in str(error):
+        if self._warned or "past the end of the table" not in str(error):
             return False
         warnings.warn(
             f"an atom's density is past the end of the embedding table ({self._settings['rho_max']:g}), "

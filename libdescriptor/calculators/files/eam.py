@@ -182,7 +182,7 @@ def _element_line(file: TextFile, name: str) -> int:
     line = file.expect(f"the line for {name}")
     hint = f"{name} (is the table before it the right length?)"
     number = file.integer(line.number, line.words[0], f"the atomic number of {hint}", 0, 1000)
-    file.number(line.number, line.words[1] if len(line.words) > 1 else "", f"the mass of {hint}")
+    file.positive(line.number, line.words[1] if len(line.words) > 1 else "", f"the mass of {hint}")
     return number
 
 

@@ -29,7 +29,8 @@ def read_script(path: object, elements: Elements) -> Model:
     file.energy_unit()
     styles: dict[str, Line] = {}
     overlay = False
-    snap, charges = None, []
+    snap = None
+    charges: list[Line] = []
     for number, (command, *words) in _commands(file):
         if command == "pair_style":
             overlay = words[:1] == ["hybrid/overlay"]
@@ -137,7 +138,7 @@ def _zbl(
         raise file.error(style.number, "the inner radius of zbl must be below the outer one")
     if not lines:
         raise file.error(style.number, "no pair_coeff gives the charges for zbl")
-    by_types = {}
+    by_types: dict[tuple[int, ...], tuple[float, float]] = {}
     for number, words in lines:
         if len(words) != 4:
             raise file.error(number, "expected two atom types, zbl and two nuclear charges")

@@ -51,7 +51,7 @@ class Table(NamedTuple):
 
 
 class Fault(NamedTuple):
-    index: tuple[int, ...]
+    triplet: tuple[int, ...]
     column: str
     message: str
 
@@ -109,7 +109,7 @@ def read(path: object, style: Style, elements: Elements) -> Table:
         name: rows[..., n] * (unit if name in style.energies else 1) for n, name in enumerate(style.columns)
     }
     if fault := _lammps_fault(style, columns):
-        entry = by_triplet[tuple(chosen[species[i]] for i in fault.index)]
+        entry = by_triplet[tuple(chosen[species[i]] for i in fault.triplet)]
         raise file.error(entry.lines[style.columns.index(fault.column)], fault.message)
     return Table(str(file.path), species, columns, sorted(uncovered, key=lambda group: (len(group), group)))
 
@@ -117,7 +117,7 @@ def read(path: object, style: Style, elements: Elements) -> Table:
 def write(path: object, style: Style, table: Table) -> None:
     target = as_path(path)
     if fault := _lammps_fault(style, table.columns):
-        triplet = " ".join(table.species[i] for i in fault.index)
+        triplet = " ".join(table.species[i] for i in fault.triplet)
         raise InputError(f"LAMMPS would refuse the entry {triplet}: {fault.message}")
     lines = [f"# UNITS: metal\n# For pair_style {style.name}\n# i j k {' '.join(style.columns)}"]
     for index in itertools.product(range(len(table.species)), repeat=3):
