@@ -90,10 +90,10 @@ def _through_cache(
 def _object(source: KernelSource, mode: Mode, target: Target) -> Built:
     from libdescriptor.backend.emit import emit_module
     from libdescriptor.backend.machine import Program
-    from libdescriptor.compiler import pipeline
+    from libdescriptor.compiler.pipeline import build
     from libdescriptor.ir.printer import show
 
-    module, info = pipeline.build(source, mode, target)
+    module, info = build(source, mode, target)
     text = emit_module(module, [info.symbol], target, kernel=True)
     dumping = os.environ.get("LIBDESCRIPTOR_DUMP")
     if dumping:  # Before LLVM sees it, which may refuse it.

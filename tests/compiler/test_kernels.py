@@ -1,6 +1,7 @@
 """From source to a callable address, cold and warm."""
 
 import ctypes
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,7 +15,7 @@ from libdescriptor.backend.target import host_target, named_target
 from libdescriptor.compiler import kernels
 from libdescriptor.compiler.abi import GANG_FIELDS, KernelSource, Mode
 from libdescriptor.compiler.kernels import compile_kernel, kernel_object
-from libdescriptor.compiler.sources import PACKAGE
+from libdescriptor.compiler.sources import PACKAGE, read_source
 from libdescriptor.errors import CompileError, InputError
 
 TEXT = """
@@ -42,18 +43,22 @@ def aligned(shape, dtype=float):
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
+def call(address, lanes, **arrays):
+    fields = {name: x.ctypes.data for name, x in arrays.items()} | {"lanes": lanes}
+    arena = aligned(1024)
+    fields |= {"arena": arena.ctypes.data, "arena_size": arena.nbytes}
+    gang = np.array([fields.get(name, 0) for name in GANG_FIELDS])
+    assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(address)(gang.ctypes.data) == 0
+
+
 def check(address, width):
     for p in (4.0, 0.0, -2.0, 2.7):
-        r, n, parameters = aligned((6, width)), aligned(width, np.int32), np.array([p, 5.0])
+        r, r_bar, n, out = aligned((6, width)), aligned((6, width)), aligned(width, np.int32), aligned(width)
         r[:], n[:] = np.linspace(0.5, 2, r.size).reshape(r.shape), 2
-        arrays = {"n": n, "r": r, "parameters": parameters, "arena": aligned(1024)}
-        arrays |= {"out": aligned(width), "r_bar": aligned(r.shape)}
-        fields = {name: x.ctypes.data for name, x in arrays.items()} | {"lanes": width, "arena_size": 8192}
-        gang = np.array([fields.get(name, 0) for name in GANG_FIELDS])
-        assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(address)(gang.ctypes.data) == 0
+        call(address, width, n=n, r=r, parameters=np.array([p, 5.0]), out=out, r_bar=r_bar)
         terms = r**p * np.exp(r)
-        np.testing.assert_allclose(arrays["out"], terms.sum(axis=0), rtol=1e-14)
-        np.testing.assert_allclose(arrays["r_bar"], terms * (1 + p / r), rtol=1e-14, atol=1e-14)
+        np.testing.assert_allclose(out, terms.sum(axis=0), rtol=1e-14)
+        np.testing.assert_allclose(r_bar, terms * (1 + p / r), rtol=1e-14, atol=1e-14)
 
 
 def test_a_kernel_runs_and_is_loaded_once():
@@ -109,3 +114,29 @@ def test_an_error_is_not_remembered():
     for _ in range(2):
         with pytest.raises(CompileError, match=r"mine\.cpp:1"):
             compile_kernel(replace(SOURCE, text="nonsense"), MODE)
+
+
+def test_widened_maths_from_headers_that_are_gone(tmp_path):
+    names = ["sin", "cos", "tan", "exp", "tanh", "log", "log1p", "cbrt"]
+    calls = "".join(f"out[{i}] = __builtin_{name}(r[0]);" for i, name in enumerate(names))
+    signature = "int, const double* r, const int*, int, const double*, double* out"
+    files = {
+        "mine/k.cpp": f'#include "../calls.h"\n#include "{tmp_path}/mine/sub/entry.h"\n',
+        "calls.h": f"#define CALLS {calls}\n",
+        "mine/sub/entry.h": f'#include "../../calls.h"\nextern "C" void describe({signature}) {{ CALLS }}\n',
+    }
+    (tmp_path / "mine/sub").mkdir(parents=True)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    source = read_source(tmp_path / "mine/k.cpp", entry="describe", species=1, outputs=8, parameters=1)
+    shutil.rmtree(tmp_path)
+
+    kernel = compile_kernel(source, Mode(frozenset(["out"])))
+    width = kernel.info.width
+    assert width == host_target().width
+    for x in np.array([0.3, 1e22, -2.0, 0.0, 700.0, np.nan, 5e-324, np.inf]).reshape(-1, width):
+        r, n, out = aligned((3, width)), aligned(width, np.int32), aligned((8, width))
+        r[0], n[:] = x, 1
+        call(kernel.address, width, n=n, r=r, parameters=np.ones(1), out=out)
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(out, [getattr(np, name)(x) for name in names], rtol=1e-15)

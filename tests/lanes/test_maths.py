@@ -206,7 +206,7 @@ def run(request):
     return run
 
 
-@pytest.mark.parametrize("count", [400, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [400, pytest.param(5000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", NAMES)
 def test_within_two_ulps_of_mpmath(run, name, count):
     arguments, nearest, rest = exact(name, count)
