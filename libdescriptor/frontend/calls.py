@@ -134,6 +134,10 @@ def _rounded(name: str) -> Expansion:
     return lambda types, x: [emit("fptosi", [apply(name, x)], types[0])]
 
 
+def _extreme(predicate: str) -> Expansion:
+    return lambda types, a, b: [select(compare(predicate, a, b), a, b)]
+
+
 def _same(types: Sequence[Type], x: Value, *rest: Value) -> list[Value]:
     return [x]
 
@@ -162,6 +166,8 @@ _INTRINSICS: dict[str, Expansion] = {
     **dict.fromkeys(["launder.invariant.group", "strip.invariant.group", "threadlocal.address"], _same),
     **dict.fromkeys(["ptr.annotation", "annotation", "ssa.copy"], _same),
     **dict.fromkeys(["trap", "ubsantrap"], _trap),
+    **dict.fromkeys(["x86.sse2.min.pd", "x86.sse.min.ps", "x86.avx.min.pd.256"], _extreme("olt")),
+    **dict.fromkeys(["x86.sse2.max.pd", "x86.sse.max.ps", "x86.avx.max.pd.256"], _extreme("ogt")),
     "fmuladd": lambda types, a, b, c: [a * b + c],
     "sincos": lambda types, x: [apply("sin", x), apply("cos", x)],
     "modf": lambda types, x: _modf(x),

@@ -18,6 +18,7 @@ FLAGS = (
     "-Xclang",
     "-disable-llvm-passes",
     "-gline-tables-only",
+    "-fdebug-compilation-dir=/",  # Otherwise a path loses what it shares with the working folder.
     "-fPIC",
     "-fno-math-errno",
     "-ffp-contract=off",
@@ -58,7 +59,7 @@ def command(language: str = "c++") -> list[str]:
         flags, libc = [f"--target={machine}-apple-macos13"], ["any-darwin-any"]
     else:
         family = {"x86_64": "x86", "ppc64le": "powerpc", "riscv64": "riscv"}.get(machine, machine)
-        minor = (platform.libc_ver()[1].split(".") + ["28"])[1]
+        minor = platform.libc_ver()[1].partition(".")[2] or "28"
         flags = [f"--target={machine}-unknown-linux-gnu", f"-D__GLIBC_MINOR__={minor}"]
         libc = [f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any"]
     folders = ["include", *(f"libc/include/{name}" for name in libc)]

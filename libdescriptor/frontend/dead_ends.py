@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from libdescriptor.frontend.graph import TRUE, Edge, Graph, Node, predecessors, reverse_postorder
+from libdescriptor.frontend.syntax import readable
 from libdescriptor.ir.nodes import Block, Function, Global, Op, Symbol, Value
 from libdescriptor.ir.rewrite import Renaming, clone_op
 
@@ -42,7 +43,7 @@ def _copy(region: list[Node], entry: Edge) -> Node:
     renaming: Renaming = {}
     copies = {node: Node([Value(p.type) for p in node.params]) for node in region}
     for node, copy in copies.items():
-        renaming.update(zip(node.params, copy.params))
+        renaming.update(zip(node.params, copy.params, strict=True))
         copy.ops = [clone_op(op, renaming) for op in node.ops]
         for edge in node.edges:
             flag, *args = (renaming.get(x, x) for x in (edge.flag, *edge.args))
@@ -67,14 +68,15 @@ def _message(path: list[Op], variables: Mapping[str, Global]) -> str:
     callee = path[-1].args[0].name
     start = len(path) - 1
     if callee == "__cxa_throw":
-        what = f"throws {_readable(path[-1].args[2].name.removeprefix('_ZTI')) or 'an exception'}"
+        name = path[-1].args[2].name
+        what = f"throws {kind if (kind := readable(name)) != name else 'an exception'}"
         start = next((i for i, op in enumerate(path) if op.results and op.result is path[-1].args[1]), 0)
     elif thrown := re.search(r"__throw_([a-z_]+?)(_fmt)?[A-Z]", callee):
         what = f"throws std::{thrown[1]}"
     elif callee.startswith("__assert"):
         what = "fails an assertion"
     else:
-        what = f"calls {_readable(callee.removeprefix('_Z')) or callee or 'a function that never returns'}"
+        what = f"calls {readable(callee) or 'a function that never returns'}"
     steps = Block()
     steps.ops = path[start:]
     texts = (_text(x, variables) for op in steps.walk() for x in op.args)
@@ -87,15 +89,3 @@ def _text(value: Value, variables: Mapping[str, Global]) -> str:
         return ""
     text = (variable.data or b"").rstrip(b"\0").decode(errors="replace").strip()
     return text if text.replace("\n", "").isprintable() else ""
-
-
-def _readable(mangled: str) -> str:
-    """The plain names at the start of a mangled one, such as std::runtime_error."""
-    rest, names = mangled.removeprefix("N"), []
-    if rest.startswith("St"):
-        rest, names = rest[2:], ["std"]
-    while length := re.match(r"\d+", rest):
-        end = length.end() + int(length[0])
-        names.append(rest[length.end() : end])
-        rest = rest[end:]
-    return "::".join(name for name in names if name != "__1")

@@ -177,7 +177,10 @@ def _count(
     # A 64-bit counter that wrapped past its bound would run for days, so it is taken not to.
     safe = type.bits == 64 or bool(flags & {"s": {"nsw"}, "u": {"nuw"}, "": {"nsw", "nuw"}}[sign])
     if relation == "ne" and (safe or abs(step) == 1):
-        return _steps(_distance(first, _expand(bound), step), type, abs(step), round_up=True)
+        distance = _distance(first, _expand(bound), step)
+        if type.bits == 64 and (whole := _divided(distance, abs(step))) is not None:
+            return whole.shifted(1).build(I64)
+        return _steps(distance, type, abs(step), round_up=True)
     if relation not in (("lt", "le") if step > 0 else ("gt", "ge")):
         return None
     strict = relation[1] == "t"
@@ -197,6 +200,24 @@ def _count(
 
 def _distance(first: Sum, last: Sum, step: int) -> Sum:
     return last.plus(first, -1) if step > 0 else first.plus(last, -1)
+
+
+def _divided(distance: Sum, step: int) -> Sum | None:
+    """The quotient, where every term is plainly a multiple: the length in `end = begin + n * 48`."""
+    quotient = Sum({}, distance.constant // step)
+    for value, factor in distance.terms.items():
+        op = value.op
+        if (
+            step > 1
+            and op is not None
+            and op.name in ("mul", "shl")
+            and (by := number(op.args[1])) is not None
+        ):
+            value, factor = op.args[0], factor * (by if op.name == "mul" else 1 << (by & 63))
+        if factor % step:
+            return None
+        quotient = quotient.plus(Sum({value: factor // step}))
+    return None if distance.constant % step else quotient
 
 
 def _steps(distance: Sum, type: Type, step: int, round_up: bool) -> Value:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from libdescriptor.errors import CompileError
 from libdescriptor.frontend import calls
 from libdescriptor.frontend.graph import TRUE, Edge, Graph, Node, reverse_postorder
-from libdescriptor.frontend.llvm_types import LlvmType, spelling
+from libdescriptor.frontend.llvm_types import POINTER, LlvmType
+from libdescriptor.frontend.opaque import keep_as_text
 from libdescriptor.frontend.operands import FLAGS, Operands, bitcast, convert, moved, read_attributes, resize
 from libdescriptor.frontend.reader import Header, LlvmModule, Parameter
-from libdescriptor.frontend.syntax import Tokens, Unsupported, symbol_name
+from libdescriptor.frontend.syntax import Tokens, Unsupported
 from libdescriptor.ir import build, ops
 from libdescriptor.ir.nodes import (
     I1,
@@ -100,7 +100,7 @@ class FunctionReader:
         places = [self.module.metadata.location(tokens.after("!dbg")) for tokens in lines]
         # An instruction that LLVM moved or merged has no line, so it borrows a neighbour's.
         place: Location | None = next(filter(None, places), self.location)
-        for tokens, own in zip(lines, places):
+        for tokens, own in zip(lines, places, strict=True):
             place = own or place
             cursor.set((self.node.ops, place))
             name = None
@@ -112,7 +112,7 @@ class FunctionReader:
                 results = self._instruction(tokens)
             except Unsupported as error:
                 tokens.position = start
-                results = self._opaque(tokens, str(error))
+                results = keep_as_text(tokens, str(error), self.module, self.operands)
             if name is not None:
                 self.operands.named[name] = list(results)
             if tokens.items[start] == "invoke":
@@ -132,7 +132,10 @@ class FunctionReader:
         if name in ("icmp", "fcmp"):
             predicate = tokens.take()
             type, left = self.operands.typed(tokens)
-            return [build.compare(predicate, *pair) for pair in zip(left, self.operands.value(tokens, type))]
+            return [
+                build.compare(predicate, *pair)
+                for pair in zip(left, self.operands.value(tokens, type), strict=True)
+            ]
         handler = getattr(self, f"_on_{name}", None)
         if handler is None:
             raise Unsupported(_OPAQUE.get(name, f"the instruction '{name}'"))
@@ -152,7 +155,7 @@ class FunctionReader:
             name = "fmod"
         kept = " ".join(flag for flag in flags if flag in ("nuw", "nsw"))
         attrs = {"flags": kept} if kept else {}
-        return [build.apply(name, *pair, **attrs) for pair in zip(left, right)]
+        return [build.apply(name, *pair, **attrs) for pair in zip(left, right, strict=True)]
 
     def _on_fneg(self, tokens: Tokens) -> list[Value]:
         return [-value for value in self.operands.typed(tokens)[1]]
@@ -162,7 +165,10 @@ class FunctionReader:
 
     def _on_select(self, tokens: Tokens) -> list[Value]:
         conditions, yes, no = (self.operands.typed(tokens)[1] for _ in range(3))
-        return [build.select(conditions[i % len(conditions)], *pair) for i, pair in enumerate(zip(yes, no))]
+        return [
+            build.select(conditions[i % len(conditions)], *pair)
+            for i, pair in enumerate(zip(yes, no, strict=True))
+        ]
 
     # Aggregates
 
@@ -210,6 +216,7 @@ class FunctionReader:
         return self.operands.address(tokens)
 
     def _on_alloca(self, tokens: Tokens) -> list[Value]:
+        unnamed = tokens.peek() == "{"
         type = self.types.read(tokens)
         tokens.accept(",")
         count: Value = const(I64, 1)
@@ -218,7 +225,8 @@ class FunctionReader:
         known = number(count)
         layout = type.layout if known == 1 else type.repeated(UNBOUNDED if known is None else known)
         size = count * type.size if known is None else known * type.size
-        attrs = {"layout": layout} if layout else {}
+        # Clang gives a struct an unnamed type only to pass it in registers, floats as integers.
+        attrs = {"layout": layout} if layout and not unnamed else {}
         return [build.allocate(size, "stack", int(tokens.after("align") or type.align), **attrs)]
 
     def _layout(self, tokens: Tokens, size: int | None) -> tuple[Field, ...]:
@@ -266,7 +274,7 @@ class FunctionReader:
         fixed = self._fixed_count(tokens) if tokens.peek() == "(" else None
         if tokens.peek() == "asm":
             raise Unsupported("inline assembly")
-        (callee,) = self.operands.value(tokens, result)
+        (callee,) = self.operands.value(tokens, POINTER)
         name = callee.name if isinstance(callee, Symbol) else ""
         if calls.vanishes(name):
             return []
@@ -327,45 +335,7 @@ class FunctionReader:
             if values is None:
                 raise Unsupported(f"the intrinsic '{callee}'")
             lanes.append(values)
-        return [value for member in zip(*lanes) for value in member]
-
-    def _opaque(self, tokens: Tokens, what: str) -> list[Value]:
-        """Keep an instruction as text. It may well lie in code that needs no derivative."""
-        words = tokens.items[tokens.position :]
-        try:
-            leaves = self._result_types(tokens)
-        except Unsupported:
-            raise CompileError(f"{what} is not supported", cursor.get()[1]) from None
-        if words[0] == "invoke":
-            words = ["call", *words[1 : len(words) - words[::-1].index("to") - 1]]
-        end = next((i - 1 for i, word in enumerate(words) if word[0] == "!" and words[i - 1] == ","), None)
-        args: list[Value] = []
-        spelt = []
-        for word in words[:end]:
-            if word[0] == "@" and not word.startswith("@llvm."):
-                values: list[Value] | None = [Symbol(self.module.resolve(symbol_name(word)))]
-            else:
-                values = self.operands.named.get(word)
-            if values is not None:
-                slots = [f"{{{len(args) + i}}}" for i in range(len(values))]
-                args += values
-                pairs = (f"{spelling(value.type)} {slot}" for value, slot in zip(values, slots))
-                spelt.append(slots[0] if len(slots) == 1 else f"<{', '.join(pairs)}>")
-            elif word[0] != "#":
-                word = self.types.read(Tokens(word)).spelling if word in self.types.named else word
-                spelt.append(word.replace("{", "{{").replace("}", "}}"))
-        return append(Op("opaque", args, leaves, attrs={"what": what, "text": " ".join(spelt)})).results
-
-    def _result_types(self, tokens: Tokens) -> tuple[Type, ...]:
-        name = tokens.take()
-        if name in ("store", "fence"):
-            return ()
-        if name not in ("call", "invoke", "load", "frem", "atomicrmw", "cmpxchg", "va_arg"):
-            raise Unsupported(name)
-        self.module.read_prefix(tokens)
-        if name in ("atomicrmw", "cmpxchg", "va_arg"):
-            self.operands.typed(tokens)
-        return self.types.read(tokens).leaves + ((I1,) if name == "cmpxchg" else ())
+        return [value for member in zip(*lanes, strict=True) for value in member]
 
     # Control
 
@@ -401,7 +371,7 @@ class FunctionReader:
             if (label := tokens.take()) != default:
                 tests.setdefault(label, []).append(build.compare("eq", value, case))
         flags = [calls.reduction("or", group) for group in tests.values()]
-        for flag, label in zip(flags, tests):
+        for flag, label in zip(flags, tests, strict=True):
             self._jump(flag, label)
         self._jump(build.negate(calls.reduction("or", flags)) if flags else TRUE, default)
 

@@ -13,6 +13,8 @@ from libdescriptor.errors import CompileError
 from libdescriptor.frontend.clang import compile_file, named
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import LlvmModule
+from libdescriptor.frontend.syntax import readable
+from libdescriptor.frontend.translate import translate
 from libdescriptor.ir.nodes import F64, I32, PTR
 
 _NEIGHBOURS = "int n, const double* r, const int* species, int center, const double* parameters"
@@ -28,6 +30,24 @@ _FLAGS = (
     # Otherwise each complex product branches to a library call that recovers infinities.
     "-fcx-fortran-rules",
 )
+
+_OURS = "<libdescriptor>"
+# Without this, a plain `const int derived_size` would be private, and silently ignored.
+_BEFORE = 'extern "C" const int derived_size;\n'
+# LLVM's pointers have no types, so ask C++ whether each entry takes doubles and ints. A qualified
+# name finds the stand-ins only where the source declares nothing.
+_AFTER = """
+namespace __ld { void energy(); void describe(); void prepare(); }
+using namespace __ld;
+template <class _R> concept __ld_energy = requires(_R* __r, int* __s) { ::energy(0, __r, __s, 0, __r); };
+template <class _R> concept __ld_describe = requires(_R* __r, int* __s) {
+    ::describe(0, __r, __s, 0, __r, __r);
+};
+template <class _R> concept __ld_prepare = requires(_R* __r) { ::prepare(__r, __r); };
+bool __ld_energy_fits = __ld_energy<double>, __ld_describe_fits = __ld_describe<double>;
+bool __ld_prepare_fits = __ld_prepare<double>;
+"""
+_CONSTANT_STATIC = re.compile(r"\n.*@llvm\.invariant\.start\.p0\(i64 [1248], ptr @_ZZ([\w.]+)\).*")
 
 
 class Source(Protocol):
@@ -61,7 +81,8 @@ def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None) -
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
     for name in roots:
         text = _with_distinct_arguments(text, name)
-    text = optimise(text, [*roots, "derived_size"], whole=True)
+    text = optimise(_without_constant_guards(text), [*roots, "derived_size"], whole=True)
+    _check_initialisers(text, roots, source)
     return text
 
 
@@ -79,7 +100,9 @@ def _compile(source: Source, include: str | os.PathLike[str] | None) -> str:
                 shown = os.path.normpath(os.path.join(os.path.dirname(source.name), name))
                 (folder / name).write_bytes(named(text, shown))
         main = folder / "libdescriptor-kernel.cpp"
-        main.write_bytes(named(source.text, source.name))
+        main.write_bytes(
+            named(_BEFORE, _OURS) + named(source.text, source.name) + b"\n\n" + named(_AFTER, _OURS)
+        )
         flags += [f"-I{path}" for path in (folder, include) if path is not None]
         return compile_file(main, flags)
 
@@ -99,7 +122,11 @@ def _check_entry(module: LlvmModule, name: str, source: Source) -> bool:
         raise CompileError(f"there is no function '{name}'", source.name, fix)
     header = module.header(name)
     found = [list(header.result.leaves), [leaf for p in header.parameters for leaf in p.type.leaves]]
-    if found != [results, parameters] or header.variadic:
+    if (
+        found != [results, parameters]
+        or header.variadic
+        or " i8 1" not in module.variables[f"__ld_{name}_fits"]
+    ):
         raise CompileError(f"'{name}' has the wrong arguments or result", module.location(name), fix)
     return True
 
@@ -109,3 +136,28 @@ def _with_distinct_arguments(text: str, name: str) -> str:
         return re.sub(r"(\(|, )ptr (?!noalias)", r"\1ptr noalias ", header[0])
 
     return re.sub(rf"^define [^@\n]*@{name}\(.*", mark, text, flags=re.MULTILINE)
+
+
+def _without_constant_guards(text: str) -> str:
+    """Work out a `static const double x = std::sqrt(2.0)` on every call, which LLVM then folds.
+
+    Behind its first-call guard it would be a mutable global, shared by lanes and threads.
+    """
+    for name in _CONSTANT_STATIC.findall(text):
+        text = re.sub(rf"load i8, ptr @_ZGVZ{re.escape(name)},.*", "add i8 0, 0", text)
+    return _CONSTANT_STATIC.sub("", text)
+
+
+def _check_initialisers(text: str, roots: list[str], source: Source) -> None:
+    """Nothing runs before a kernel, so a variable that needs a constructor would stay zero."""
+    module = LlvmModule(text)
+    if "ptr @" not in module.variables.get("llvm.global_ctors", ""):
+        return
+    used = translate(module, roots).globals
+    for name, variable in translate(module, ["llvm.global_ctors"]).globals.items():
+        if name in used and variable.data is not None and not variable.constant:
+            raise CompileError(
+                f"the global variable '{readable(name)}' is initialised at run time",
+                source.name,
+                fix="make it constexpr, or compute it inside the kernel or in prepare()",
+            )

@@ -29,7 +29,7 @@ class LoopResults:
         self.op = Op(name, args, [x.type for x in first], [body], location=place)
         block.ops.append(self.op)
         self.inside = {*body.params, *(value for op in body.ops for value in op.results)}
-        self.outside = dict(zip(following, self.op.results))
+        self.outside = dict(zip(following, self.op.results, strict=True))
 
     def share(self, leaving: list[Value]) -> None:
         """Where a sum leaves in mid-iteration, let its own slot take it out."""
@@ -61,7 +61,11 @@ class LoopResults:
             flags = _in_arms(op, again)
             if flags is not None and leaving.op not in later:
                 arms = zip(
-                    op.blocks, flags, _in_arms(op, staying) or (), _in_arms(op, leaving) or [leaving] * 2
+                    op.blocks,
+                    flags,
+                    _in_arms(op, staying) or (),
+                    _in_arms(op, leaving) or [leaving] * 2,
+                    strict=True,
                 )
                 for arm, *values in list(arms):
                     arm.yields.append(self._either(arm, *values))

@@ -56,7 +56,7 @@ class LlvmType:
             return ()
         if self.kind != "struct":
             return self.members[0].repeated(self.count) if self.members else ()
-        pairs = zip(self.offsets, self.members)
+        pairs = zip(self.offsets, self.members, strict=True)
         return tuple(f._replace(offset=start + f.offset) for start, member in pairs for f in member.layout)
 
     def repeated(self, count: int) -> tuple[Field, ...]:
@@ -98,13 +98,9 @@ def _simple(word: str) -> LlvmType | None:
     return LlvmType("scalar", word, _round_up(scalar.size, align), align, scalar)
 
 
-def spelling(type: Type) -> str:
-    if type.is_float:
-        return next(word for word, bits in _FLOATS.items() if bits == type.bits)
-    return str(type)
+POINTER = LlvmType("scalar", "ptr", 8, 8, PTR)
 
 
-@cache
 def _sequence(kind: str, count: int, element: LlvmType) -> LlvmType:
     inside = f"{count} x {element.spelling}"
     if kind == "array":

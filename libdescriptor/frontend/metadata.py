@@ -81,7 +81,7 @@ class Metadata:
         """The members that a `!tbaa.struct` node gives a type."""
         items = self._items(reference or "")
         fields = []
-        for offset, size, tag in zip(items[::3], items[1::3], items[2::3]):
+        for offset, size, tag in zip(items[::3], items[1::3], items[2::3], strict=False):
             type = self.accessed_type(tag)
             if type is not None and (count := int(size.split()[1]) // type.size):
                 fields.append(Field(int(offset.split()[1]), type, type.size if count > 1 else 0, count))

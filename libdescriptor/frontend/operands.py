@@ -66,7 +66,7 @@ def moved(pointer: Value, by: int) -> Value:
 def bitcast(values: list[Value], leaves: tuple[Type, ...]) -> list[Value]:
     """The same bits as other scalars, lowest first."""
     if len(values) == len(leaves):
-        return [build.cast("bitcast", value, leaf) for value, leaf in zip(values, leaves)]
+        return [build.cast("bitcast", value, leaf) for value, leaf in zip(values, leaves, strict=True)]
     source, target = Type("int", values[0].type.bits), Type("int", leaves[0].bits)
     words = [build.cast("bitcast", value, source) for value in values]
     results = []
@@ -88,9 +88,9 @@ def convert(name: str, values: list[Value], type: LlvmType) -> list[Value]:
     if name in ("bitcast", "addrspacecast"):
         return bitcast(values, type.leaves)
     if name in ("trunc", "zext", "sext"):
-        return [resize(value, leaf, name == "sext") for value, leaf in zip(values, type.leaves)]
+        return [resize(value, leaf, name == "sext") for value, leaf in zip(values, type.leaves, strict=True)]
     name = "ptrtoint" if name == "ptrtoaddr" else name
-    return [build.emit(name, [value], leaf) for value, leaf in zip(values, type.leaves)]
+    return [build.emit(name, [value], leaf) for value, leaf in zip(values, type.leaves, strict=True)]
 
 
 def _number(token: str, type: Type) -> Value:
@@ -163,7 +163,10 @@ class Operands:
             tokens.expect("to")
             values = convert(name, values, self.types.read(tokens))
         elif name in _ARITHMETIC:
-            values = [build.apply(name, *pair) for pair in zip(self.typed(tokens)[1], self.typed(tokens)[1])]
+            values = [
+                build.apply(name, *pair)
+                for pair in zip(self.typed(tokens)[1], self.typed(tokens)[1], strict=True)
+            ]
         else:
             raise Unsupported(f"a constant {name}")
         tokens.expect(")")

@@ -11,6 +11,8 @@ import llvmlite.binding as llvm
 
 from libdescriptor.errors import CompileError
 from libdescriptor.frontend.library import missing_bodies
+from libdescriptor.frontend.reader import LlvmModule
+from libdescriptor.frontend.syntax import Tokens
 
 # LLVM's options belong to the process, so each has our value and the default to put back.
 _OPTIONS = {
@@ -29,6 +31,8 @@ _OPTIONS = {
     "disable-loop-idiom-all": ("true", "false"),
     "disable-vector-combine": ("true", "false"),
 }
+_SIZE_OF = re.compile(r"ptrtoint \(ptr getelementptr \(([^()\n]+), ptr null, i32 1\) to i64\)")
+_PRODUCT = re.compile(r"\bmul \(i64 (\d+), i64 (\d+)\)")
 _LOCK = threading.RLock()
 _ATTRIBUTES = re.compile(r"^attributes #\d+ = .*", re.MULTILINE)
 _IGNORED_HINTS = re.compile(r'!"llvm\.loop\.(unroll\.count|vectorize\.\w+|interleave\.count|distribute\.\w+)')
@@ -46,7 +50,11 @@ def optimise(
     with _LOCK, llvm.create_context() as context, _link(modules, context, whole) as module:
         if keep is not None:
             for symbol in (*module.functions, *module.global_variables):
-                if not (symbol.is_declaration or symbol.name in keep or symbol.name.startswith("llvm.")):
+                # A library's own vtable or type name must stay the only one.
+                borrowed = symbol.linkage == llvm.Linkage.available_externally and not symbol.is_function
+                if not (
+                    symbol.is_declaration or borrowed or symbol.name in keep or symbol.name[:5] == "llvm."
+                ):
                     symbol.visibility = "default"
                     symbol.linkage = "internal"
         if whole:
@@ -87,10 +95,22 @@ def _parse(source: str | bytes, context: llvm.ContextRef, whole: bool) -> llvm.M
             return re.sub(r" (noinline|optnone)\b", "", group[0]).replace("{ }", '{ "optimise" }')
         return group[0]
 
-    text = _ATTRIBUTES.sub(free_to_optimise, text)
+    text = _ATTRIBUTES.sub(free_to_optimise, _with_sizes_folded(text))
     # A bare `#pragma unroll` would otherwise also unroll in part, and obey our limit on the count.
     text = text.replace('!"llvm.loop.unroll.enable"', '!"llvm.loop.unroll.full"')
     return llvm.parse_assembly(_IGNORED_HINTS.sub(r'!"ignored.\1', text), context)
+
+
+def _with_sizes_folded(text: str) -> str:
+    """Flang 19 writes an array's size as a constant product, which LLVM no longer reads."""
+    if " mul (i64 " not in text:
+        return text
+    types = LlvmModule(text).types
+    text = _SIZE_OF.sub(lambda found: str(types.read(Tokens(found[1])).size), text)
+    folded = 1
+    while folded:
+        text, folded = _PRODUCT.subn(lambda found: str(int(found[1]) * int(found[2])), text)
+    return text
 
 
 def _run_passes(module: llvm.ModuleRef, whole: bool) -> None:

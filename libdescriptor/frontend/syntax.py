@@ -11,7 +11,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 
 
-class Unsupported(Exception):  # noqa: N818
+class Unsupported(Exception):
     """Valid IR that the front end has no translation for."""
 
 
@@ -24,6 +24,19 @@ def unquote(token: str) -> bytes:
 def symbol_name(token: str) -> str:
     """The name in `@name` or `@"name"`. A leading \\01 only tells LLVM not to decorate it."""
     return unquote(token).decode(errors="replace").removeprefix("\x01") if '"' in token else token[1:]
+
+
+def readable(symbol: str) -> str:
+    """The qualified name in a mangled symbol, such as std::runtime_error. Others stay as they are."""
+    start = re.match(r"_Z(?:TI)?N?K?(St)?", symbol)
+    if start is None:
+        return symbol
+    rest, names = symbol[start.end() :], ["std"] if start[1] else []
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        names.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(name for name in names if name not in ("__1", "_GLOBAL__N_1")) or symbol
 
 
 class Tokens:

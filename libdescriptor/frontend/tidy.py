@@ -6,9 +6,20 @@ from collections.abc import Sequence
 
 from libdescriptor.frontend.graph import FALSE, TRUE
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import select
+from libdescriptor.ir.build import compare, select
 from libdescriptor.ir.nodes import Block, Op, Value, is_undef, number
 from libdescriptor.ir.rewrite import expand
+
+
+def _both_ways(pairs: str) -> dict[str, str]:
+    words = pairs.split()
+    return {word: words[position ^ 1] for position, word in enumerate(words)}
+
+
+_OPPOSITES = {
+    "icmp": _both_ways("eq ne  slt sge  sle sgt  ult uge  ule ugt"),
+    "fcmp": _both_ways("oeq une  one ueq  olt uge  ole ugt  ogt ule  oge ult  ord uno  true false"),
+}
 
 
 def tidy(body: Block) -> None:
@@ -27,11 +38,17 @@ def _simplify(op: Op) -> Sequence[Value] | None:
         return op.args[:1]
     if op.name == "add" and number(op.args[0]) == 0:
         return op.args[1:]
-    if op.name == "xor" and op.args[1] == TRUE and (plain := _negated(op.args[0])):
-        return [plain]
+    if op.name == "xor" and op.args[1] == TRUE:
+        test = op.args[0].op
+        if test is not None and test.name in _OPPOSITES:
+            return [compare(_OPPOSITES[test.name][test.attrs["predicate"]], *test.args)]
+        if plain := _negated(op.args[0]):
+            return [plain]
     if op.name == "if":
         if not op.blocks[0].ops and not op.blocks[1].ops:
-            return [_choose(op.args[0], *pair) for pair in zip(*(arm.yields for arm in op.blocks))]
+            return [
+                _choose(op.args[0], *pair) for pair in zip(*(arm.yields for arm in op.blocks), strict=True)
+            ]
         if op.blocks[1].ops and (plain := _negated(op.args[0])):
             op.args, op.blocks = [plain], op.blocks[::-1]
     return None
@@ -67,7 +84,7 @@ def _drop_unused(body: Block) -> None:
             sources.update(ops.merges(op))
         if op.name in ops.LOOPS:
             # A slot stays or goes as a whole.
-            for inside, result in zip(ops.carried(op), op.results):
+            for inside, result in zip(ops.carried(op), op.results, strict=True):
                 sources[inside].append(result)
     live: set[Op | Value] = set()
     pending: list[Op | Value | None] = [*body.yields, *filter(_has_effect, body.walk())]

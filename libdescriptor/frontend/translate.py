@@ -19,17 +19,23 @@ from libdescriptor.ir.rewrite import operands
 def translate(text: str | LlvmModule, roots: Iterable[str]) -> Module:
     """The functions and globals that the roots reach. A root that the text lacks is left out.
 
+    So is any other function that can't be translated (a computed goto), as it may need no derivative.
     The text must be as LLVM 22 prints it, which `optimise` sees to.
     """
     source = LlvmModule(text) if isinstance(text, str) else text
     module = Module()
-    names = list(dict.fromkeys(roots))
-    seen = set(names)
+    roots = dict.fromkeys(roots)
+    names, seen = list(roots), set(roots)
     for name in names:
         found: Iterable[str] = ()
         defined = source.resolve(name)
         if defined in source.definitions:
-            module.functions[name] = function = _function(source, defined)
+            try:
+                module.functions[name] = function = _function(source, defined)
+            except CompileError:
+                if name in roots:
+                    raise
+                continue
             function.name = name
             found = (x.name for x in operands(function.body) if isinstance(x, Symbol))
         elif defined in source.variables:

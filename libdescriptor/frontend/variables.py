@@ -33,7 +33,7 @@ def read_global(module: LlvmModule, name: str) -> Global:
                 fill(module.types.read(tokens), start + type.member(index)[0])
             tokens.position += brackets
         else:
-            for (offset, leaf), value in zip(type.placed, operands.value(tokens, type)):
+            for (offset, leaf), value in zip(type.placed, operands.value(tokens, type), strict=True):
                 symbol, content = _evaluate(value)
                 if symbol is not None:
                     variable.pointers[start + offset] = symbol, int(content)
