@@ -30,7 +30,7 @@ void {name}({T}* a, {T}* end, void* less) {{
 
 # Each row is a name, a result, parameters and a body, where R is the real type, C the complex one
 # and F(f) is libm's f for R. Infinities are not recovered from NaN products, as in Fortran.
-_COMPLEX = (
+_MATHS = (
     ("__mul{mode}c3", "C", "R a, R b, R c, R d", "return (C){a * c - b * d, a * d + b * c};"),
     (
         "__div{mode}c3",
@@ -43,6 +43,15 @@ _COMPLEX = (
            }
            R t = c / d, s = c * t + d;
            return (C){(a * t + b) / s, (b * t - a) / s};""",
+    ),
+    (
+        "remquo{f}",
+        "R",
+        "R x, R y, int* quotient",
+        """R size = F(fabs)(y), low = F(fmod)(F(fabs)(x), 8 * size);
+           R steps = F(rint)((low - F(remainder)(low, size)) / size);
+           *quotient = steps > 0 ? ((x < 0) == (y < 0) ? 1 : -1) * (int)steps : 0;
+           return F(remainder)(x, y);""",
     ),
     ("cabs{f}", "R", "C z", "return F(hypot)(X, Y);"),
     ("carg{f}", "R", "C z", "return F(atan2)(Y, X);"),
@@ -72,7 +81,7 @@ def _sources() -> dict[str, str]:
         sources[_SORT.format(letter)] = _SORT_BODY.format(name=_SORT.format(letter), T=spelling)
     for real, mode, suffix in (("double", "d", ""), ("float", "s", "f")):
         words = {"R": real, "C": f"_Complex {real}", "X": "__real__ z", "Y": "__imag__ z"}
-        for pattern, result, parameters, body in _COMPLEX:
+        for pattern, result, parameters, body in _MATHS:
             name = pattern.format(mode=mode, f=suffix)
             text = re.sub(
                 r"F\((\w+)\)", rf"__builtin_\1{suffix}", f"{result} {name}({parameters}) {{{body}}}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from libdescriptor.frontend.graph import FALSE, TRUE
-from libdescriptor.ir import ops
 from libdescriptor.ir.build import compare, select
+from libdescriptor.ir.dead_code import drop_dead_code
 from libdescriptor.ir.nodes import Block, Op, Value, is_undef, number
 from libdescriptor.ir.rewrite import expand
 
@@ -23,9 +23,9 @@ _OPPOSITES = {
 
 
 def tidy(body: Block) -> None:
-    _drop_unused(body)
+    drop_dead_code(body)
     expand(body, _simplify)
-    _drop_unused(body)
+    drop_dead_code(body)
 
 
 def _negated(value: Value) -> Value | None:
@@ -63,53 +63,3 @@ def _choose(condition: Value, yes: Value, no: Value) -> Value:
         return condition
     plain = _negated(condition)
     return select(condition, yes, no) if plain is None else select(plain, no, yes)
-
-
-def _has_effect(op: Op) -> bool:
-    if op.name == "load":
-        return bool(op.attrs.get("volatile"))
-    if op.name == "alloc":
-        return op.attrs["space"] == "heap"
-    # A `while` may never end, and then what follows it must not run.
-    return op.name not in ops.PURE and op.name not in ("if", "for")
-
-
-def _drop_unused(body: Block) -> None:
-    parent = {inner: op for op in body.walk() for block in op.blocks for inner in block.ops}
-    owner: dict[Value, Op] = {}
-    sources: dict[Value, list[Value]] = {}
-    for op in body.walk():
-        owner.update(dict.fromkeys(op.results, op))
-        if op.name in ops.CONTROL:
-            sources.update(ops.merges(op))
-        if op.name in ops.LOOPS:
-            # A slot stays or goes as a whole.
-            for inside, result in zip(ops.carried(op), op.results, strict=True):
-                sources[inside].append(result)
-    live: set[Op | Value] = set()
-    pending: list[Op | Value | None] = [*body.yields, *filter(_has_effect, body.walk())]
-    while pending:
-        item = pending.pop()
-        if item is None or item in live:
-            continue
-        live.add(item)
-        if isinstance(item, Value):
-            pending += [owner.get(item), *sources.get(item, ())]
-        elif item.name == "while":
-            pending += [parent.get(item), item.blocks[0].yields[0]]
-        else:
-            pending += [parent.get(item), *(item.args[:1] if item.blocks else item.args)]
-
-    def sweep(block: Block) -> None:
-        block.ops = [op for op in block.ops if op in live]
-        for op in block.ops:
-            if op.blocks:
-                dead = [i - len(op.results) for i, result in enumerate(op.results) if result not in live]
-                lists = [op.results, *(inner.yields for inner in op.blocks)]
-                for values in lists if op.name == "if" else [*lists, op.args, op.blocks[0].params]:
-                    gone = {len(values) + i for i in dead}
-                    values[:] = [x for i, x in enumerate(values) if i not in gone]
-                for inner in op.blocks:
-                    sweep(inner)
-
-    sweep(body)

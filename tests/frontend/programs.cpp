@@ -145,7 +145,8 @@ CASE(vectors) {
     Four bits = (Four)a >> 3;
     memcpy(x + 4, &c, 16);
 #ifdef __SSE2__
-    return bits[n & 3] + __builtin_ia32_maxpd(a, b)[1] + __builtin_ia32_cvtpd2dq(a * 9)[1] + __builtin_ia32_movmskpd(a);
+    Four rounded = (Four)__builtin_ia32_cvtpd2dq(a * 9);
+    return bits[n & 3] + __builtin_ia32_maxpd(a, b)[1] + rounded[1] + __builtin_ia32_movmskpd(a);
 #else
     return bits[n & 3];
 #endif

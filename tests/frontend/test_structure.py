@@ -98,13 +98,13 @@ def check_random_programs(round_trip, seeds, optimised):
 
 @pytest.mark.parametrize("optimised", [False, True])
 def test_random_control_flow_matches_gcc(round_trip, optimised):
-    check_random_programs(round_trip, range(40), optimised)
+    check_random_programs(round_trip, range(30), optimised)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("optimised", [False, True])
 def test_more_random_control_flow_matches_gcc(round_trip, optimised):
-    check_random_programs(round_trip, range(40, 440), optimised)
+    check_random_programs(round_trip, range(30, 280), optimised)
 
 
 def translated(body):

@@ -57,7 +57,9 @@ def test_allocators_are_recognised(programs):
     heap = programs.module.functions["heap"]
 
     assert [op.args[0].name for op in operations(heap, "call")] == ["realloc"]
-    assert len(operations(heap, "alloc")) == len(operations(heap, "free")) == 3
+    allocators = [op.attrs["via"] for op in operations(heap, "alloc") if op.attrs["space"] == "heap"]
+    assert allocators == ["malloc", "aligned_alloc", "aligned_alloc"]
+    assert len(operations(heap, "free")) == 3
 
 
 def test_only_what_the_roots_reach_is_translated():
