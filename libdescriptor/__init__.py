@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from libdescriptor.descriptors.soap import SOAP as SOAP
     from libdescriptor.descriptors.symmetry_functions import SymmetryFunctions as SymmetryFunctions
     from libdescriptor.descriptors.xi import Xi as Xi
+    from libdescriptor.libdescriptor import *  # noqa: F403
 
 __version__ = "1.0.0"
 
@@ -41,7 +42,23 @@ _LAZY = {
     "SOAP": "descriptors.soap",
     "SymmetryFunctions": "descriptors.symmetry_functions",
     "Xi": "descriptors.xi",
+    # The interface of openkim/libdescriptor.
+    "AvailableDescriptors": "libdescriptor",
+    "DescriptorKind": "libdescriptor",
+    "NeighList": "libdescriptor",
+    "compute": "libdescriptor",
+    "compute_batch": "libdescriptor",
+    "compute_single_atom": "libdescriptor",
+    "create": "libdescriptor",
+    "create_paddings": "libdescriptor",
+    "get_neigh_kim": "libdescriptor",
+    "gradient": "libdescriptor",
+    "gradient_batch": "libdescriptor",
+    "gradient_single_atom": "libdescriptor",
+    "jacobian": "libdescriptor",
+    "num_gradient_single_atom": "libdescriptor",
 }
+_SUBMODULES = ("libdescriptor", "neighbor")  # Reached as attributes, with no import of their own.
 
 __all__ = [
     "CompileError",
@@ -56,6 +73,8 @@ __all__ += _LAZY
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
@@ -63,4 +82,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *_LAZY, *_SUBMODULES})

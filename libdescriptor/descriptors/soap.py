@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.descriptors import arguments, tables
@@ -18,6 +20,9 @@ from libdescriptor.errors import InputError
 MAX_N = 20
 MAX_L = 20
 LARGEST_UNROLLED = 9
+
+# Orthonormalising the basis divides rounding errors by about this at most.
+_LEAST_INDEPENDENCE = 1e-12
 
 # The numbers that each weighting function takes, in the kernel's order.
 _WEIGHTINGS = {None: (), "poly": ("r0", "c", "m"), "pow": ("r0", "c", "d", "m"), "exp": ("r0", "c", "d")}
@@ -103,6 +108,11 @@ class SOAP(DescriptorBase):
     def _check(self, parameters: Parameters) -> None:
         if parameters["cutoff"] <= 1:
             raise InputError(f"SOAP's radial basis needs a cutoff above 1 Å, not {parameters['cutoff']}")
+        if _independence(parameters["cutoff"], self._n_max, self._l_max) < _LEAST_INDEPENDENCE:
+            raise InputError(
+                f"{self._n_max} radial functions within {parameters['cutoff']} Å are too alike to tell apart "
+                "in double precision: lower n_max, or raise the cutoff"
+            )
         arguments.check_positive(parameters, "sigma", "weighting.r0")
         arguments.check_positive(parameters, *(f"weighting.{x}" for x in ("c", "d", "m", "w0")), or_zero=True)
         if self._function == "pow":
@@ -113,6 +123,14 @@ class SOAP(DescriptorBase):
     def _reach(self, parameters: Parameters) -> float:
         padded = parameters["cutoff"] + _PADDING * parameters["sigma"]
         return min(padded, parameters["weighting.r0"]) if self._function == "poly" else padded
+
+
+def _independence(cutoff: float, n_max: int, l_max: int) -> float:
+    """About the least distance of a normalised primitive from the span of the others (Cauchy's formula)."""
+    radii = np.linspace(1, cutoff, n_max)
+    alpha = (np.arange(l_max + 1)[:, None, None] * np.log(radii) - math.log(0.001)) / radii**2
+    other = alpha.swapaxes(1, 2)
+    return float((abs(alpha - other) / (alpha + other) + np.eye(n_max)).prod(axis=2).min())
 
 
 def _weighting(weighting: Mapping[str, Any] | None) -> tuple[str | None, dict[str, Any]]:

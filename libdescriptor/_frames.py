@@ -1,0 +1,80 @@
+"""The structures in a file, one at a time, with errors that name the frame."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import itertools
+import os
+from collections.abc import Iterator
+
+import ase.io
+from ase import Atoms
+from ase.io.formats import filetype, get_ioformat, open_with_compression
+
+from libdescriptor._output import checked_path
+from libdescriptor.errors import FileFormatError, InputError
+
+
+def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iterator[Atoms]:
+    """Every structure in any file that ASE reads. Frames count from 0, as in ASE."""
+    name = str(checked_path(path).absolute())  # ASE takes some relative names for a database's address.
+    if not os.path.exists(name):
+        raise InputError(f"cannot read '{path}': there is no such file")
+    if not (os.path.isfile(name) or os.path.isdir(name)):
+        raise InputError(f"cannot read '{path}': it is not a regular file")
+    if os.path.getsize(name) == 0:
+        raise FileFormatError(f"{path} is empty")
+    try:
+        format = get_ioformat(format or filetype(name)).name
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
+    except Exception as error:
+        raise FileFormatError(
+            f"{path}: ASE doesn't know this format ({error}): name it with --format"
+        ) from None
+
+    if format in ("xyz", "extxyz"):
+        frames = (ase.io.read(io.StringIO(text), format=format, parallel=False) for text in _xyz_texts(name))
+    else:
+        frames = ase.io.iread(name, ":", format, parallel=False, do_not_split_by_at_sign=True)
+    with contextlib.closing(frames):
+        for number in itertools.count():
+            try:
+                atoms = next(frames, None)
+            except Exception as error:  # ASE's readers fail with whatever their parsing happens to raise.
+                cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                raise FileFormatError(f"{path}, frame {number} (counting from 0): {cause!s:.300}") from error
+            if atoms is None:
+                break
+            yield atoms
+    if number == 0:
+        raise FileFormatError(f"{path} holds no structure")
+
+
+def _xyz_texts(name: str) -> Iterator[str]:
+    """The text of each frame, for ASE to parse.
+
+    Given the whole file, ASE would index all of it first, so that a bad frame had no number, and it
+    would drop in silence whatever follows a blank line.
+    """
+    with open_with_compression(name, "rb") as raw:
+        wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        raw.seek(0)
+        lines = enumerate(io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="replace"), 1)
+        frame: list[str] = []
+        for number, line in lines:
+            word = line.lstrip("\ufeff").strip()  # Files joined with cat keep their byte-order marks.
+            if frame and word.startswith("VEC"):
+                frame.append(line)
+            elif word not in ("", "\x1a"):
+                if frame:
+                    yield "".join(frame)
+                if not (word.isascii() and word.isdigit() and len(word) < 12):
+                    raise InputError(f"line {number} should give the number of atoms, but is {word[:40]!r}")
+                frame = [word + "\n", *(text for _, text in itertools.islice(lines, int(word) + 1))]
+                if len(frame) < int(word) + 2:
+                    raise InputError(f"line {number} promises {word} atoms, but the file ends before them")
+        if frame:
+            yield "".join(frame)

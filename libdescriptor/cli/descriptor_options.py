@@ -1,0 +1,75 @@
+"""The command-line options that choose a descriptor."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ase import Atoms
+
+import libdescriptor
+from libdescriptor._parameters import unknown_name
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.errors import InputError
+
+DEFAULT_CUTOFF = 5.0
+
+# By name: the class, its fixed arguments, and the defaults of those that options may set.
+_BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
+    "set30": ("SymmetryFunctions", {"functions": "set30"}, {"resolve_species": False}),
+    "set51": ("SymmetryFunctions", {"functions": "set51"}, {"resolve_species": False}),
+    "bispectrum": ("Bispectrum", {}, {"twojmax": 8, "resolve_species": False}),
+    "soap": ("SOAP", {}, {"n_max": 8, "l_max": 6, "sigma": 0.5}),
+    "xi": ("Xi", {}, {"q": 4}),
+}
+_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "sigma", "q")
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("descriptor")
+    names = ", ".join(_BUILT_IN)
+    group.add_argument(
+        "--descriptor", default="set51", help=f"{names}, or a saved JSON file (default: set51)"
+    )
+    group.add_argument("--cutoff", type=float, help=f"in angstrom (default: {DEFAULT_CUTOFF})")
+    group.add_argument("--species", nargs="+", metavar="SYMBOL", help="default: those in the file")
+    group.add_argument(
+        "--resolve-species", action="store_true", default=None, help="give each species its own columns"
+    )
+    for name, (_, _, defaults) in _BUILT_IN.items():
+        for setting, value in defaults.items():
+            if setting != "resolve_species":
+                group.add_argument(_spelt(setting), type=type(value), help=f"for {name} (default: {value})")
+    group.add_argument("--threads", type=int, help="default: all that this process may use")
+    group.add_argument("--max-neighbors", type=int, metavar="N", help="refuse an atom with more neighbours")
+
+
+def build(options: argparse.Namespace, frames: Callable[[], Iterable[Atoms]]) -> DescriptorBase:
+    """The descriptor that the options ask for. `frames` is read only if they leave the species open."""
+    given = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
+    common = {
+        name: value for name in ("threads", "max_neighbors") if (value := getattr(options, name)) is not None
+    }
+    name = options.descriptor.lower()
+    if name not in _BUILT_IN:
+        if not (os.path.exists(options.descriptor) or name.endswith(".json")):
+            raise unknown_name(options.descriptor, [*_BUILT_IN, "FILE.json"], "descriptor")
+        if given:
+            raise InputError(f"{_spelt(min(given))} doesn't apply to a saved descriptor, which has its own")
+        return libdescriptor.Descriptor.load(options.descriptor, **common)
+
+    kind, fixed, defaults = _BUILT_IN[name]
+    if extra := given.keys() - {"species", "cutoff", *defaults}:
+        raise InputError(f"{_spelt(min(extra))} doesn't apply to {name}")
+    species = " ".join(given.pop("species", [])).replace(",", " ").split()
+    settings = {"cutoff": DEFAULT_CUTOFF} | fixed | defaults | given | common
+    cls = getattr(libdescriptor, kind)
+    if not species:
+        cls(["H"], **settings)  # Refuse bad settings before reading a long file.
+    return cls(species or {int(number) for atoms in frames() for number in set(atoms.numbers)}, **settings)
+
+
+def _spelt(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
