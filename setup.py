@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 
@@ -18,13 +19,22 @@ class BuildWithSources(build_py):
                 shutil.copytree(folder, Path(self.build_lib, "libdescriptor", folder), dirs_exist_ok=True)
 
 
+class BuildAlsoInPlace(build_ext):
+    """Python started in the checkout imports the package from there, even after `pip install .`."""
+
+    def run(self):
+        super().run()
+        if not self.inplace:
+            self.copy_extensions_to_source()
+
+
 def sources(*patterns):
     return sorted(path.as_posix() for pattern in patterns for path in Path("src").glob(pattern))
 
 
 ParallelCompile("MAX_JOBS").install()
 setup(
-    cmdclass={"build_py": BuildWithSources},
+    cmdclass={"build_py": BuildWithSources, "build_ext": BuildAlsoInPlace},
     ext_modules=[
         Pybind11Extension(
             "libdescriptor._runtime",
