@@ -34,6 +34,8 @@ def interleave(timers: Mapping[Name, Timer], rounds: int = 9, seconds: float = 0
     try:
         for _ in range(rounds):
             for name, timer in timers.items():
+                if counts[name] > 1:
+                    timer(1)  # The previous rival has emptied the caches.
                 best[name] = min(best[name], timer(counts[name]) / counts[name])
     finally:
         gc.enable()

@@ -23,14 +23,14 @@ class Rival(Protocol):
         """The seconds that `count` force calls take."""
 
 
-def race(rivals: Mapping[str, Rival], rounds: int = 15) -> dict[str, float]:
+def race(rivals: Mapping[str, Rival], rounds: int = 40, seconds: float = 0.008) -> dict[str, float]:
     """Seconds per force call, once every rival's forces are found to equal the first's."""
     (reference, expected), *others = ((name, rival.forces()) for name, rival in rivals.items())
     for name, forces in others:
         error = np.abs(forces - expected).max()
         if not error <= 1e-9 * np.abs(expected).max():
             raise SystemExit(f"the forces of '{name}' differ from those of '{reference}' by {error:.1e} eV/Å")
-    return interleave({name: rival.run for name, rival in rivals.items()}, rounds)
+    return interleave({name: rival.run for name, rival in rivals.items()}, rounds, seconds)
 
 
 class Moving:
