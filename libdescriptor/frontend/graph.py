@@ -73,6 +73,12 @@ class Graph:
         return reverse_postorder(self.entry, Node.successors)
 
 
+def negated(value: Value) -> Value | None:
+    """The flag that this one is the opposite of, if it is made so."""
+    op = value.op
+    return op.args[0] if op is not None and op.name == "xor" and op.args[1] == TRUE else None
+
+
 def uses(op: Op) -> Iterator[Value]:
     yield from op.args
     for block in op.blocks:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from libdescriptor.frontend.graph import FALSE, TRUE, negated
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import into, select
 from libdescriptor.ir.nodes import Block, Const, Location, Op, Value, append, is_undef, number, undef
@@ -23,7 +24,7 @@ class LoopResults:
         following: list[Value],
         place: Location | None,
     ) -> None:
-        self.block, self.body, self.count, self.again = block, body, count, again
+        self.block, self.body, self.count, self.following = block, body, count, following
         name, args = ("while", first) if count is None else ("for", [count, *first])
         body.yields = [again, *following] if count is None else following[:]
         self.op = Op(name, args, [x.type for x in first], [body], location=place)
@@ -31,47 +32,43 @@ class LoopResults:
         self.inside = {*body.params, *(value for op in body.ops for value in op.results)}
         self.outside = dict(zip(following, self.op.results, strict=True))
 
-    def share(self, leaving: list[Value]) -> None:
-        """Where a sum leaves in mid-iteration, let its own slot take it out."""
-        start = len(self.body.yields) - len(self.op.results)
+    def leave(self, flag: Value, values: dict[Value, Value]) -> dict[Value, Value]:
+        """The values that one exit needs, as seen after the loop. `flag` is true where it is taken.
+
+        A sum that leaves in mid-iteration goes in its own slot, unless this exit needs that too.
+        """
+        start = 1 if self.count is None else 0
+        needed = dict.fromkeys(values.values())
+        slots = enumerate(zip(self.body.params[1:], self.following, strict=False))
         free = {
-            param: position
-            for position, param in enumerate(ops.carried(self.op))
-            if param.type.is_float and self.body.yields[start + position] not in leaving
+            param: i for i, (param, following) in slots if param.type.is_float and following not in needed
         }
-        for value in dict.fromkeys(leaving):
+        shared = {}
+        for value in needed:
             if free and value.type.is_float and value in self.inside and value not in self.outside:
                 param = next((x for x in _summands(value) if x in free), None)
                 if param is not None:
-                    position = free.pop(param)
-                    old = self.body.yields[start + position]
-                    self.outside.pop(old, None)
-                    self.body.yields[start + position] = self._either(self.body, self.again, old, value)
-                    self.outside[value] = self.op.results[position]
+                    slot, yields = free.pop(param), self.body.yields
+                    yields[start + slot] = self._either(self.body, flag, value, yields[start + slot])
+                    shared[value] = self.op.results[slot]
+        return {key: shared.get(value) or self.after(value) for key, value in values.items()}
 
-    def _either(self, block: Block, again: Value, staying: Value, leaving: Value) -> Value:
-        """`staying if again else leaving`, as a result of the `if` that decides it where there is one."""
-        if staying == leaving or is_undef(leaving) or number(again) == 1:
-            return staying
-        if is_undef(staying) or isinstance(again, Const):
-            return leaving
-        op = staying.op
-        if op is not None and op.name == "if" and op in block.ops:
-            later = block.ops[block.ops.index(op) + 1 :]
-            flags = _in_arms(op, again)
-            if flags is not None and leaving.op not in later:
-                arms = zip(
-                    op.blocks,
-                    flags,
-                    _in_arms(op, staying) or (),
-                    _in_arms(op, leaving) or [leaving] * 2,
-                    strict=True,
-                )
-                for arm, *values in list(arms):
-                    arm.yields.append(self._either(arm, *values))
-                return op.add_result(staying.type)
+    def _either(self, block: Block, flag: Value, yes: Value, no: Value) -> Value:
+        """`yes if flag else no`, as a result of the `if` that decides it where there is one."""
+        if yes == no or is_undef(no) or number(flag) == 1:
+            return yes
+        if is_undef(yes) or isinstance(flag, Const):
+            return no
+        if (plain := negated(flag)) is not None:
+            return self._either(block, plain, no, yes)
+        op = next((op for op in reversed(block.ops) if op is yes.op or op is no.op), None)
+        if op is not None and op.name == "if" and (flags := _flag_in_arms(op, flag)):
+            for position, arm in enumerate(op.blocks):
+                choices = [arm.yields[op.results.index(x)] if x.op is op else x for x in (yes, no)]
+                arm.yields.append(self._either(arm, flags[position], *choices))
+            return op.add_result(yes.type)
         with into(block, self.op.location):
-            return select(again, staying, leaving)
+            return select(flag, yes, no)
 
     def after(self, value: Value) -> Value:
         """A value of the last iteration, as seen after the loop."""
@@ -102,15 +99,11 @@ class LoopResults:
             return append(Op(value.op.name, args, [value.type], attrs=dict(value.op.attrs))).result
 
 
-def _in_arms(op: Op, value: Value) -> list[Value] | None:
-    """What a value is known to be in each arm of an `if`."""
-    if value.op is op:
-        return [arm.yields[op.results.index(value)] for arm in op.blocks]
-    for a, b in (value, op.args[0]), (op.args[0], value):
-        if a is b or (a.op is not None and a.op.name == "xor" and a.op.args == [b, Const(b.type, 1)]):
-            truth = int(a is b)
-            return [Const(value.type, truth), Const(value.type, 1 - truth)]
-    return None
+def _flag_in_arms(op: Op, flag: Value) -> list[Value]:
+    """What a flag is in each arm of an `if`, or nothing where that isn't known."""
+    if flag.op is op:
+        return [arm.yields[op.results.index(flag)] for arm in op.blocks]
+    return [TRUE, FALSE] if flag is op.args[0] else [FALSE, TRUE] if flag is negated(op.args[0]) else []
 
 
 def _summands(value: Value) -> list[Value]:

@@ -162,12 +162,11 @@ class _Folder:
         count = None if loop.count is None else values.get(loop.count, loop.count)
         following = [back.values[p] for p in header.params]
         results = LoopResults(block, body, count, first, back.flag if state else TRUE, following, place)
-        results.share([value for arrival in state.values() for value in arrival.values.values()])
         return {
             target: _Arrival(
                 results.after(arrival.flag) if len(state) > 1 else TRUE,
                 arrival.edges,
-                {x: results.after(value) for x, value in arrival.values.items()},
+                results.leave(arrival.flag, arrival.values),
             )
             for target, arrival in state.items()
         }

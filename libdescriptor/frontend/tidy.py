@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from libdescriptor.frontend.graph import FALSE, TRUE
+from libdescriptor.frontend.graph import FALSE, TRUE, negated
 from libdescriptor.ir.build import compare, select
 from libdescriptor.ir.dead_code import drop_dead_code
 from libdescriptor.ir.nodes import Block, Op, Value, is_undef, number
@@ -28,11 +28,6 @@ def tidy(body: Block) -> None:
     drop_dead_code(body)
 
 
-def _negated(value: Value) -> Value | None:
-    op = value.op
-    return op.args[0] if op is not None and op.name == "xor" and op.args[1] == TRUE else None
-
-
 def _simplify(op: Op) -> Sequence[Value] | None:
     if op.name in ("add", "ptradd") and number(op.args[1]) == 0:
         return op.args[:1]
@@ -42,14 +37,14 @@ def _simplify(op: Op) -> Sequence[Value] | None:
         test = op.args[0].op
         if test is not None and test.name in _OPPOSITES:
             return [compare(_OPPOSITES[test.name][test.attrs["predicate"]], *test.args)]
-        if plain := _negated(op.args[0]):
+        if plain := negated(op.args[0]):
             return [plain]
     if op.name == "if":
         if not op.blocks[0].ops and not op.blocks[1].ops:
             return [
                 _choose(op.args[0], *pair) for pair in zip(*(arm.yields for arm in op.blocks), strict=True)
             ]
-        if op.blocks[1].ops and (plain := _negated(op.args[0])):
+        if op.blocks[1].ops and (plain := negated(op.args[0])):
             op.args, op.blocks = [plain], op.blocks[::-1]
     return None
 
@@ -61,5 +56,5 @@ def _choose(condition: Value, yes: Value, no: Value) -> Value:
         return no
     if (yes, no) == (TRUE, FALSE):
         return condition
-    plain = _negated(condition)
+    plain = negated(condition)
     return select(condition, yes, no) if plain is None else select(plain, no, yes)

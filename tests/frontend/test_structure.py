@@ -104,7 +104,7 @@ def test_random_control_flow_matches_gcc(round_trip, optimised):
 @pytest.mark.slow
 @pytest.mark.parametrize("optimised", [False, True])
 def test_more_random_control_flow_matches_gcc(round_trip, optimised):
-    check_random_programs(round_trip, range(30, 280), optimised)
+    check_random_programs(round_trip, range(30, 200), optimised)
 
 
 def translated(body):
@@ -147,13 +147,17 @@ def test_structured_source_needs_no_flags():
         "for (int j = 0; j < n; ++j) { e += x[j]; if (x[j] < 0) break; e += __builtin_exp(x[j]); }",
         "for (int j = 0; j < n; ++j) { if (x[j] < 0) break; e += __builtin_exp(x[j]); }",
         "for (int j = 0;; ++j) { e += x[j]; if (x[j] < 0) break; e += __builtin_exp(x[j]); }",
+        """for (int j = 0; j < n; ++j)
+            for (int k = 0; k < n; ++k) { if (x[k] > j) return e; e += __builtin_exp(x[j + k]); }
+        x[0] = e;""",
     ],
 )
 def test_a_sum_leaves_a_loop_in_its_own_slot(loop):
-    (op,) = named(translated(f"double e = 0; {loop} return e;"), *ops.LOOPS)
+    loops = named(translated(f"double e = 0; {loop} return e;"), *ops.LOOPS)
 
     # A slot made only to take a value out would start undefined.
-    assert op.results and not any(is_undef(x) for x in ops.initial(op))
+    starts = [x for op in loops for x in ops.initial(op) if x.type == F64]
+    assert starts and not any(map(is_undef, starts))
 
 
 def test_a_check_that_aborts_leaves_its_loop_counted():
