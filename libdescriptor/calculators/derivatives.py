@@ -32,9 +32,10 @@ class NoVolumeError(InputError, PropertyNotImplementedError):
 
 
 def volume(atoms: Atoms) -> float:
-    (a, b, c), (d, e, f), (g, h, i) = atoms.cell.array.tolist()
-    size = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
-    if not size > 1e-14 * np.abs(atoms.cell.array).max(axis=1).prod():
+    cell = atoms.cell.array
+    size = abs(float(np.linalg.det(cell)))
+    # Slightly stricter than the runtime, so this raises wherever that leaves the stress out.
+    if not size > 2e-11 * np.linalg.norm(cell, axis=1).prod():
         raise NoVolumeError(
             "stress needs a cell with a volume: give the structure three independent cell vectors"
         )

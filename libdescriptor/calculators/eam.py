@@ -37,7 +37,12 @@ class EAM(KernelCalculator):
         **options: Any,
     ) -> None:
         tables = read_eam(path if isinstance(path, list | tuple) else [path], elements)
-        values: dict[str, Any] = {"F": tables.F, "rho": tables.rho, "rphi": tables.rphi, "cutoff": tables.cutoff}
+        values: dict[str, Any] = {
+            "F": tables.F,
+            "rho": tables.rho,
+            "rphi": tables.rphi,
+            "cutoff": tables.cutoff,
+        }
         settings = {"drho": tables.drho, "dr": tables.dr, "rho_max": tables.rho_max}
         super().__init__(tables.species, values, settings, **options)
 

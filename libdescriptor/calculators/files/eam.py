@@ -181,8 +181,12 @@ def _element_line(file: TextFile, name: str) -> int:
     """Its atomic number. The line is checked mostly because a table of the wrong length ends up here."""
     line = file.expect(f"the line for {name}")
     hint = f"{name} (is the table before it the right length?)"
+    if "e" in line.words[0].lower():
+        raise file.error(
+            line.number, f"expected the atomic number of {hint}, but found {line.words[0][:40]!r}"
+        )
     number = file.integer(line.number, line.words[0], f"the atomic number of {hint}", 0, 1000)
-    file.positive(line.number, line.words[1] if len(line.words) > 1 else "", f"the mass of {hint}")
+    file.number(line.number, line.words[1] if len(line.words) > 1 else "", f"the mass of {hint}")
     return number
 
 

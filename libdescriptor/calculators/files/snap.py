@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +30,9 @@ class Model(NamedTuple):
 
 
 def read_snap(
-    coefficient_path: object, parameter_path: object, elements: Elements, *, only: bool = False
+    coefficient_path: object, parameter_path: object, elements: Elements, used: Sequence[str] | None = None
 ) -> Model:
-    """With `only`, elements that `elements` doesn't name are left out."""
+    """`used` limits the choice of elements to these labels, as a script does."""
     coefficients, parameters = TextFile(coefficient_path, "snap"), TextFile(parameter_path, "snap")
     for file in (coefficients, parameters):
         file.energy_unit()
@@ -59,9 +59,9 @@ def read_snap(
 
     blocks = _blocks(coefficients, count, size)
     labels = list(blocks)
-    chosen = choose_labels(labels, elements, coefficients.path)
-    if only:
-        chosen = {symbol: label for symbol, label in chosen.items() if symbol in (elements or ())}
+    if absent := [label for label in used or () if label not in labels]:
+        raise InputError(f"{coefficients.path} has no {absent[0]!r}. Its labels are: {', '.join(labels)}")
+    chosen = choose_labels([x for x in labels if used is None or x in used], elements, coefficients.path)
     if settings["chemflag"]:
         # The coefficients are indexed by channel, and channels by the file's order.
         chosen = dict(sorted(chosen.items(), key=lambda item: labels.index(item[1])))

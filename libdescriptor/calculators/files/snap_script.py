@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from libdescriptor.calculators.elements import Elements, choose_labels
+from libdescriptor.calculators.elements import Elements
 from libdescriptor.calculators.files.snap import Model, read_snap
 from libdescriptor.calculators.files.text import Line, TextFile, is_number
 from libdescriptor.errors import InputError
@@ -57,13 +57,12 @@ def read_script(path: object, elements: Elements) -> Model:
     labels = [label for label in dict.fromkeys(types) if label != "NULL"]
     if not labels:
         raise file.error(snap.number, "no atom type has an element")
-    chosen = choose_labels(labels, elements, file.path)
     # A script names its data files as if LAMMPS ran in its folder.
     paths = [
         beside if os.path.exists(beside := file.path.parent / name) else name for name in snap.words[2:4]
     ]
     try:
-        model = read_snap(paths[0], paths[1], chosen, only=True)
+        model = read_snap(paths[0], paths[1], elements, labels)
     except InputError as error:
         raise file.error(snap.number, str(error)) from None
     if "zbl" in styles:

@@ -1,0 +1,99 @@
+"""The models and structures that the calculators' tests share. Few models, since each must be compiled."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk
+
+from libdescriptor import EAM, SNAP, EnzymeSW, Tersoff
+
+DATA = Path(__file__).resolve().parent / "data"
+ROOT = DATA.parents[2]
+
+
+def diamond(repeat=1, rattle=0.0, a=5.431):
+    """The displacements follow no random generator, so stored results never go out of date."""
+    atoms = bulk("Si", a=a, cubic=True).repeat(repeat)
+    atoms.positions += rattle * np.sin(np.arange(3.0 * len(atoms)) ** 2).reshape(-1, 3)
+    return atoms
+
+
+def strained(atoms, strain):
+    atoms = atoms.copy()
+    atoms.set_cell(atoms.cell.array @ (np.eye(3) + strain), scale_atoms=True)
+    return atoms
+
+
+def dimer(distance, symbols="Si2"):
+    return Atoms(symbols, [[0, 0, 0], [0, 0, distance]])
+
+
+def attach(atoms, calculator):
+    atoms = atoms.copy()
+    atoms.calc = calculator
+    return atoms
+
+
+def assert_close(actual, expected, tolerance):
+    """Relative to the largest entry, since symmetry makes some entries 0."""
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+SHEAR = np.array([[0.01, 0.03, -0.02], [0.04, -0.02, 0.01], [0.0, 0.05, 0.02]])
+STRUCTURES = {
+    "crystal": strained(diamond(rattle=0.1), SHEAR),
+    "melt": diamond(rattle=0.55, a=5.1),
+    "cluster": Atoms("Si8", diamond(rattle=0.3).positions),
+    "slab": Atoms("Si8", diamond(rattle=0.2).positions, cell=[5.431, 5.431, 0], pbc=[True, True, False]),
+    "tiny": Atoms(
+        "Si2", [[0, 0, 0], [1.2, 1.5, 1.4]], cell=[[2.73, 0, 0], [8.4, 2.9, 0], [0.3, 5.5, 3.1]], pbc=True
+    ),
+}
+
+
+class Model(NamedTuple):
+    build: Callable
+    commands: list[str]  # For LAMMPS, run in DATA.
+    types: tuple[str, ...] = ("Si", "Ge")
+
+    def decorate(self, atoms):
+        """The structure with all of this model's elements in it."""
+        atoms = atoms.copy()
+        if "Ge" in self.types:
+            atoms.symbols[[i for i in range(len(atoms)) if i % 5 in (1, 2)]] = "Ge"
+        return atoms
+
+    def on(self, atoms):
+        return attach(self.decorate(atoms), self.build())
+
+
+def _pair(style, files, elements="Si Ge"):
+    return [f"pair_style {style}", f"pair_coeff * * {files} {elements}"]
+
+
+MODELS = {
+    "silicon": Model(EnzymeSW, _pair("sw", "../../../potentials/Si.sw", "Si"), ("Si",)),
+    "sw": Model(lambda: EnzymeSW(DATA / "SiGe.sw"), _pair("sw", "SiGe.sw")),
+    "tersoff": Model(lambda: Tersoff(DATA / "SiGe.tersoff"), _pair("tersoff", "SiGe.tersoff")),
+    "eam/fs": Model(lambda: EAM(DATA / "SiGe.eam.fs"), _pair("eam/fs", "SiGe.eam.fs")),
+    "eam/alloy": Model(lambda: EAM(DATA / "SiGe.eam.alloy"), _pair("eam/alloy", "SiGe.eam.alloy")),
+    "funcfl": Model(
+        lambda: EAM([DATA / "Si.eam", DATA / "Ge.eam"]),
+        ["pair_style eam", "pair_coeff 1 1 Si.eam", "pair_coeff 2 2 Ge.eam"],
+    ),
+    "snap": Model(lambda: SNAP(DATA / "SiGe.snap"), ["include SiGe.snap"], ("Ge", "Si")),
+    "chem": Model(
+        lambda: SNAP(DATA / "chem.snapcoeff", DATA / "chem.snapparam"),
+        _pair("snap", "chem.snapcoeff chem.snapparam"),
+    ),
+}
+
+
+def models(*quick, among=tuple(MODELS)):
+    """Test parameters for the models, all slow but those named."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in among]

@@ -1,0 +1,353 @@
+"""The readers. Nothing here compiles a kernel."""
+
+import random
+import re
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+
+from libdescriptor import EAM, SNAP, EnzymeSW, FileFormatError, InputError, Tersoff
+from tests.calculators.cases import DATA
+
+KCAL = 1 / 23.060549
+READERS = {
+    "SiGe.sw": EnzymeSW,
+    "SiGe.tersoff": Tersoff,
+    "Si.eam": EAM,
+    "SiGe.eam.alloy": EAM,
+    "SiGe.eam.fs": EAM,
+    "SiGe.snap": SNAP,
+    "SiGe.snapcoeff": lambda path: SNAP(path, DATA / "SiGe.snapparam"),
+    "chem.snapparam": lambda path: SNAP(DATA / "chem.snapcoeff", path),
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Read one of the sample files after an edit, perhaps under another name."""
+    for name in ("SiGe.snapcoeff", "SiGe.snapparam"):
+        shutil.copy(DATA / name, tmp_path)
+
+    def load(name, edit=lambda text: text, rename=None, **options):
+        path, content = tmp_path / (rename or name), edit((DATA / name).read_text())
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return READERS[name](path, **options)
+
+    return load
+
+
+def assert_same(calc, expected):
+    assert calc.species == expected.species and list(calc.parameters) == list(expected.parameters)
+    for name, value in expected.parameters.items():
+        np.testing.assert_array_equal(calc.parameters[name], value, err_msg=name)
+
+
+def swap(old, new):
+    def edit(text):
+        assert old in text
+        return text.replace(old, new, 1)
+
+    return edit
+
+
+def on_line(number, edit):
+    def apply(text):
+        lines = text.splitlines(keepends=True)
+        lines[number - 1] = edit(lines[number - 1])
+        return "".join(lines)
+
+    return apply
+
+
+def accented(text):
+    return text.replace("\n", " # Stillinger–Weber à Genève\x0c\n", 1)
+
+
+HARMLESS = {
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "bom": lambda text: "\ufeff" + text,
+    "utf-16": lambda text: text.encode("utf-16"),
+    "accents": accented,
+    "cp1252": lambda text: accented(text).encode("cp1252"),
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
+    "trailing spaces": lambda text: text.replace("\n", "  \n"),
+    "no last newline": str.rstrip,
+    "blank lines at the end": lambda text: text + "\n \n",
+    "fortran": lambda text: re.sub(r"(\d)e([+-])", r"\1D\2", text),
+    "true minus": lambda text: text.replace(" -", " \u2212"),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_files_as_people_save_them_read_like_clean_ones(load, name):
+    expected = load(name)
+    for edit in HARMLESS.values():
+        assert_same(load(name, edit), expected)
+
+
+def test_entries_span_lines_and_their_leftovers_are_dropped(load):
+    expected = load("SiGe.sw")
+    assert expected.parameters["lambda"][1, 0, 0] == 27
+    assert_same(load("SiGe.sw", swap("21     1.2", "21 # A comment\n\n# Another\n 1.2")), expected)
+    assert_same(load("SiGe.sw", swap("0.004", "0.004 Si Si")), expected)
+    with pytest.warns(UserWarning, match="line 4: ignoring the numbers"):
+        assert_same(load("SiGe.sw", swap("0.004", "0.004 7")), expected)
+
+
+def test_tables_start_on_a_new_line(load):
+    expected = load("SiGe.eam.alloy")
+    assert_same(load("SiGe.eam.alloy", on_line(13, lambda line: line.rstrip() + " 7 7\n")), expected)
+    assert_same(load("SiGe.eam.alloy", lambda text: text + "The end, 1985\n"), expected)
+    with pytest.warns(UserWarning, match="ignoring numbers after the last table"):
+        load("SiGe.eam.alloy", lambda text: text + "0.0\n")
+
+
+@pytest.mark.parametrize("name", ["Si.eam", "SiGe.eam.alloy", "SiGe.eam.fs"])
+@pytest.mark.parametrize("rename", ["potential.txt", "potential.eam"])
+def test_the_kind_of_an_eam_file_is_told_from_its_contents(load, name, rename):
+    assert_same(load(name, rename=rename), load(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "energies"),
+    [
+        ("SiGe.sw", {"epsilon"}),
+        ("SiGe.tersoff", {"A", "B"}),
+        ("Si.eam", {"F", "rphi"}),
+        ("SiGe.eam.fs", {"F", "rphi"}),
+    ],
+)
+def test_real_units_count_on_the_first_line_only(load, name, energies):
+    metal, real = load(name), load(name, swap("\n", " UNITS: real\n"))
+    for key, value in metal.parameters.items():
+        np.testing.assert_allclose(
+            real.parameters[key], value * (KCAL if key in energies else 1), rtol=1e-13, atol=1e-14
+        )
+    assert_same(load(name, lambda text: text + "# UNITS: real\n"), metal)
+
+
+def test_elements_pick_and_rename(load):
+    one = load("SiGe.sw", elements=["Ge"])
+    assert (one.species, one.parameters["epsilon"]) == (["Ge"], 1.9)
+
+    def relabel(text):
+        return text.replace("Si ", "Si(D) ")
+
+    assert_same(load("SiGe.tersoff", relabel, elements={"Si": "Si(D)"}), load("SiGe.tersoff"))
+    assert load("SiGe.tersoff", relabel).species == ["Ge"]
+    assert load("SiGe.eam.fs", elements={"Sn": "Ge"}).species == ["Si", "Sn"]
+    assert load("SiGe.snap", elements=["Ge"]).parameters["zbl.Z_i"].tolist() == [[32]]
+    with pytest.raises(InputError, match=r"has no 'Si'. Its labels are: Si\(D\), Ge"):
+        load("SiGe.tersoff", relabel, elements=["Si"])
+    with pytest.raises(InputError, match=r"none of its labels.*elements="):
+        load("SiGe.tersoff", lambda text: relabel(text).replace("Ge ", "Ge2 "))
+    with pytest.raises(InputError, match="chemflag needs each of Si, Ge"):
+        SNAP(DATA / "chem.snapcoeff", DATA / "chem.snapparam", elements=["Si"])
+
+
+def test_an_alternative_label_brings_only_the_elements_that_it_is_combined_with(load):
+    def extend(text):
+        return text + "Si(B) Si(B) Si(B) 2.5 2.1 1.8 21 1.2 -0.33 7 0.6 4 0 0\n"
+
+    calc = load("SiGe.sw", extend, elements={"Si": "Si(B)"})
+    assert (calc.species, calc.parameters["epsilon"]) == (["Si"], 2.5)
+    with pytest.raises(FileFormatError, match=r"no entry for the triplet Ge Ge Si\(B\)"):
+        load("SiGe.sw", extend, elements={"Si": "Si(B)", "Ge": "Ge"})
+
+
+def test_a_script_maps_charges_by_atom_type(load):
+    values = load("SiGe.snap").parameters
+    assert (values["zbl.inner"], values["zbl.outer"]) == (3.1, 4.4)
+    assert (values["zbl.Z_i"].tolist(), values["zbl.Z_j"].tolist()) == (
+        [[14, 14], [32, 32]],
+        [[14, 32], [14, 32]],
+    )
+    assert load("SiGe.snap", swap("pair_coeff 1 2", "#")).parameters["zbl.Z_i"].tolist() == [[14, 0], [0, 32]]
+    assert load("SiGe.snap", swap("2 2 zbl", "* 2* zbl")).parameters["zbl.Z_i"].tolist() == [
+        [14, 14],
+        [14, 32],
+    ]
+    assert (
+        load("SiGe.snap", swap("variable z", "variable outer index 9\nvariable z")).parameters["zbl.outer"]
+        == 4.4
+    )
+
+
+def test_retired_and_tuning_keywords_are_accepted(load):
+    extra = "diagonalstyle 3\nchunksize 32768\nparallelthresh 8192\n"
+    assert_same(load("chem.snapparam", lambda text: text + extra), load("chem.snapparam"))
+
+
+def test_lammps_potentials_is_searched(monkeypatch):
+    monkeypatch.setenv("LAMMPS_POTENTIALS", str(DATA))
+    assert_same(SNAP("SiGe.snap"), SNAP(DATA / "SiGe.snap"))
+
+
+def with_numbers(extra):
+    return lambda text: re.sub(r"(?m)^([A-Z].*)$", rf"\1{extra}", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("SiGe.sw", lambda text: "", "line 1: the file has no entries"),
+        ("SiGe.sw", swap("2.2 ", "2,2 "), "line 3: expected a number for epsilon.*'2,2'"),
+        ("SiGe.sw", swap("2.2 ", "nan "), "line 3: expected a number"),
+        ("SiGe.sw", swap("2.2 ", "2_2 "), "line 3: expected a number"),
+        ("SiGe.sw", swap("2.2 ", "1e999 "), "line 3: expected a number"),
+        ("SiGe.sw", swap("2.2 ", "-2.2 "), "line 3: epsilon must not be negative"),
+        ("SiGe.sw", swap("0.004", ""), "line 5: expected a number for tol in the entry Ge Ge Ge from line 4"),
+        ("SiGe.sw", swap("0.004", "0.004\n1"), "line 5: expected three element labels"),
+        ("SiGe.sw", lambda text: text[:-10], "line 10: the file ends before the entry from line 10"),
+        ("SiGe.sw", swap("Si Ge Si", "#"), "line 10: .* no entry for the triplet Si Ge Si"),
+        ("SiGe.sw", swap("Si Ge Si", "Si Si Ge"), "line 8: Si Si Ge was already given on line 7"),
+        ("SiGe.sw", swap("\n", " UNITS: lj\n"), "line 1: .*UNITS: lj"),
+        ("SiGe.sw", lambda text: (DATA / "SiGe.tersoff").read_text(), "line 3: .*read it with Tersoff"),
+        ("SiGe.tersoff", swap("Ge Ge Ge 1", "Ge Ge Ge 2"), "line 4: m must be 1 or 3"),
+        ("SiGe.tersoff", swap("2.85 0.15", "2.85 3"), "line 3: D must not exceed R"),
+        ("SiGe.tersoff", swap("0.79", "0"), "line 3: n must be positive"),
+        ("SiGe.tersoff", with_numbers(" 14 14 0.95 14"), "line 3: .*tersoff/zbl"),
+        ("SiGe.tersoff", with_numbers("\n 1 1 26"), "line 3: .*tersoff/mod"),
+        ("Si.eam", lambda text: text[:-200], r"line 25: the file ends after 30 of the 41 values of rho"),
+        ("Si.eam", swap("32 0.3", "32 -0.3"), "line 3: drho must be positive"),
+        ("SiGe.eam.alloy", swap("33 0.25", "1000000000 0.25"), "line 5: Nrho must be a whole number from"),
+        ("SiGe.eam.alloy", swap("33 0.25", "38 0.25"), "line 23: expected a number for rho of Si"),
+        ("SiGe.eam.alloy", swap("2 Si Ge", "3 Si Ge"), "line 4: expected 3 different elements"),
+        ("SiGe.eam.alloy", swap("0.115 4.6", "0.115"), "line 5: expected Nrho, drho, Nr, dr and the cutoff"),
+        ("SiGe.eam.alloy", swap("0.115 4.6", "0.115 4.6 137"), "line 5: .*eam/he"),
+        ("SiGe.eam.alloy", lambda text: text + "0\n" * (6 * 42), "line 67: .*adp"),
+        ("SiGe.eam.alloy", on_line(30, swap("e", "x")), "line 30: expected a number for F of Ge"),
+        (
+            "SiGe.eam.alloy",
+            lambda text: (DATA / "SiGe.eam.fs").read_text(),
+            "line 23: expected the atomic number of Ge.*right length",
+        ),
+        ("SiGe.snapcoeff", swap("2 15", "2 16"), "line 2: there are 16 coefficients.*twojmax 4.* needs 15"),
+        ("SiGe.snapcoeff", on_line(5, lambda line: ""), "line 18: expected coefficient 15 of 15 for Si"),
+        ("SiGe.snapcoeff", on_line(5, lambda line: 2 * line), "line 19: .*more than 15 coefficients"),
+        ("SiGe.snapcoeff", lambda text: text + "0\n", "line 35: the file goes on"),
+        ("SiGe.snapcoeff", swap("\n", " UNITS: real\n"), "line 1: .*UNITS: real"),
+        ("chem.snapparam", swap("twojmax", "twojmx"), "line 3: .*did you mean 'twojmax'"),
+        ("chem.snapparam", swap("twojmax 1", "twojmax 1000000000"), "line 3: twojmax must be"),
+        ("chem.snapparam", swap("rcutfac", "#"), "line 9: the file ends without rcutfac"),
+        ("chem.snapparam", swap("2.3 2.1", "2.3"), "line 8: sinner takes 2 values"),
+        ("chem.snapparam", swap("0.4 0.3", "0.4 0"), "line 9: dinner must be positive"),
+        ("chem.snapparam", swap("bnormflag 1", "diagonalstyle 2"), "line 6: only diagonalstyle 3"),
+        (
+            "SiGe.snap",
+            swap("    snap", "snap table spline 1000"),
+            "line 5: pair style 'table' is not supported",
+        ),
+        ("SiGe.snap", swap("hybrid/overlay", "hybrid"), "line 5: pair style 'hybrid' is not supported"),
+        ("SiGe.snap", swap("${inner}", "${innr}"), r"line 5: \${innr} is not a variable"),
+        ("SiGe.snap", swap("equal 3.1", "equal 3+0.1"), "line 5: expected a number"),
+        ("SiGe.snap", swap("equal 3.1", "equal 5"), "line 5: the inner radius"),
+        ("SiGe.snap", swap("2 2 zbl", "2 3 zbl"), "line 10: an atom type must be"),
+        ("SiGe.snap", swap("Ge Si", "Ge Ge"), "line 10: .*different charges"),
+        ("SiGe.snap", swap("SiGe.snapcoeff", "gone.snapcoeff"), "line 11: cannot read 'gone.snapcoeff'"),
+        ("SiGe.snap", lambda text: text + "pair_modify shift yes\n", "line 12: .*not supported"),
+        ("SiGe.snap", lambda text: text + "variable z string $z$z$z$z\n" * 40, "at most 100000 characters"),
+    ],
+)
+def test_a_malformed_file_is_named_with_its_line(load, name, edit, message):
+    with pytest.raises(FileFormatError, match=f"{re.escape(name)}, .*{message}"):
+        load(name, edit)
+
+
+@pytest.mark.parametrize(
+    ("name", "rename", "message"),
+    [
+        ("SiGe.tersoff", "a.tersoff.zbl", "tersoff/zbl"),
+        ("SiGe.tersoff", "a.gw", "pair style gw"),
+        ("SiGe.eam.alloy", "a.cdeam", "eam/cd"),
+        ("SiGe.sw", "a.eam.fs", "read it with EAM"),
+        ("SiGe.snap", "a.snapcoeff", "half of a model"),
+    ],
+)
+def test_other_styles_are_refused_by_name(load, name, rename, message):
+    with pytest.raises(InputError, match=message):
+        load(name, rename=rename)
+
+
+@pytest.mark.parametrize("reader", [EnzymeSW, Tersoff, EAM, SNAP])
+def test_what_is_not_a_text_file_is_refused(tmp_path, reader):
+    (tmp_path / "binary").write_bytes(bytes(range(256)))
+    for path, message in (
+        (tmp_path / "gone", "No such file"),
+        (tmp_path, "folder"),
+        (3, "path"),
+        (tmp_path / "binary", "binary file"),
+    ):
+        with pytest.raises(InputError, match=message):
+            reader(path)
+
+
+def damaged(text, rng):
+    pieces = re.split(r"(\s+)", text)
+    for _ in range(rng.randint(1, 3)):
+        # Headers are short, and hold most of the structure.
+        i = rng.randrange(len(pieces) if rng.random() < 0.5 else min(len(pieces), 60))
+        junk = [
+            "",
+            "0",
+            "-1",
+            "1e308",
+            "1e-320",
+            "999999999",
+            "nan",
+            "x",
+            "#",
+            "\n",
+            "&",
+            "$",
+            "*",
+            '"',
+            "²",
+            "Si",
+            "\0",
+        ]
+        kind = rng.randrange(6)
+        if kind == 0:
+            del pieces[i + 1 :]
+        elif kind == 1:
+            del pieces[i + 1 : i + rng.randint(2, 40)]
+        else:
+            pieces[i] = rng.choice(junk + pieces[:17]) + (pieces[i] if kind == 2 else "")
+    return "".join(pieces)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_damaged_file_is_read_or_refused_cleanly(load, name):
+    rng, refused = random.Random(name), 0
+    for _ in range(150):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            warnings.simplefilter("error", RuntimeWarning)
+            try:
+                calc = load(name, lambda text: damaged(text, rng))
+            except InputError as error:
+                assert name in str(error)
+                refused += 1
+            else:
+                assert all(np.isfinite(value).all() for value in calc.parameters.values())
+    assert refused > 30
+
+
+@pytest.mark.parametrize("name", ["SiGe.sw", "SiGe.tersoff"])
+def test_written_files_read_back_exactly(load, tmp_path, name):
+    calc, path = load(name), tmp_path / name
+    calc.parameters["A"] *= np.pi
+    calc.write(path)
+    assert_same(READERS[name](path), calc)
+
+    text = path.read_text()
+    calc.set(B=-1)
+    with pytest.raises(InputError, match="LAMMPS would refuse the entry Si Si Si: B must not be negative"):
+        calc.write(path)
+    assert path.read_text() == text
+    with pytest.raises(InputError, match="cannot write"):
+        load("SiGe.sw").write(tmp_path / "gone" / "a.sw")

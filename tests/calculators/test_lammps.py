@@ -1,0 +1,173 @@
+"""Against a running LAMMPS, with the files that come with it. Skipped where either is absent."""
+
+import os
+
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.build import bulk
+from ase.data import atomic_numbers, covalent_radii
+from ase.md.verlet import VelocityVerlet
+from ase.neighborlist import neighbor_list
+
+from benchmarks.common import lammps
+from benchmarks.common.lammps import potential_file
+from benchmarks.common.peers import Missing
+from libdescriptor import EAM, SNAP, EnzymeSW, FileFormatError, Tersoff
+from tests.calculators.cases import MODELS, SHEAR, STRUCTURES, assert_close, attach, diamond, dimer, strained
+
+pytestmark = pytest.mark.slow
+
+STYLES = {
+    ".sw": (EnzymeSW, "sw"),
+    ".tersoff": (Tersoff, "tersoff"),
+    ".eam": (EAM, "eam"),
+    ".alloy": (EAM, "eam/alloy"),
+    ".fs": (EAM, "eam/fs"),
+    ".snap": (SNAP, "snap"),
+}
+# Where LAMMPS's result depends on the order of atoms, the two entries are made equal first.
+UNEQUAL = {"CdTeZnSeHgS0.sw", "SiC_1989.tersoff", "SiC_1994.tersoff"}
+REFUSED = {
+    "W_2940_2017_2_He_JW2013.snap": (SNAP, "table"),
+    "SiC.tersoff.zbl": (Tersoff, "tersoff/zbl"),
+    "Si.tersoff.mod": (Tersoff, "tersoff/mod"),
+    "Si.tersoff.modc": (Tersoff, "tersoff/mod/c"),
+    "PdHHe.eam.he": (EAM, "eam/he"),
+    "Ni.adp": (EAM, "adp"),
+}
+LABELS = [{"Si": "Si(B)"}, {"Si": "Si(C)"}, {"Si": "Si(D)", "C": "C"}, {"Si": "Si(D)", "Ge": "Ge"}]
+
+
+def shipped():
+    try:
+        names = sorted(path.name for path in potential_file().iterdir() if path.suffix in STYLES)
+    except Missing as missing:
+        return [pytest.param("", None, marks=pytest.mark.skip(reason=str(missing)))]
+    return [
+        (name, labels)
+        for name in names
+        if name not in REFUSED
+        for labels in (LABELS if name == "SiCGe.tersoff" else [None])
+    ]
+
+
+def alloy(species, metal, seed):
+    """A rattled, sheared cell with a random mixture of the species, at about their natural spacing."""
+    bond = 2 * np.mean([max(covalent_radii[atomic_numbers[symbol]], 0.9) for symbol in species])
+    lattice = bulk("Cu", a=bond * 2**0.5 * 0.97, cubic=True) if metal else diamond(a=bond * 4 / 3**0.5)
+    atoms = strained(lattice.repeat((2, 2, 2) if metal else (2, 2, 1)), SHEAR)
+    rng = np.random.default_rng(seed)
+    atoms.symbols = list(rng.permutation(np.resize(species, len(atoms))))
+    atoms.positions += rng.normal(0, 0.1 if metal else 0.2, (len(atoms), 3))
+    return atoms
+
+
+def assert_equals_lammps(calc, atoms, commands, types, tolerance=1e-9):
+    expected = lammps.evaluate(atoms, commands, types)
+    for name in ("energy", "forces", "stress"):
+        if name in expected:
+            assert_close(calc.get_property(name, atoms), expected[name], tolerance)
+
+
+def commands_for(path, labels):
+    style = STYLES[path.suffix][1]
+    if style == "snap":
+        return [f"shell cd {path.parent}", f"include {path.name}", f"shell cd {os.getcwd()}"]
+    return [f"pair_style {style}", f"pair_coeff * * {path} {'' if style == 'eam' else ' '.join(labels)}"]
+
+
+@pytest.mark.filterwarnings("ignore:an atom's density", "ignore:.*ignoring numbers")
+@pytest.mark.parametrize(("name", "labels"), shipped(), ids=str)
+def test_every_shipped_file_equals_lammps(name, labels, tmp_path):
+    lammps.python()
+    path = potential_file(name)
+    calc = STYLES[path.suffix][0](path, elements=labels)
+    species = list(labels or calc.species)
+    if name in UNEQUAL:
+        path = tmp_path / name
+        equalise(calc).write(path)
+    cells = (alloy(species, isinstance(calc, EAM | SNAP), seed) for seed in range(1000))
+    atoms = next(atoms for atoms in cells if not has_pair_past_the_table(calc, atoms))
+    assert_equals_lammps(
+        calc, atoms, commands_for(path, labels.values() if labels else species), species, 1e-8
+    )
+
+
+def has_pair_past_the_table(calc, atoms):
+    """Between the end of an EAM table and the cutoff, LAMMPS's forces are not the slope of its energy."""
+    if not isinstance(calc, EAM):
+        return False
+    end = calc.dr * (calc.parameters["rphi"].shape[1] - 1)
+    return (neighbor_list("d", atoms, calc.cutoff) > end).any()
+
+
+def equalise(calc):
+    i, j = np.indices((len(calc.species),) * 2)
+    values = calc.parameters
+    for name in ("A", "lambda1", "R", "D") if isinstance(calc, Tersoff) else ():
+        values[name][i, j, j] = (values[name][i, j, j] + values[name][j, i, i]) / 2
+    for name in ("epsilon", "lambda", "costheta0") if isinstance(calc, EnzymeSW) else ():
+        values[name] = (values[name] + values[name].transpose(0, 2, 1)) / 2
+    return calc
+
+
+@pytest.mark.parametrize("name", ["Si.sw", "GaN.sw", "CdTe.sw"])
+def test_sw_on_every_kind_of_structure(name):
+    path = potential_file(name)
+    calc = EnzymeSW(path)
+    for structure in STRUCTURES.values():
+        atoms = structure.copy()
+        atoms.symbols = list(np.resize(calc.species, len(atoms)))
+        assert_equals_lammps(calc, atoms, commands_for(path, calc.species), calc.species)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_unsupported_styles_are_refused_even_when_renamed(name, tmp_path):
+    reader, style = REFUSED[name]
+    (tmp_path / "renamed").write_bytes(potential_file(name).read_bytes())
+    for path in (potential_file(name), tmp_path / "renamed"):
+        with pytest.raises(FileFormatError, match=style):
+            reader(path)
+
+
+def test_known_energies():
+    tantalum = SNAP(potential_file("Ta06A.snap"))
+    assert tantalum.get_potential_energy(Atoms("Ta")) == pytest.approx(-8.37439, abs=1e-5)
+    assert tantalum.get_potential_energy(bulk("Ta", a=3.316)) == pytest.approx(-11.85157, abs=1e-5)
+    tantalum.set(beta=0)
+    assert tantalum.get_potential_energy(dimer(2, "Ta2")) == pytest.approx(11.71106856, abs=1e-8)
+
+    files = [potential_file(f"InP_JCPA2020.{kind}") for kind in ("snapcoeff", "snapparam")]
+    phosphide = SNAP(*files, elements=["P", "In"]).get_potential_energy(bulk("InP", "zincblende", a=5.83))
+    assert phosphide / 2 == pytest.approx(-5.797521913, abs=1e-9)
+
+    nitride = EnzymeSW(potential_file("GaN.sw"))
+    nitride.parameters["epsilon"][0, 0, 1] = 3.0
+    trimer = Atoms("Ga2N", [[0, 0, 0], [2.4, 0, 0], [0, 2, 0]])
+    assert nitride.get_potential_energy(trimer) == pytest.approx(-2.681488943, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["sw", "tersoff"])
+def test_lammps_reads_written_files(name, tmp_path):
+    atoms, path = MODELS[name].on(STRUCTURES["melt"]), tmp_path / f"new.{name}"
+    atoms.calc.parameters["A"] *= 1.1
+    atoms.calc.write(path)
+    assert_equals_lammps(atoms.calc, atoms, commands_for(path, atoms.calc.species), atoms.calc.species)
+
+
+def test_energy_is_conserved_as_well_as_in_lammps():
+    atoms = attach(diamond(2), EnzymeSW())
+    atoms.set_velocities(np.random.default_rng(0).normal(0, np.sqrt(units.kB * 2000 / 28), (64, 3)))
+    ours, theirs = [], []
+    commands = [*commands_for(potential_file("Si.sw"), ["Si"]), "fix 1 all nve", "timestep 0.001"]
+    with lammps.Lammps(atoms, commands) as peer:
+        dynamics = VelocityVerlet(atoms, units.fs)
+        for _ in range(100):
+            dynamics.run(100)
+            peer.run(100)
+            ours.append(atoms.get_total_energy())
+            theirs.append(peer.thermo("etotal"))
+    # The two runs part ways, so only their statistics can agree.
+    assert np.std(ours) < 1.5 * np.std(theirs)
+    assert abs(np.mean(ours[50:]) - np.mean(ours[:50])) < np.std(theirs)

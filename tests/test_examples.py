@@ -1,0 +1,55 @@
+"""Every script in examples/ runs with no arguments from another folder, and so does the tutorial."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+OPTIONAL = "dask|distributed|jax|phonopy|tensorflow|torch"
+
+# The default run takes only these, which share their compiled kernels with other tests.
+QUICK = {"phonons.py", "refit_sw.py", "relax_and_run_md.py"}
+PRINTS = {
+    "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
+    "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
+    "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",
+    "relax_and_run_md.py": r"Vacancy formation energy: 4\.337 eV",
+}
+
+
+def run(script, folder):
+    # In a checkout whose extension was built in place, the package is found as this process found it.
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "MPLBACKEND": "Agg", "PYTHONUTF8": "1"}
+    done = subprocess.run(
+        [sys.executable, script], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
+    )
+    if done.returncode and (absent := re.search(rf"No module named '({OPTIONAL})'", done.stderr)):
+        pytest.skip(f"{absent[1]} is not installed")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        path.name if path.name in QUICK else pytest.param(path.name, marks=pytest.mark.slow)
+        for path in sorted((ROOT / "examples").glob("*.py"))
+    ],
+)
+def test_example_runs(name, tmp_path):
+    output = run(ROOT / "examples" / name, tmp_path)
+    assert re.search(PRINTS.get(name, r"\S"), output), output
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "your-own-potential.md").read_text(encoding="utf-8")
+    for name, language in (("morse.cpp", "cpp"), ("tutorial.py", "python")):
+        blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+        (tmp_path / name).write_text("\n".join(blocks), encoding="utf-8")
+    assert re.search(r"C12 = (\d+), C44 = \1 GPa\nAt X:", run("tutorial.py", tmp_path))
