@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from libdescriptor.frontend.graph import Edge, Loop, Node, reverse_postorder
+from libdescriptor.frontend.graph import TRUE, Edge, Loop, Node, negated, reverse_postorder
 from libdescriptor.frontend.operands import resize
 from libdescriptor.ir.build import apply, cast, compare, into, offset, select
-from libdescriptor.ir.nodes import I64, PTR, Op, Type, Value, const, is_undef, number
+from libdescriptor.ir.nodes import I1, I64, PTR, Op, Type, Value, const, is_undef, number
 
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -85,20 +85,37 @@ def rewrite_induction(loop: Loop, order: dict[Node, int]) -> None:
             flags = set.intersection(*(_promises(x, param) for x in nexts))
             variables[param] = _Variable(entry.args[position], step, flags)
     place = next((op.location for node in nodes for op in reversed(node.ops) if op.name == "icmp"), None)
+    # Parameters that have one value in the first iteration, and another in all the rest.
+    settled = {
+        param: (entry.args[position], back[0].args[position])
+        for position, param in enumerate(loop.header.params)
+        if len(back) == 1 and back[0].args[position] not in inside and not param.type.is_float
+    }
+    edge = _sole_exit(loop, nodes)
     with into(loop.preheader.ops, place):
-        loop.count = _count(loop, nodes, inside, variables)
+        if edge is not None and (count := _one_or_two(edge.flag, settled)) is not None:
+            loop.count = count
+        else:
+            loop.count, settled = _count(edge.flag, inside, variables) if edge else None, {}
         steps = {
             param: v.step.build(I64 if param.type == PTR else param.type) for param, v in variables.items()
         }
     head: list[Op] = []
     with into(head, place):
         for param, step_value in steps.items():
-            _redefine(param, variables[param].base, step_value, loop.index, head)
+            _advance(variables[param].base, step_value, loop.index)
+            _adopt(head[-1], param)
+        for param, (first, second) in settled.items():
+            if param.type not in (I1, PTR) and None not in (number(first), number(second)):
+                _advance(first, const(param.type, number(second) - number(first)), loop.index)
+            else:
+                select(compare("eq", loop.index, 0), first, second)
+            _adopt(head[-1], param)
     loop.header.ops[:0] = head
-    kept = [position for position, param in enumerate(loop.header.params) if param not in variables]
+    kept = [position for position, param in enumerate(loop.header.params) if param.op is None]
     loop.header.params = [loop.header.params[position] for position in kept]
-    for edge in (entry, *back):
-        edge.args = [edge.args[position] for position in kept]
+    for way_in in (entry, *back):
+        way_in.args = [way_in.args[position] for position in kept]
 
 
 def _hoist_invariants(loop: Loop, nodes: list[Node], inside: set[Value]) -> None:
@@ -114,16 +131,16 @@ def _hoist_invariants(loop: Loop, nodes: list[Node], inside: set[Value]) -> None
         node.ops = staying
 
 
-def _redefine(param: Value, base: Value, step: Value, index: Value, head: list[Op]) -> None:
-    """Make an op the home of a former parameter, so that its uses can stay as they are."""
+def _advance(base: Value, step: Value, index: Value) -> Value:
     travelled = resize(index, step.type)
     if number(step) != 1:
         travelled = travelled * step
-    if param.type == PTR:
-        offset(base, travelled)
-    else:
-        apply("add", base, travelled)
-    head[-1].results, param.op = [param], head[-1]
+    return offset(base, travelled) if base.type == PTR else apply("add", base, travelled)
+
+
+def _adopt(op: Op, param: Value) -> None:
+    """Make an op the home of a former parameter, so that its uses can stay as they are."""
+    op.results, param.op = [param], op
 
 
 def _promises(value: Value, param: Value) -> set[str]:
@@ -147,13 +164,34 @@ def _sole_exit(loop: Loop, nodes: list[Node]) -> Edge | None:
     return edge
 
 
-def _count(
-    loop: Loop, nodes: list[Node], inside: set[Value], variables: dict[Value, _Variable]
-) -> Value | None:
-    edge = _sole_exit(loop, nodes)
-    test, stays_if = (edge.flag.op if edge else None), False
-    while test is not None and test.name == "xor" and number(test.args[1]) == 1:
-        test, stays_if = test.args[0].op, not stays_if
+def _staying(leaves: Value) -> tuple[Value, bool]:
+    """The test behind an exit's flag, and the outcome of it on which the loop goes on."""
+    stays_if = False
+    while (plain := negated(leaves)) is not None:
+        leaves, stays_if = plain, not stays_if
+    return leaves, stays_if
+
+
+def _one_or_two(leaves: Value, settled: dict[Value, tuple[Value, Value]]) -> Value | None:
+    """In a loop over two species, LLVM turns `++i` into `i = 1` and the test into "is this the first?"."""
+    value, stays_if = _staying(leaves)
+    against: Value = TRUE
+    if value.op is not None and value.op.name == "icmp" and value.op.attrs["predicate"] in ("eq", "ne"):
+        stays_if ^= value.op.attrs["predicate"] == "ne"
+        value, against = value.op.args
+    if value not in settled or number(against) is None:
+        return None
+    first, second = settled[value]
+    if number(second) is None or (second == against) == stays_if:
+        return None
+    if number(first) is not None:
+        return const(I64, 1 + ((first == against) == stays_if))
+    return resize(compare("eq" if stays_if else "ne", first, against), I64) + 1
+
+
+def _count(leaves: Value, inside: set[Value], variables: dict[Value, _Variable]) -> Value | None:
+    value, stays_if = _staying(leaves)
+    test = value.op
     if test is None or test.name != "icmp":
         return None
     sign, relation = test.attrs["predicate"][:-2], test.attrs["predicate"][-2:]

@@ -62,3 +62,20 @@ def test_loop(trip, name, case):
         (loop,) = (op for op in trip.module.functions[name].body.walk() if op.name in ops.LOOPS)
         assert loop.name == "for"
         assert all(value.type.is_float for value in ops.carried(loop))
+
+
+def test_loops_of_two_are_counted(round_trip):
+    source = """extern "C" double f(int n, double* x) {
+        double sum = 0;
+        _Pragma("nounroll") for (int a = 0; a < 2; ++a)
+            _Pragma("nounroll") for (int b = a; b < 2; ++b)
+                for (double* p = x + 3 * a; p < x + 3 * a + n; ++p) sum = 0.75 * sum + *p * x[b];
+        return sum;
+    }"""
+
+    trip = round_trip(source, ["f"])
+
+    loops = [op for op in trip.module.functions["f"].body.walk() if op.name in ops.LOOPS]
+    assert [(op.name, len(op.results)) for op in loops] == [("for", 1)] * 3
+    for n in range(4):
+        np.testing.assert_array_equal(trip.ours("f", n, range(1, 9)), trip.theirs("f", n, range(1, 9)))
