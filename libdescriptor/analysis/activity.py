@@ -78,10 +78,8 @@ class Activity:
         if name in ops.CONTROL:
             varied.update(value for value, sources in ops.merges(op) if not varied.isdisjoint(sources))
         elif name == "load":
-            type = op.result.type
-            if op.result not in varied and not op.attrs.get("inert") and self.points_to_varied(args[0]):
-                if type.is_float or (type.kind == "int" and self.types.may_hold(args[0], type.size, "float")):
-                    varied.add(op.result)
+            if op.result not in varied and self.points_to_varied(args[0]) and self._loads_float(op):
+                varied.add(op.result)
         elif name in ("store", "accumulate"):
             if args[1] in varied:
                 self._taint(args[0])
@@ -93,6 +91,12 @@ class Activity:
         elif name in ops.PURE and name not in _STEPS and not varied.isdisjoint(args[name == "select" :]):
             varied.update(op.results)
 
+    def _loads_float(self, op: Op) -> bool:
+        type = op.result.type
+        if type.kind != "int" or op.attrs.get("inert"):
+            return type.is_float
+        return self.types.may_hold(op.args[0], type.size, "float")
+
     def _copies_no_floats(self, op: Op) -> bool:
         source, size = op.args[1], number(op.args[2])
         is_local = all(region.kind == "alloc" for region in self.pointers[op.args[0]])
@@ -103,7 +107,10 @@ class Activity:
             return
         functions, foreign = self.pointers.callees(op) if op.name == "call" else ([], True)
         for function in functions:
-            pairs = [*zip(function.body.params, op.args[1:]), *zip(op.results, function.body.yields)]
+            pairs = [
+                *zip(function.body.params, op.args[1:], strict=True),
+                *zip(op.results, function.body.yields, strict=True),
+            ]
             self.varied.update(value for value, source in pairs if source in self.varied)
         if foreign and (not self.varied.isdisjoint(op.args) or self.reaches_varied(op.args)):
             self.varied.update(result for result in op.results if result.type.is_float)

@@ -94,8 +94,8 @@ class MemoryTypes:
             if value.type.kind != "int" or value in computed or value.type.size < 4:
                 layout = [Field(0, value.type)]
             elif op.name == "store":
-                bits = (made_by(x, "bitcast") or made_by(x, "ptrtoint") for x in self.origins(value))
-                layout = [Field(0, x[0].type) for x in bits if x] or layout
+                casts = (made_by(x, "bitcast") or made_by(x, "ptrtoint") for x in self.origins(value))
+                layout = [Field(0, x[0].type) for x in casts if x] or layout
             self._note(op.args[0], layout)
         elif op.name in ("bitcast", "inttoptr") and op.args[0].type.kind == "int":
             bits, shift = op.args[0], 0
@@ -162,8 +162,8 @@ class MemoryTypes:
         elif fixed is not None and (fixed <= 512 or len(kinds) > 1):
             period = max(fixed, 1)
         else:
-            step = Place(0).join(self.pointers.congruence(size) if isinstance(size, Value) else Place(size))
-            period = gcd(step.stride, 8) if fixed is not None else max(step.stride, 1)
+            unit = Place(0).join(self.pointers.congruence(size) if isinstance(size, Value) else Place(size))
+            period = gcd(unit.stride, 8) if fixed is not None else max(unit.stride, 1)
             period = lcm(period, *(type.size for type in kinds))
         types: dict[int, Type] = {}
         # Integers come last and yield: zero is often stored, and pointers are compared, as integers.

@@ -56,7 +56,7 @@ class Place(NamedTuple):
         return [Place(position) for position in range(gap, size, stride)]
 
 
-ANYWHERE = Place(0, 1)
+START, ANYWHERE = Place(0), Place(0, 1)
 
 
 @dataclass(eq=False)
@@ -221,7 +221,7 @@ class Pointers:
                 self.contents[region][Place(position)] = {self._symbol(target): Place(addend)}
         return self._symbols[name]
 
-    def _merge(self, known: Targets, targets: Targets, shift: Place = Place(0)) -> None:
+    def _merge(self, known: Targets, targets: Targets, shift: Place = START) -> None:
         for region, place in list(targets.items()):
             place, old = place.plus(shift), known.get(region)
             place = place if old is None else old.join(place)
@@ -230,7 +230,7 @@ class Pointers:
                 self._changed = True
 
     def _flow(self, values: Sequence[Value], sources: Sequence[Value]) -> None:
-        for value, source in zip(values, sources):
+        for value, source in zip(values, sources, strict=True):
             if targets := self[source]:
                 self._merge(self._targets[value], targets)
 
@@ -317,7 +317,7 @@ class Pointers:
         elif name in ("select", "ptrtoint", "inttoptr", "bitcast", "umin", "umax"):
             if name == "inttoptr" and args[0].op is not None and args[0].op.name == "load":
                 self._load(args[0].op, True)
-            self._flow([op.result] * 2, args[-2:])
+            self._flow([op.result] * len(args[-2:]), args[-2:])
         elif name in ("add", "sub", "and", "or", "xor") and not is_pointer_difference(op):
             for x, other in (args, args[::-1]):
                 if targets := self[x]:

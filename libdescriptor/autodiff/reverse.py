@@ -150,9 +150,9 @@ class _Adjoint:
     def conditional(self, op: Op, bars: Adjoints) -> None:
         seeds = [bars.pop(result, None) for result in op.results]
         mirrors, outcomes = [Block(), Block()], [dict(bars), dict(bars)]
-        for block, mirror, inner in zip(op.blocks, mirrors, outcomes):
+        for block, mirror, inner in zip(op.blocks, mirrors, outcomes, strict=True):
             with into(mirror):
-                for value, seed in zip(block.yields, seeds):
+                for value, seed in zip(block.yields, seeds, strict=True):
                     self.add(inner, value, seed)
                 self.block(block, inner)
         mirrored = append(Op("if", op.args, [], mirrors, {"mirror": op}))
@@ -167,7 +167,7 @@ class _Adjoint:
 
     def loop(self, op: Op, bars: Adjoints) -> None:
         body = op.blocks[0]
-        slots = zip(ops.initial(op), ops.carried(op), ops.following(op), op.results[:])
+        slots = zip(ops.initial(op), ops.carried(op), ops.following(op), op.results[:], strict=True)
         active = [slot for slot in slots if self.is_active(slot[1]) or self.is_active(slot[3])]
         outside = [x for x in free_values(body) if self.is_active(x)]
         mirror = Block([Value(I64)])
@@ -179,11 +179,11 @@ class _Adjoint:
                 body.yields.append(body.params[0] + 1)
         mirrored = Op("for", [count], [], [mirror], attrs | {"mirror": op})
         owners = [result for *_, result in active] + outside
-        starts = [bars.pop(x, None) or const(x.type, 0) for x in owners]
+        starts = [bars.pop(x, const(x.type, 0)) for x in owners]
         params = [ops.carry(mirrored, start)[0] for start in starts]
-        inner = dict(zip(outside, params[len(active) :]))
+        inner = dict(zip(outside, params[len(active) :], strict=True))
         with into(mirror):
-            for (_, _, after, _), seed in zip(active, params):
+            for (_, _, after, _), seed in zip(active, params[: len(active)], strict=True):
                 self.add(inner, after, seed)
             self.block(body, inner)
         tracked = [param for _, param, *_ in active] + outside
@@ -191,10 +191,16 @@ class _Adjoint:
         append(mirrored)
         # The adjoint of a sum passes through unchanged, and so is known inside enclosing loops.
         steady = {
-            param: start for param, start, after in zip(params, starts, mirror.yields) if after is param
+            param: start
+            for param, start, after in zip(params, starts, mirror.yields, strict=True)
+            if after is param
         }
         substitute(mirror, steady)
-        finals = [steady.get(param, result) for param, result in zip(params, mirrored.results)]
+        finals = [steady.get(param, result) for param, result in zip(params, mirrored.results, strict=True)]
         nonzero = [None if x == const(x.type, 0) else x for x in finals]
-        for value, bar in zip(outside + [first for first, *_ in active], nonzero[len(active) :] + nonzero):
+        for value, bar in zip(
+            outside + [first for first, *_ in active],
+            nonzero[len(active) :] + nonzero[: len(active)],
+            strict=True,
+        ):
             self.add(bars, value, bar)

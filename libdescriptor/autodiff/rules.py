@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from libdescriptor.ir.build import apply, cast, compare, emit, negate, select
 from libdescriptor.ir.nodes import Const, Value, const, number
+from libdescriptor.ir.ops import words
 
 Slope = Value | float | None
 
@@ -150,6 +151,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
 }
 
 # Finite operands can give these an infinite or NaN result.
-SINGULAR = frozenset(
-    ["fdiv", "sqrt", "pow", "pow_below", "powi", "ldexp", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "asin", "acos", "sinh", "cosh", "acosh", "atanh", "lgamma", "tgamma", "y0", "y1", "fmod", "remainder"]
+SINGULAR = words(
+    """fdiv sqrt pow pow_below powi ldexp exp exp2 exp10 expm1 log log2 log10 log1p asin acos sinh cosh
+    acosh atanh lgamma tgamma y0 y1 fmod remainder"""
 )

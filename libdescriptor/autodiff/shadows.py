@@ -96,11 +96,11 @@ class Shadows:
                 self.block(block)
                 block.yields += [self.dual(block.yields[i]) for i in chosen]
             return
-        slots = zip(ops.initial(op), ops.carried(op), ops.following(op), op.results[:])
+        slots = zip(ops.initial(op), ops.carried(op), ops.following(op), op.results[:], strict=True)
         following = []
         for first, param, after, result in slots:
             if self.has_dual(param) or self.has_dual(result):
-                for value, dual in zip((param, result), ops.carry(op, self.dual(first))):
+                for value, dual in zip((param, result), ops.carry(op, self.dual(first)), strict=True):
                     self.bind(value, dual)
                 following.append(after)
         self.block(op.blocks[0])

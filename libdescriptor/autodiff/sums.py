@@ -22,7 +22,7 @@ def _linear(op: Op) -> list[tuple[Value, float]]:
     if op.name == "fmul" and number(op.args[1]) is not None:
         return [(op.args[0], number(op.args[1]))]
     weights = {"fadd": (1.0, 1.0), "fsub": (1.0, -1.0), "fneg": (-1.0,)}
-    return list(zip(op.args, weights.get(op.name, ())))
+    return list(zip(op.args, weights.get(op.name, ()), strict=True))
 
 
 def accumulate_result(function: Function, total: Value) -> None:
@@ -58,7 +58,7 @@ def accumulate_result(function: Function, total: Value) -> None:
     ) -> list[tuple[Value, float]]:
         sides = [spread(b, _add({}, [(b.yields[i], w) for i, w in weights.items()]), plan) for b in op.blocks]
         common = [(x, w) for x, w in sides[0].items() if sides[1].get(x) == w]
-        for block, side in zip(op.blocks, sides):
+        for block, side in zip(op.blocks, sides, strict=True):
             plan[block].update(term for term in side.items() if term not in common)
         return common
 

@@ -139,7 +139,7 @@ class Sweeps:
         """Move the loop's own body, which the analyses know, into the mirror, and leave a copy."""
         body, backward = loop.blocks[0], mirror.blocks[0]
         copy = loop.blocks[0] = clone_block(body, {})
-        _remove(copy, {twin for op, twin in zip(body.walk(), copy.walk()) if op in self.sinks})
+        _remove(copy, {twin for op, twin in zip(body.walk(), copy.walk(), strict=True) if op in self.sinks})
         _remove(body, shared)
         self.decisions.append(
             Decision("loop", "replayed" if shared or loop.results else "fused", loop.location)
@@ -147,4 +147,4 @@ class Sweeps:
         body.yields = []
         self.join(body, backward)
         backward.ops, backward.yields = body.ops, body.yields
-        substitute(backward, dict(zip(body.params, copy.params)))
+        substitute(backward, dict(zip(body.params, copy.params, strict=True)))

@@ -122,11 +122,12 @@ class Tape:
         for how, values in (("stored", stored), ("recomputed", recomputed)):
             for value in values:
                 op, loop = value.op, self.loop[self.home[value]]
-                if loop is not None and op is None:
+                if loop is None:
+                    continue
+                if op is None:
                     decisions.append(Decision("loop variable", how, loop.location))
-                elif loop is not None and op is not None and (how == "stored" or value.type.is_float):
-                    if how == "stored" or op not in self.extra:
-                        decisions.append(Decision(_NAMES.get(op.name, op.name), how, op.location))
+                elif how == "stored" or (value.type.is_float and op not in self.extra):
+                    decisions.append(Decision(_NAMES.get(op.name, op.name), how, op.location))
         return decisions
 
     def _outlive_iterations(self, values: list[Value]) -> None:
@@ -134,9 +135,10 @@ class Tape:
         reached = self.pointers.reachable(values)
         for value, block in self.home.items():
             op = value.op
-            if op is not None and op.attrs.get("space") == "stack" and self.loop[block] is not None:
-                if not reached.isdisjoint(self.pointers[value]):
-                    op.attrs["space"] = "arena"
+            if op is None or op.attrs.get("space") != "stack" or self.loop[block] is None:
+                continue
+            if not reached.isdisjoint(self.pointers[value]):
+                op.attrs["space"] = "arena"
 
     def _keep(self, value: Value) -> None:
         block = self.home.get(value, self.forward)

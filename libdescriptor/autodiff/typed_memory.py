@@ -80,15 +80,14 @@ class _Retyping:
 
     def _require_known(self, op: Op, sources: list[Value], period: int, known: dict[int, Type]) -> None:
         """Bytes that nothing types can't matter here, but may to the caller who gave and gets them."""
-        pointers = self.activity.pointers
-        typed_words = {at // 8 for at in known}
-        if len(typed_words) < (period + 7) // 8 and any(map(self.activity.points_to_varied, sources)):
-            if any(region.kind != "alloc" for region in pointers[op.args[0]]):
-                raise NotDifferentiableError(
-                    "cannot tell the type of the active memory that is copied here",
-                    op.location,
-                    "copy it through typed pointers, element by element",
-                )
+        has_gaps = len({at // 8 for at in known}) < (period + 7) // 8
+        leaves = any(region.kind != "alloc" for region in self.activity.pointers[op.args[0]])
+        if has_gaps and leaves and any(map(self.activity.points_to_varied, sources)):
+            raise NotDifferentiableError(
+                "cannot tell the type of the active memory that is copied here",
+                op.location,
+                "copy it through typed pointers, element by element",
+            )
 
     def _float_in(self, bits: Value, type: Type, at: Hashable) -> Value:
         """The float whose bytes lie in an integer, from byte `at` on."""

@@ -42,7 +42,7 @@ def require_pure(pointers: Pointers, output: int | None) -> None:
         for region in (r for x in op.args[: 1 + (op.name in ops.COPIES)] for r in pointers[x]):
             if region.kind == "global" and not region.constant:
                 raise CompileError(
-                    f"a kernel can't use the variable '{region.name}', which is global or static and is set at run time",
+                    f"a kernel can't use '{region.name}', a global or static variable set at run time",
                     op.location,
                     "make it a local variable, a constexpr constant or a parameter",
                 )

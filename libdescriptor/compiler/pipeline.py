@@ -123,7 +123,7 @@ def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Func
 
     def name_duals(function: Function, inputs: list[int], suffix: str) -> None:
         params = function.body.params
-        for position, dual in zip(inputs, params[len(params) - len(inputs) :]):
+        for position, dual in zip(inputs, params[len(params) - len(inputs) :], strict=True):
             dual.name = params[position].name + suffix
 
     decisions = None

@@ -40,9 +40,9 @@ def spell_out(op: Op, period: int, types: dict[int, Type]) -> None:
             _filling(source, t)
             if op.name == "memset"
             else emit("load", [offset(offset(source, start), at)], t, **a)
-            for (at, t), a in zip(chosen, attrs)
+            for (at, t), a in zip(chosen, attrs, strict=True)
         ]
-        for (at, _), value, a in zip(chosen, values, attrs):
+        for (at, _), value, a in zip(chosen, values, attrs, strict=True):
             effect("store", [offset(offset(to, start), at), value], **a)
 
     if number(size) == period:

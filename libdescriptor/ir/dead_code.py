@@ -45,7 +45,7 @@ def live_values(body: Block) -> set[Value | Op]:
                         needs[param].append(op)
                     scan(inner, [op])
                 if op.name != "if":
-                    for param, result in zip(ops.carried(op), op.results):
+                    for param, result in zip(ops.carried(op), op.results, strict=True):
                         needs[result].append(param)
                 continue
             needs[op] += op.args
@@ -69,7 +69,7 @@ def live_values(body: Block) -> set[Value | Op]:
 def _kept(items: list[T], keep: list[bool]) -> list[T]:
     """Filter the last `len(keep)` items."""
     start = len(items) - len(keep)
-    return items[:start] + [item for item, wanted in zip(items[start:], keep) if wanted]
+    return items[:start] + [item for item, wanted in zip(items[start:], keep, strict=True) if wanted]
 
 
 def drop_dead_code(body: Block) -> None:

@@ -60,18 +60,23 @@ from __future__ import annotations
 
 from libdescriptor.ir.nodes import Op, Value
 
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 DIVISIONS = frozenset(["sdiv", "udiv", "srem", "urem"])
-INTEGER = DIVISIONS | frozenset(["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "smin", "smax", "umin", "umax"])
-FLOAT = frozenset(["fadd", "fsub", "fmul", "fdiv", "fneg", "smul", "pow_below", "fmuladd"])
-CASTS = frozenset(
-    ["trunc", "zext", "sext", "fptrunc", "fpext", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast", "ptrtoint", "inttoptr"]
-)
+INTEGER = DIVISIONS | words("add sub mul and or xor shl lshr ashr smin smax umin umax")
+FLOAT = words("fadd fsub fmul fdiv fneg smul pow_below fmuladd")
+CASTS = words("trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast ptrtoint inttoptr")
 ROUNDINGS = frozenset(["floor", "ceil", "ftrunc", "round", "rint"])  # libm's trunc is "ftrunc"
 # fminimum and fmaximum propagate NaN; fmin and fmax drop it.
-MATHS = ROUNDINGS | frozenset(
-    ["sqrt", "cbrt", "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "logb", "pow", "powi", "ldexp", "hypot", "fma", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "tgamma", "lgamma", "j0", "j1", "y0", "y1", "fabs", "copysign", "fmin", "fmax", "fminimum", "fmaximum", "fdim", "fmod", "remainder", "nextafter"]
+MATHS = ROUNDINGS | words(
+    """sqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p logb pow powi ldexp hypot fma sin cos tan
+    asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma j0 j1 y0 y1 fabs
+    copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter"""
 )
-LANES = frozenset(["splat", "iota", "extract", "insert", "shuffle", "reduce"])
+LANES = words("splat iota extract insert shuffle reduce")
 PURE = INTEGER | FLOAT | CASTS | MATHS | LANES | {"icmp", "fcmp", "select", "ptradd", "intrinsic"}
 COPIES = frozenset(["memcpy", "memmove"])
 WRITES = COPIES | {"store", "accumulate", "memset", "scatter"}
@@ -106,6 +111,6 @@ def merges(op: Op) -> list[tuple[Value, list[Value]]]:
     if op.name == "if":
         return [(result, [b.yields[i] for b in op.blocks]) for i, result in enumerate(op.results)]
     pairs = []
-    for first, inside, after, result in zip(initial(op), carried(op), following(op), op.results):
+    for first, inside, after, result in zip(initial(op), carried(op), following(op), op.results, strict=True):
         pairs += [(inside, [first, after]), (result, [first, after])]
     return pairs

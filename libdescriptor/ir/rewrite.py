@@ -17,13 +17,13 @@ def clone_op(op: Op, renaming: Renaming) -> Op:
     blocks = [clone_block(block, renaming) for block in op.blocks]
     args = [renaming.get(x, x) for x in op.args]
     copy = Op(op.name, args, [r.type for r in op.results], blocks, dict(op.attrs), op.location)
-    renaming.update(zip(op.results, copy.results))
+    renaming.update(zip(op.results, copy.results, strict=True))
     return copy
 
 
 def clone_block(block: Block, renaming: Renaming) -> Block:
     copy = Block([Value(p.type, None, p.name) for p in block.params])
-    renaming.update(zip(block.params, copy.params))
+    renaming.update(zip(block.params, copy.params, strict=True))
     copy.ops = [clone_op(op, renaming) for op in block.ops]
     copy.yields = [renaming.get(x, x) for x in block.yields]
     return copy

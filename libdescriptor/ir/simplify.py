@@ -68,7 +68,7 @@ class _Simplifier:
     def conditional(self, op: Op) -> list[Op] | None:
         if isinstance(op.args[0], Const):
             taken = op.blocks[0 if number(op.args[0]) else 1]
-            self.renaming.update(zip(op.results, taken.yields))
+            self.renaming.update(zip(op.results, taken.yields, strict=True))
             return taken.ops
         for block in op.blocks:
             self.block(block)
@@ -92,13 +92,13 @@ class _Simplifier:
 
     def loop(self, op: Op) -> list[Op] | None:
         if op.name == "for" and number(op.args[0]) is not None and number(op.args[0]) <= 0:
-            self.renaming.update(zip(op.results, ops.initial(op)))
+            self.renaming.update(zip(op.results, ops.initial(op), strict=True))
             return []
         body = op.blocks[0]
         self.block(body)
         first: dict[tuple[Value, Value], tuple[Value, Value]] = {}
         for start, param, after, result in zip(
-            ops.initial(op), ops.carried(op), ops.following(op), op.results
+            ops.initial(op), ops.carried(op), ops.following(op), op.results, strict=False
         ):
             if after is param or after == start:
                 same = (start, start)

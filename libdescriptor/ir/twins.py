@@ -32,7 +32,7 @@ class Twins:
         op = value.op or self._owners.get(value)
         if op is not None and op.name == "if":
             sources = [self.of(block.yields[op.results.index(value)], type, key) for block in op.blocks]
-            for block, source in zip(op.blocks, sources):
+            for block, source in zip(op.blocks, sources, strict=True):
                 block.yields.append(source)
             return op.add_result(type)
         if op is not None and op.name in ops.LOOPS and value is not op.blocks[0].params[0]:

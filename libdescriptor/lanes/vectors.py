@@ -148,8 +148,8 @@ def _transposed(rows: list[Value]) -> list[Value]:
             column = emit("insert", [column, row, const(I32, index)], column.type)
         return [column]
     while len(rows) > count:
-        rows = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(rows[::2], rows[1::2])]
+        rows = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
     for _ in range(count.bit_length() - 1):
-        pairs = list(zip(rows[::2], rows[1::2]))
+        pairs = list(zip(rows[::2], rows[1::2], strict=True))
         rows = [_shuffle(a, b, range(odd, 2 * width, 2)) for odd in (0, 1) for a, b in pairs]
     return rows

@@ -132,7 +132,7 @@ class _Widener:
                     self.shared_loads(fields.pop(self.record(op), []), mask)
                 else:
                     rule = getattr(self, "op_" + op.name, self.op_pure)
-                    self.values.update(zip(op.results, rule(op, mask)))
+                    self.values.update(zip(op.results, rule(op, mask), strict=True))
             for new in made:
                 append(new)
 
@@ -263,14 +263,14 @@ class _Widener:
 
     def side(self, op: Op, block: Block, mask: Value) -> list[Value]:
         self.block(block, mask)
-        return [self.like(result, x) for result, x in zip(op.results, block.yields)]
+        return [self.like(result, x) for result, x in zip(op.results, block.yields, strict=True)]
 
     def op_if(self, op: Op, mask: Value) -> list[Value]:
         condition = self.get(op.args[0])
         if not self.facts.diverges(op):
             return branch(condition, *(partial(self.side, op, block, mask) for block in op.blocks))
         sides = []
-        for block, taken in zip(op.blocks, (condition, negate(condition))):
+        for block, taken in zip(op.blocks, (condition, negate(condition)), strict=True):
             inner = both(mask, taken)
             run = partial(self.side, op, block, inner)
             if len(block.ops) <= _MOST_UNGUARDED and all(x.name in _CHEAP for x in block.ops):
@@ -281,22 +281,26 @@ class _Widener:
                 )
         return [
             no if is_undef(sources[0]) else yes if is_undef(sources[1]) else select(condition, yes, no)
-            for (_, sources), yes, no in zip(ops.merges(op), *sides)
+            for (_, sources), yes, no in zip(ops.merges(op), *sides, strict=True)
         ]
 
     def firsts(self, loop: Op) -> list[Value]:
         """What the widened loop carries: each value as the body sees it, then as it leaves."""
-        return [self.like(x, first) for xs in self.views(loop) for x, first in zip(xs, ops.initial(loop))]
+        return [
+            self.like(x, first)
+            for xs in self.views(loop)
+            for x, first in zip(xs, ops.initial(loop), strict=True)
+        ]
 
     def views(self, loop: Op) -> tuple[list[Value], list[Value]]:
         return ops.carried(loop), loop.results
 
     def iteration(self, loop: Op, mask: Value, index: Value, state: tuple[Value, ...]) -> list[Value]:
         body, count = loop.blocks[0], len(loop.results)
-        self.values.update(zip(body.params, (index, *state)))
+        self.values.update(zip(body.params, (index, *state), strict=True))
         self.block(body, mask)
         following = []
-        for position, (x, old) in enumerate(zip([*ops.carried(loop), *loop.results], state)):
+        for position, (x, old) in enumerate(zip([*ops.carried(loop), *loop.results], state, strict=True)):
             new = self.like(x, ops.following(loop)[position % count])
             following.append(
                 select(mask, new, old) if self.facts.diverges(loop) and x in self.facts.varying else new
@@ -305,7 +309,7 @@ class _Widener:
 
     def finals(self, loop: Op, state: list[Value]) -> list[Value]:
         inside, after = state[: len(loop.results)], state[len(loop.results) :]
-        return [a if a.type == b.type else b for a, b in zip(inside, after)]
+        return [a if a.type == b.type else b for a, b in zip(inside, after, strict=True)]
 
     def op_for(self, op: Op, mask: Value) -> list[Value]:
         count, diverges = self.get(op.args[0]), self.facts.diverges(op)

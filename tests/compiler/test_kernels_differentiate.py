@@ -117,7 +117,7 @@ def check_gradient(kernel, values, target=None):
         units = np.eye(x.size).reshape(x.size, *x.shape)
         return np.array([slope(lambda t, unit=unit: function(x + t * unit)) for unit in units])
 
-    pairs = list(zip(ATOMS, seeds))
+    pairs = list(zip(ATOMS, seeds, strict=True))
     by_r = [gradient(lambda x, s=s, w=w: w @ values(x, s, PARAMETERS), r) for (r, s), w in pairs]
     by_parameters = gradient(lambda p: sum(w @ values(r, s, p) for (r, s), w in pairs), PARAMETERS)
     assert_close(found["out"], [values(r, s, PARAMETERS) for r, s in ATOMS], 1e-13)
@@ -143,13 +143,13 @@ def test_other_modes_agree(name, tmp_path):
 
     tangents = {key: given[key] for key in ("r_dot", "parameters_dot")}
     out_dot = run(kernel, ATOMS, ["out_dot"], tangents)["out_dot"]
-    forwards = sum(u @ v for u, v in zip(given["out_bar"], out_dot))
-    backwards = sum(np.vdot(u, v) for u, v in zip(first["r_bar"], given["r_dot"]))
+    forwards = sum(u @ v for u, v in zip(given["out_bar"], out_dot, strict=True))
+    backwards = sum(np.vdot(u, v) for u, v in zip(first["r_bar"], given["r_dot"], strict=True))
     assert forwards == pytest.approx(backwards + first["parameters_bar"] @ given["parameters_dot"], rel=1e-12)
 
     def moved(t):
-        atoms = [(r + t * v, s) for (r, s), v in zip(ATOMS, given["r_dot"])]
-        seeds = [w + t * v for w, v in zip(given["out_bar"], given["out_bar_dot"])]
+        atoms = [(r + t * v, s) for (r, s), v in zip(ATOMS, given["r_dot"], strict=True)]
+        seeds = [w + t * v for w, v in zip(given["out_bar"], given["out_bar_dot"], strict=True)]
         parameters = PARAMETERS + t * given["parameters_dot"]
         found = run(kernel, atoms, ["out", "r_bar", "parameters_bar"], {"out_bar": seeds}, parameters)
         return np.concatenate([x.ravel() for x in (*found["r_bar"], found["parameters_bar"])])
