@@ -22,7 +22,7 @@ def _linear(op: Op) -> list[tuple[Value, float]]:
     if op.name == "fmul" and number(op.args[1]) is not None:
         return [(op.args[0], number(op.args[1]))]
     weights = {"fadd": (1.0, 1.0), "fsub": (1.0, -1.0), "fneg": (-1.0,)}
-    return list(zip(op.args, weights.get(op.name, ()), strict=True))
+    return list(zip(op.args, weights[op.name], strict=True)) if op.name in weights else []
 
 
 def accumulate_result(function: Function, total: Value) -> None:
