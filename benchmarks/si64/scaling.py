@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
+from benchmarks.common.memory import Peak
 from benchmarks.common.report import Target, duration, print_table, print_times
 from benchmarks.common.timing import interleave
 from benchmarks.common.worker import Worker
@@ -64,12 +63,7 @@ class Alone:
         atoms = crystal(cells)
         self._inputs = atoms, frames(atoms, 2)  # Kept, so that their memory can't be used again.
         self.run = Moving.through_ase(atoms, ours.calculator(), self._inputs[1]).run
-        self._before = _memory("VmRSS")
+        self._peak = Peak()
 
     def peak_growth(self) -> int:
-        return _memory("VmHWM") - self._before
-
-
-def _memory(field: str) -> int:
-    (kilobytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return 1024 * int(kilobytes)
+        return self._peak.growth()

@@ -16,7 +16,7 @@ class SignatureError(CallError, TypeError):
     """Arguments that match no form of a call."""
 
 
-class ParameterFileError(FileFormatError, RuntimeError):
+class ParameterFileError(FileFormatError, CallError):
     """A parameter file that is missing or malformed."""
 
 

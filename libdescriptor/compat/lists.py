@@ -80,12 +80,14 @@ class NeighList:
         return len(rows), rows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _PICKLE_VERSION, "lists": self._lists}
+        # Plain lists, since NumPy 1 can't read the arrays that NumPy 2 pickles.
+        lists = [(cutoff, starts.tolist(), others.tolist()) for cutoff, starts, others in self._lists]
+        return {"version": _PICKLE_VERSION, "lists": lists}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > _PICKLE_VERSION:
             raise InputError("this list was pickled by a newer libdescriptor: upgrade to load it")
-        self._lists = state["lists"]
+        self._lists = [(cutoff, np.array(a), np.array(b, np.int32)) for cutoff, a, b in state["lists"]]
 
 
 def create() -> NeighList:

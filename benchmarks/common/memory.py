@@ -1,0 +1,25 @@
+"""The resident memory of this process, from Linux."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from pathlib import Path
+
+
+class Peak:
+    """Watches how far memory rises above what is in use now."""
+
+    def __init__(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # Forget earlier peaks.
+        self._before = _memory("VmRSS")
+
+    def growth(self) -> int:
+        """In bytes."""
+        return _memory("VmHWM") - self._before
+
+
+def _memory(field: str) -> int:
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)

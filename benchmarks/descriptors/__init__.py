@@ -1,0 +1,1 @@
+"""Descriptors and their gradients against DScribe, featomic and LAMMPS."""
