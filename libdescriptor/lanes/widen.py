@@ -297,7 +297,7 @@ class _Widener:
 
     def iteration(self, loop: Op, mask: Value, index: Value, state: tuple[Value, ...]) -> list[Value]:
         body, count = loop.blocks[0], len(loop.results)
-        self.values.update(zip(body.params, (index, *state), strict=True))
+        self.values.update(zip(body.params, (index, *state[:count]), strict=True))
         self.block(body, mask)
         following = []
         for position, (x, old) in enumerate(zip([*ops.carried(loop), *loop.results], state, strict=True)):
