@@ -64,15 +64,13 @@ public:
     void for_gangs(Range centers, Team& team, int worker, OnBatch on_batch, OnGang on_gang) {
         const auto last = static_cast<int32_t>(centers.end);
         for (auto begin = static_cast<int32_t>(centers.begin); begin < last; begin += batch.size) {
-            if (begin != centers.begin) team.poll(worker);
             load_batch(begin, batch_end(*list_, *program_, begin, last));
             on_batch();
             int32_t at = 0;
             for (gang.center = 0; at < batch.size; ++gang.center) {
                 for (const int32_t end = batch.species_ends[gang.center]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
-                    // Reading the clock would show beside a small gang, and a large one may be slow.
-                    if (lanes.rows > 64) team.poll(worker);
+                    team.poll(worker);
                     on_gang();
                 }
             }

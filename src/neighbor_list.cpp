@@ -150,11 +150,14 @@ Vector NeighborList::shift_of(int32_t slot, int32_t structure) const {
 
 void NeighborList::move(const double* positions, const Matrix* cells, Team& team) {
     if (given_) throw InputError("the atoms of a caller's neighbour list can't be moved: give a new list");
+    const auto deformed = [&](int32_t s) { return cells && cells[s] != structures.cells[s]; };
+    for (int32_t s = 0; s < structures.count(); ++s) {
+        if (deformed(s)) structures.check_cell(s, cells[s]);
+    }
     complete_ = -1;
     const bool built = reach_ >= 0;
-    for (int32_t s = 0; cells && s < structures.count(); ++s) {
-        if (cells[s] == structures.cells[s]) continue;
-        structures.check_cell(s, cells[s]);
+    for (int32_t s = 0; s < structures.count(); ++s) {
+        if (!deformed(s)) continue;
         structures.cells[s] = cells[s];
         if (built) tilings_[s].set_lattice(deformed_lattice(tilings_[s].built, cells[s]));
     }

@@ -224,7 +224,7 @@ public:
         center_strips_.assign(gang.lanes * 9 * (rows + 1), 0.0);
         strips_.resize(3 * size);
         for (int32_t j = 0; j < rows; ++j) {
-            if (rows > 16) poll();
+            poll();
             for (int axis = 0; axis < 3; ++axis) {
                 call_with_unit(worker, worker.r_dot, 3 * rows, 3 * j + axis, [&] {
                     if (out_bar) worker.load_rows(out_bar, gang.out_bar);

@@ -3,8 +3,10 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <mutex>
 #include <system_error>
@@ -28,6 +30,17 @@ void relax() {
 #elif defined(__aarch64__)
     asm volatile("yield");
 #endif
+}
+
+int64_t coarse_nanoseconds() {
+#ifdef CLOCK_MONOTONIC_COARSE
+    constexpr clockid_t clock = CLOCK_MONOTONIC_COARSE;
+#else
+    constexpr clockid_t clock = CLOCK_MONOTONIC;
+#endif
+    timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
 }
 
 // Whether `done` came true within the spin time.
@@ -168,16 +181,13 @@ int default_threads() {
     return static_cast<int>(std::max(count, 1L));
 }
 
-bool Team::stop_requested(int worker) {
-    if (worker == 0 && interrupted_ && !stopping_) {
-        const auto now = Clock::now();
-        if (last_asked_ == Clock::time_point{}) last_asked_ = now;
-        if (now - last_asked_ > 50ms) {
-            stopping_ = interrupted_();
-            last_asked_ = Clock::now();
-        }
-    }
-    return stopping_;
+void Team::ask_if_due() {
+    constexpr int64_t interval = 50'000'000;
+    const int64_t now = coarse_nanoseconds();
+    if (now < next_question_ || stopping_) return;
+    // Asking may mean waiting for the GIL, so a short call never does.
+    if (next_question_) stopping_ = interrupted_();
+    next_question_ = now + interval;
 }
 
 void Team::stop() { throw Interrupted(); }

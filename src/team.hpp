@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 
 #include "range.hpp"
@@ -21,7 +20,7 @@ unsigned fork_count();
 
 class Team {
 public:
-    // During a long call, the calling thread asks `interrupted` a few times a second whether to stop.
+    // During a long call, the calling thread asks `interrupted` twenty times a second whether to stop.
     explicit Team(int threads = 1, bool (*interrupted)() = nullptr)
         : threads_(std::max(threads, 1)), interrupted_(interrupted) {}
 
@@ -44,21 +43,25 @@ public:
         }
     }
 
-    // Throws Interrupted if the call should stop. Tasks call it every so often.
+    // Throws Interrupted if the call should stop. It takes a few nanoseconds.
     void poll(int worker) {
         if (stop_requested(worker)) stop();
     }
 
-    bool stop_requested(int worker);
+    bool stop_requested(int worker) {
+        if (worker == 0 && interrupted_) ask_if_due();
+        return stopping_.load(std::memory_order_relaxed);
+    }
 
 private:
     void run_on_pool(int tasks, void* body, void (*call)(void*, int, int));
+    void ask_if_due();
     [[noreturn]] static void stop();
 
     int threads_;
     bool (*interrupted_)();
     std::atomic<bool> stopping_{false};
-    std::chrono::steady_clock::time_point last_asked_{};
+    int64_t next_question_ = 0;  // Nanoseconds.
 };
 
 }  // namespace ld
