@@ -280,12 +280,35 @@ class Field(NamedTuple):
     count: int = 1
 
 
+class CustomRule(NamedTuple):
+    """Names of the functions that stand for one function's derivative, with Enzyme's signatures.
+
+    Each takes the arguments with a shadow after every pointer, and after every integer or none.
+    `forward` also takes a tangent after every float, and returns (result, tangent) or the tangent.
+    `augmented` returns a tape pointer if it wants one, then the result, then the result's shadow.
+    `gradient` also takes the result's adjoint and the tape, and returns each float's adjoint.
+    """
+
+    forward: str | None = None
+    augmented: str | None = None
+    gradient: str | None = None
+
+
 @dataclass(eq=False)
 class Module:
-    """Functions with bodies, and globals. Any other `Symbol` is a function defined elsewhere."""
+    """Functions with bodies, and globals. Any other `Symbol` is a function defined elsewhere.
+
+    The other fields tell differentiation what only the whole program knows. `inactive` names the
+    functions and globals that no derivative passes through. `custom` holds the user's own rules,
+    whose functions must be in `functions`. `address_taken` names the functions that a pointer from
+    outside may lead to, beside those in the globals here, such as vtables.
+    """
 
     functions: dict[str, Function] = field(default_factory=dict)
     globals: dict[str, Global] = field(default_factory=dict)
+    inactive: set[str] = field(default_factory=set)
+    custom: dict[str, CustomRule] = field(default_factory=dict)
+    address_taken: set[str] = field(default_factory=set)
 
 
 # Where `append` puts instructions, and the source line that they get. Set by `build.into`.

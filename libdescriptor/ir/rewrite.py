@@ -35,7 +35,7 @@ def clone_function(function: Function) -> Function:
 
 def clone_module(module: Module) -> Module:
     functions = {name: clone_function(f) for name, f in module.functions.items()}
-    return Module(functions, dict(module.globals))
+    return replace(module, functions=functions, globals=dict(module.globals))
 
 
 def substitute(block: Block, renaming: Mapping[Value, Value]) -> None:
