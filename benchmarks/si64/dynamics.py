@@ -17,7 +17,7 @@ from benchmarks.si64.silicon import crystal, in_lammps
 
 NVE = ("fix md all nve", "timestep 0.001")
 STEP = units.fs
-STRETCH = 100  # Steps timed, or between samples. A hot crystal rebuilds its list about ten times in them.
+STRETCH = 100  # Steps timed, or between samples. A hot crystal rebuilds its list about twenty times in them.
 
 
 def hot(options: Namespace) -> Iterator[Target]:
