@@ -105,6 +105,9 @@ class _Emitter:
         attributes = "nounwind" if self.kernel else "uwtable"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
+        if self.kernel:
+            # Without a frame pointer LLVM can't align the stack, and spilled vectors split cache lines.
+            attributes += ' "frame-pointer"="all"'
         if is_root:
             # Kept out of line: LLVM knows more from `noalias` parameters than once it has inlined them.
             head = f"internal {signature(function.name + '.body', Abi('i32', ()), parameters)} noinline"
