@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from libdescriptor.autodiff.rules import PARTIALS, SINGULAR, Slope
 from libdescriptor.errors import NotDifferentiableError
@@ -53,15 +54,32 @@ def total(a: Value | None, b: Value | None) -> Value | None:
     return b if a is None else a if b is None else a + b
 
 
+def summed(body: Block) -> set[Op]:
+    """The ops that can't be infinite or NaN without making a sum in memory so."""
+    found: set[Op] = set()
+    for block in body.blocks():
+        terms: set[Value] = set()  # Of this block alone: one further in may not run.
+        for op in reversed(block.ops):
+            if op.name == "accumulate":
+                terms.add(op.args[1])
+            elif op.name in ops.PURE and op.result in terms:
+                found.add(op)
+                if op.name in ("fadd", "fsub", "fmul", "fneg"):
+                    terms.update(op.args)
+    return found
+
+
 class Products:
     """Multiplies seeds by slopes so that zero times infinity is zero.
 
     That costs a comparison, so it is done only where a factor may not be finite. Unless `strict`
-    is set, arguments and memory are taken to hold finite numbers.
+    is set, arguments and memory are taken to hold finite numbers. `finite` lists ops whose results
+    are known to be.
     """
 
-    def __init__(self, body: Block, strict: bool) -> None:
+    def __init__(self, body: Block, strict: bool, finite: Collection[Op] = ()) -> None:
         self._strict = strict
+        self._finite = finite
         self._wild: dict[Value, bool] = {}
         for op in body.walk():  # In order, so that `is_wild` never recurses far.
             if op.name in ops.PURE:
@@ -94,6 +112,8 @@ class Products:
             return select(slope, seed, 0.0)
         if number(slope) == 0:
             return None
+        if op in self._finite and (op.name == "fmul" or slope is op.result) and not wild_seed:
+            return seed * slope
         if op.name == "smul" or (wild_seed and self.is_wild(slope)):
             return apply("smul", seed, slope, both=True)
         if self.is_wild(slope):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 
-from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, total
+from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, summed, total
 from libdescriptor.autodiff.rules import PARTIALS, Slope
 from libdescriptor.autodiff.shadows import Shadows
 from libdescriptor.autodiff.sweeps import Sweeps
@@ -41,7 +41,7 @@ def reverse(
     body = function.body
     activity = analyse(module, function, inputs)
     scalars = [body.params[i] for i in sorted(inputs) if body.params[i].type.is_float]
-    adjoint = _Adjoint(Shadows(activity), Products(body, strict))
+    adjoint = _Adjoint(Shadows(activity), Products(body, strict, () if strict else summed(body)))
     adjoint.shadows.run(function)
     adjoint.linearise(body, {})
     backward = Block()
