@@ -442,3 +442,18 @@ def test_special_constants_survive():
     values = [-0.0, math.inf, 5e-324, 0.1]
     out = rows([lambda x, y, v=v: const(F64, v) for v in [*values, math.nan]], F64, np.zeros(1), np.zeros(1))
     assert out[:4].tobytes() == np.array(values).tobytes() and np.isnan(out[4])
+
+
+def test_a_kernel_aligns_the_vectors_that_it_spills():
+    def body(pointer, count, arena, size):
+        def step(index, *state):
+            return [x * y for x, y in zip(state, (*state[1:], state[0]), strict=True)]
+
+        places = [b.offset(pointer, 64 * i) for i in range(40)]  # More than there are registers.
+        for place, x in zip(places, b.repeat(count, step, [b.load(F64X8, p) for p in places]), strict=True):
+            b.store(place, x)
+
+    target = TARGETS["x86-64-v4"]
+    text = emit_module(module_of(function("k", [PTR, I64, PTR, I64], body)), ["k"], target, kernel=True)
+    spills = re.findall(r"vmov(\w)p[sd]\s+%zmm\d+, -?\d*\(%r[sb]p\)", Program(text, target).assembly())
+    assert set(spills) == {"a"}
