@@ -55,15 +55,14 @@ def errors(calc, frames):
     return np.array([energy for energy, _ in pairs]), [forces for _, forces in pairs]
 
 
-def loss_and_gradient(x, calc, frames):
-    calc.set(dict(zip(BOUNDS, x, strict=True)))
+def loss_and_gradient(calc, frames):
     energy_errors, force_errors = errors(calc, frames)
     # DFT has its own zero of energy. At the best offset, the offset adds nothing to the gradient.
     energy_errors -= energy_errors.mean()
     energy_weight = 1 / (len(frames) * ENERGY_SCALE**2)
     force_weight = 1 / (sum(error.size for error in force_errors) * FORCE_SCALE**2)
 
-    loss, gradient = 0.0, np.zeros(len(x))
+    loss, gradient = 0.0, np.zeros(len(BOUNDS))
     for (atoms, _, _), de, df in zip(frames, energy_errors, force_errors, strict=True):
         loss += energy_weight * de**2 + force_weight * (df**2).sum()
         slopes = calc.parameter_gradient(
@@ -71,6 +70,26 @@ def loss_and_gradient(x, calc, frames):
         )
         gradient += [slopes[name] for name in BOUNDS]
     return loss, gradient
+
+
+def fit(calc, frames):
+    # The optimiser's first step is about 1 long. In these units that stays near the starting model.
+    bounds = np.array(list(BOUNDS.values()))
+    unit = 0.02 * (bounds[:, 1] - bounds[:, 0])
+    first_loss = loss_and_gradient(calc, frames)[0]
+
+    def objective(x):
+        calc.set(dict(zip(BOUNDS, unit * x, strict=True)))
+        loss, gradient = loss_and_gradient(calc, frames)
+        return loss / first_loss, unit * gradient / first_loss
+
+    start = [calc.parameters[name] for name in BOUNDS] / unit
+    options = {"maxiter": 500, "maxcor": 30, "ftol": 1e-12, "gtol": 1e-8}
+    result = minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds / unit[:, None], options=options
+    )
+    calc.set(dict(zip(BOUNDS, unit * result.x, strict=True)))
+    return result.nit
 
 
 def report(title, calc, train, test):
@@ -96,21 +115,11 @@ def main():
 
     calc = EnzymeSW(skin=0)
     report("Before", calc, train, test)
-    start = [calc.parameters[name] for name in BOUNDS]
-    fit = minimize(
-        loss_and_gradient,
-        start,
-        args=(calc, train),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=list(BOUNDS.values()),
-        options={"maxiter": 300, "maxcor": 30},
-    )
-    calc.set(dict(zip(BOUNDS, fit.x, strict=True)))
+    iterations = fit(calc, train)
     report("After", calc, train, test)
-    print(", ".join(f"{name} = {value:.4f}" for name, value in zip(BOUNDS, fit.x, strict=True)))
+    print(", ".join(f"{name} = {calc.parameters[name]:.4f}" for name in BOUNDS))
     calc.write(arguments.output)
-    print(f"Wrote {arguments.output} after {fit.nit} iterations")
+    print(f"Wrote {arguments.output} after {iterations} iterations")
 
 
 if __name__ == "__main__":

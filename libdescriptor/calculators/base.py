@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _STATE_VERSION = 1
+# The attributes that a pickle doesn't hold as they are. A subclass's own are kept.
+_REBUILT = {"_species", "_settings", "_values", "_kernel", "_tracker", "_atoms", "_editable", "_needs_checks"}
 
 
 class KernelCalculator(Calculator):
@@ -266,17 +268,17 @@ class KernelCalculator(Calculator):
             "settings": self._settings,
             "options": self._options(),
             "atoms": None if atoms is None else {key: np.array(getattr(atoms, key)) for key in keys},
-            "attributes": {name: value for name, value in vars(self).items() if not name.startswith("_")},
+            "attributes": {name: value for name, value in vars(self).items() if name not in _REBUILT},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > _STATE_VERSION:
             raise InputError("this calculator was pickled by a newer libdescriptor: upgrade to load it")
+        self.__dict__.update(state["attributes"])
         KernelCalculator.__init__(
             self, state["species"], state["parameters"], state["settings"], **state["options"]
         )
-        self.__dict__.update(state["attributes"])
-        self.results = copy.deepcopy(self.results)
+        self.results = copy.deepcopy(state["attributes"]["results"])
         self._atoms = None if state["atoms"] is None else Atoms(**state["atoms"])
 
     def _options(self) -> dict[str, Any]:

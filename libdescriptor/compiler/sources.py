@@ -75,10 +75,10 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"cannot read '{path}': {error.strerror}") from None
     if len(data) > MAX_SOURCE_BYTES:
-        raise FileFormatError(f"{path}: a source file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
+        raise FileFormatError(f"{path}: a text file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
     text = _decode(data)
     if "\0" in text:
-        raise FileFormatError(f"{path}: this is a binary file, not source code")
+        raise FileFormatError(f"{path}: this is a binary file, not text")
     # DOS editors end a file with Ctrl-Z.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 

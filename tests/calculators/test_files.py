@@ -104,6 +104,8 @@ def test_tables_start_on_a_new_line(load):
     assert_same(load("SiGe.eam.alloy", lambda text: text + "The end, 1985\n"), expected)
     with pytest.warns(UserWarning, match="ignoring numbers after the last table"):
         load("SiGe.eam.alloy", lambda text: text + "0.0\n")
+    with pytest.warns(UserWarning, match="line 14: this line is short, and rho of Si has numbers left over"):
+        load("SiGe.eam.alloy", on_line(13, lambda line: line + "0.0\n"))
 
 
 @pytest.mark.parametrize("name", ["Si.eam", "SiGe.eam.alloy", "SiGe.eam.fs"])

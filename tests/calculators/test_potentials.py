@@ -1,5 +1,6 @@
 """Energies, forces and stresses of the built-in potentials: against LAMMPS, and against sums done by hand."""
 
+import copy
 import json
 import warnings
 
@@ -112,6 +113,9 @@ def test_elements_that_a_file_never_combines_are_refused_together(tmp_path):
     for call in (calc.get_forces, calc.get_hessian):
         with pytest.raises(InputError, match=r"two\.tersoff has no entries for Si with Ge"):
             call(dimer(2.3, "SiGe"))
+    calc.write(path)
+    with pytest.raises(InputError, match="no entries for Si with Ge. Leave one of them out"):
+        Tersoff(path)._independent_kernel()
 
 
 def embedding(calc, density):
@@ -124,11 +128,15 @@ def test_eam_interpolates_and_extrapolates_as_lammps_does(tmp_path):
     text = "\n\n\n1 Si\n5 1 4 1 3\n14 28\n0 1 4 9 16\n0 0 0 0\n0 0 0 0\n"
     calc = EAM(saved(tmp_path / "T.eam.alloy", text))
     assert [embedding(calc, x) for x in (0.5, 1.5, -1, 4)] == pytest.approx([0.375, 2.25, -3, 16])
+    calc.set(rho=6)
+    kernel = calc._independent_kernel()
+    assert kernel.values(kernel.neighbors_of([dimer(1.5)]))[0, 0] == pytest.approx(30)
     with pytest.warns(UserWarning, match="past the end of the embedding table"):
         assert embedding(calc, 6) == pytest.approx(30)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert embedding(calc, 7) == pytest.approx(37)
+        assert embedding(copy.deepcopy(calc), 7) == pytest.approx(37)
 
     calc.set(F=0, rphi=[[0, 1, 2, 3]], cutoff=5)
     assert calc.get_potential_energy(dimer(4)) == pytest.approx(3 / 4)

@@ -222,6 +222,13 @@ def _table(file: TextFile, size: int, name: str) -> Floats:
             )
         lines.append(line)
         words += line.words
+    if len(words) > size and is_number(words[size]):
+        # Padding on the last line is harmless. After a short line, it more likely means a stray value there.
+        width = max([len(lines[-1].words) - len(words) + size, *(len(line.words) for line in lines[:-1])])
+        if short := [line for line in lines[:-1] if len(line.words) < width]:
+            file.warn(
+                short[0].number, f"this line is short, and {name} has numbers left over. Is it a stray?"
+            )
     del words[size:]
     # Python reads more as a number than LAMMPS does, but only words with other characters than these.
     if not "".join(words).encode().translate(None, b"0123456789+-.eE"):
