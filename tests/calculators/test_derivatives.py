@@ -91,7 +91,7 @@ def test_relaxed_constants_of_a_stressed_cell_with_a_free_atom():
 def test_relaxed_constants_warn_away_from_equilibrium():
     with pytest.warns(UserWarning, match="relax the positions first") as caught:
         EnzymeSW().get_elastic_constants(diamond(rattle=0.05))
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
 
 
 def test_force_constants_give_phonopys_own_frequencies():

@@ -114,7 +114,7 @@ def test_elements_that_a_file_never_combines_are_refused_together(tmp_path):
         with pytest.raises(InputError, match=r"two\.tersoff has no entries for Si with Ge"):
             call(dimer(2.3, "SiGe"))
     calc.write(path)
-    with pytest.raises(InputError, match="no entries for Si with Ge. Leave one of them out"):
+    with pytest.raises(InputError, match=r"no entries for Si with Ge\. Leave one of them out"):
         Tersoff(path)._independent_kernel()
 
 

@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 
 from libdescriptor._neighbors import Floats
 from libdescriptor.calculators.elements import Elements, choose_labels
-from libdescriptor.calculators.files.text import TextFile, is_number
+from libdescriptor.calculators.files.text import Line, TextFile, is_number
 from libdescriptor.errors import InputError
 
 MAX_POINTS = 10_000_000
@@ -222,14 +222,17 @@ def _table(file: TextFile, size: int, name: str) -> Floats:
             )
         lines.append(line)
         words += line.words
+    values = _numbers(file, lines, words[:size], name)
     if len(words) > size and is_number(words[size]):
         # Padding on the last line is harmless. After a short line, it more likely means a stray value there.
-        width = max([len(lines[-1].words) - len(words) + size, *(len(line.words) for line in lines[:-1])])
-        if short := [line for line in lines[:-1] if len(line.words) < width]:
-            file.warn(
-                short[0].number, f"this line is short, and {name} has numbers left over. Is it a stray?"
-            )
-    del words[size:]
+        *full, last = lines
+        width = max([len(last.words) - len(words) + size, *(len(line.words) for line in full)])
+        if short := next((line for line in full if len(line.words) < width), None):
+            file.warn(short.number, f"this line is short, and {name} has numbers left over. Is it a stray?")
+    return values
+
+
+def _numbers(file: TextFile, lines: list[Line], words: list[str], name: str) -> Floats:
     # Python reads more as a number than LAMMPS does, but only words with other characters than these.
     if not "".join(words).encode().translate(None, b"0123456789+-.eE"):
         try:
@@ -237,7 +240,7 @@ def _table(file: TextFile, size: int, name: str) -> Floats:
                 return values
         except ValueError:
             pass
-    placed = [(line.number, word) for line in lines for word in line.words][:size]
+    placed = [(line.number, word) for line in lines for word in line.words][: len(words)]
     return np.array([file.number(number, word, name) for number, word in placed])
 
 
