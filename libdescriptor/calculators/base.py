@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -257,6 +259,17 @@ class KernelCalculator(Calculator):
         """What the compiler made of the kernel: its lane width, its tape, and what was not widened."""
         return self._kernel.info(FORCES_MODE).explanation
 
+    def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write a KIM API portable model with the current parameters, for LAMMPS and other simulators.
+
+        `name` is a C identifier, by default the folder's name. The folder must be new, empty, or an earlier
+        export that is unchanged.
+        """
+        from libdescriptor.export import export_model
+
+        kernel = self._independent_kernel()
+        return export_model(kernel, self._values, self._cutoff_rule, folder, name)
+
     def __getstate__(self) -> dict[str, Any]:
         self._follow_edits()
         atoms = self.atoms
@@ -350,6 +363,9 @@ class KernelCalculator(Calculator):
     def _source(self, count: int) -> KernelSource:
         """The kernel, for `count` flat parameters."""
         raise NotImplementedError
+
+    # The twin of `_cutoffs` in export/kim/cutoffs.cpp, for a simulator that changes parameters.
+    _cutoff_rule: ClassVar[str] = "cutoff"
 
     def _cutoffs(self, values: Parameters) -> ArrayLike:
         """A number or a matrix [centre, neighbour]. This is also the place to refuse senseless values."""

@@ -30,6 +30,8 @@ class SNAP(KernelCalculator):
     labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
     """
 
+    _cutoff_rule = "snap"
+
     def __init__(
         self,
         path: str | os.PathLike[str],

@@ -57,6 +57,7 @@ class EnzymeSW(_ThreeBody):
     """
 
     _style = triplets.SW
+    _cutoff_rule = "sw"
 
     def __init__(
         self, path: str | os.PathLike[str] | None = None, elements: Elements = None, **options: Any
@@ -82,6 +83,7 @@ class Tersoff(_ThreeBody):
     """
 
     _style = triplets.TERSOFF
+    _cutoff_rule = "tersoff"
 
     def _cutoffs(self, values: Parameters) -> Floats:
         cubes = self._cubes(values)

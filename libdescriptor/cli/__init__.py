@@ -14,6 +14,7 @@ import libdescriptor
 # `main(arguments: list[str]) -> int`, and reports a failure by raising a libdescriptor.Error.
 COMMANDS = {
     "describe": "compute a descriptor for every structure in a file",
+    "export": "write a potential as a KIM model, for LAMMPS and other simulators",
     "info": "show versions, the processor, the lane width and the cache",
 }
 

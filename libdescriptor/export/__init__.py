@@ -1,0 +1,87 @@
+"""A kernel and the runtime as a KIM API portable model.
+
+The model is a folder that KIM's CMake builds: machine code for each kind of processor, the sources in kim/,
+and those of the runtime. The user's compiler builds the C++, so that it matches the simulator's.
+"""
+
+from __future__ import annotations
+
+import os
+import string
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ase.data import atomic_masses, atomic_numbers, covalent_radii, reference_states
+
+from libdescriptor import __version__
+from libdescriptor._output import checked_path
+from libdescriptor.compiler.sources import RUNTIME
+from libdescriptor.errors import InputError
+from libdescriptor.export.contents import levels, model_files, published_parameters
+from libdescriptor.export.folder import check_folder, write_folder
+from libdescriptor.export.names import checked_model_name
+from libdescriptor.kernel import Kernel
+
+_TEMPLATES = Path(__file__).with_name("kim")
+_UNUSED = ("sparse", "tracker")  # Parts of the runtime that would only lengthen the user's build.
+
+
+class _Template(string.Template):
+    delimiter = "@"  # CMake and LAMMPS both have their own use for $.
+
+
+def export_model(
+    kernel: Kernel,
+    parameters: Mapping[str, object],
+    cutoff_rule: str,
+    folder: str | os.PathLike[str],
+    name: str | None = None,
+) -> Path:
+    """Write the model. `parameters` names the first of the kernel's flat ones, which are published.
+
+    `cutoff_rule` is one of those in kim/cutoffs.cpp.
+    """
+    path = checked_path(folder)
+    name = checked_model_name(path.absolute().name if name is None else name)
+    if "X" in kernel.species:
+        raise InputError("KIM has no species X: give the potential a chemical element")
+    check_folder(path)
+
+    published = published_parameters(parameters)
+    files = model_files(kernel, name, published, cutoff_rule)
+    for subfolder, sources in (("model", _TEMPLATES), ("runtime", RUNTIME)):
+        for source in sorted(sources.iterdir()):
+            if source.suffix in (".h", ".hpp", ".cpp") and source.stem not in _UNUSED:
+                files[f"{subfolder}/{source.name}"] = source.read_bytes()
+    fields = {
+        "name": name,
+        "version": __version__,
+        "architecture": levels()[0].architecture,
+        "parameters": "\n".join(f"    {entry.name:<12} {entry.description}" for entry in published),
+        **_demonstration(kernel.species),
+    }
+    for template in sorted(_TEMPLATES.glob("*.in")):
+        files[template.stem] = _Template(template.read_text("utf-8")).substitute(fields).encode()
+    write_folder(path, files)
+    return path
+
+
+def _demonstration(species: Sequence[str]) -> dict[str, object]:
+    """What in.lammps needs to run as it stands: the crystal of the first element that has a cubic one."""
+    numbers = [atomic_numbers[symbol] for symbol in species]
+    states = [reference_states[number] or {} for number in numbers]
+    cubic = [k for k, state in enumerate(states) if state.get("symmetry") in ("fcc", "bcc", "diamond")]
+    if cubic:
+        first, lattice = cubic[0], "{symmetry} {a}".format_map(states[cubic[0]])
+    else:
+        first, lattice = 0, f"fcc {2**0.5 * max(2 * covalent_radii[numbers[0]], 2.5):.2f}"
+    masses = atomic_masses[numbers]
+    return {
+        "species": " ".join(species),
+        "count": len(species),
+        "symbol": species[first],
+        "type": first + 1,
+        "lattice": lattice,
+        "masses": "\n".join(f"mass {k} {mass}" for k, mass in enumerate(masses, 1)),
+        "timestep": 0.001 if masses.min() > 4 else 0.00025,
+    }
