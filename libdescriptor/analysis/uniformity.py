@@ -16,10 +16,10 @@ class Uniformity:
     different things there. A pointer into it is uniform if every lane is at the same offset.
     """
 
-    def __init__(self, pointers: Pointers, per_lane: Iterable[Region]) -> None:
+    def __init__(self, pointers: Pointers, per_lane: Iterable[Region], varying: Iterable[Value] = ()) -> None:
         self.pointers = pointers
         self.per_lane = set(per_lane)
-        self.varying: set[Value] = set()
+        self.varying = set(varying)
         self._fork_of: dict[Op | None, Op | None] = {}
         count = -1
         while count != (count := len(self.varying) + len(self.per_lane)):

@@ -95,7 +95,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "fadd": lambda out, x, y: (1.0, 1.0),
     "fsub": lambda out, x, y: (1.0, -1.0),
     "fneg": lambda out, x: (-1.0,),
-    "fmul": lambda out, x, y: (y, x),
+    "fmul": lambda out, x, y: (x + x, None) if x is y else (y, x),
     "smul": lambda out, x, y: (y, x),
     "fma": lambda out, x, y, z: (y, x, 1.0),
     "fdiv": _quotient,

@@ -102,7 +102,7 @@ class _Emitter:
         else:
             w.do(f"ret {abi.result} {w.pack(abi.result, iter(function.body.yields))}")
 
-        attributes = "nounwind" if self.kernel else "uwtable"
+        attributes = 'nounwind "no-builtin-memset"' if self.kernel else "uwtable"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
         if self.kernel:

@@ -50,23 +50,6 @@ def _bulk(w: Writer, op: Op) -> None:
     w.external(f"llvm.{op.name}.{overloads}", "void", [*args, ("i1", "1" if _volatile(op) else "0")])
 
 
-def _pointers(w: Writer, op: Op) -> tuple[str, str]:
-    return spell(op.args[0].type), f"{_align(op)} {w.name(op.args[0])}"
-
-
-def _gather(w: Writer, op: Op) -> None:
-    type = _stored(op.result.type)
-    name = f"llvm.masked.gather.{suffix(type)}.{suffix(op.args[0].type)}"
-    args = [_pointers(w, op), w.pair(op.args[1]), (spell(type), "zeroinitializer")]
-    _from_memory(w, w.value(type, w.external(name, spell(type), args)), op.result)
-
-
-def _scatter(w: Writer, op: Op) -> None:
-    values = _to_memory(w, op.args[1])
-    name = f"llvm.masked.scatter.{suffix(values.type)}.{suffix(op.args[0].type)}"
-    w.external(name, "void", [w.pair(values), _pointers(w, op), w.pair(op.args[2])])
-
-
 RULES: dict[str, Callable[[Writer, Op], None]] = {
     "load": lambda w, op: _from_memory(w, _read(w, op, _stored(op.result.type)), op.result),
     "store": lambda w, op: _write(w, op, _to_memory(w, op.args[1])),
@@ -74,6 +57,4 @@ RULES: dict[str, Callable[[Writer, Op], None]] = {
     "memcpy": _bulk,
     "memmove": _bulk,
     "memset": _bulk,
-    "gather": _gather,
-    "scatter": _scatter,
 }

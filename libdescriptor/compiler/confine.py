@@ -8,7 +8,7 @@ from libdescriptor.analysis.overwrites import writes
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.errors import CompileError
 from libdescriptor.ir import ops
-from libdescriptor.ir.nodes import Block, Module, Op, Value, const, number, undef
+from libdescriptor.ir.nodes import Block, Module, Op, Value, number, undef
 from libdescriptor.ir.rewrite import expand
 
 _DISCRETE = ops.ROUNDINGS | {"fptosi", "fptoui", "fcmp", "fmod", "remainder", "bitcast"}
@@ -68,19 +68,6 @@ def heap_to_scratch(pointers: Pointers) -> None:
 
     for function in pointers.functions:
         visit(function.body, function.body.yields, function is not pointers.root)
-
-
-def assume_one_species(pointers: Pointers, species: int) -> None:
-    region = pointers.arguments[species]
-
-    def rule(op: Op) -> list[Value] | None:
-        return (
-            [const(op.result.type, 0)]
-            if op.name == "load" and set(pointers[op.args[0]]) == {region}
-            else None
-        )
-
-    expand(pointers.root.body, rule)
 
 
 def share_divisions(body: Block) -> None:

@@ -17,6 +17,7 @@ from libdescriptor.compiler.abi import GANG_FIELDS, KernelInfo, KernelSource, Mo
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.explain import explain
 from libdescriptor.compiler.sources import POTENTIALS
+from libdescriptor.compiler.species import Species
 from libdescriptor.errors import CompileError
 from libdescriptor.frontend.kernel import kernel_llvm
 from libdescriptor.frontend.translate import translate
@@ -46,7 +47,8 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     if mode.prepare:
         sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
 
-    function = _normalise(module, module.functions[entry], source, mode)
+    table_size = 8 * sizes["parameters"] if target.width > 1 else None
+    function = _normalise(module, module.functions[entry], source, mode, table_size)
     function, decisions = _differentiate(module, function, mode)
     function = _bind_to_gang(function, mode, sizes)
 
@@ -88,7 +90,9 @@ def _position(function: Function, name: str) -> int:
     return [param.name for param in function.body.params].index(name)
 
 
-def _normalise(module: Module, original: Function, source: KernelSource, mode: Mode) -> Function:
+def _normalise(
+    module: Module, original: Function, source: KernelSource, mode: Mode, table_size: int | None
+) -> Function:
     """Every kernel becomes a function with named arguments that adds or stores into `out`."""
     confine.drop_throws(module)
     function = clone_function(original)
@@ -105,9 +109,7 @@ def _normalise(module: Module, original: Function, source: KernelSource, mode: M
     confine.require_pure(pointers, _position(function, "out"))
     confine.heap_to_scratch(pointers)
     if not mode.prepare:
-        if source.species == 1:
-            confine.assume_one_species(pointers, _position(function, "species"))
-            substitute(body, {body.params[_position(function, "center")]: const(I32, 0)})
+        _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)
     ignore_null_addresses(body)
     simplify(body)
@@ -116,6 +118,18 @@ def _normalise(module: Module, original: Function, source: KernelSource, mode: M
         accumulate_result(function, body.params[-1])
     simplify(body)
     return function
+
+
+def _use_species(module: Module, function: Function, count: int, table_size: int | None) -> None:
+    """`table_size` is that of the parameters, in bytes, where the kernel is to be widened."""
+    arguments = {param.name: param for param in function.body.params}
+    per_lane = [_position(function, name) for name in ("r", "species", "out")]
+    facts = find_uniform(module, function, per_lane, [arguments["n"]])
+    species = Species(facts, count, arguments["species"], arguments["center"])
+    if count == 1:
+        species.assume_one()
+    elif table_size is not None:
+        species.choose_instead_of_gathering(arguments["parameters"], table_size)
 
 
 def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Function, list[Decision] | None]:

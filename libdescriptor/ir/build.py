@@ -117,10 +117,10 @@ def _fill(block: Block, body: Callable[..., Yields]) -> Block:
 
 
 def branch(
-    condition: Value, yes: Callable[[], Yields], no: Callable[[], Yields] = lambda: None
+    condition: Value, yes: Callable[[], Yields], no: Callable[[], Yields] = lambda: None, **attrs: Any
 ) -> list[Value]:
     blocks = [_fill(Block(), yes), _fill(Block(), no)]
-    return append(Op("if", [condition], [y.type for y in blocks[0].yields], blocks)).results
+    return append(Op("if", [condition], [y.type for y in blocks[0].yields], blocks, attrs)).results
 
 
 def repeat(

@@ -9,7 +9,7 @@ from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import Block, Op, Value
 
 T = TypeVar("T")
-_REMOVABLE = ops.PURE | ops.CONTROL | {"load", "gather", "alloc", "mark", "refuse"}
+_REMOVABLE = ops.PURE | ops.CONTROL | {"load", "alloc", "mark", "refuse"}
 
 
 def has_effect(op: Op) -> bool:

@@ -59,6 +59,8 @@ def _evaluate(op: Op) -> Value | None:
         return const(type, -numbers[0] if first.type.bits == 1 else numbers[0])
     if op.name == "splat":
         return const(type, numbers[0])
+    if op.name == "fcmp" and op.attrs["predicate"] in ("uno", "ord"):
+        return const(type, any(map(math.isnan, numbers)) == (op.attrs["predicate"] == "uno"))
     if op.name == "icmp" and first.type.bits > 1:
         predicate = op.attrs["predicate"]
         if predicate[0] == "u":

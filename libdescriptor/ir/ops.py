@@ -49,8 +49,7 @@ Control
 Lanes (made by widening only)
     `splat(x)`, `iota()` (0, 1, 2 ...), `extract(vector, lane)`, `insert(vector, x, lane)`,
     `shuffle(a, b)` with `lanes` (indices into a then b; the result may have another length),
-    `reduce(vector)` with `by` ("or", "and", "smax", "umax", "fadd"),
-    `gather(pointers, mask)` (0 in masked lanes) and `scatter(pointers, values, mask)`.
+    and `reduce(vector)` with `by` ("or", "and", "smax", "umax", "fadd").
     `bitcast` also turns a mask into an integer of as many bits, and back.
     A `load`, `store` or `accumulate` of a vector covers consecutive elements at one scalar pointer.
     `select` may have a scalar condition, and `ptradd` a scalar in either place.
@@ -79,7 +78,7 @@ MATHS = ROUNDINGS | words(
 LANES = words("splat iota extract insert shuffle reduce")
 PURE = INTEGER | FLOAT | CASTS | MATHS | LANES | {"icmp", "fcmp", "select", "ptradd", "intrinsic"}
 COPIES = frozenset(["memcpy", "memmove"])
-WRITES = COPIES | {"store", "accumulate", "memset", "scatter"}
+WRITES = COPIES | {"store", "accumulate", "memset"}
 LOOPS = frozenset(["for", "while"])
 CONTROL = LOOPS | {"if"}
 

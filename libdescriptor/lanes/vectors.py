@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from libdescriptor.ir.build import (
     accumulate,
     branch,
     compare,
-    effect,
     emit,
+    iterate,
     load,
-    natural_alignment,
+    negate,
     offset,
     select,
     store,
 )
-from libdescriptor.ir.nodes import I32, I64, Const, Type, Value, const
+from libdescriptor.ir.nodes import I32, Const, Type, Value, const
 
 
 def splat(value: Value, lanes: int) -> Value:
@@ -60,11 +61,30 @@ def write_lanes(name: str, pointer: Value, value: Value, mask: Value | None) -> 
         store(pointer, select(mask, value if name == "store" else old + value, old))
 
 
+def for_each_distinct(
+    offsets: Value, mask: Value, types: list[Type], visit: Callable[[Value, Value], list[Value]]
+) -> list[Value]:
+    """Call `visit(offset, lanes)` once for each offset that some lanes have, and blend its results.
+
+    Lanes that fill arrays of their own are seldom more than a few entries apart, and so a handful of
+    masked vector accesses measures quicker than the processors' gathers and scatters.
+    """
+
+    def turn(_: Value, left: Value, *found: Value) -> list[Value]:
+        leader = largest(offsets, left)
+        agree = compare("eq", offsets, splat(leader, mask.type.lanes))
+        lanes, left = both(left, agree), both(left, negate(agree))
+        blended = [select(lanes, new, old) for new, old in zip(visit(leader, lanes), found, strict=True)]
+        return [any_lane(left), left, *blended]
+
+    return iterate(turn, [mask, *(const(type, 0) for type in types)])[1:]
+
+
 class Scattered(NamedTuple):
-    """The addresses `base + offsets` of the lanes in `mask`, of which there is at least one.
+    """The addresses `base + offsets`, in shared memory, of the lanes in `mask`: at least one.
 
     Lanes often agree although no analysis can tell, as when all neighbours are of one species.
-    Gathers and scatters are slow, so each access tests for that first.
+    A read tests for that first, and otherwise loads each lane's record and transposes.
     """
 
     base: Value
@@ -81,34 +101,10 @@ class Scattered(NamedTuple):
     def _disagree(self) -> Value:
         return any_lane(both(self.mask, compare("ne", self.offsets, splat(self._leader(), self.width))))
 
-    def _own_slots(self, type: Type) -> Value:
-        return offset(self.base, self.offsets + emit("iota", [], I64.wide(self.width)) * type.size)
-
     def _each_lane(self) -> list[Value]:
         """An address for every lane that is safe to use."""
         safe = select(self.mask, self.offsets, splat(self._leader(), self.width))
         return [offset(self.base, lane(safe, i)) for i in range(self.width)]
-
-    def _gather(self, type: Type) -> Value:
-        wide = type.wide(self.width)
-        return emit("gather", [self._own_slots(type), self.mask], wide, align=natural_alignment(type))
-
-    def read_own(self, type: Type) -> Value:
-        """From per-lane memory."""
-        together = offset(self.base, self._leader())
-        return branch(
-            self._disagree(), lambda: [self._gather(type)], lambda: [load(type.wide(self.width), together)]
-        )[0]
-
-    def write_own(self, name: str, value: Value) -> None:
-        def apart() -> None:
-            new = value if name == "store" else self._gather(value.type) + value
-            effect(
-                "scatter", [self._own_slots(value.type), new, self.mask], align=natural_alignment(value.type)
-            )
-
-        together = offset(self.base, self._leader())
-        branch(self._disagree(), apart, lambda: write_lanes(name, together, value, self.mask))
 
     def add_shared(self, value: Value) -> None:
         """One lane after another, since their addresses may be equal."""
@@ -117,7 +113,7 @@ class Scattered(NamedTuple):
             accumulate(address, lane(terms, index))
 
     def read_shared(self, type: Type, starts: list[int], align: int) -> list[Value]:
-        """The fields at ascending `starts` of one record per lane, in shared memory."""
+        """The fields at ascending `starts` of one record per lane."""
 
         def together() -> list[Value]:
             record = offset(self.base, self._leader())

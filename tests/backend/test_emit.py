@@ -163,21 +163,15 @@ def test_lane_ops():
     np.testing.assert_array_equal(actual, [np.broadcast_to(expected, 8) for _, expected in cases])
 
 
-def test_masked_memory():
-    def body(table, indices, out, flags):
-        index = b.load(I64X8, indices)
-        b.store(flags, b.compare("sge", index, 0))
-        mask = b.load(I1.wide(8), flags)
-        values = b.emit("gather", [b.offset(table, index * 8), mask], F64X8, align=8)
-        b.accumulate(out, values)
-        b.effect("scatter", [b.offset(table, index * 8), -values, mask], align=8)
+def test_vectors_and_masks_in_memory():
+    def body(values, out, flags):
+        b.store(flags, b.compare("ogt", b.load(F64X8, values), 0))
+        b.accumulate(out, b.select(b.load(I1.wide(8), flags), b.load(F64X8, values), 0))
 
-    table, out, flags = np.arange(1.0, 7), np.ones(8), np.zeros(8, bool)
-    indices = np.array([5, -(2**40), 0, 0, 3, -1, 2, 5])
-    compiled([PTR] * 4, body)(table, indices, out, flags)
-    assert out.tolist() == [7, 1, 2, 2, 5, 1, 4, 7]
-    assert table.tolist() == [-1, 2, -3, -4, 5, -6]
-    assert flags.tolist() == (indices >= 0).tolist()
+    values, out, flags = np.array([5.0, -1, 2, 2, 3, -1, 0, 5]), np.ones(8), np.zeros(8, bool)
+    compiled([PTR] * 3, body)(values, out, flags)
+    assert out.tolist() == [6, 1, 3, 3, 4, 1, 1, 6]
+    assert flags.tolist() == (values > 0).tolist()
 
 
 def test_bulk_memory():

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from libdescriptor.ir.build import cast
+from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import F32, F64, Function, Op, Value, const, number
 from libdescriptor.ir.rewrite import expand
 from libdescriptor.lanes.maths import exponentials, logarithms, powers, trigonometry
@@ -55,7 +56,7 @@ def expand_maths(
     itself is then computed along with it. Any other is left as it is.
     """
     ops = list(function.body.walk())
-    shared_exponent = {op for op in ops if op.name in _POWERS and uniform(op.args[1])}
+    exponents = {op: _choices(op.args[1], uniform) for op in ops if op.name in _POWERS}
     partners = {op: op.args[2].op for op in ops if op.name == "pow_below" and _is_power_of(*op.args)}
     paired = set(partners.values())
     below: dict[Op | None, list[Value]] = {}
@@ -67,13 +68,30 @@ def expand_maths(
             return None
         args = [_as_double(x) for x in op.args]
         if op.name in _POWERS:
-            values = powers.powers(target, args[0], args[1], op in shared_exponent, op in paired)
+            choices = [_as_double(_follow(op.args[1], path)) for path in exponents[op]]
+            values = powers.powers(target, args[0], args[1], choices, op in paired)
         else:
             values = [EXPANSIONS[op.name](target, *args)]
         result, *below[op] = (cast("fptrunc", x, op.result.type) for x in values)
         return [result]
 
     expand(function.body, rule)
+
+
+def _choices(value: Value, uniform: Callable[[Value], bool], depth: int = 3) -> list[tuple[int, ...]]:
+    """The ways through `select`s to a value's alternatives, if all of these are uniform."""
+    if uniform(value):
+        return [()]
+    if not depth or not (operands := made_by(value, "select")):
+        return []
+    sides = [[(i, *path) for path in _choices(operands[i], uniform, depth - 1)] for i in (1, 2)]
+    return sides[0] + sides[1] if all(sides) else []
+
+
+def _follow(value: Value, path: tuple[int, ...]) -> Value:
+    for position in path:
+        value = made_by(value, "select")[position]
+    return value
 
 
 def _is_power_of(x: Value, y: Value, power: Value) -> bool:

@@ -68,10 +68,7 @@ def seldom(
     condition: Value, slow: Callable[[], list[Value]], usual: Callable[[], list[Value]]
 ) -> list[Value]:
     """A branch that leaves the registers to its usual side."""
-    results = branch(condition, slow, usual)
-    assert results[0].op is not None
-    results[0].op.attrs["rare"] = True
-    return results
+    return branch(condition, slow, usual, rare=True)
 
 
 def choose(condition: Value, yes: Operand, no: Operand) -> Value:

@@ -30,22 +30,26 @@ def power(machine: Machine, x: Value, y: Value) -> Value:
     return _general_power(machine, x, y)
 
 
-def powers(machine: Machine, x: Value, y: Value, uniform: bool, below: bool) -> list[Value]:
+def powers(machine: Machine, x: Value, exponent: Value, choices: list[Value], below: bool) -> list[Value]:
     """x^y, and with `below` also x^(y-1), which shares nearly all the work.
 
-    Where y is uniform, each branch here is scalar and well predicted. That measures faster than
-    masked products, and within a fifth of code written for one exponent.
+    `choices` are uniform values of which the exponent is one, if there are such.
+    Each branch here is then scalar and well predicted. That measures faster than masked products,
+    and within a fifth of code written for one exponent.
     """
 
     def general() -> list[Value]:
-        return [power(machine, x, y), *([power(machine, x, y - 1.0)] if below else [])]
+        return [power(machine, x, exponent), *([power(machine, x, exponent - 1.0)] if below else [])]
 
-    if not uniform or number(y) is not None:
+    if not choices or number(exponent) is not None:
         return general()
+    y = choices[0]
     size = magnitude(y)
     code = size + 2.0**52
     n = apply("and", to_bits(code), 2 * LARGEST_MULTIPLIED - 1)
     other = apply("or", compare("une", code - 2.0**52, size), compare("ogt", size, LARGEST_MULTIPLIED))
+    for choice in choices[1:]:
+        other = apply("or", other, compare("une", choice, y))
     positive, negative = compare("ogt", y, 0.0), compare("olt", y, 0.0)
     count = select(positive, n - 1, n) if below else n
 
