@@ -39,10 +39,13 @@ class Activity:
         params = pointers.root.body.params
         self.varied: set[Value] = {params[i] for i in inputs if params[i].type.is_float}
         self._varied_regions: set[Region] = set()
+        # Integers that come from varied memory and are harmless until they are taken for floats.
+        self._suspects: set[Value | Region] = set()
         count = -1
-        while count != (count := len(self.varied) + len(self._varied_regions)):
+        while count != (count := len(self.varied) + len(self._varied_regions) + len(self._suspects)):
             for op in pointers.walk():
                 self._visit(op)
+                self._follow_suspects(op)
         self._shadowed = self._find_shadowed()
         self.active = self.varied & self._find_useful()
 
@@ -90,6 +93,25 @@ class Activity:
             self._call(op)
         elif name in ops.PURE and name not in _STEPS and not varied.isdisjoint(args[name == "select" :]):
             varied.update(op.results)
+
+    def _follow_suspects(self, op: Op) -> None:
+        name, args, suspects = op.name, op.args, self._suspects
+        if name in ops.CONTROL:
+            suspects.update(value for value, sources in ops.merges(op) if not suspects.isdisjoint(sources))
+        elif name == "load":
+            passed_on = not suspects.isdisjoint(self.pointers[args[0]])
+            if op.result.type.kind == "int" and not op.attrs.get("inert"):
+                suspects.update(op.results if passed_on or self.points_to_varied(args[0]) else ())
+        elif suspects.isdisjoint(args[name == "select" :]) or name in _STEPS:
+            return
+        elif name == "store" and args[1] in suspects:
+            suspects.update(self.pointers[args[0]])
+            if self.types.may_hold(args[0], args[1].type.size, "float"):
+                self.varied.add(args[1])
+        elif name == "bitcast" and op.result.type.is_float:
+            self.varied.add(op.result)
+        elif name in ops.PURE and op.result.type.kind == "int":
+            suspects.add(op.result)
 
     def _loads_float(self, op: Op) -> bool:
         type = op.result.type
