@@ -29,7 +29,7 @@ struct Weighting {
 struct Derived {
     Weighting weighting;
     double w0;                               // The centre's weight.
-    double gamma[N_MAX][L_MAX + 1];          // alpha eta / (alpha + eta)
+    double decay[L_MAX + 1][N_MAX];          // -alpha eta / (alpha + eta)
     double mixing[L_MAX + 1][N_MAX][N_MAX];  // beta, times every factor that doesn't depend on j or m.
 };
 
@@ -133,7 +133,7 @@ inline void prepare(const double* parameters, double* derived) {
         for (int p = 0; p < N_MAX; ++p) {
             const double sum = alpha[p] + eta;
             const double scale = root_of_prefactor * std::pow(M_PI / sum, 1.5) * std::pow(eta / sum, double(l));
-            out.gamma[p][l] = alpha[p] * eta / sum;
+            out.decay[l][p] = -alpha[p] * eta / sum;
             for (int n = 0; n < N_MAX; ++n) out.mixing[l][n][p] = scale * beta[n][p];
         }
     }
@@ -149,9 +149,9 @@ inline void expand(int count, const double* r, const int* species, int center, i
         const double r2 = ld::dot(d, d), w = weight(r2, basis.weighting);
         double Y[LM];
         ld::solid_harmonics<L_MAX>(d, Y);
-        for (int p = 0; p < N_MAX; ++p) {
-            LD_UNROLL_SMALL for (int l = 0; l <= L_MAX; ++l) {
-                const double radial = w * std::exp(-basis.gamma[p][l] * r2);
+        LD_UNROLL_SMALL for (int l = 0; l <= L_MAX; ++l) {
+            for (int p = 0; p < N_MAX; ++p) {
+                const double radial = w * std::exp(basis.decay[l][p] * r2);
                 LD_UNROLL_SMALL for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm) sums[p][lm] += radial * Y[lm];
             }
         }

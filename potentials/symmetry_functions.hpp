@@ -10,7 +10,8 @@
 // the cutoff R of the two species. Lengths in angstrom.
 //
 // The tables give a struct for each of G1 to G5: its number of ROWS, and their FIRST_COLUMN in a block.
-// Those of G4 and G5 also say which rows share a Gaussian or an A, which is then computed once.
+// Those of G4 and G5 may add a pattern: the first row with the SAME_ETA, SAME_LAMBDA and SAME_ZETA as
+// each, and its WHOLE_ZETA or 0. It is a short cut only, taken while the parameters follow it.
 #ifndef LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 #define LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 
@@ -27,18 +28,15 @@ struct Parameters {
     const double* cutoff = g5 + 3 * G5::ROWS;
 };
 
-// cos(pi r / 2R) from s = (r / R)^2 <= 1. Its series is exact to rounding, and needs no square root.
-inline double quarter_wave(double s) {
-    constexpr int TERMS = 11;
-    double coefficient[TERMS] = {1.0};
-    LD_UNROLL for (int k = 1; k < TERMS; ++k)
-        coefficient[k] = -coefficient[k - 1] * (M_PI * M_PI / 4.0) / (2 * k * (2 * k - 1));
-    double sum = coefficient[TERMS - 1];
-    LD_UNROLL for (int k = TERMS - 2; k >= 0; --k) sum = sum * s + coefficient[k];
-    return sum;
+// f(r) = cos^2(pi r / 2R) for r <= R. The cosine's series is exact to rounding there, and needs no root.
+inline double f_c(double r2, double R) {
+    double c[11] = {1.0};
+    LD_UNROLL for (int k = 1; k < 11; ++k) c[k] = -c[k - 1] / (2 * k * (2 * k - 1));
+    const double x2 = r2 * ld::square(0.5 * M_PI / R), x4 = x2 * x2;
+    double cosine = c[10];
+    LD_UNROLL for (int k = 8; k >= 0; k -= 2) cosine = cosine * x4 + (c[k] + c[k + 1] * x2);
+    return cosine * cosine;
 }
-
-inline double f_c(double r2, double R) { return r2 < R * R ? ld::square(quarter_wave(r2 * (1.0 / (R * R)))) : 0.0; }
 
 struct Neighbor {
     ld::Vector d;
@@ -60,7 +58,7 @@ inline void gather(int n, const double* r, const int* species, int center, int c
         const int i = CHANNELS > 1 ? list.count++ : j;
         const ld::Vector d = ld::neighbor(r, j);
         const double r2 = ld::dot(d, d), R = ld::pair_cutoff<PAIR_CUTOFFS>(p.cutoff, center, species[j]);
-        list.at[i] = {d, r2, 1.0 / std::sqrt(r2), f_c(r2, R)};
+        list.at[i] = {d, r2, 1.0 / std::sqrt(r2), r2 < R * R ? f_c(r2, R) : 0.0};
         list.species[i] = species[j];
     }
     if (CHANNELS == 1) list.count = n;
@@ -75,24 +73,46 @@ inline void add_radial(const List& list, const Parameters& p, double* out) {
     }
 }
 
-// A / 2
-inline double angular(double cosine, double zeta, double lambda) {
-    // Rounding can take a collinear triplet's base below 0, where the clamp would erase its curvature.
+// The rows of G4 or G5.
+struct Angular {
+    const double *zeta, *lambda, *eta;
+};
+
+// Whether the rows' numbers still have the pattern that the tables describe.
+template <class G>
+bool follows_pattern(const Angular& p) {
+    bool holds = true;
+    for (int i = 0; i < G::ROWS; ++i) {
+        const double zeta = G::WHOLE_ZETA[i] ? G::WHOLE_ZETA[i] : p.zeta[G::SAME_ZETA[i]];
+        holds &= p.zeta[i] == zeta && p.lambda[i] == p.lambda[G::SAME_LAMBDA[i]] && p.eta[i] == p.eta[G::SAME_ETA[i]];
+    }
+    return holds;
+}
+
+// max(0, 1 + lambda cos theta) / 2
+inline double base(double lambda, double cosine) {
+    // Rounding can take a collinear triplet below 0, where the clamp would erase its curvature.
     constexpr double HALF = 0.5 + 0x1p-51;
-    const double base = HALF + 0.5 * lambda * cosine;
-    return std::pow(base > 0.0 ? base : 0.0, zeta);
+    const double x = HALF + 0.5 * lambda * cosine;
+    return x > 0.0 ? x : 0.0;
+}
+
+inline double whole_power(double x, int n) {
+    double product = 1.0;
+    LD_UNROLL for (int bit = 1; bit <= LARGEST_WHOLE_ZETA; bit *= 2, x *= x)
+        if (n & bit) product *= x;
+    return product;
 }
 
 // Sums G4 or G5 over the pairs of one neighbour from each list, or of two from the same list.
-template <class G, bool THIRD_SIDE>
-void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
-                 double* out) {
-    const double *zeta = rows, *lambda = rows + G::ROWS, *eta = rows + 2 * G::ROWS;
+template <class G, bool THIRD_SIDE, bool PATTERN>
+void add_triplets(const List& first, const List& second, bool same, const Angular& p, const double* cutoff,
+                  double* out) {
     for (int j = 0; j < first.count; ++j) {
         const Neighbor& a = first.at[j];
         for (int k = 0; k < (same ? j : second.count); ++k) {
             const Neighbor& b = second.at[k];
-            const double dot = ld::dot(a.d, b.d);
+            const double dot = ld::dot(a.d, b.d), cosine = dot * a.inverse_r * b.inverse_r;
             double squares = a.r2 + b.r2, f = 2.0 * a.f * b.f;
             if (THIRD_SIDE) {
                 const double r2 = squares - 2.0 * dot;
@@ -101,22 +121,38 @@ void add_angular(const List& first, const List& second, bool same, const double*
                 squares += r2;
                 f *= f_c(r2, R);
             }
-            const double cosine = dot * a.inverse_r * b.inverse_r;
 
-            double gaussian[G::GAUSSIANS], A[G::ANGULARS];
-            LD_UNROLL_SMALL for (int i = 0; i < G::GAUSSIANS; ++i)
-                gaussian[i] = f * std::exp(-eta[G::ROW_OF_GAUSSIAN[i]] * squares);
-            LD_UNROLL_SMALL for (int i = 0; i < G::ANGULARS; ++i)
-                A[i] = angular(cosine, zeta[G::ROW_OF_ANGULAR[i]], lambda[G::ROW_OF_ANGULAR[i]]);
-            LD_UNROLL_SMALL for (int i = 0; i < G::ROWS; ++i)
-                out[G::FIRST_COLUMN + i] += A[G::ANGULAR[i]] * gaussian[G::GAUSSIAN[i]];
+            if constexpr (PATTERN) {
+                // Equal numbers are read from one place, so the compiler merges the work that they share.
+                double terms[G::ROWS];
+                LD_UNROLL for (int i = 0; i < G::ROWS; ++i) {
+                    const double x = base(p.lambda[G::SAME_LAMBDA[i]], cosine);
+                    const int n = G::WHOLE_ZETA[i];
+                    const double power = n ? whole_power(x, n) : std::pow(x, p.zeta[G::SAME_ZETA[i]]);
+                    terms[i] = power * (std::exp(-p.eta[G::SAME_ETA[i]] * squares) * f);
+                }
+                LD_UNROLL for (int i = 0; i < G::ROWS; ++i) out[i] += terms[i];
+            } else {
+                for (int i = 0; i < G::ROWS; ++i)
+                    out[i] += std::pow(base(p.lambda[i], cosine), p.zeta[i]) * std::exp(-p.eta[i] * squares) * f;
+            }
         }
     }
 }
 
+template <class G, bool THIRD_SIDE>
+void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
+                 double* out) {
+    const Angular p = {rows, rows + G::ROWS, rows + 2 * G::ROWS};
+    if constexpr (G::HAS_PATTERN) {
+        if (follows_pattern<G>(p)) return add_triplets<G, THIRD_SIDE, true>(first, second, same, p, cutoff, out);
+    }
+    if (G::ROWS > 0) add_triplets<G, THIRD_SIDE, false>(first, second, same, p, cutoff, out);
+}
+
 inline void add_pairs(const List& first, const List& second, bool same, const Parameters& p, double* out) {
-    if constexpr (G4::ROWS > 0) add_angular<G4, true>(first, second, same, p.g4, p.cutoff, out);
-    if constexpr (G5::ROWS > 0) add_angular<G5, false>(first, second, same, p.g5, p.cutoff, out);
+    add_angular<G4, true>(first, second, same, p.g4, p.cutoff, out + G4::FIRST_COLUMN);
+    add_angular<G5, false>(first, second, same, p.g5, p.cutoff, out + G5::FIRST_COLUMN);
 }
 
 // With species resolved, there is a radial block for each, and then an angular block for each pair.

@@ -10,7 +10,7 @@ import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 
-from libdescriptor._neighbors import Floats, finite
+from libdescriptor._neighbors import Floats, floats
 from libdescriptor._parameters import real_array
 from libdescriptor.errors import InputError
 
@@ -111,14 +111,14 @@ class Batch:
 
     def join(self, arrays: Any, name: str, columns: int) -> Floats:
         if self.single:
-            return finite(arrays, name, len(self.structures[0]), columns)
+            return floats(arrays, name, len(self.structures[0]), columns)
         arrays = list(arrays) if isinstance(arrays, Iterable) else [arrays]
         if len(arrays) != len(self.structures):
             raise InputError(
                 f"{name} must be a list of {len(self.structures)} arrays, one for each structure"
             )
         parts = [
-            finite(array, f"{name} of structure {i}", len(atoms), columns)
+            floats(array, f"{name} of structure {i}", len(atoms), columns)
             for i, (array, atoms) in enumerate(zip(arrays, self.structures, strict=True))
         ]
         return np.concatenate([np.empty((0, columns)), *parts])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,9 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 _RADIAL, _ANGULAR = ("g1", "g2", "g3"), ("g4", "g5")
 
-# The innermost loop is unrolled up to this many exponentials and powers, and this many columns.
-_MOST_UNROLLED_FACTORS, _MOST_UNROLLED_ROWS = 24, 128
-
-# For the Gaussians and the angular factors of g4 and g5: the row whose factor each row uses.
-Sharing = dict[tuple[str, str], list[int]]
+# A pattern unrolls the innermost loop, which compiles too slowly past this many rows or exponentials and powers.
+_MOST_PATTERN_ROWS, _MOST_PATTERN_FACTORS = 256, 32
+_LARGEST_WHOLE_ZETA = 64
 
 
 class SymmetryFunctions(DescriptorBase):
@@ -68,7 +66,7 @@ class SymmetryFunctions(DescriptorBase):
             for name in sorted(blocks)
             for field in FIELDS[name]
         }
-        self._sharing = _sharing(parameters)
+        self._patterns = {name: _pattern(blocks[name]) for name in _ANGULAR if name in blocks}
         self._sources: dict[bool, KernelSource] = {}
         parameters["cutoff"] = arguments.pair_cutoffs(cutoff, len(symbols))
         count = len(self._channels)
@@ -78,45 +76,26 @@ class SymmetryFunctions(DescriptorBase):
     def _count(self, blocks: Iterable[str]) -> int:
         return sum(self._rows.get(name, 0) for name in blocks)
 
-    def _adopt(self, parameters: Parameters) -> None:
-        super()._adopt(parameters)
-        # The first pattern serves while it holds, and the unshared kernel otherwise. So whatever `set` is
-        # given, there are two sources at most.
-        now = _sharing(parameters)
-        self._shares = all(
-            now[key][i] == now[key][j] for key in now for i, j in enumerate(self._sharing[key])
-        )
-
     def _source(self, parameter_derivatives: bool) -> KernelSource:
-        shared = self._shares and not parameter_derivatives
-        if shared not in self._sources:
-            sharing = {key: rows if shared else list(range(len(rows))) for key, rows in self._sharing.items()}
-            self._sources[shared] = self._shipped_source("symmetry_functions", self._tables(sharing))
-        return self._sources[shared]
+        if parameter_derivatives not in self._sources:
+            patterns = {} if parameter_derivatives else self._patterns
+            self._sources[parameter_derivatives] = self._shipped_source("symmetry_functions", self._tables(patterns))
+        return self._sources[parameter_derivatives]
 
-    def _tables(self, sharing: Sharing) -> str:
+    def _tables(self, patterns: Mapping[str, Mapping[str, list[int]]]) -> str:
         separate = len(self._channels) > 1
-        factors = sum(len(set(rows)) for rows in sharing.values())
         text = (
-            tables.constants(
-                CHANNELS=len(self._channels), PAIR_CUTOFFS=np.ndim(self._parameters["cutoff"]) > 0
-            )
+            tables.constants(CHANNELS=len(self._channels), PAIR_CUTOFFS=np.ndim(self._parameters["cutoff"]) > 0)
             + tables.constants(RADIAL_BLOCK=self._count(_RADIAL), ANGULAR_BLOCK=self._count(_ANGULAR))
+            + tables.constants(LARGEST_WHOLE_ZETA=_LARGEST_WHOLE_ZETA)
             + tables.array("int", "SPECIES_ORDER", self._channels)
-            + tables.unroll_small(
-                factors <= _MOST_UNROLLED_FACTORS and self._count(_ANGULAR) <= _MOST_UNROLLED_ROWS
-            )
         )
         for name in FIELDS:
             order = [block for block in self._rows if not separate or (block in _RADIAL) == (name in _RADIAL)]
             first = self._count(order[: order.index(name)]) if name in order else 0
-            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first)
-            for factor in ("GAUSSIAN", "ANGULAR"):
-                if (name, factor) in sharing:
-                    distinct, which = np.unique(sharing[name, factor], return_inverse=True)
-                    body += tables.constants(**{f"{factor}S": len(distinct)})
-                    body += tables.array("int", f"ROW_OF_{factor}", distinct.tolist())
-                    body += tables.array("int", factor, which.tolist())
+            pattern = patterns.get(name, {})
+            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, HAS_PATTERN=bool(pattern))
+            body += "".join(tables.array("int", *table) for table in pattern.items())
             text += f"struct {name.upper()} {{\n{body}}};\n"
         return text
 
@@ -193,15 +172,14 @@ def _row(block: str, index: int, row: object) -> dict[str, float]:
     return {field: arguments.number(given[field], f"{field} of {where}") for field in fields}
 
 
-def _sharing(values: Mapping[str, Any]) -> Sharing:
-    def first_equal(keys: Iterable[Hashable]) -> list[int]:
-        seen: dict[Hashable, int] = {}
-        return [seen.setdefault(key, i) for i, key in enumerate(keys)]
-
-    sharing = {}
-    for name in _ANGULAR:
-        if f"{name}.eta" in values:
-            angles = zip(values[f"{name}.zeta"], values[f"{name}.lambda"], strict=True)
-            sharing[name, "GAUSSIAN"] = first_equal(values[f"{name}.eta"])
-            sharing[name, "ANGULAR"] = first_equal(angles)
-    return sharing
+def _pattern(rows: list[dict[str, float]]) -> dict[str, list[int]]:
+    """The tables that let rows of g4 or g5 share work, or none where that would not pay."""
+    if len(rows) > _MOST_PATTERN_ROWS:
+        return {}
+    columns = {field: [row[field] for row in rows] for field in FIELDS["g4"]}
+    whole = [int(zeta) if zeta % 1 == 0 and 0 < zeta <= _LARGEST_WHOLE_ZETA else 0 for zeta in columns["zeta"]]
+    powers = {(row["zeta"], row["lambda"]) for row, n in zip(rows, whole, strict=True) if not n}
+    if len(set(columns["eta"])) + len(powers) > _MOST_PATTERN_FACTORS:
+        return {}
+    same = {f"SAME_{field.upper()}": [values.index(x) for x in values] for field, values in columns.items()}
+    return same | {"WHOLE_ZETA": whole}

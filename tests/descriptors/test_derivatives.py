@@ -153,7 +153,10 @@ def test_set_can_end_the_sharing_of_factors_between_columns():
     descriptor.set({"g4.eta": [0.01, 0.02, 0.05]})
     changed = np.abs(descriptor.compute(atoms)[:2] - expected).max(axis=0) > 1e-9
     assert {label.partition(":")[0] for label in np.array(descriptor.labels)[changed]} == {"g4[0]"}
-    descriptor.set({"g4.zeta": [3, 2, 1], "g5.eta": [0.5, 0.6]})
+    descriptor.set({**start, "g5.zeta": [1, 4]})
+    changed = np.abs(descriptor.compute(atoms)[:2] - expected).max(axis=0) > 1e-9
+    assert {label.partition(":")[0] for label in np.array(descriptor.labels)[changed]} == {"g5[1]"}
+    check_vjp(descriptor, atoms)
     descriptor.set(start)
     assert_close(descriptor.compute(atoms)[:2], expected, 1e-11)
-    assert len(descriptor._kernels) == 2
+    assert len(descriptor._kernels) == 1  # Nothing was compiled anew.
