@@ -79,13 +79,17 @@ class SymmetryFunctions(DescriptorBase):
     def _source(self, parameter_derivatives: bool) -> KernelSource:
         if parameter_derivatives not in self._sources:
             patterns = {} if parameter_derivatives else self._patterns
-            self._sources[parameter_derivatives] = self._shipped_source("symmetry_functions", self._tables(patterns))
+            self._sources[parameter_derivatives] = self._shipped_source(
+                "symmetry_functions", self._tables(patterns)
+            )
         return self._sources[parameter_derivatives]
 
     def _tables(self, patterns: Mapping[str, Mapping[str, list[int]]]) -> str:
         separate = len(self._channels) > 1
         text = (
-            tables.constants(CHANNELS=len(self._channels), PAIR_CUTOFFS=np.ndim(self._parameters["cutoff"]) > 0)
+            tables.constants(
+                CHANNELS=len(self._channels), PAIR_CUTOFFS=np.ndim(self._parameters["cutoff"]) > 0
+            )
             + tables.constants(RADIAL_BLOCK=self._count(_RADIAL), ANGULAR_BLOCK=self._count(_ANGULAR))
             + tables.constants(LARGEST_WHOLE_ZETA=_LARGEST_WHOLE_ZETA)
             + tables.array("int", "SPECIES_ORDER", self._channels)
@@ -94,7 +98,9 @@ class SymmetryFunctions(DescriptorBase):
             order = [block for block in self._rows if not separate or (block in _RADIAL) == (name in _RADIAL)]
             first = self._count(order[: order.index(name)]) if name in order else 0
             pattern = patterns.get(name, {})
-            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, HAS_PATTERN=bool(pattern))
+            body = tables.constants(
+                ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, HAS_PATTERN=bool(pattern)
+            )
             body += "".join(tables.array("int", *table) for table in pattern.items())
             text += f"struct {name.upper()} {{\n{body}}};\n"
         return text
@@ -177,7 +183,9 @@ def _pattern(rows: list[dict[str, float]]) -> dict[str, list[int]]:
     if len(rows) > _MOST_PATTERN_ROWS:
         return {}
     columns = {field: [row[field] for row in rows] for field in FIELDS["g4"]}
-    whole = [int(zeta) if zeta % 1 == 0 and 0 < zeta <= _LARGEST_WHOLE_ZETA else 0 for zeta in columns["zeta"]]
+    whole = [
+        int(zeta) if zeta % 1 == 0 and 0 < zeta <= _LARGEST_WHOLE_ZETA else 0 for zeta in columns["zeta"]
+    ]
     powers = {(row["zeta"], row["lambda"]) for row, n in zip(rows, whole, strict=True) if not n}
     if len(set(columns["eta"])) + len(powers) > _MOST_PATTERN_FACTORS:
         return {}

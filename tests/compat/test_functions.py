@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -16,7 +17,9 @@ from tests.descriptors.cases import assert_close, mixed, reference, slope
 
 init = lds.DescriptorKind.init_descriptor
 ROOT = Path(__file__).parents[2]
-UPSTREAM = sorted((ROOT.parent / "shared" / "reference").glob("*.json"))
+# Outputs of openkim/libdescriptor itself, which are not ours to ship.
+OUTPUTS = Path(os.environ.get("LIBDESCRIPTOR_REFERENCES", ROOT.parent / "shared" / "reference"))
+UPSTREAM = sorted(OUTPUTS.glob("*.json"))
 SPECIES = ["C", "Si"]
 
 
@@ -146,7 +149,8 @@ import warnings, libdescriptor as lds
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for n in (7, 9, 10):
-        d = lds.DescriptorKind.init_descriptor(lds.AvailableDescriptors(2), n, 4, 4.0, ["a", "b"], "polynomial", 0.5)
+        kind = lds.AvailableDescriptors(2)
+        d = lds.DescriptorKind.init_descriptor(kind, n, 4, 4.0, ["a", "b"], "polynomial", 0.5)
         assert d.width == 3 * n * (n + 1) // 2 * 5
 assert len([w for w in caught if "refitting" in str(w.message)]) == 1
 """
@@ -175,7 +179,7 @@ def test_soap_is_ours_in_kliffs_order():
 @pytest.mark.parametrize("path", UPSTREAM or [None], ids=lambda path: path and path.stem)
 def test_outputs_of_openkim_libdescriptor(path, tmp_path):
     if path is None:
-        pytest.skip("openkim/libdescriptor's own outputs are not at hand")
+        pytest.skip("LIBDESCRIPTOR_REFERENCES names no folder of openkim/libdescriptor's outputs")
     case = json.loads(path.read_text())
     kind = Kinds[case["kind"]]
     if "file" in case:

@@ -15,7 +15,8 @@ REFERENCES = json.loads((DATA / "lammps.json").read_text()) | json.loads((DATA /
 KERNEL = """
 #include <cmath>
 #include "smooth.hpp"
-extern "C" void describe(int n, const double* r, const int* species, int center, const double* p, double* out) {
+extern "C" void describe(int n, const double* r, const int* species, int center,
+                         const double* p, double* out) {
     for (int j = 0; j < n; ++j) {
         const double r2 = r[3 * j] * r[3 * j] + r[3 * j + 1] * r[3 * j + 1] + r[3 * j + 2] * r[3 * j + 2];
         const double term = std::exp(-p[1 + species[j]] * r2) * smooth(r2, p[3]);

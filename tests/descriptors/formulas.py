@@ -1,4 +1,4 @@
-"""Descriptors straight from their definitions, on ASE's neighbour list: slow, and sharing nothing with ours."""
+"""Descriptors straight from their definitions, on ASE's neighbour list: they share nothing with ours."""
 
 import itertools
 from functools import cache

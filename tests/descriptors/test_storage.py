@@ -1,4 +1,4 @@
-"""JSON files and pickles. The samples in data/ were written by version 1 of the format, and must stay readable."""
+"""JSON files and pickles. The samples in data/ are of the format's version 1, and must stay readable."""
 
 import copy
 import json
