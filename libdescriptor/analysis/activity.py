@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import cache
+from itertools import chain
 
+from libdescriptor.analysis.calls import is_harmless
 from libdescriptor.analysis.memory_types import MemoryTypes
 from libdescriptor.analysis.pointers import Pointers, Region
 from libdescriptor.ir import ops
-from libdescriptor.ir.nodes import Op, Symbol, Value, number
+from libdescriptor.ir.nodes import Function, Op, Value
+from libdescriptor.ir.rewrite import definitions, operands
 
 # Results that are constant wherever they are differentiable.
 _STEPS = ops.ROUNDINGS | {"logb", "fcmp", "icmp", "fptosi", "fptoui", "sitofp", "uitofp", "ptradd"}
-# Functions that only report their arguments.
-_OUTPUT = re.compile(
-    r"_*(v?[fds]?n?printf(_chk)?|f?puts|f?putc|putchar|fwrite|fflush|perror|assert_fail|abort|exit)$"
-    r"|_ZN?K?(So|St3__1.*basic_ostream|St.*basic_ostream|St\d+__ostream_insert)"
-)
 
 
-def only_reports(call: Op) -> bool:
-    """Whether a call is known to let no derivative through."""
-    callee = call.args[0]
-    return bool(call.attrs.get("inactive") or (isinstance(callee, Symbol) and _OUTPUT.match(callee.name)))
+def is_inactive(op: Op) -> bool:
+    """Whether a call or an opaque instruction is known to let no derivative through."""
+    return bool(op.attrs.get("inactive")) or is_harmless(op)
 
 
 class Activity:
     """`inputs` are positions of the root's arguments: floats that vary, and pointers with shadows.
 
     A float is varied if it depends on an input. So is an integer that holds such a float's bits.
+    `involved` lists the callees that need derivatives of their own.
     """
 
     def __init__(self, pointers: Pointers, types: MemoryTypes, inputs: Collection[int]) -> None:
@@ -41,13 +39,33 @@ class Activity:
         self._varied_regions: set[Region] = set()
         # Integers that come from varied memory and are harmless until they are taken for floats.
         self._suspects: set[Value | Region] = set()
-        count = -1
+        self._functions = [pointers.root]
+        self._callees: dict[Op, list[Function]] = {}
+        for function in self._functions:
+            for op in function.body.walk():
+                if op.name == "call" and not is_inactive(op):
+                    self._callees[op] = pointers.callees(op)[0]
+                    self._functions += [f for f in self._callees[op] if f not in self._functions]
+        self._moves_floats = cache(self._may_move_floats)
+        count, program = -1, list(self.walk())
         while count != (count := len(self.varied) + len(self._varied_regions) + len(self._suspects)):
-            for op in pointers.walk():
+            for op in program:
                 self._visit(op)
                 self._follow_suspects(op)
         self._shadowed = self._find_shadowed()
         self.active = self.varied & self._find_useful()
+        self.involved = self._find_involved()
+
+    def walk(self) -> Iterator[Op]:
+        for function in self._functions:
+            yield from function.body.walk()
+
+    def callees(self, op: Op) -> list[Function]:
+        """Those that a derivative may enter."""
+        return self._callees.get(op, [])
+
+    def shadowed_globals(self) -> list[Region]:
+        return sorted((r for r in self._shadowed if r.kind == "global"), key=lambda region: region.name)
 
     def region_varies(self, region: Region) -> bool:
         return region in self._varied_regions or region.argument in self.inputs or region.kind == "forged"
@@ -70,11 +88,29 @@ class Activity:
         lacking = (r for r in self.pointers[pointer] if self.region_varies(r) and not self.has_shadow(r))
         return next(lacking, None)
 
-    def reaches_varied(self, values: list[Value]) -> bool:
-        return any(map(self.region_varies, self.pointers.reachable(values)))
+    def hides_shadow(self, load: Op) -> Region | None:
+        """A region without a shadow from which a load may take a pointer that has one."""
+        for region, place in self.pointers[load.args[0]].items():
+            held = (t for slot, t in self.pointers.contents[region].items() if slot.overlaps(1, place, 1))
+            if not self.has_shadow(region) and any(map(self.has_shadow, chain(*held))):
+                return region
+        return None
+
+    def touches(self, op: Op) -> bool:
+        """Whether code that we can't see into may meet varied data, in its arguments or in a global."""
+        if not self.varied.isdisjoint(op.args) or any(
+            map(self.region_varies, self.pointers.reachable(op.args))
+        ):
+            return True
+        sees_globals = op.name == "call" and op.attrs.get("effects") != "none" and "custom" not in op.attrs
+        return sees_globals and any(region.kind == "global" for region in self._varied_regions)
+
+    def _may_vary(self, region: Region) -> bool:
+        is_exempt = region.kind == "global" and region.name in self.pointers.module.inactive
+        return not region.constant and not is_exempt
 
     def _taint(self, pointer: Value) -> None:
-        self._varied_regions.update(r for r in self.pointers[pointer] if not r.constant)
+        self._varied_regions.update(filter(self._may_vary, self.pointers[pointer]))
 
     def _visit(self, op: Op) -> None:
         name, args, varied = op.name, op.args, self.varied
@@ -84,10 +120,10 @@ class Activity:
             if op.result not in varied and self.points_to_varied(args[0]) and self._loads_float(op):
                 varied.add(op.result)
         elif name in ("store", "accumulate"):
-            if args[1] in varied:
+            if args[1] in varied or (args[1].type.kind == "int" and self._copies_varied_bytes(op)):
                 self._taint(args[0])
         elif name in ops.COPIES:
-            if self.points_to_varied(args[1]) and not self._copies_no_floats(op):
+            if self.points_to_varied(args[1]) and self._moves_floats(op):
                 self._taint(args[0])
         elif name in ("call", "opaque"):
             self._call(op)
@@ -119,44 +155,71 @@ class Activity:
             return type.is_float
         return self.types.may_hold(op.args[0], type.size, "float")
 
-    def _copies_no_floats(self, op: Op) -> bool:
-        source, size = op.args[1], number(op.args[2])
-        is_local = all(region.kind == "alloc" for region in self.pointers[op.args[0]])
-        return is_local and not any(self.types.may_hold(p, size, "float") for p in (source, op.args[0]))
+    def _copies_varied_bytes(self, store: Op) -> bool:
+        loads = [] if store.attrs.get("inert") else self.types.loads(store.args[1])
+        return any(self.points_to_varied(load.args[0]) for load in loads) and self._moves_floats(store)
+
+    def _may_move_floats(self, op: Op) -> bool:
+        if op.name == "store":
+            return self.types.may_move_floats(op, op.args[:1], op.args[1].type.size)
+        return self.types.may_move_floats(op, op.args[:2], op.args[2])
 
     def _call(self, op: Op) -> None:
-        if op.name == "call" and only_reports(op):
+        if op.attrs.get("inactive") or op.attrs.get("fallback"):
             return
-        functions, foreign = self.pointers.callees(op) if op.name == "call" else ([], True)
-        for function in functions:
-            pairs = [
-                *zip(function.body.params, op.args[1:], strict=True),
-                *zip(op.results, function.body.yields, strict=True),
-            ]
-            self.varied.update(value for value, source in pairs if source in self.varied)
-        if foreign and (not self.varied.isdisjoint(op.args) or self.reaches_varied(op.args)):
-            self.varied.update(result for result in op.results if result.type.is_float)
+        for function in self.callees(op):
+            values, sources = function.body.params + op.results, op.args[1:] + function.body.yields
+            for marked in (self.varied, self._suspects):
+                marked.update(x for x, source in zip(values, sources, strict=True) if source in marked)
+        if op.name == "call" and (is_harmless(op) or not self.pointers.callees(op)[1]):
+            return
+        if self.touches(op):
+            self.varied.update(x for x in op.results if x.type.is_float)
+            self._suspects.update(x for x in op.results if x.type.kind == "int")
+            if "custom" in op.attrs:
+                self._varied_regions.update(r for r in self.pointers.reachable(op.args) if r.kind == "alloc")
 
     def _find_shadowed(self) -> set[Region]:
-        """Local memory needs a shadow if it varies, or if it holds a pointer that has one."""
-        self._shadowed = {region for region in self._varied_regions if region.kind == "alloc"}
+        """Our own memory needs a shadow if it varies, or if it holds a pointer that has one.
+
+        So does what is left in an argument with a shadow, as its owner will free both.
+        """
+        pointers = self.pointers
+        self._shadowed = {region for region in self._varied_regions if region.kind in ("alloc", "global")}
+        given = pointers.reachable(pointers.root.body.params[i] for i in self.inputs)
+        allocated = set(self.walk())
+        self._shadowed.update(
+            r for r in given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
+        )
         count = -1
         while count != (count := len(self._shadowed)):
-            for region, slots in self.pointers.contents.items():
-                if region.kind == "alloc" and any(self.has_shadow(r) for t in slots.values() for r in t):
+            for region, slots in pointers.contents.items():
+                if region.kind in ("alloc", "global") and any(map(self.has_shadow, chain(*slots.values()))):
                     self._shadowed.add(region)
         return self._shadowed
+
+    def _find_involved(self) -> list[Function]:
+        def is_involved(function: Function) -> bool:
+            values = chain(definitions(function.body), operands(function.body))
+            return any(x in self.varied or self.is_shadowed(x) for x in values)
+
+        callees = self._functions[1:]
+        found = set(filter(is_involved, callees))
+        calls = {f: {g for op in f.body.walk() for g in self.callees(op)} for f in callees}
+        while more := [f for f in callees if f not in found and not found.isdisjoint(calls[f])]:
+            found.update(more)
+        return [f for f in callees if f in found]
 
     def _find_useful(self) -> set[Value]:
         """The values that may reach a result or memory through differentiable steps."""
         sources: defaultdict[Value, list[Value]] = defaultdict(list)
-        pending = [y for function in self.pointers.functions for y in function.body.yields]
-        for op in self.pointers.walk():
+        pending = [y for function in self._functions for y in function.body.yields]
+        for op in self.walk():
             if op.name in ops.CONTROL:
                 sources.update(ops.merges(op))
             elif op.name in ops.PURE:
                 sources[op.result] = [] if op.name in _STEPS else op.args
-            elif op.name != "call" or not only_reports(op):
+            elif op.name != "call" or not is_inactive(op):
                 pending += op.args
         useful = set()
         while pending:

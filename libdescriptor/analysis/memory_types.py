@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from math import gcd, lcm
 
-from libdescriptor.analysis.pointers import Place, Pointers, Region
+from libdescriptor.analysis.pointers import Place, Pointers, Region, accesses
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import PTR, Field, Op, Type, Value, number
+from libdescriptor.ir.nodes import PTR, Field, Op, Symbol, Type, Value, number
 
 _MOST_FACTS = 1024  # In one region. A copy of a region onto itself, shifted, would never settle.
 _MOVES = ops.CONTROL | {
@@ -48,6 +48,11 @@ class MemoryTypes:
                 self._sources.update(ops.merges(op))
             elif op.name == "select":
                 self._sources[op.result] = op.args[1:]
+            elif op.name == "call":
+                for function in pointers.callees(op)[0]:
+                    values, sources = function.body.params + op.results, op.args[1:] + function.body.yields
+                    for value, source in zip(values, sources, strict=True):
+                        self._sources[value].append(source)
             elif op.name not in _MOVES and op.name not in ("and", "xor"):
                 computed.update(op.args)
         copies = []
@@ -61,6 +66,9 @@ class MemoryTypes:
                 ]
         for region, slots in list(pointers.contents.items()):
             self._facts[region].update((place, PTR) for place in slots if place.stride != 1)
+        for region in {r for op in pointers.walk() for a in accesses(op) for r in pointers[a.pointer]}:
+            if region.kind == "global":
+                self._note(Symbol(region.name), pointers.module.globals[region.name].layout)
         while sum(self._spread(a, b, size) + self._spread(b, a, size) for a, b, size in copies):
             pass
 
@@ -151,6 +159,17 @@ class MemoryTypes:
     def may_hold(self, pointer: Value, size: int | None, kind: str) -> bool:
         return any(type.kind == kind for _, type in self._sharp(pointer, size))
 
+    def has_pointers(self, region: Region) -> bool:
+        return any(type == PTR for _, type in self._facts[region])
+
+    def may_move_floats(self, op: Op, spans: list[Value], size: Value | int) -> bool:
+        """Whether a copy may carry floats, which it may if nothing says what some of it is."""
+        try:
+            period, known = self.pattern(op, spans, size)
+        except NotDifferentiableError:
+            return True
+        return any(type.is_float for type in known.values()) or not is_complete(period, known)
+
     def pattern(self, op: Op, spans: list[Value], size: Value | int) -> tuple[int, dict[int, Type]]:
         """A period in bytes, and the type at each known offset in it, for equally laid out spans."""
         fixed = size if isinstance(size, int) else number(size)
@@ -182,3 +201,8 @@ class MemoryTypes:
                         "copy it field by field, and don't reuse one buffer or union for several types",
                     )
         return period, types
+
+
+def is_complete(period: int, known: dict[int, Type]) -> bool:
+    """Whether a pattern says something of every word."""
+    return len({at // 8 for at in known}) >= (period + 7) // 8

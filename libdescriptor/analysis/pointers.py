@@ -11,14 +11,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
+from libdescriptor.analysis.calls import Addresses, direct_callee, fits, is_harmless
 from libdescriptor.ir import ops
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import Const, Function, Module, Op, Symbol, Value, number
 
-_DEEPEST = 6  # Pointers followed from an argument before the rest counts as one region.
 _MOST_PLACES = 256  # Distinct places tracked in a region before they merge.
 
 
@@ -67,7 +68,7 @@ class Region:
     name: str
     op: Op | None = None  # The allocation.
     argument: int | None = None  # The position of the root function's argument that leads here.
-    depth: int = 0  # How many pointers were loaded on the way from that argument.
+    indirect: bool = False  # Reached through a pointer loaded on the way, so it stands for many objects.
     distinct: bool = False  # Nothing else that the caller passes can address it.
     constant: bool = False
 
@@ -117,6 +118,7 @@ class Pointers:
         self.contents: defaultdict[Region, dict[Place, Targets]] = defaultdict(dict)
         self._symbols: dict[str, Region] = {}
         self._children: dict[tuple[Region, Place], Region] = {}
+        self._found_by: dict[tuple[Op, int | None], Region] = {}
         self._targets: defaultdict[Value, Targets] = defaultdict(dict)
         self._offsets: dict[Value, Place] = {}
         self._copied_from: defaultdict[Region, set[tuple[Region, Place]]] = defaultdict(set)
@@ -152,24 +154,28 @@ class Pointers:
 
     def alias(self, value: Value, original: Value) -> None:
         """Give a new value the targets of an old one."""
-        self._targets[value] = self[original]
+        if isinstance(value, Symbol):
+            self._symbols[value.name] = self._symbol(original.name)
+        else:
+            self._targets[value] = self[original]
+
+    @cached_property
+    def addresses(self) -> Addresses:
+        return Addresses(self.module, self.root)
 
     def callees(self, call: Op) -> tuple[list[Function], bool]:
         """The functions with bodies that a call may reach, and whether it may reach another."""
-        functions = self.module.functions
-        targets = self[call.args[0]]
-        found = [functions[r.name] for r in targets if r.kind == "function" and r.name in functions]
-        foreign = any(r.kind == "function" and r.name not in functions for r in targets)
-        if any(r.kind != "function" and r.external for r in targets):
-            # The address comes from the caller, so it may be any function of the same signature.
-            found, foreign = [f for f in functions.values() if f is not self.root or f in found], True
-        signature = [x.type for x in call.args[1:]], [x.type for x in call.results]
-        fitting = [
-            f
-            for f in found
-            if ([p.type for p in f.body.params], [y.type for y in f.body.yields]) == signature
-        ]
-        return fitting, foreign or not fitting
+        if call.name != "call" or call.attrs.get("foreign"):
+            return [], True
+        if isinstance(call.args[0], Symbol):
+            callee = direct_callee(self.module, call)
+            return [callee] if callee else [], callee is None
+        functions, targets = self.module.functions, self[call.args[0]]
+        named = [functions.get(r.name) for r in targets if r.kind == "function"]
+        found = [f for f in named if f and fits(call, f)]
+        if any(region.external for region in targets):
+            return list(dict.fromkeys(found + self.addresses.candidates(call))), True
+        return found, None in named or not found
 
     def reachable(self, values: Iterable[Value]) -> set[Region]:
         """The regions that these values address, directly or through stored pointers."""
@@ -240,26 +246,30 @@ class Pointers:
             place = ANYWHERE
         self._merge(slots.setdefault(place, {}), targets)
 
-    def _discover(self, region: Region, place: Place, seen: set[Region]) -> None:
-        """Name the memory behind a pointer that was stored before the root function started."""
+    def _discover(self, load: Op, region: Region, place: Place, seen: set[Region]) -> None:
+        """Name the memory behind a pointer that was stored before the root function started.
+
+        One load finds one region for each argument, which keeps lists and trees finite.
+        """
         seen.add(region)
         for source, shift in list(self._copied_from[region]):
             if source not in seen:
-                self._discover(source, place.plus(shift), seen)
-        if region.kind in ("alloc", "function") or region.constant or (region, place) in self._children:
+                self._discover(load, source, place.plus(shift), seen)
+        is_known = region.constant and (region.kind != "global" or self.module.globals[region.name].data)
+        if region.kind == "alloc" or is_known or (region, place) in self._children:
             return
-        child = region if region.kind == "argument" else self.unknown
-        if region.kind == "argument" and region.depth < _DEEPEST and place != ANYWHERE:
+        child = self.unknown
+        if region.kind == "argument":
             twins = (c for (r, p), c in self._children.items() if r is region and p.overlaps(1, place, 1))
-            fresh = Region("argument", region.name, argument=region.argument, depth=region.depth + 1)
-            child = next(twins, fresh)
+            fresh = Region("argument", region.name, argument=region.argument, indirect=True)
+            child = next(twins, None) or self._found_by.setdefault((load, region.argument), fresh)
         self._children[region, place] = child
-        self._put(region, place, {child: Place(0) if child.depth > region.depth else ANYWHERE})
+        self._put(region, place, {child: START if child.indirect else ANYWHERE})
 
     def _load(self, op: Op, is_address: bool) -> None:
         for region, place in list(self[op.args[0]].items()):
             if is_address:
-                self._discover(region, place, set())
+                self._discover(op, region, place, set())
             for slot, targets in list(self.contents[region].items()):
                 if slot.overlaps(1, place, 1):
                     self._merge(self._targets[op.result], targets)
@@ -275,7 +285,9 @@ class Pointers:
                         self._put(destination, place.plus(position), targets)
 
     def _call(self, op: Op) -> None:
-        functions, foreign = self.callees(op) if op.name == "call" else ([], True)
+        if op.attrs.get("fallback"):
+            return
+        functions, foreign = self.callees(op)
         arguments = op.args[1:] if op.name == "call" else op.args
         for function in functions:
             if function not in self.functions:
@@ -283,11 +295,19 @@ class Pointers:
                 self._changed = True
             self._flow(function.body.params, arguments)
             self._flow(op.results, function.body.yields)
-        if foreign and (op.name != "call" or self[op.args[0]]):
-            for result in op.results:
-                if result.type.kind == "ptr":
-                    for targets in ({self.unknown: ANYWHERE}, *(self[x] for x in arguments)):
-                        self._merge(self._targets[result], targets, ANYWHERE)
+        is_trusted = op.attrs.get("inactive") or "custom" in op.attrs or is_harmless(op)
+        if not (foreign or is_trusted) or (op.name == "call" and not self[op.args[0]]):
+            return
+        # Code that we can't see may return, or store, any pointer that it can reach.
+        reached = [r for r in self.reachable(arguments) if r.kind != "function"]
+        anything = dict.fromkeys([self.unknown, *reached], ANYWHERE)
+        for result in op.results:
+            if result.type.kind == "ptr":
+                self._merge(self._targets[result], anything)
+        if not is_trusted and not op.attrs.get("effects"):
+            for region in reached:
+                if region.kind == "alloc":
+                    self._put(region, ANYWHERE, anything)
 
     def _visit(self, op: Op) -> None:
         name, args = op.name, op.args

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from libdescriptor.analysis.calls import parallel_library
 from libdescriptor.autodiff.rules import PARTIALS, SINGULAR, Slope
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, select
-from libdescriptor.ir.nodes import Block, Const, Op, Type, Value, number
+from libdescriptor.ir.nodes import Block, Const, Op, Symbol, Type, Value, number
+from libdescriptor.ir.symbols import readable
 
 
 def slopes(op: Op) -> list[tuple[Value, Slope]]:
@@ -21,7 +23,13 @@ def slopes(op: Op) -> list[tuple[Value, Slope]]:
 
 def no_rule(op: Op) -> NotDifferentiableError:
     if op.name == "call":
-        name = op.args[0].name
+        name = readable(op.args[0].name) if isinstance(op.args[0], Symbol) else ""
+        if library := parallel_library(op):
+            return NotDifferentiableError(
+                f"cannot differentiate code that uses {library} ('{name}')",
+                op.location,
+                f"differentiate a serial function, and use {library} around its derivative",
+            )
         if not name:
             return NotDifferentiableError(
                 "cannot differentiate this call: the function that it reaches is unknown",
@@ -77,11 +85,11 @@ class Products:
     are known to be.
     """
 
-    def __init__(self, body: Block, strict: bool, finite: Collection[Op] = ()) -> None:
+    def __init__(self, program: Iterable[Op], strict: bool, finite: Collection[Op] = ()) -> None:
         self._strict = strict
         self._finite = finite
         self._wild: dict[Value, bool] = {}
-        for op in body.walk():  # In order, so that `is_wild` never recurses far.
+        for op in program:  # In order, so that `is_wild` never recurses far.
             if op.name in ops.PURE:
                 self.is_wild(op.result)
 

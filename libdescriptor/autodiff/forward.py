@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from libdescriptor.analysis.activity import Activity
+from libdescriptor.analysis.activity import Activity, is_inactive
 from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, total
+from libdescriptor.autodiff.custom import Custom
+from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS
 from libdescriptor.autodiff.shadows import Shadows
 from libdescriptor.autodiff.typed_memory import analyse
 from libdescriptor.ir.build import emit, load
 from libdescriptor.ir.nodes import I8, Function, Module, Op, Value, const
-from libdescriptor.ir.rewrite import clone_function
 from libdescriptor.ir.simplify import simplify
 
 
@@ -20,20 +21,27 @@ def forward(module: Module, function: Function, inputs: Collection[int], strict:
 
     It takes the arguments, and then a tangent (for a float) or a shadow (for a pointer) for each
     position in `inputs`, in order. It returns the results, and then the tangent of each float one.
+    The derivatives of callees, and the shadows of globals, are added to the module.
     """
-    function = clone_function(function)
-    tangents = _Tangents(analyse(module, function, inputs), Products(function.body, strict))
-    tangents.run(function)
+    activity = analyse(module, function, inputs, "forward")
+    function = activity.pointers.root
+    tangents = _Tangents(module, activity, Products(activity.walk(), strict))
+    tangents.run()
+    function.body.ops[:0] = tangents.prologue
     function.body.yields += [tangents.dual(y) for y in function.body.yields if y.type.is_float]
-    function.abi = None
+    publish(module, {callee.name: callee for callee in activity.involved}, function)
     simplify(function.body)
     return function
 
 
 class _Tangents(Shadows):
-    def __init__(self, activity: Activity, products: Products) -> None:
-        super().__init__(activity)
+    def __init__(self, module: Module, activity: Activity, products: Products) -> None:
+        super().__init__(module, activity)
         self.products = products
+        unseen = (
+            op for op in activity.walk() if op.name == "call" and (is_inactive(op) or "custom" in op.attrs)
+        )
+        self.set_unseen = activity.pointers.reachable(x for op in unseen for x in op.args)
 
     def has_dual(self, value: Value, is_input: bool = False) -> bool:
         if value.type.is_float:
@@ -41,7 +49,15 @@ class _Tangents(Shadows):
         return super().has_dual(value)
 
     def allocate(self, op: Op) -> None:
-        self.mirror(op, op.args)  # Not cleared: whatever sets the memory sets its shadow too.
+        if self.set_unseen.isdisjoint(self.activity.pointers[op.result]):
+            self.mirror(op, op.args)  # Not cleared: whatever sets the memory sets its shadow too.
+        else:
+            super().allocate(op)
+
+    def call_rule(self, rule: Custom) -> None:
+        for result, tangent in zip(rule.call.results, rule.forward(), strict=True):
+            if result.type.is_float:
+                self.duals[result] = tangent
 
     def free(self, op: Op) -> None:
         self.free_shadow(op)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, summed, total
+from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS, Slope
 from libdescriptor.autodiff.shadows import Shadows
 from libdescriptor.autodiff.sweeps import Sweeps
@@ -16,11 +17,12 @@ from libdescriptor.autodiff.tape import Decision
 from libdescriptor.autodiff.typed_memory import analyse
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import accumulate, clear, into, load, store
-from libdescriptor.ir.nodes import I64, Block, Function, Module, Op, Value, append, const
-from libdescriptor.ir.rewrite import clone_function, free_values, substitute
+from libdescriptor.ir.nodes import I64, PTR, Block, Function, Module, Op, Symbol, Value, append, const
+from libdescriptor.ir.rewrite import free_values, substitute
 from libdescriptor.ir.simplify import expression, simplify
 
 Adjoints = dict[Value, Value]  # A value that is absent has adjoint zero.
+_BACKWARD = ".backward"
 
 
 def reverse(
@@ -35,26 +37,28 @@ def reverse(
     It takes the arguments, then a shadow for each pointer in `inputs`, in order, then the adjoint
     of each float result. It returns the results, and then the adjoint of each float in `inputs`.
     What is written through the pointers at the positions `unwanted` need not be computed.
+    The two sweeps of each callee, and the shadows of globals, are added to the module.
     """
-    function = clone_function(function)
-    function.abi = None
+    activity = analyse(module, function, inputs, "gradient")
+    function = activity.pointers.root
     body = function.body
-    activity = analyse(module, function, inputs)
     scalars = [body.params[i] for i in sorted(inputs) if body.params[i].type.is_float]
-    adjoint = _Adjoint(Shadows(activity), Products(body, strict, () if strict else summed(body)))
-    adjoint.shadows.run(function)
-    adjoint.linearise(body, {})
-    backward = Block()
-    bars: Adjoints = {}
-    with into(backward):
-        for result in body.yields:
-            if result.type.is_float:
-                body.params.append(Value(result.type))
-                adjoint.add(bars, result, body.params[-1])
-        adjoint.block(body, bars)
-    backward.yields = [bars.get(x) or const(x.type, 0) for x in scalars]
+    adjoint = _Adjoint(
+        Shadows(module, activity), Products(activity.walk(), strict, () if strict else summed(body))
+    )
+    adjoint.shadows.run()
+    backward = adjoint.sweep(body, [y for y in body.yields if y.type.is_float], scalars)
+    body.params += backward.params
+    made, mirrors = {}, {}
+    for callee in activity.involved:
+        ends = (list(filter(adjoint.is_active, x)) for x in (callee.body.yields, callee.body.params))
+        mirrors[callee.body] = adjoint.sweep(callee.body, *ends)
+        made[callee.name] = callee
+        made[callee.name + _BACKWARD] = Function("", mirrors[callee.body], location=callee.location)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted)
-    sweeps.join(body, backward)
+    sweeps.join_root(backward, mirrors)
+    body.ops[:0] = adjoint.shadows.prologue
+    publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions
 
@@ -66,6 +70,17 @@ class _Adjoint:
         self.products = products
         self.slopes: dict[Op, list[tuple[Value, Slope]]] = {}
         self.extra: set[Op] = set()  # Ops in the forward sweep that only the backward one needs.
+
+    def sweep(self, body: Block, outputs: list[Value], inputs: list[Value]) -> Block:
+        """A block that takes the adjoints of `outputs`, and yields those of `inputs`."""
+        self.linearise(body, {})
+        backward, bars = Block([Value(y.type) for y in outputs]), Adjoints()
+        with into(backward):
+            for result, seed in zip(outputs, backward.params, strict=True):
+                self.add(bars, result, seed)
+            self.block(body, bars)
+        backward.yields = [bars.get(x, const(x.type, 0)) for x in inputs]
+        return backward
 
     def linearise(self, block: Block, known: dict[Hashable, Value]) -> None:
         """Put the slopes in the forward sweep, where they share its work and may be taped whole."""
@@ -101,7 +116,9 @@ class _Adjoint:
         for op in block.ops[::-1]:
             made: list[Op] = []
             with into(made, op.location):
-                if op.name == "if":
+                if op in self.shadows.rules or op.attrs.get("derivative"):
+                    self.call(op, bars)
+                elif op.name == "if":
                     self.conditional(op, bars)
                 elif op.name in ops.LOOPS:
                     self.loop(op, bars)
@@ -113,6 +130,22 @@ class _Adjoint:
                             self.definition(op, bars.pop(result), bars)
             for new in made:
                 append(new)
+
+    def call(self, op: Op, bars: Adjoints) -> None:
+        def seeds(results: list[Value]) -> list[Value]:
+            return [bars.pop(x, const(x.type, 0)) for x in results]
+
+        if rule := self.shadows.rules.get(op):
+            terms = rule.gradient(seeds([x for x in rule.call.results if x.type.is_float]))
+        else:
+            callee = self.activity.callees(op)[0].body
+            outputs = [x for x, y in zip(op.results, callee.yields, strict=True) if self.is_active(y)]
+            inputs = [x for x, y in zip(op.args[1:], callee.params, strict=True) if self.is_active(y)]
+            args = [Symbol(op.args[0].name + _BACKWARD), op.add_result(PTR), *seeds(outputs)]
+            mirror = Op("call", args, [x.type for x in inputs], attrs={"derivative": True, "reverses": op})
+            terms = list(zip(inputs, append(mirror).results, strict=True))
+        for value, term in terms:
+            self.add(bars, value, term)
 
     def definition(self, op: Op, bar: Value, bars: Adjoints) -> None:
         if op.name == "load":

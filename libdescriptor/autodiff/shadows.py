@@ -9,25 +9,67 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from libdescriptor.analysis.activity import Activity, only_reports
-from libdescriptor.analysis.pointers import may_hold_pointer
+from libdescriptor.analysis.activity import Activity, is_inactive
+from libdescriptor.analysis.calls import parallel_library
+from libdescriptor.analysis.pointers import Region, may_hold_pointer
 from libdescriptor.autodiff.chain import no_rule
+from libdescriptor.autodiff.custom import Custom
+from libdescriptor.autodiff.variables import reset, shadow_globals
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import branch, clear, compare, effect, into
+from libdescriptor.ir.build import branch, clear, compare, effect, emit, into
 from libdescriptor.ir.dead_code import has_effect
-from libdescriptor.ir.nodes import Block, Function, Op, Value, append, const
+from libdescriptor.ir.nodes import Block, Function, Module, Op, Symbol, Value, append, const, cursor
+from libdescriptor.ir.symbols import readable
+
+
+def _no_shadow(region: Region, op: Op) -> NotDifferentiableError:
+    fix = "keep active data in memory that this code allocates, or that it is given with a shadow"
+    if region.kind == "argument":
+        fix = f"give '{region.name}' a shadow (enzyme_dup), or use a local array instead"
+    return NotDifferentiableError(
+        f"this reads active data from '{readable(region.name)}', which has no shadow to hold its derivative",
+        op.location,
+        fix,
+    )
 
 
 class Shadows:
-    """Adds shadow pointers to a function, in place. Forward mode extends it to floats."""
+    """Adds shadow pointers to a working copy, in place. Forward mode extends it to floats."""
 
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, module: Module, activity: Activity) -> None:
+        self.module = module
         self.activity = activity
         self.duals: dict[Value, Value] = {}
+        self.rules: dict[Op, Custom] = {}  # By the last op of their forward sweep.
+        # The positions of the parameters and of the results that have duals.
+        self._signatures = {
+            f: [
+                [i for i, x in enumerate(values) if self.has_dual(x)]
+                for values in (f.body.params, f.body.yields)
+            ]
+            for f in activity.involved
+        }
 
-    def run(self, function: Function) -> None:
-        """Each input that has a dual gains a parameter for it, in order."""
+    def run(self) -> None:
+        """Duals follow a function's parameters, and a callee's results, in order."""
+        names = shadow_globals(self.module, self.activity)
+        for name, shadow in names.items():
+            self.bind(Symbol(name), Symbol(shadow))
+        for function, (params, yields) in self._signatures.items():
+            body = function.body
+            for position in params:
+                body.params.append(Value(body.params[position].type))
+                self.bind(body.params[position], body.params[-1])
+            self.block(body)
+            body.yields += [self.dual(body.yields[position]) for position in yields]
+        root = self.activity.pointers.root
+        self._root(root)
+        self.prologue: list[Op] = []
+        with into(self.prologue, root.location):
+            reset(self.module, names)
+
+    def _root(self, function: Function) -> None:
         params, distinct = function.body.params, set(function.distinct)
         for position in sorted(self.activity.inputs):
             param = params[position]
@@ -65,17 +107,7 @@ class Shadows:
 
     def missing_shadow(self, op: Op) -> NotDifferentiableError | None:
         region = self.activity.unshadowed(op.args[0])
-        if region is None:
-            return None
-        fixes = {
-            "argument": f"give '{region.name}' a shadow (enzyme_dup), or use a local array instead",
-            "global": "keep the value in a local variable, or pass it as an argument",
-        }
-        return NotDifferentiableError(
-            f"this reads active data from '{region.name}', which has no shadow to hold its derivative",
-            op.location,
-            fixes.get(region.kind, "keep active data in memory that this code allocates or is given"),
-        )
+        return None if region is None else _no_shadow(region, op)
 
     def block(self, block: Block) -> None:
         originals, block.ops = block.ops, []
@@ -83,6 +115,8 @@ class Shadows:
             with into(block, op.location):
                 if op.name in ops.CONTROL:
                     self.control(op)
+                elif op.name in ("call", "opaque"):
+                    self.call(op)
                 else:
                     self.instruction(op)
 
@@ -116,19 +150,30 @@ class Shadows:
         name, args = op.name, op.args
         if name == "store" and args[1].type.kind == "ptr" and self.activity.is_shadowed(args[0]):
             self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, self.dual(args[1])))
+        elif name == "store" and self._is_bookkeeping(op):
+            self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, args[1]))
         append(op)
-        if name in ("call", "opaque"):
-            self.call(op)
-        elif name == "free":
+        if name == "free":
             self.free(op)
         elif not op.results or op.result.type.is_float or not self.has_dual(op.result):
             return
         elif name == "alloc":
             self.allocate(op)
+        elif name == "load" and (region := self.activity.hides_shadow(op)):
+            self.bind(op.result, emit("refuse", [], op.result.type, error=_no_shadow(region, op)))
         elif name == "ptradd":
             self.mirror(op, [self.dual(args[0]), args[1]])
         else:
             self.mirror(op, [self.dual(x) for x in args])
+
+    def _is_bookkeeping(self, store: Op) -> bool:
+        """Whether it sets an integer, such as a size, in a struct whose shadow the caller will use."""
+        activity, (pointer, value) = self.activity, store.args
+        if value.type.kind != "int" or value in activity.varied:
+            return False
+        structs = filter(activity.types.has_pointers, activity.pointers[pointer])
+        is_given = any(region.argument in activity.inputs for region in structs)
+        return is_given and not activity.types.may_move_floats(store, [pointer], value.type.size)
 
     def write(self, op: Op, shadow: Value, *rest: Value) -> None:
         effect(op.name, [shadow, *rest], **op.attrs)
@@ -145,17 +190,37 @@ class Shadows:
             self.where_shadowed(op.args[0], lambda shadow: self.write(op, shadow, *op.args[1:]))
 
     def call(self, op: Op) -> None:
-        """A call that could carry a derivative anywhere but in its results is refused at once."""
         activity = self.activity
-        if op.name == "call" and only_reports(op):
-            return
-        has_body = op.name == "call" and activity.pointers.callees(op)[0]
-        touches = not activity.varied.isdisjoint(op.args) or activity.reaches_varied(op.args)
-        if has_body and (touches or any(map(activity.is_shadowed, op.args + op.results))):
-            raise NotDifferentiableError(
-                f"cannot differentiate '{op.args[0].name}': it could not be inlined",
-                op.location,
-                "write the recursion as a loop",
-            )
-        if touches and has_effect(op):
+        callee = next(iter(activity.callees(op)), None)
+        if callee in self._signatures and callee is not None:
+            self._call_derivative(op, *self._signatures[callee])
+        elif "custom" in op.attrs and activity.touches(op):
+            self.call_rule(Custom(self.module, activity, op, self.dual))
+        elif op.attrs.get("capacity") and self.has_dual(op.args[1]):
+            # A block and its shadow may have been rounded up differently, and only the least is safe.
+            pointers = op.args[1], self.dual(op.args[1])
+            sizes = [emit("call", [op.args[0], x], op.result.type, **op.attrs) for x in pointers]
+            op.name, op.args, op.attrs = "umin", sizes, {}
+            append(op)
+        else:
+            append(op)
+            if callee is None and not is_inactive(op):
+                self._refuse(op)
+
+    def _call_derivative(self, op: Op, params: list[int], yields: list[int]) -> None:
+        op.args += [self.dual(op.args[1 + position]) for position in params]
+        op.attrs = {"derivative": True}
+        for position in yields:
+            self.bind(op.results[position], op.add_result(op.results[position].type))
+        append(op)
+
+    def call_rule(self, rule: Custom) -> None:
+        rule.augment()
+        self.rules[cursor.get()[0][-1]] = rule
+
+    def _refuse(self, op: Op) -> None:
+        """At once if it could carry a derivative anywhere but in its results, and else if they need one."""
+        if (op.name == "call" and parallel_library(op)) or (has_effect(op) and self.activity.touches(op)):
             raise no_rule(op)
+        for result in filter(self.has_dual, op.results):
+            self.bind(result, emit("refuse", [], result.type, error=no_rule(op)))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from libdescriptor.analysis.overwrites import writes
+from libdescriptor.analysis.overwrites import may_clash, writes
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import accumulate, into
@@ -130,12 +130,8 @@ def recognise_accumulates(function: Function, pointers: Pointers) -> None:
                 op.name = "accumulate"
                 renaming[load.result] = const(load.result.type, -0.0)
             inner = [op, *(x for b in op.blocks for x in b.walk())]
-            for region, place, size in [w for x in inner for w in writes(x, pointers)] if loads else ():
+            for write in [w for x in inner for w in writes(x, pointers)] if loads else ():
                 for address in list(loads):
-                    targets = pointers[address].items()
-                    if any(
-                        p.overlaps(8, place, size) if r is region else r.external and region.external
-                        for r, p in targets
-                    ):
+                    if any(may_clash(write, *target, 8, True) for target in pointers[address].items()):
                         del loads[address]
     substitute(function.body, renaming)

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 
 from libdescriptor.analysis.overwrites import overwritten_reads
 from libdescriptor.analysis.pointers import Pointers, Region, accesses
+from libdescriptor.autodiff.split import split
 from libdescriptor.autodiff.tape import Decision, Tape
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import effect, emit, into
@@ -35,13 +36,16 @@ def _outside_loops(block: Block) -> Iterator[Op]:
                 yield from _outside_loops(inner)
 
 
+def _uses_arena(op: Op) -> bool:
+    return op.attrs.get("space") == "arena" or bool(op.attrs.get("deferred") or op.attrs.get("derivative"))
+
+
 class Sweeps:
     def __init__(self, pointers: Pointers, extra: set[Op], unwanted: Collection[int]) -> None:
         self.pointers = pointers
         self.extra = extra
         self.decisions: list[Decision] = []
         body = pointers.root.body
-        _remove(body, [op for op in body.walk() if op.name == "release"])
         read: set[Region] = set()
         overwritten: set[Region] = set()
         for op in pointers.walk():
@@ -61,20 +65,35 @@ class Sweeps:
             op for op in writes if self.pointers[op.args[0]] and regions.issuperset(self.pointers[op.args[0]])
         }
 
-    def join(self, forward: Block, backward: Block) -> None:
-        """Append `backward`, and its yields, to `forward`."""
+    def join_root(self, backward: Block, callees: dict[Block, Block]) -> None:
+        """Join the root's sweeps, and split those of its callees, which are given as forward to backward."""
+        body = self.pointers.root.body
+        for block in (body, *callees):
+            _remove(block, {op for op in block.walk() if op.name == "release"})
+        overwritten = overwritten_reads(body, self.pointers) if callees else set()
+        self._join(body, backward)
+        for forward, mirror in callees.items():
+            self._tape(forward, mirror, overwritten)
+            split(forward, mirror, overwritten, self.pointers)
+
+    def _tape(self, forward: Block, backward: Block, overwritten: set[Op] | None = None) -> None:
         both = Block()
         both.ops, both.yields = forward.ops + backward.ops, forward.yields + backward.yields
         drop_dead_code(both)
         alive = set(both.ops)
         for sweep in (forward, backward):
             sweep.ops = [op for op in sweep.ops if op in alive]
-        overwritten = overwritten_reads(forward, self.pointers)
+        if overwritten is None:
+            overwritten = overwritten_reads(forward, self.pointers)
         self._replay_loops(backward, set(forward.walk()), overwritten)
         self.decisions += Tape(forward, backward, overwritten, self.extra, self.pointers).build()
+
+    def _join(self, forward: Block, backward: Block) -> None:
+        """Append `backward`, and its yields, to `forward`."""
+        self._tape(forward, backward)
         forward.ops += backward.ops
         forward.yields += backward.yields
-        if any(op.attrs.get("space") == "arena" or op.attrs.get("deferred") for op in forward.walk()):
+        if any(map(_uses_arena, forward.walk())):
             start: list[Op] = []
             with into(start):
                 token = emit("mark", [], PTR)
@@ -145,6 +164,6 @@ class Sweeps:
             Decision("loop", "replayed" if shared or loop.results else "fused", loop.location)
         )
         body.yields = []
-        self.join(body, backward)
+        self._join(body, backward)
         backward.ops, backward.yields = body.ops, body.yields
         substitute(backward, dict(zip(body.params, copy.params, strict=True)))

@@ -7,9 +7,10 @@ its records on entry and indexes them by its counter. Any other loop links one r
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from typing import NamedTuple
 
-from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.analysis.pointers import Pointers, Region
 from libdescriptor.autodiff.cut import cheapest_cut
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, cast, into, load, offset, store
@@ -18,7 +19,7 @@ from libdescriptor.ir.rewrite import operands, substitute
 
 # Costs are in tenths of a multiplication. A store is paid again as a load, and in cache. In nested
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
-_STORE_COST = (5, 30, 20_000)
+STORE_COST = (5, 30, 20_000)
 _RECOMPUTE_COST = {"fdiv": 70, "sqrt": 120, "load": 12, "call": 500, "fabs": 10, "fmin": 10, "fmax": 10}
 _NAMES = {"fmul": "product", "fadd": "sum", "fsub": "difference", "fdiv": "division", "for": "loop result"}
 _NAMES |= {"while": "loop result", "if": "conditional value", "fcmp": "condition", "icmp": "condition"}
@@ -30,12 +31,23 @@ class Decision(NamedTuple):
     location: Location | None
 
 
-def _recompute_cost(op: Op) -> int:
+def recompute_cost(op: Op) -> int:
     if op.name in _RECOMPUTE_COST:
         return _RECOMPUTE_COST[op.name]
     if op.name in ops.MATHS - ops.ROUNDINGS or op.name == "pow_below":
         return 200
     return 10 if op.result.type.is_float else 1
+
+
+def can_recompute(op: Op, overwritten: Container[Op]) -> bool:
+    is_plain_call = op.name == "call" and op.attrs.get("effects") == "none" and len(op.results) == 1
+    return op.name in ops.PURE or is_plain_call or (op.name == "load" and op not in overwritten)
+
+
+def kept_memory(backward: Block, pointers: Pointers) -> set[Region]:
+    """What a backward sweep may address, also through the records of the calls that it reverses."""
+    calls = (op.attrs["reverses"] for op in backward.walk() if "reverses" in op.attrs)
+    return pointers.reachable([*operands(backward), *(x for call in calls for x in call.args)])
 
 
 class Tape:
@@ -73,22 +85,16 @@ class Tape:
         op = self.parent[block][0]
         return self.mirrors[op].blocks[op.blocks.index(block)]
 
-    def _can_recompute(self, op: Op | None) -> bool:
-        if op is None or len(op.results) != 1:
-            return False
-        is_plain_call = op.name == "call" and op.attrs.get("effects") == "none"
-        return op.name in ops.PURE or is_plain_call or (op.name == "load" and op not in self.overwritten)
-
     def _choose(self) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
-            if op is None or not self._can_recompute(op):
+            if op is None or not can_recompute(op, self.overwritten):
                 return None
-            return 0 if op in self.extra else _recompute_cost(op), [x for x in op.args if x in self.home]
+            return 0 if op in self.extra else recompute_cost(op), [x for x in op.args if x in self.home]
 
         def store_cost(value: Value) -> int:
             # An integer or pointer that is stored hides from later analyses what it was.
-            return _STORE_COST[min(self.depth[self.home[value]], 2)] * (1 if value.type.is_float else 3)
+            return STORE_COST[min(self.depth[self.home[value]], 2)] * (1 if value.type.is_float else 3)
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
@@ -132,7 +138,7 @@ class Tape:
 
     def _outlive_iterations(self, values: list[Value]) -> None:
         """Scratch of a taped loop's iteration must last until that iteration is reversed."""
-        reached = self.pointers.reachable(values)
+        reached = self.pointers.reachable(values) | kept_memory(self.backward, self.pointers)
         for value, block in self.home.items():
             op = value.op
             if op is None or op.attrs.get("space") != "stack" or self.loop[block] is None:
@@ -159,7 +165,7 @@ class Tape:
         """Store values in the record at `there`, and load them from it at `here`."""
         for position, value in enumerate(values):
             block, type = self.home[value], I8 if value.type == I1 else value.type
-            at = start + sum(_slot(x) for x in values[:position])
+            at = start + sum(slot_size(x) for x in values[:position])
             with into(block):
                 store(offset(there, at), cast("zext", value, type))
             with into(self.heads[self._mirror(block)]):
@@ -176,7 +182,7 @@ class Tape:
         # Anything but floats gets an array to itself, as it may be the same in every lane.
         groups = [[x for x in values if x.type.is_float], *([x] for x in values if not x.type.is_float)]
         for group in filter(None, groups):
-            size = sum(map(_slot, group))
+            size = sum(map(slot_size, group))
             before: list[Op] = []
             first: list[Op] = []
             with into(before):
@@ -196,7 +202,7 @@ class Tape:
         previous, last = ops.carry(loop, const(PTR, 0))
         first: list[Op] = []
         with into(first):
-            there = allocate(8 + sum(map(_slot, values)), "arena", name="the tape", once=True)
+            there = allocate(8 + sum(map(slot_size, values)), "arena", name="the tape", once=True)
             store(there, previous)
         body.ops[:0] = first
         body.yields.append(there)
@@ -207,5 +213,5 @@ class Tape:
         self._export(last, self.parent[body][1])
 
 
-def _slot(value: Value) -> int:
+def slot_size(value: Value) -> int:
     return -(-value.type.size // 8) * 8

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from libdescriptor.analysis.activity import Activity
-from libdescriptor.analysis.memory_types import MemoryTypes
+from libdescriptor.analysis.memory_types import MemoryTypes, is_complete
 from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, effect, load, offset, store
@@ -17,17 +18,20 @@ from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.twins import Twins
 
 
-def analyse(module: Module, root: Function, inputs: Collection[int]) -> Activity:
-    """Rewrite `root` and its callees in place, and return the facts about the result."""
+def analyse(module: Module, function: Function, inputs: Collection[int], rule: str) -> Activity:
+    """The facts about a typed `working_copy`, whose root is `pointers.root`."""
+    work, root = working_copy(module, function, rule)
 
     def facts() -> Activity:
-        pointers = Pointers(module, root)
+        pointers = Pointers(work, root)
         return Activity(pointers, MemoryTypes(pointers), inputs)
 
     activity = facts()
-    changed = [f for f in activity.pointers.functions if _Retyping(f, activity).run()]
-    for function in changed:
-        simplify(function.body)
+    if settle_fallbacks(activity):
+        activity = facts()
+    changed = [f for f in (root, *activity.involved) if _Retyping(f, activity).run()]
+    for retyped in changed:
+        simplify(retyped.body)
     return facts() if changed else activity
 
 
@@ -80,9 +84,9 @@ class _Retyping:
 
     def _require_known(self, op: Op, sources: list[Value], period: int, known: dict[int, Type]) -> None:
         """Bytes that nothing types can't matter here, but may to the caller who gave and gets them."""
-        has_gaps = len({at // 8 for at in known}) < (period + 7) // 8
-        leaves = any(region.kind != "alloc" for region in self.activity.pointers[op.args[0]])
-        if has_gaps and leaves and any(map(self.activity.points_to_varied, sources)):
+        if is_complete(period, known) or not any(map(self.activity.points_to_varied, sources)):
+            return
+        if any(region.argument in self.activity.inputs for region in self.activity.pointers[op.args[0]]):
             raise NotDifferentiableError(
                 "cannot tell the type of the active memory that is copied here",
                 op.location,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
+from libdescriptor.analysis.calls import used_functions
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
@@ -60,6 +61,8 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
         width, obstacle = 1, str(error)
         function = _finish(module, function, target, width, per_lane_sums)
     verify(function)
+    for callee in used_functions(module, [function]):
+        lower_derivatives(callee)
 
     identity = ascii((source, sorted(mode.wants), sorted(mode.given), mode.prepare, target))
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Mapping
 
 from libdescriptor.frontend.graph import TRUE, Edge, Graph, Node, predecessors, reverse_postorder
-from libdescriptor.frontend.syntax import readable
 from libdescriptor.ir.nodes import Block, Function, Global, Op, Symbol, Value
 from libdescriptor.ir.rewrite import Renaming, clone_op
+from libdescriptor.ir.symbols import readable
 
 # Several branches may share a dead end, and each gets a copy. A larger one stays in the graph.
 _MOST_COPIED = 200

@@ -13,9 +13,9 @@ from libdescriptor.errors import CompileError
 from libdescriptor.frontend.clang import compile_file, named
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import LlvmModule
-from libdescriptor.frontend.syntax import readable
 from libdescriptor.frontend.translate import translate
 from libdescriptor.ir.nodes import F64, I32, PTR
+from libdescriptor.ir.symbols import readable
 
 _NEIGHBOURS = "int n, const double* r, const int* species, int center, const double* parameters"
 _SIGNATURES = {

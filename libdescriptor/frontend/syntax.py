@@ -26,19 +26,6 @@ def symbol_name(token: str) -> str:
     return unquote(token).decode(errors="replace").removeprefix("\x01") if '"' in token else token[1:]
 
 
-def readable(symbol: str) -> str:
-    """The qualified name in a mangled symbol, such as std::runtime_error. Others stay as they are."""
-    start = re.match(r"_Z(?:TI)?N?K?(St)?", symbol)
-    if start is None:
-        return symbol
-    rest, names = symbol[start.end() :], ["std"] if start[1] else []
-    while length := re.match(r"L?(\d+)", rest):
-        end = length.end() + int(length[1])
-        names.append(rest[length.end() : end])
-        rest = rest[end:]
-    return "::".join(name for name in names if name not in ("__1", "_GLOBAL__N_1")) or symbol
-
-
 class Tokens:
     """A cursor in one line. Past the end, every token is empty."""
 

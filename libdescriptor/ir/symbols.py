@@ -1,0 +1,18 @@
+"""The names of symbols, as messages show them."""
+
+from __future__ import annotations
+
+import re
+
+
+def readable(symbol: str) -> str:
+    """The qualified name in a mangled symbol, such as std::runtime_error. Others stay as they are."""
+    start = re.match(r"_Z(?:TI)?N?K?(St)?", symbol)
+    if start is None:
+        return symbol
+    rest, names = symbol[start.end() :], ["std"] if start[1] else []
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        names.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(name for name in names if name not in ("__1", "_GLOBAL__N_1")) or symbol
