@@ -14,9 +14,10 @@ import pytest
 from libdescriptor.backend.machine import build_library
 from libdescriptor.backend.target import missing_features, named_target
 from libdescriptor.ir import build
-from libdescriptor.ir.nodes import F32, F64, I32, I64, PTR, Block, Const, Function, Module, Value, const
+from libdescriptor.ir.nodes import F32, F64, I32, I64, PTR, Block, Function, Module, Value, const
 from libdescriptor.ir.verify import verify
 from libdescriptor.lanes.maths import EXPANSIONS, coefficients, expand_maths
+from libdescriptor.lanes.widen import widen
 
 # Each takes another path: AVX-512, its scalar forms, FMA alone, and neither.
 TARGETS = ["native", "native/1", "avx2", "sse2"]
@@ -103,56 +104,22 @@ def assert_close(actual, expected, arguments, ulps=2, rest=0):
     ].tolist()
 
 
-def retype(block, lanes):
-    """Widen an expansion in place: whatever depends on a vector becomes one."""
-
-    def spread(x):
-        if isinstance(x, Const):
-            return Const(x.type.wide(lanes), x.value)
-        return x if x.type.lanes == lanes else build.emit("splat", [x], x.type.wide(lanes))
-
-    ops, block.ops = block.ops, []
-    with build.into(block):
-        for op in ops:
-            wide = any(x.type.lanes > 1 for x in op.args)
-            if op.name == "while":
-                for first, inside, after in zip(op.args, op.blocks[0].params[1:], op.results, strict=True):
-                    inside.type = after.type = first.type
-            for inner in op.blocks:
-                retype(inner, lanes)
-            if op.name == "if" and wide:
-                block.ops += op.blocks[0].ops + op.blocks[1].ops
-                op.name, op.args, op.blocks = "select", op.args + [b.yields[0] for b in op.blocks], []
-            if op.name == "if":
-                for result, value in zip(op.results, op.blocks[0].yields, strict=True):
-                    result.type = value.type
-            elif wide and op.name not in ("while", "store"):
-                op.args = [spread(x) for x in op.args]
-                op.result.type = op.result.type.wide(lanes)
-            block.ops.append(op)
-
-
 def mapping(name, formula, target):
-    """name(count, x, y, out, shared) sets out = formula(x, y, shared), a vector at a time."""
-    body = Block([Value(type) for type in (I64, PTR, PTR, PTR, F64)])
-    count, xs, ys, out, shared = body.params
-    loaded = []
+    """name(count, x, y, out, lanes, shared) sets out = formula(x, y, shared), a vector at a time."""
+    body = Block([Value(type) for type in (I64, PTR, PTR, PTR, I64, F64)])
+    count, xs, ys, out, _, shared = body.params
 
     def step(index):
-        at = index * (8 * target.width)
-        loaded.extend(build.load(F64, build.offset(array, at)) for array in (xs, ys))
-        # Adding -0 changes nothing, and makes a vector of a constant result.
-        result = formula(*loaded, shared) + build.select(build.compare("false", *loaded), loaded[0], -0.0)
-        build.store(build.offset(out, at), result)
+        x, y = (build.load(F64, build.offset(array, index * 8)) for array in (xs, ys))
+        build.store(build.offset(out, index * 8), formula(x, y, shared))
 
     with build.into(body):
         build.repeat(count, step)
     function = Function(name, body)
     expand_maths(function, target, lambda value: value is shared or value.type == I32)
+    if target.width > 1:
+        function = widen(Module(), function, target.width, {1: 8, 2: 8, 3: 8}, (), 4)
     verify(function)
-    for value in loaded:
-        value.type = F64.wide(target.width)
-    retype(body.ops[0].blocks[0], target.width)
     return function
 
 
@@ -200,7 +167,7 @@ def run(request):
         size = len(x)
         arrays = [np.resize(np.asarray(a, float), -(-size // 8) * 8) for a in (x, y, 0.0)]
         count = ctypes.c_int64(len(arrays[0]) // target.width)
-        library[f"map {name}"](count, *(a.ctypes for a in arrays), ctypes.c_double(shared))
+        library[f"map {name}"](count, *(a.ctypes for a in arrays), ctypes.c_int64(8), ctypes.c_double(shared))
         return arrays[2][:size]
 
     return run

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from libdescriptor.ir.build import cast
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import F32, F64, Function, Op, Value, const, number
-from libdescriptor.ir.rewrite import expand
+from libdescriptor.ir.rewrite import expand, use_counts
 from libdescriptor.lanes.maths import exponentials, logarithms, powers, trigonometry
 from libdescriptor.lanes.maths.basics import Machine
 
@@ -59,6 +59,10 @@ def expand_maths(
     exponents = {op: _choices(op.args[1], uniform) for op in ops if op.name in _POWERS}
     partners = {op: op.args[2].op for op in ops if op.name == "pow_below" and _is_power_of(*op.args)}
     paired = set(partners.values())
+    slopes = {op: op.args[1] for op in ops if op.name == "smul" and op.args[1].op in partners}
+    uses = use_counts(function.body)
+    uses.subtract(x for op, x in slopes.items() if x.op is not None and op.args[0] == x.op.args[1])
+    unscaled = {power for op, power in partners.items() if uses[op.result]}
     below: dict[Op | None, list[Value]] = {}
 
     def rule(op: Op) -> list[Value] | None:
@@ -69,7 +73,7 @@ def expand_maths(
         args = [_as_double(x) for x in op.args]
         if op.name in _POWERS:
             choices = [_as_double(_follow(op.args[1], path)) for path in exponents[op]]
-            values = powers.powers(target, args[0], args[1], choices, op in paired)
+            values = powers.powers(target, args[0], args[1], choices, op in paired, op not in unscaled)
         else:
             values = [EXPANSIONS[op.name](target, *args)]
         result, *below[op] = (cast("fptrunc", x, op.result.type) for x in values)

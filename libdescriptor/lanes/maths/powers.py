@@ -30,8 +30,12 @@ def power(machine: Machine, x: Value, y: Value) -> Value:
     return _general_power(machine, x, y)
 
 
-def powers(machine: Machine, x: Value, exponent: Value, choices: list[Value], below: bool) -> list[Value]:
+def powers(
+    machine: Machine, x: Value, exponent: Value, choices: list[Value], below: bool, scaled: bool
+) -> list[Value]:
     """x^y, and with `below` also x^(y-1), which shares nearly all the work.
+
+    With `scaled`, x^(y-1) is only ever multiplied by y, so it may be anything where y is 0.
 
     `choices` are uniform values of which the exponent is one, if there are such.
     Each branch here is then scalar and well predicted. That measures faster than masked products,
@@ -50,32 +54,39 @@ def powers(machine: Machine, x: Value, exponent: Value, choices: list[Value], be
     other = apply("or", compare("une", code - 2.0**52, size), compare("ogt", size, LARGEST_MULTIPLIED))
     for choice in choices[1:]:
         other = apply("or", other, compare("une", choice, y))
-    positive, negative = compare("ogt", y, 0.0), compare("olt", y, 0.0)
-    count = select(positive, n - 1, n) if below else n
 
-    def multiply() -> list[Value]:
-        first = _multiply(x, count)
-        (signed,) = branch(negative, lambda: [1.0 / first], lambda: [first])
-        if not below:
-            return [signed]
-        second = first * x
-        return branch(positive, lambda: [second, first], lambda: [signed, 1.0 / second])
+    def positive() -> list[Value]:
+        lower = _multiply(x, n - 1 if below else n)
+        return [lower * x, lower] if below else [lower]
 
-    return seldom(other, general, multiply)
+    def negative() -> list[Value]:
+        inverse = _multiply(x, n)
+        return [1.0 / inverse, *([1.0 / (inverse * x)] if below else [])]
+
+    def zero() -> list[Value]:
+        return [const(F64, 1.0), *([const(F64, 0.0)] if below else [])]
+
+    # Marked as seldom, or LLVM would always divide and then choose.
+    divides = compare("olt" if scaled or not below else "ole", y, 0.0)
+    return seldom(
+        apply("or", other, divides),
+        lambda: branch(other, general, negative),
+        lambda: branch(compare("ogt", y, 0.0), positive, zero),
+    )
 
 
 def _multiply(x: Value, n: Value) -> Value:
     """x^n by repeated squaring."""
 
-    def is_odd(bits: Value) -> Value:
-        return compare("ne", apply("and", bits, 1), 0)
-
-    def square(_: Value, product: Value, base: Value, bits: Value) -> list[Value]:
+    def step(product: Value, base: Value, bits: Value) -> list[Value]:
         base, bits = base * base, apply("lshr", bits, 1)
         return [compare("ugt", bits, 1), select(is_odd(bits), product * base, product), base, bits]
 
-    first = select(is_odd(n), x, 1.0)
-    return branch(compare("ugt", n, 1), lambda: iterate(square, [first, x, n])[:1], lambda: [first])[0]
+    def is_odd(bits: Value) -> Value:
+        return compare("ne", apply("and", bits, 1), 0)
+
+    more, *state = step(select(is_odd(n), x, 1.0), x, n)
+    return branch(more, lambda: iterate(lambda _, *s: step(*s), state)[:1], lambda: state[:1])[0]
 
 
 def _constant_power(x: Value, y: float) -> Value:
