@@ -44,9 +44,13 @@ class Program:
     """An optimised LLVM module, made from one text or by linking several.
 
     `vectorise` turns on LLVM's own vectorisers, which only waste time on widened code.
+    `runtime` is text whose functions are inlined last, so that LLVM first takes each `__ld_alloc`
+    for an allocation of its own.
     """
 
-    def __init__(self, text: str | Sequence[str], target: Target, *, vectorise: bool = False) -> None:
+    def __init__(
+        self, text: str | Sequence[str], target: Target, *, vectorise: bool = False, runtime: str = ""
+    ) -> None:
         self._machine = target_machine(target)
         self._triple = target.triple
         self._context = llvm.create_context()
@@ -61,8 +65,10 @@ class Program:
         options.loop_unrolling = True
         builder = llvm.create_pass_builder(self._machine, options)
         builder.getModulePassManager().run(self._module, builder)
-        if "__ld_fresh" in first or "__ld_barrier" in first:
+        if runtime or any(marker in first for marker in ("__ld_fresh", "__ld_barrier", "__ld_escape")):
             self._module.link_in(self._parse(ARENA_MARKERS))
+            if runtime:
+                self._module.link_in(self._parse(runtime))
             builder = llvm.create_pass_builder(self._machine, options)
             passes = llvm.create_new_module_pass_manager()
             passes.add_always_inliner_pass()
@@ -84,6 +90,28 @@ class Program:
     def object(self) -> bytes:
         """A position-independent ELF object."""
         return bytes(self._machine.emit_object(self._module.clone()))
+
+
+def link_modules(
+    original: str, generated: str, elsewhere: Collection[str], exports: Collection[str], *, hidden: bool
+) -> str:
+    """Join generated code to the module that it was made from, whose internal symbols it may use.
+
+    Other objects define the symbols `elsewhere`, and use only the `exports`, which may be `hidden`.
+    """
+    with llvm.create_context() as context, llvm.parse_assembly(original, context) as module:
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.linkage in (llvm.Linkage.internal, llvm.Linkage.private):
+                symbol.linkage = "external"
+        added = llvm.parse_assembly(generated, context)
+        added.triple, added.data_layout = module.triple, module.data_layout
+        module.link_in(added)
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.name in exports:
+                symbol.visibility = "hidden" if hidden else "default"
+            elif not symbol.is_declaration and symbol.linkage != llvm.Linkage.available_externally:
+                symbol.linkage = "available_externally" if symbol.name in elsewhere else "internal"
+        return str(module)
 
 
 def link_library(*objects: bytes) -> bytes:

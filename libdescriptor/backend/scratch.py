@@ -53,7 +53,10 @@ class ProgramScratch:
     def allocate(self, op: Op, in_loop: bool) -> str:
         w, size, align = self.w, op.args[0], op.attrs.get("align") or 16
         if op.attrs["space"] == "arena":
-            return w.external("__ld_alloc", "noalias ptr", [w.pair(size), ("i64", str(align))], "nounwind")
+            args = [w.pair(size), ("i64", str(align))]
+            piece = w.external("__ld_alloc", "noalias ptr", args, _HIDDEN_EFFECT)
+            w.external("__ld_escape", "void", [("ptr", piece)], _HIDDEN_EFFECT)
+            return piece
         if self.is_dynamic(op):
             return w.let(f"alloca i8, {w.typed(size)}, align {align}")
         return w.alloca(f"[{max(1, number(size))} x i8]", align)

@@ -13,6 +13,7 @@ import libdescriptor
 # Each command is the module of that name in this package, imported only when it runs. It defines
 # `main(arguments: list[str]) -> int`, and reports a failure by raising a libdescriptor.Error.
 COMMANDS = {
+    "cc": "compile like clang, and resolve the calls of programs written for Enzyme",
     "describe": "compute a descriptor for every structure in a file",
     "export": "write a potential as a KIM model, for LAMMPS and other simulators",
     "info": "show versions, the processor, the lane width and the cache",

@@ -38,13 +38,13 @@ class Metadata:
         location = self._frame(reference)[0]
         return location if location.line else None
 
-    def _fields(self, reference: str) -> dict[str, str]:
+    def fields(self, reference: str) -> dict[str, str]:
         return dict(_FIELD.findall(self.nodes.get(reference, "")))
 
     def _frame(self, reference: str) -> tuple[Location, bool]:
         """A location, and whether it is in the user's code."""
         if reference not in self._frames:
-            fields = self._fields(reference)
+            fields = self.fields(reference)
             file, is_users = self._file(reference if "file" in fields else fields.get("scope", ""))
             place = Location(file, int(fields.get("line", 0)), int(fields.get("column", 0)))
             if "inlinedAt" in fields and not (is_users and place.line):
@@ -55,7 +55,7 @@ class Metadata:
 
     def _file(self, scope: str) -> tuple[str, bool]:
         if scope not in self._files:
-            fields = self._fields(self._fields(scope).get("file", ""))
+            fields = self.fields(self.fields(scope).get("file", ""))
             name, folder = (
                 unquote(fields.get(k, '""')).decode(errors="replace") for k in ("filename", "directory")
             )
@@ -67,19 +67,19 @@ class Metadata:
             )
         return self._files[scope]
 
-    def _items(self, reference: str) -> list[str]:
+    def items(self, reference: str) -> list[str]:
         text = self.nodes.get(reference, "")
         return text[text.find("{") + 1 : text.rfind("}")].split(", ")
 
     def accessed_type(self, tag: str | None) -> Type | None:
         """The scalar that a `!tbaa` tag names, if it names one."""
-        items = self._items(tag or "")
-        name = self._items(items[1])[0].strip('!"') if len(items) > 1 else ""
+        items = self.items(tag or "")
+        name = self.items(items[1])[0].strip('!"') if len(items) > 1 else ""
         return PTR if re.match(r"(any (p\d+ )?|vtable )pointer$|p\d+ ", name) else _SOURCE_TYPES.get(name)
 
     def copied_layout(self, reference: str | None) -> tuple[Field, ...]:
         """The members that a `!tbaa.struct` node gives a type."""
-        items = self._items(reference or "")
+        items = self.items(reference or "")
         fields = []
         for offset, size, tag in zip(items[::3], items[1::3], items[2::3], strict=False):
             type = self.accessed_type(tag)

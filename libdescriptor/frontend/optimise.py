@@ -33,18 +33,23 @@ _OPTIONS = {
 }
 _SIZE_OF = re.compile(r"ptrtoint \(ptr getelementptr \(([^()\n]+), ptr null, i32 1\) to i64\)")
 _PRODUCT = re.compile(r"\bmul \(i64 (\d+), i64 (\d+)\)")
+_BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _LOCK = threading.RLock()
 _ATTRIBUTES = re.compile(r"^attributes #\d+ = .*", re.MULTILINE)
 _IGNORED_HINTS = re.compile(r'!"llvm\.loop\.(unroll\.count|vectorize\.\w+|interleave\.count|distribute\.\w+)')
 
 
 def optimise(
-    sources: str | bytes | Sequence[str | bytes], keep: Collection[str] | None = None, *, whole: bool = False
+    sources: str | bytes | Sequence[str | bytes],
+    keep: Collection[str] | None = None,
+    *,
+    whole: bool = False,
+    outlined: Collection[str] = (),
 ) -> str:
     """Link modules, given as LLVM text or bitcode, and return optimised text.
 
     With `keep`, every other definition becomes internal, and goes if nothing uses it. With `whole`,
-    every call that can be inlined is, and exceptions are never caught.
+    every call that can be inlined is, unless it is of one of `outlined`, and exceptions are never caught.
     """
     modules = [sources] if isinstance(sources, str | bytes) else sources
     with _LOCK, llvm.create_context() as context, _link(modules, context, whole) as module:
@@ -59,9 +64,60 @@ def optimise(
                     symbol.linkage = "internal"
         if whole:
             for function in module.functions:
-                if not function.is_declaration:
+                if not function.is_declaration and function.name not in outlined:
                     function.add_function_attribute("alwaysinline")
         _run_passes(module, whole)
+        return str(module)
+
+
+def reprint(source: bytes, name: str) -> str:
+    """LLVM text or bitcode of any recent version, as our own LLVM prints it."""
+    with _LOCK, llvm.create_context() as context:
+        try:
+            if source.startswith(_BITCODE):
+                module = llvm.parse_bitcode(source, context)
+            else:
+                text = source.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+                module = llvm.parse_assembly(_with_sizes_folded(text), context)
+            with module:
+                module.verify()
+                return str(module)
+        except RuntimeError as error:
+            said = str(error).strip().removeprefix("LLVM IR parsing error\n").replace("<string>:", "line ")
+            raise CompileError(
+                f"LLVM {llvm.llvm_version_info[0]} cannot read this code: {said}", name
+            ) from None
+
+
+def propagate_constants(text: str, names: Collection[str], inlined: Collection[str]) -> str:
+    """Inline some functions, and fold constants in those of `names`, even if they were built with -O0."""
+    source = LlvmModule(text)
+    for number, name in enumerate({*names, *inlined}, len(source.groups) + 1000):
+        line = source.definitions[name][0]
+        if group := re.search(r" (#\d+)", line):
+            attributes = re.sub(r" (noinline|optnone)\b", "", source.groups[group[1]])
+            text = text.replace(line, line.replace(group[0], f" #{number}"))
+            text += f'\nattributes #{number} = {attributes[:-1]} "optimise" }}\n'
+    llvm.initialize_native_target()
+    with (
+        _LOCK,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine() as machine,
+    ):
+        for name in inlined:
+            module.get_function(name).add_function_attribute("alwaysinline")
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=0)
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
+        for function in module.functions:
+            if function.name in names and not function.is_declaration:
+                folding = llvm.create_new_function_pass_manager()
+                for _ in range(2):  # The first round may uncover more variables that need no memory.
+                    folding.add_sroa_pass()
+                    folding.add_sccp_pass()
+                folding.run(function, llvm.create_pass_builder(machine, tuning))
         return str(module)
 
 
@@ -84,7 +140,7 @@ def _link(sources: Sequence[str | bytes], context: llvm.ContextRef, whole: bool)
 
 
 def _parse(source: str | bytes, context: llvm.ContextRef, whole: bool) -> llvm.ModuleRef:
-    if isinstance(source, bytes) and source.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b")):
+    if isinstance(source, bytes) and source.startswith(_BITCODE):
         with llvm.create_context() as scratch, llvm.parse_bitcode(source, scratch) as module:
             source = str(module)
     text = source.decode(errors="replace") if isinstance(source, bytes) else source

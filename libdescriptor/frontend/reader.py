@@ -104,14 +104,16 @@ class LlvmModule:
             tokens.accept(",")
         return Header(result, parameters, prefix)
 
+    def body(self, function: str) -> str:
+        first = self.definitions[function]
+        return self._text[first.end() : self._text.index("\n}", first.end())]
+
     def blocks(self, function: str) -> dict[str, list[str]]:
         """The instructions under each label, one a line, the entry block first."""
-        first = self.definitions[function]
-        body = self._text[first.end() : self._text.index("\n}", first.end())]
         # An entry block with no label takes the number after the last unnamed argument.
         label = f"%{sum(p.name[1:].isdigit() for p in self.header(function).parameters)}"
         blocks: dict[str, list[str]] = {}
-        for line in body.split("\n"):
+        for line in self.body(function).split("\n"):
             text = line.strip()
             if not text or text[0] in ";#":
                 continue

@@ -1,0 +1,167 @@
+// The arena that holds the tapes of a general program: a stack of bytes for each thread, in chunks.
+// It is linked into each object of derivatives, where the quick paths are inlined.
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define QUICK __attribute__((always_inline))
+#define SLOW static __attribute__((noinline, cold))
+
+enum { SMALLEST_CHUNK = 1 << 16, LARGEST_KEPT = 1 << 28 };
+
+// A free that waits for a release. It lies in the arena itself.
+struct Deferred {
+    struct Deferred* previous;
+    void* pointer;
+    void (*release)(void*);
+};
+
+struct Chunk {
+    struct Chunk* previous;
+    uintptr_t size;
+    struct Deferred* deferred;
+};
+
+static _Thread_local struct {
+    uintptr_t top, end;
+    uintptr_t floor;  // Releasing down to here frees no chunk and runs nothing that was deferred.
+    struct Chunk* chunk;
+    struct Chunk* spare;  // Fresh memory costs a page fault every 4 KB, so the largest chunk is kept.
+    int registered;
+} arena;
+
+extern void* __dso_handle __attribute__((visibility("hidden")));
+int __cxa_thread_atexit_impl(void (*)(void*), void*, void*);
+
+static void enter(struct Chunk* chunk) {
+    arena.chunk = chunk;
+    arena.end = chunk ? (uintptr_t)chunk + chunk->size : 0;
+    arena.floor = !chunk ? 0 : chunk->deferred ? (uintptr_t)(chunk->deferred + 1) : (uintptr_t)(chunk + 1);
+}
+
+static void retire(struct Chunk* chunk) {
+    if (chunk->size <= LARGEST_KEPT && (!arena.spare || arena.spare->size < chunk->size)) {
+        free(arena.spare);
+        arena.spare = chunk;
+    } else {
+        free(chunk);
+    }
+}
+
+SLOW void unwind(uintptr_t mark) {
+    struct Chunk* chunk = arena.chunk;
+    while (chunk) {
+        const int holds_mark = mark > (uintptr_t)chunk && mark <= (uintptr_t)chunk + chunk->size;
+        while (chunk->deferred && (!holds_mark || (uintptr_t)chunk->deferred >= mark)) {
+            chunk->deferred->release(chunk->deferred->pointer);
+            chunk->deferred = chunk->deferred->previous;
+        }
+        if (holds_mark) break;
+        struct Chunk* previous = chunk->previous;
+        retire(chunk);
+        chunk = previous;
+    }
+    enter(chunk);
+    arena.top = mark;
+}
+
+static void end_thread(void* unused) {
+    unwind(0);
+    free(arena.spare);
+    arena.spare = 0;
+}
+
+SLOW void out_of_memory(uintptr_t size) {
+    fprintf(stderr, "libdescriptor: no memory for %ju more bytes of tape\n", (uintmax_t)size);
+    abort();
+}
+
+SLOW void grow(uintptr_t size, uintptr_t align) {
+    if (!arena.registered) {
+        arena.registered = 1;
+        __cxa_thread_atexit_impl(end_thread, 0, &__dso_handle);
+    }
+    struct Chunk* chunk = arena.spare;
+    const uintptr_t least = size < UINTPTR_MAX / 4 ? size + align + sizeof *chunk : UINTPTR_MAX / 2;
+    if (chunk && chunk->size >= least) {
+        arena.spare = 0;
+    } else {
+        // Doubling makes the spare chunk large enough for a whole call, after a few calls.
+        uintptr_t bytes = arena.chunk ? 2 * arena.chunk->size : SMALLEST_CHUNK;
+        bytes = bytes < LARGEST_KEPT ? bytes : LARGEST_KEPT;
+        bytes = bytes > least ? bytes : least;
+        if (!(chunk = malloc(bytes))) out_of_memory(size);
+        chunk->size = bytes;
+    }
+    chunk->previous = arena.chunk;
+    chunk->deferred = 0;
+    enter(chunk);
+    arena.top = arena.floor;
+}
+
+QUICK void* __ld_alloc(uintptr_t size, uintptr_t align) {
+    uintptr_t start = (arena.top + align - 1) & -align;
+    if (__builtin_expect(start >= arena.end || size > arena.end - start, 0)) {
+        grow(size, align);
+        start = (arena.top + align - 1) & -align;
+    }
+    arena.top = start + size;
+    return (void*)start;
+}
+
+QUICK void* __ld_mark(void) {
+    // With a chunk below every mark, the last release of a call is as quick as the others.
+    if (__builtin_expect(!arena.chunk, 0)) grow(0, 0);
+    return (void*)arena.top;
+}
+
+QUICK void __ld_release(void* mark) {
+    if (__builtin_expect((uintptr_t)mark >= arena.floor && (uintptr_t)mark <= arena.top, 1))
+        arena.top = (uintptr_t)mark;
+    else
+        unwind((uintptr_t)mark);
+}
+
+QUICK void __ld_defer(void* pointer, void (*release)(void*)) {
+    struct Deferred* deferred = __ld_alloc(sizeof *deferred, _Alignof(struct Deferred));
+    *deferred = (struct Deferred){arena.chunk->deferred, pointer, release};
+    arena.chunk->deferred = deferred;
+    arena.floor = arena.top;
+}
+
+// The log of a rehearsal (see directions.py): the bytes that were overwritten, each run followed by its place.
+struct Place {
+    void* address;
+    uintptr_t size;
+};
+
+static _Thread_local struct {
+    char* bytes;
+    uintptr_t used, capacity;
+} journal;
+
+uintptr_t __ld_remembered(void) { return journal.used; }
+
+void __ld_remember(void* address, uintptr_t size) {
+    const struct Place place = {address, size};
+    const uintptr_t end = journal.used + size + sizeof place;
+    if (end > journal.capacity && !(journal.bytes = realloc(journal.bytes, journal.capacity = 2 * end + 1024)))
+        out_of_memory(size);
+    memcpy(journal.bytes + journal.used, address, size);
+    memcpy(journal.bytes + journal.used + size, &place, sizeof place);
+    journal.used = end;
+}
+
+void __ld_restore(uintptr_t used) {
+    while (journal.used > used) {
+        struct Place place;
+        memcpy(&place, journal.bytes + journal.used - sizeof place, sizeof place);
+        journal.used -= sizeof place + place.size;
+        memcpy(place.address, journal.bytes + journal.used, place.size);
+    }
+    if (!used) {
+        free(journal.bytes);
+        journal.bytes = 0, journal.capacity = 0;
+    }
+}

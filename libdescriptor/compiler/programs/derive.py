@@ -1,0 +1,245 @@
+"""Making the object that holds a program's derivatives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.autodiff.forward import forward
+from libdescriptor.autodiff.lowering import lower_derivatives
+from libdescriptor.autodiff.reverse import reverse
+from libdescriptor.autodiff.sums import recognise_accumulates
+from libdescriptor.backend.emit import emit_module
+from libdescriptor.backend.machine import Program, link_modules
+from libdescriptor.backend.target import Target, named_target
+from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.programs.convention import Request, site_function
+from libdescriptor.compiler.programs.directions import rehearsal
+from libdescriptor.compiler.programs.gather import Gathered, Sources
+from libdescriptor.compiler.programs.units import Unit, source_names
+from libdescriptor.errors import CompileError, NotDifferentiableError
+from libdescriptor.frontend.clang import compile_file
+from libdescriptor.frontend.syntax import readable
+from libdescriptor.ir.build import into
+from libdescriptor.ir.nodes import Block, Function, Op, Symbol, Value, append
+from libdescriptor.ir.rewrite import clone_block, clone_function, expand, operands, substitute
+from libdescriptor.ir.simplify import simplify
+
+_PARALLEL = {
+    "OpenMP": re.compile(r"__kmpc_|GOMP_|__tgt_"),
+    "MPI": re.compile(r"P?MPI_(?!Wtime|Comm_rank|Comm_size)|mpi_\w+_$"),
+    "CUDA": re.compile(r"_*cu(da|blas)[A-Z]|.*__device_stub__"),
+}
+
+
+def derive_sites(units: Sequence[Unit], foreign: Collection[str] = ()) -> bytes:
+    """An object that defines every call of Enzyme in these units."""
+    with in_source_terms():
+        sources = Sources(units, foreign)
+        derivatives = Derivatives(sources, list(sources.sites))
+        holder = next(unit for unit in units if unit.sites)
+        return derivatives.object([derivatives.site(name) for name in sources.sites], _target(holder.text))
+
+
+@contextmanager
+def in_source_terms() -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        message = re.sub(r"'(_Z\w+)'", lambda found: f"'{readable(found[1])}'", source_names(str(error)))
+        raise type(error)(message) from None
+
+
+def _target(text: str) -> Target:
+    """The processor that clang was told to compile `main` for, or else most functions."""
+    found = re.findall(r'"target-cpu"="([^"]*)"(?: "target-features"="([^"]*)")?', text)
+    native = named_target("native")
+    cpu, features = min(found, key=lambda pair: len(pair[1]), default=("", ""))
+    return replace(native, name=cpu, cpu=cpu, features=features)
+
+
+def inline(function: Function, arguments: Sequence[Value]) -> list[Value]:
+    """Append a copy of a function's body, and return its results."""
+    body = clone_block(function.body, {})
+    substitute(body, dict(zip(body.params, arguments, strict=True)))
+    for op in body.ops:
+        append(op)
+    return body.yields
+
+
+def call(function: Function, arguments: Sequence[Value]) -> list[Value]:
+    types = [value.type for value in function.body.yields]
+    return append(Op("call", [Symbol(function.name), *arguments], types)).results
+
+
+class Derivatives:
+    """The functions that `roots` reach, and the derivatives that have been asked of them."""
+
+    def __init__(self, sources: Sources, roots: Sequence[str]) -> None:
+        self.sources = sources
+        self.gathered = Gathered(sources, roots)
+        self.module = self.gathered.module
+        self._originals = {*self.module.functions, *self.module.globals}
+        self._made: dict[tuple[Request, bool], Function] = {}
+        self._started: set[str] = set()
+        self._resolved: set[str] = set()
+
+    def function(self, name: str, where: object = None) -> Function:
+        """A private copy of a function, in which the derivatives that it calls can be differentiated."""
+        name = self.sources.aliases.get(name, name)
+        if name in self.sources.opaque and (found := self._caller(name)):
+            return found
+        if name not in self.module.functions:
+            raise NotDifferentiableError(
+                f"cannot differentiate '{name}': its body is not visible",
+                where,
+                "compile the file that defines it with `libdescriptor cc`, and link it statically",
+            )
+        self._resolve(name)
+        function = clone_function(self.module.functions[name])
+        for param, spelt in zip(function.body.params, self._parameter_names(name), strict=True):
+            param.name = spelt
+        return function
+
+    def _parameter_names(self, name: str) -> list[str]:
+        parameters = self.gathered.llvm.header(name).parameters
+        names = [p.name.strip('%"').partition(".")[0] for p in parameters for _ in p.type.leaves]
+        return ["" if name.isdigit() else name for name in names]
+
+    def _caller(self, name: str) -> Function | None:
+        """A function that only calls a registered one, whose own body is not to be differentiated."""
+        header = self.sources.header(name)
+        if header is None:
+            return None
+        body = Block([Value(leaf) for parameter in header.parameters for leaf in parameter.type.leaves])
+        with into(body):
+            op = Op("call", [Symbol(name), *body.params], header.result.leaves, attrs={"abi": header.abi})
+            body.yields = list(append(op).results)
+        return Function(name, body)
+
+    def _resolve(self, name: str) -> None:
+        """Inline the calls of Enzyme in a function and in all that it names."""
+        if name in self._resolved or name not in self.module.functions or name not in self._originals:
+            return
+        self._resolved.add(name)
+        body = self.module.functions[name].body
+
+        def rule(op: Op) -> list[Value] | None:
+            callee = op.args[0].name if op.name == "call" and isinstance(op.args[0], Symbol) else ""
+            for library, pattern in _PARALLEL.items():
+                if pattern.match(callee):
+                    raise NotDifferentiableError(
+                        f"{library} is not supported inside a differentiated function ('{callee}')",
+                        op.location,
+                        f"use {library} outside, and differentiate each serial part",
+                    )
+            if callee not in self.sources.sites:
+                return None
+            site = clone_function(self.site(callee))
+            expand(site.body, self._inline_derivative)
+            return inline(site, op.args[1:])
+
+        expand(body, rule)
+        for value in list(operands(body)):
+            if isinstance(value, Symbol):
+                self._resolve(value.name)
+
+    def _inline_derivative(self, op: Op) -> list[Value] | None:
+        name = op.args[0].name if op.name == "call" else ""
+        made = (function for function in self._made.values() if function.name == name)
+        return next((inline(function, op.args[1:]) for function in made), None)
+
+    def site(self, symbol: str) -> Function:
+        site = self.sources.sites[symbol]
+        if symbol not in self.module.functions:
+            if symbol in self._started:
+                raise NotDifferentiableError(
+                    f"'{site.target}' calls its own derivative",
+                    site.location,
+                    "differentiate a separate function",
+                )
+            self._started.add(symbol)
+            target = self.function(site.target, site.location)
+            header = self.sources.header(site.target)
+            assert header is not None
+
+            def run(request: Request, values: list[Value], duals: list[list[Value]]) -> list[list[Value]]:
+                last = self._derivative(target, request, False)
+                runs = []
+                for lane in duals[:-1]:
+                    runs.append(call(self._derivative(target, request, True), values + lane))
+                return [*runs, call(last, values + duals[-1])]
+
+            def is_function(name: str) -> bool:
+                return name in self.module.functions
+
+            self.module.functions[symbol] = site_function(site, header, site.target, is_function, run)
+        return self.module.functions[symbol]
+
+    def _derivative(self, target: Function, request: Request, rehearse: bool) -> Function:
+        if (request, rehearse) not in self._made:
+            function = clone_function(target)
+            substitute(function.body, {function.body.params[i]: Symbol(name) for i, name in request.bound})
+            for _, name in request.bound:
+                self._resolve(name)
+            if rehearse:
+                function = rehearsal(
+                    self.module, self._derivative(target, request, False), len(function.body.params)
+                )
+            elif request.forward:
+                function = self.forward(function, request.inputs)
+            else:
+                function = self.reverse(function, request.inputs, request.unwanted)
+            function.name = f"{source_names(request.target)}.{'tangent' if request.forward else 'gradient'}.{len(self._made)}"
+            self._made[request, rehearse] = self.module.functions[function.name] = function
+        return self._made[request, rehearse]
+
+    def forward(self, function: Function, inputs: Collection[int]) -> Function:
+        simplify(function.body)
+        return forward(self.module, function, inputs, strict=True)
+
+    def reverse(
+        self, function: Function, inputs: Collection[int], unwanted: Collection[int] = ()
+    ) -> Function:
+        simplify(function.body)
+        recognise_accumulates(function, Pointers(self.module, function))
+        simplify(function.body)
+        return reverse(self.module, function, inputs, unwanted, strict=True)[0]
+
+    def object(self, exports: Sequence[Function], target: Target, *, visible: bool = False) -> bytes:
+        """Unless `visible`, only the objects that are linked with this one can call its exports."""
+        module, llvm = self.module, self.gathered.llvm
+        module.functions.update((function.name, function) for function in exports)
+        linked = {*llvm.definitions, *llvm.variables} - self.sources.sites.keys()
+        # The original functions may call Enzyme too.
+        names = [function.name for function in exports]
+        nested = [name for name in llvm.declarations if name in self.sources.sites and name not in names]
+        if visible:
+            names += [self.site(name).name for name in nested]
+        pending = list(names)
+        for name in pending:
+            lower_derivatives(module.functions[name])
+            simplify(module.functions[name].body)
+            used = (x.name for x in operands(module.functions[name].body) if isinstance(x, Symbol))
+            pending += [
+                x
+                for x in dict.fromkeys(used)
+                if x in module.functions and x not in linked and x not in pending
+            ]
+        generated = emit_module(module, names, target, linked=linked)
+        text = link_modules(self.gathered.text, generated, self.gathered.natives, names, hidden=not visible)
+        return Program(text, target, vectorise=True, runtime=_arena()).object()
+
+
+def _arena() -> str:
+    def make() -> str:
+        text = compile_file(Path(__file__).with_name("arena.c"), ["-g0"])
+        text = re.sub(r' "(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"', "", text)
+        text = re.sub(r"^!llvm\.module\.flags.*", "", text, flags=re.MULTILINE)
+        return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
+
+    return cached_text(["arena"], make)

@@ -1,0 +1,244 @@
+"""Joining and optimising the part of a program that some functions reach."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from libdescriptor.backend.syntax import symbol
+from libdescriptor.compiler.programs.registrations import read_registrations
+from libdescriptor.compiler.programs.sites import PREFIX
+from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
+from libdescriptor.compiler.programs.units import Unit
+from libdescriptor.frontend.optimise import optimise
+from libdescriptor.frontend.reader import Header, LlvmModule
+from libdescriptor.frontend.syntax import NAME, Tokens
+from libdescriptor.frontend.translate import translate
+from libdescriptor.ir import ops
+from libdescriptor.ir.nodes import Module
+
+# Inlining a function may add this many unoptimised instructions, counting every copy but one.
+_MOST_COPIED = 30_000
+_ROOTS = "__ld_roots"
+
+_INDIRECT_CALL = re.compile(rf"^  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) ([^@\n]*?)%{NAME}(\(.*)", re.M)
+_SITE_CALL = re.compile(re.escape(PREFIX) + r'[\w."]+\((ptr [^,]*sret[^,]*,)?[^@\n]*@' + NAME)
+_NATIVE_ONLY = re.compile(
+    rf"^(module asm |@llvm\.[\w.]+ = appending |\${NAME} = comdat |!llvm\.(linker|dependent)).*", re.MULTILINE
+)
+_COMDAT = re.compile(rf'c"[^"\n]*"|(,? comdat(?:\(\${NAME}\))?)(?=[ ,\n])')
+_ALIAS = re.compile(rf'^@{NAME} = [a-z_() ]*\balias [^"\n]*ptr @{NAME}$', re.MULTILINE)
+_VISIBILITY = re.compile(
+    rf"^(declare (?:!\w+ !\d+ )*|@{NAME} = external )((?:dso_local|hidden) )+", re.MULTILINE
+)
+_LIBM = "|".join(sorted(ops.MATHS))
+_LIBM_DECLARATION = re.compile(
+    rf"^(declare [^@\n]*(?:double|float) @(?:{_LIBM})f?\((?:double|float)[^()]*\)).*", re.MULTILINE
+)
+
+# A definition: the position of its unit, and its name.
+Key = tuple[int, str]
+
+
+class Sources:
+    """A program's units. `foreign` names what other objects define, overriding any weak definition."""
+
+    def __init__(self, units: Sequence[Unit], foreign: Collection[str] = ()) -> None:
+        self.units = units
+        self.modules = [LlvmModule(unit.text) for unit in units]
+        self.sites = {site.symbol: site for unit in units for site in unit.sites}
+        self.shared = {name for unit in units for name in unit.shared}
+        self.registered = read_registrations(self.modules)
+        # LLVM must not look inside these, or it would inline them or pass their arguments around them.
+        self.opaque = {*self.registered.inactive, *self.registered.custom, *foreign}
+        self.exported: dict[str, Key] = {}
+        self.aliases: dict[str, str] = {}
+        strong: dict[str, Key] = {}
+        for position, module in enumerate(self.modules):
+            for name, line in _definitions(module):
+                if not is_local(line):
+                    self.exported.setdefault(name, (position, name))
+                    if set(linkage(line)) <= {"dso_local", "hidden", "protected"}:
+                        strong[name] = position, name
+            for name in module.aliases:
+                if module.resolve(name) in self.exported:
+                    self.aliases[name] = module.resolve(name)
+        self.exported |= strong
+
+    def find(self, name: str, position: int | None = None) -> Key | None:
+        if position is not None:
+            module = self.modules[position]
+            name = module.resolve(name)
+            line = (
+                module.definitions[name][0] if name in module.definitions else module.variables.get(name, "")
+            )
+            if is_local(line):
+                return position, name
+        return self.exported.get(self.aliases.get(name, name))
+
+    def text(self, key: Key) -> str:
+        module, name = self.modules[key[0]], key[1]
+        return module.body(name) if name in module.definitions else module.variables[name]
+
+    def header(self, name: str) -> Header | None:
+        """The signature that a function was defined with."""
+        key = self.find(name)
+        return self.modules[key[0]].header(key[1]) if key is not None and self.is_function(key) else None
+
+    def is_function(self, key: Key) -> bool:
+        return key[1] in self.modules[key[0]].definitions
+
+    @cached_property
+    def pointed_to(self) -> dict[tuple[str, ...], list[str]]:
+        """By signature, the functions whose addresses are taken for more than being differentiated."""
+        taken: dict[str, None] = {}
+        for unit in self.units:
+            text = re.sub(r"^(!|@llvm\.|@\S*__enzyme_).*", "", _SITE_CALL.sub("", unit.text), flags=re.M)
+            taken.update((name, None) for name, called in symbols(text) if not called)
+        found: dict[tuple[str, ...], list[str]] = {}
+        for key in dict.fromkeys(map(self.find, taken)):
+            if key is not None and self.is_function(key) and key[1] in self.shared:
+                header = self.modules[key[0]].header(key[1])
+                types = (header.result, *(parameter.type for parameter in header.parameters))
+                found.setdefault(tuple(type.spelling for type in types), []).append(key[1])
+        return found
+
+
+def _definitions(module: LlvmModule) -> Iterable[tuple[str, str]]:
+    yield from ((name, line[0]) for name, line in module.definitions.items())
+    yield from ((name, line) for name, line in module.variables.items() if not line.startswith("extern"))
+
+
+class Gathered:
+    """`text` is optimised LLVM, `module` its translation, and `natives` what the program's objects define."""
+
+    def __init__(self, sources: Sources, roots: Iterable[str]) -> None:
+        self.sources = sources
+        self._calls: dict[Key, list[Key]] = {}
+        self._roots = dict.fromkeys(roots)
+        self._pointed_to: set[str] = set()
+        self._reach()
+        names = {name for _, name in self._calls}
+        roots = [name for name in self._roots if name in names and name not in sources.opaque]
+        self.natives = (names & sources.shared) | set(roots)
+        keeper = f"@{_ROOTS} = constant [{len(roots)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in roots)}]"
+        keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in roots)
+        texts = [self._prepared(position) for position in sorted({position for position, _ in self._calls})]
+        self.text = optimise([*texts, keeper], {*self.natives, _ROOTS}, whole=True, outlined=self._too_big())
+        self.llvm = LlvmModule(self.text)
+        self.module: Module = translate(self.llvm, [name for name in roots if name not in self._pointed_to])
+        self._translate_rest(roots)
+
+    def _translate_rest(self, roots: list[str]) -> None:
+        module, registered = self.module, self.sources.registered
+        rest = translate(self.llvm, [_ROOTS]) if self._pointed_to else Module()
+        module.functions = rest.functions | module.functions
+        module.globals = rest.globals | module.globals
+        module.globals.pop(_ROOTS, None)
+        module.inactive = set(registered.inactive)
+        module.custom = {name: rule for name, rule in registered.custom.items() if self._mentioned(name)}
+        module.address_taken = self._pointed_to & module.functions.keys()
+
+    def _mentioned(self, name: str) -> bool:
+        return name in self._named
+
+    def _reach(self) -> None:
+        sources = self.sources
+        self._named: set[str] = set()
+        pending: list[tuple[str, int | None]] = [(name, None) for name in self._roots]
+        for name, position in pending:
+            if name not in self._named:
+                self._named.add(name)
+                more = list(filter(None, sources.registered.custom.get(name, ())))
+                if name in sources.sites:
+                    more.append(sources.sites[name].target)
+                self._roots.update(dict.fromkeys(more))
+                pending += [(other, None) for other in more]
+            key = sources.find(name, position)
+            if key is None or key in self._calls or (name in sources.opaque and sources.is_function(key)):
+                continue
+            text = sources.text(key)
+            mentions = symbols(text)
+            pending += [(other, key[0]) for other in dict.fromkeys(other for other, _ in mentions)]
+            callees = (sources.find(other, key[0]) for other, called in mentions if called)
+            self._calls[key] = [callee for callee in callees if callee is not None]
+            for call in _INDIRECT_CALL.finditer(text):
+                for other in sources.pointed_to.get(_signature(sources.modules[key[0]], call), ()):
+                    if other not in self._roots:
+                        self._roots[other] = None
+                        self._pointed_to.add(other)
+                        pending.append((other, None))
+
+    def _too_big(self) -> set[str]:
+        """The functions that are called so often that inlining them all would swamp the compiler."""
+        counts = Counter(callee for callees in self._calls.values() for callee in callees)
+        sizes: dict[Key, int] = {}
+        outlined = set()
+        for root in self._calls:
+            stack = [(root, iter(self._calls[root]))] if root not in sizes else []
+            sizes.setdefault(root, 0)
+            while stack:
+                key, callees = stack[-1]
+                callee = next((x for x in callees if x in self._calls and x not in sizes), None)
+                if callee is not None:
+                    sizes[callee] = 0
+                    stack.append((callee, iter(self._calls[callee])))
+                    continue
+                stack.pop()
+                text = self.sources.text(key)
+                # Most loads and stores of unoptimised code vanish, so count the rest.
+                own = text.count("\n") - sum(
+                    map(text.count, (" load ", " store ", " alloca ", "#dbg", " call "))
+                )
+                sizes[key] = own + sum(sizes.get(x, 0) for x in self._calls[key])
+                if sizes[key] > 300 and sizes[key] * (counts[key] - 1) > _MOST_COPIED:
+                    outlined.add(key[1])
+                    sizes[key] = 1
+        return outlined
+
+    def _prepared(self, position: int) -> str:
+        """A unit without what its own object has done already, such as running constructors."""
+        sources = self.sources
+        module = sources.modules[position]
+        text = _NATIVE_ONLY.sub("", sources.units[position].text)
+        text = _COMDAT.sub(lambda found: "" if found[1] else found[0], text)
+        aliases = {name: module.resolve(name) for name in module.aliases}
+        text = renamed(_ALIAS.sub("", text), aliases)
+        # Another unit may define as an alias what this one declares.
+        for name in module.declarations.keys() & sources.aliases.keys():
+            other = sources.aliases[name]
+            if other in module.declarations or other in module.definitions or other in aliases.values():
+                text = text.replace(module.declarations[name][0], "")
+            aliases[name] = other
+        text = renamed(text, {name: aliases[name] for name in aliases if name in module.declarations})
+        text = without_bodies(
+            text,
+            {x for x in sources.opaque & module.definitions.keys() if not is_local(module.definitions[x][0])},
+        )
+
+        def settled(name: str, words: list[str]) -> list[str]:
+            # Which weak definition wins is known by now, so its body can be trusted.
+            if "weak" in words or "linkonce" in words:
+                return ["weak_odr"]
+            return [word for word in words if word not in ("dso_local", "hidden", "protected")]
+
+        text = _VISIBILITY.sub(r"\1", relinked(text, settled))
+        # Derivatives leave errno alone, and knowing that lets LLVM move and merge these calls.
+        return _LIBM_DECLARATION.sub(r"\1 nounwind willreturn memory(none)", text)
+
+
+def _signature(module: LlvmModule, call: re.Match[str]) -> tuple[str, ...]:
+    head, tokens = Tokens(call[1]), Tokens(call[2])
+    module.read_prefix(head)
+    types = [module.types.read(head).spelling]
+    tokens.expect("(")
+    while not tokens.accept(")"):
+        types.append(module.types.read(tokens).spelling)
+        while tokens.peek() != ")" and not tokens.accept(","):
+            if tokens.peek() in "([{<":
+                tokens.skip_group()
+            else:
+                tokens.take()
+    return tuple(types)

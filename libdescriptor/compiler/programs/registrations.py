@@ -1,0 +1,55 @@
+"""Custom derivatives and inactive functions, which Enzyme's users register in global variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from libdescriptor.compiler.programs.text import symbols
+from libdescriptor.errors import NotDifferentiableError
+from libdescriptor.frontend.reader import LlvmModule
+from libdescriptor.frontend.syntax import readable
+from libdescriptor.ir.nodes import CustomRule
+
+_KIND = re.compile(r"__enzyme_(inactive_fn|inactive_global|inactivefn|register_gradient|register_derivative)")
+_RULE_FIELDS = {"register_gradient": ("augmented", "gradient"), "register_derivative": ("forward",)}
+
+
+class Registrations(NamedTuple):
+    inactive: set[str]
+    custom: dict[str, CustomRule]
+
+
+def read_registrations(modules: Iterable[LlvmModule]) -> Registrations:
+    found = Registrations(set(), {})
+    for module in modules:
+        for variable, line in module.variables.items():
+            kind = _KIND.search(variable)
+            if variable == "llvm.global.annotations":
+                found.inactive.update(_annotated(module, line))
+            elif kind is not None and not line.startswith("extern"):
+                _register(found, variable, kind[1], [module.resolve(name) for name, _ in symbols(line)])
+    return found
+
+
+def _register(found: Registrations, variable: str, kind: str, names: list[str]) -> None:
+    fields = _RULE_FIELDS.get(kind, ())
+    if not names or (fields and len(names) != 1 + len(fields)):
+        parts = " and then its ".join(["function", *(f"{field} function" for field in fields)])
+        raise NotDifferentiableError(
+            f"cannot read the registration '{readable(variable)}'",
+            fix=f"initialise it with constant addresses: the {parts}",
+        )
+    if fields:
+        rule = found.custom.get(names[0], CustomRule())
+        found.custom[names[0]] = rule._replace(**dict(zip(fields, names[1:], strict=True)))
+    else:
+        found.inactive.update(names)
+
+
+def _annotated(module: LlvmModule, line: str) -> list[str]:
+    """Each entry names what is annotated, then the annotation's text."""
+    entries = [[name for name, _ in symbols(entry)] for entry in line.split("}, {")]
+    labels = {name for name, text in module.variables.items() if 'c"enzyme_inactive\\00"' in text}
+    return [module.resolve(names[0]) for names in entries if len(names) > 1 and names[1] in labels]
