@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain
 
 from libdescriptor.analysis.calls import is_harmless
-from libdescriptor.analysis.memory_types import MemoryTypes
+from libdescriptor.analysis.memory_types import MemoryTypes, moves_integers
 from libdescriptor.analysis.pointers import Pointers, Region
 from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import Function, Op, Value
@@ -142,7 +142,7 @@ class Activity:
             return
         elif name == "store" and args[1] in suspects:
             suspects.update(self.pointers[args[0]])
-            if self.types.may_hold(args[0], args[1].type.size, "float"):
+            if not moves_integers(op) and self.types.may_hold(args[0], args[1].type.size, "float"):
                 self.varied.add(args[1])
         elif name == "bitcast" and op.result.type.is_float:
             self.varied.add(op.result)
@@ -151,12 +151,12 @@ class Activity:
 
     def _loads_float(self, op: Op) -> bool:
         type = op.result.type
-        if type.kind != "int" or op.attrs.get("inert"):
+        if type.kind != "int" or moves_integers(op):
             return type.is_float
         return self.types.may_hold(op.args[0], type.size, "float")
 
     def _copies_varied_bytes(self, store: Op) -> bool:
-        loads = [] if store.attrs.get("inert") else self.types.loads(store.args[1])
+        loads = [] if moves_integers(store) else self.types.loads(store.args[1])
         return any(self.points_to_varied(load.args[0]) for load in loads) and self._moves_floats(store)
 
     def _may_move_floats(self, op: Op) -> bool:

@@ -37,6 +37,12 @@ def _places(field: Field) -> list[Place]:
     return [Place(field.offset + i * field.stride) for i in range(field.count)]
 
 
+def moves_integers(access: Op) -> bool:
+    """Whether the source's types, or an earlier pass, say that an access moves no float or pointer."""
+    layout = access.attrs.get("layout")
+    return bool(access.attrs.get("inert") or (layout and all(field.type.kind == "int" for field in layout)))
+
+
 class MemoryTypes:
     def __init__(self, pointers: Pointers) -> None:
         self.pointers = pointers
@@ -88,7 +94,11 @@ class MemoryTypes:
     def _note(self, pointer: Value, fields: Iterable[Field]) -> None:
         for field in fields:
             for region, start in self.pointers[pointer].items():
-                self._facts[region].update((start.plus(place), field.type) for place in _places(field))
+                # A scalar that may be anywhere is still aligned.
+                places = (start.plus(place) for place in _places(field))
+                size = min(field.type.size, 8)
+                aligned = (Place(0, size) if 0 < place.stride < size else place for place in places)
+                self._facts[region].update((place, field.type) for place in aligned)
 
     def _observe(self, op: Op, computed: set[Value]) -> None:
         layout = op.attrs.get("layout") or ()

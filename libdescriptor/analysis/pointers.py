@@ -130,6 +130,7 @@ class Pointers:
                 self._targets[param][region] = Place(0)
         self._settle()
         forged = [op for op in self.walk() if op.name == "inttoptr" and not self[op.result]]
+        forged = [op for op in forged if not op.attrs.get("inert")]
         for op in forged:
             self._targets[op.result][Region("forged", "an address made from an integer")] = ANYWHERE
         if forged:

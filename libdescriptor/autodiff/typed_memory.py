@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from libdescriptor.analysis.activity import Activity
-from libdescriptor.analysis.memory_types import MemoryTypes, is_complete
+from libdescriptor.analysis.memory_types import MemoryTypes, is_complete, moves_integers
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import apply, cast, effect, load, offset, store
+from libdescriptor.ir.build import apply, cast, effect, emit, load, offset, store
 from libdescriptor.ir.copies import spell_out
 from libdescriptor.ir.nodes import PTR, Function, Module, Op, Type, Value, is_undef, number, undef
 from libdescriptor.ir.rewrite import expand
@@ -44,7 +44,8 @@ class _Retyping:
         self.body = function.body
         self.activity = activity
         self.floats = Twins(self.body, self._float_in)
-        self.stores: dict[Op, list[tuple[int, Type, Value | None]]] = {}
+        self.addresses = Twins(self.body, self._pointer_in)
+        self.stores: dict[Op, list[tuple[int, Value]]] = {}
         self.casts: dict[Op, Value] = {}
         self.copies: dict[Op, tuple[int, dict[int, Type]]] = {}
 
@@ -55,6 +56,7 @@ class _Retyping:
             elif op.name in ops.WRITES and not op.attrs.get("inert"):
                 self._plan_write(op)
         self.floats.commit()
+        self.addresses.commit()
         changed = bool(self.stores or self.casts or self.copies)
         if changed:
             expand(self.body, self._rewrite)
@@ -71,15 +73,16 @@ class _Retyping:
         elif op.name in ops.COPIES:
             period, known = self.copies[op] = types.pattern(op, [to, source], op.args[2])
             self._require_known(op, [source], period, known)
-        elif source.type.kind == "int":
+        elif source.type.kind == "int" and (activity.pointers[source] or not moves_integers(op)):
             sources = [origin.args[0] for origin in types.loads(source)]
             period, known = types.pattern(op, [to, *sources], source.type.size)
             self._require_known(op, sources, period, known)
             found = {at: known[at % period] for at in range(source.type.size) if at % period in known}
             if any(type.kind != "int" for type in found.values()):
                 self.stores[op] = [
-                    (at, type, self.floats.of(source, type, at) if type.is_float else None)
+                    (at, (self.floats if type.is_float else self.addresses).of(source, type, at))
                     for at, type in found.items()
+                    if type.kind != "int"
                 ]
 
     def _require_known(self, op: Op, sources: list[Value], period: int, known: dict[int, Type]) -> None:
@@ -92,6 +95,12 @@ class _Retyping:
                 op.location,
                 "copy it through typed pointers, element by element",
             )
+
+    def _pointer_in(self, bits: Value, type: Type, at: Hashable) -> Value:
+        assert isinstance(at, int)
+        if bits.op is not None and bits.op.name == "load":
+            return load(PTR, offset(bits.op.args[0], at), min(bits.op.attrs["align"], 8))
+        return emit("inttoptr", [_bytes_of(bits, at, 8)], PTR, inert=True)
 
     def _float_in(self, bits: Value, type: Type, at: Hashable) -> Value:
         """The float whose bytes lie in an integer, from byte `at` on."""
@@ -130,11 +139,9 @@ class _Retyping:
             return None
         to, bits = op.args
         rest = set(range(bits.type.size))
-        for at, type, twin in self.stores[op]:
-            if type.kind != "int":
-                rest -= set(range(at, at + type.size))
-                value = twin or cast("inttoptr", _bytes_of(bits, at, type.size), PTR)
-                store(offset(to, at), value, min(op.attrs["align"], type.size))
+        for at, twin in self.stores[op]:
+            rest -= set(range(at, at + twin.type.size))
+            store(offset(to, at), twin, min(op.attrs["align"], twin.type.size))
         while rest:
             at = min(rest)
             size = next(s for s in (8, 4, 2, 1) if at % s == 0 and rest.issuperset(range(at, at + s)))

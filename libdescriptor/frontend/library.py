@@ -28,6 +28,15 @@ void {name}({T}* a, {T}* end, void* less) {{
 }}
 """
 
+# The last step in freeing what a std::shared_ptr owns. The fifth virtual function frees the block.
+_RELEASE_WEAK = "_ZNSt3__119__shared_weak_count14__release_weakEv"
+_RELEASE_WEAK_BODY = """
+struct Counts { void (**virtuals)(struct Counts*); long strong, weak; };
+void NAME(struct Counts* block) {
+    if (__atomic_fetch_sub(&block->weak, 1, __ATOMIC_ACQ_REL) == 0) block->virtuals[4](block);
+}
+"""
+
 # Each row is a name, a result, parameters and a body, where R is the real type, C the complex one
 # and F(f) is libm's f for R. Infinities are not recovered from NaN products, as in Fortran.
 _MATHS = (
@@ -76,7 +85,7 @@ _MATHS = (
 
 @cache
 def _sources() -> dict[str, str]:
-    sources = {}
+    sources = {_RELEASE_WEAK: _RELEASE_WEAK_BODY.replace("NAME", _RELEASE_WEAK)}
     for letter, spelling in _SORTED_TYPES.items():
         sources[_SORT.format(letter)] = _SORT_BODY.format(name=_SORT.format(letter), T=spelling)
     for real, mode, suffix in (("double", "d", ""), ("float", "s", "f")):
