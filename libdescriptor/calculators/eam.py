@@ -36,7 +36,9 @@ class EAM(KernelCalculator):
         elements: Elements = None,
         **options: Any,
     ) -> None:
-        tables = read_eam(path if isinstance(path, list | tuple) else [path], elements)
+        tables = read_eam(
+            [path] if isinstance(path, str) or not isinstance(path, Sequence) else path, elements
+        )
         values: dict[str, Any] = {
             "F": tables.F,
             "rho": tables.rho,

@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from libdescriptor._neighbors import finite
+from libdescriptor._output import checked_path
 from libdescriptor._parameters import Parameters, named_values
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.calculators.elements import checked_symbols
-from libdescriptor.calculators.files.text import as_path
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.compiler.sources import read_source
 from libdescriptor.errors import InputError
@@ -49,7 +49,7 @@ class Potential(KernelCalculator):
         values["cutoff"] = float(finite(cutoff, "cutoff"))
         count = len(Parameters(values).flat)
         source = read_source(
-            as_path(path),
+            checked_path(path),
             entry="energy",
             species=len(symbols),
             outputs=1,

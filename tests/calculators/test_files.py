@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 
-from libdescriptor import EAM, SNAP, EnzymeSW, FileFormatError, InputError, Tersoff
+from libdescriptor import EAM, SNAP, EnzymeSW, Error, FileFormatError, InputError, Tersoff
 from tests.calculators.cases import DATA
 
 KCAL = 1 / 23.060549
@@ -351,5 +351,5 @@ def test_written_files_read_back_exactly(load, tmp_path, name):
     with pytest.raises(InputError, match="LAMMPS would refuse the entry Si Si Si: B must not be negative"):
         calc.write(path)
     assert path.read_text() == text
-    with pytest.raises(InputError, match="cannot write"):
+    with pytest.raises(Error, match="cannot write"):
         load("SiGe.sw").write(tmp_path / "gone" / "a.sw")

@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 
 from libdescriptor._neighbors import Floats
 from libdescriptor.calculators.elements import Elements, choose_labels
-from libdescriptor.calculators.files.text import Line, TextFile, is_number
+from libdescriptor.calculators.files.text import Line, StrPath, TextFile, is_number
 from libdescriptor.errors import InputError
 
 MAX_POINTS = 10_000_000
@@ -47,7 +47,7 @@ class _Funcfl(NamedTuple):
     rho: Floats
 
 
-def read_eam(paths: Sequence[object], elements: Elements) -> Tables:
+def read_eam(paths: Sequence[StrPath], elements: Elements) -> Tables:
     if not paths:
         raise InputError("EAM needs at least one file")
     files = [TextFile(path, "eam") for path in paths]

@@ -9,7 +9,7 @@ import numpy as np
 
 from libdescriptor._parameters import unknown_name
 from libdescriptor.calculators.elements import Elements, choose_labels
-from libdescriptor.calculators.files.text import Line, TextFile
+from libdescriptor.calculators.files.text import Line, StrPath, TextFile
 from libdescriptor.descriptors.bispectrum_tables import MAX_COMPONENTS, MAX_TWOJMAX, component_indices
 from libdescriptor.errors import InputError
 
@@ -30,7 +30,7 @@ class Model(NamedTuple):
 
 
 def read_snap(
-    coefficient_path: object, parameter_path: object, elements: Elements, used: Sequence[str] | None = None
+    coefficient_path: StrPath, parameter_path: StrPath, elements: Elements, used: Sequence[str] | None = None
 ) -> Model:
     """`used` limits the choice of elements to these labels, as a script does."""
     coefficients, parameters = TextFile(coefficient_path, "snap"), TextFile(parameter_path, "snap")

@@ -11,7 +11,7 @@ import numpy as np
 
 from libdescriptor.calculators.elements import Elements
 from libdescriptor.calculators.files.snap import Model, read_snap
-from libdescriptor.calculators.files.text import Line, TextFile, is_number
+from libdescriptor.calculators.files.text import Line, StrPath, TextFile, is_number
 from libdescriptor.errors import InputError
 
 MAX_COMMAND_LENGTH = 100_000
@@ -22,7 +22,7 @@ _WORD = re.compile(r""""([^"]*)"|'([^']*)'|#.*|([^\s#]+)""")
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|(.?))")
 
 
-def read_script(path: object, elements: Elements) -> Model:
+def read_script(path: StrPath, elements: Elements) -> Model:
     file = TextFile(path, "snap")
     if file.path.suffix in (".snapcoeff", ".snapparam"):
         raise InputError(f"{file.path} is half of a model: give SNAP(coefficient file, parameter file)")

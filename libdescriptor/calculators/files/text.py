@@ -9,8 +9,11 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from libdescriptor._output import checked_path
 from libdescriptor.compiler.sources import read_text
-from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.errors import FileFormatError
+
+StrPath = str | os.PathLike[str]
 
 KCAL_PER_MOL = 1 / 23.060549  # In eV, as LAMMPS rounds it.
 
@@ -45,12 +48,6 @@ class Line(NamedTuple):
     words: list[str]
 
 
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InputError(f"expected the path of a file, not {path!r:.80}")
-    return Path(os.path.expanduser(path))
-
-
 def is_number(word: str) -> bool:
     return _NUMBER.fullmatch(word) is not None
 
@@ -58,8 +55,8 @@ def is_number(word: str) -> bool:
 class TextFile:
     """A file of one pair style, taken line by line. As in LAMMPS, it may lie in $LAMMPS_POTENTIALS."""
 
-    def __init__(self, path: object, style: str) -> None:
-        self.path = as_path(path)
+    def __init__(self, path: StrPath, style: str) -> None:
+        self.path = checked_path(path)
         self.style = style
         if not os.path.exists(self.path):
             folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))

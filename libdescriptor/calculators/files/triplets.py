@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from libdescriptor._neighbors import Floats
+from libdescriptor._output import replacing
 from libdescriptor.calculators.elements import Elements, choose_labels
-from libdescriptor.calculators.files.text import TextFile, as_path, is_number
+from libdescriptor.calculators.files.text import StrPath, TextFile, is_number
 from libdescriptor.errors import InputError
 
 MAX_ELEMENTS = 64
@@ -64,7 +64,7 @@ class _Entry(NamedTuple):
     extra: int  # How many numbers follow it.
 
 
-def read(path: object, style: Style, elements: Elements) -> Table:
+def read(path: StrPath, style: Style, elements: Elements) -> Table:
     file = TextFile(path, style.name)
     unit = file.energy_unit()
     entries = _entries(file, style)
@@ -114,8 +114,7 @@ def read(path: object, style: Style, elements: Elements) -> Table:
     return Table(str(file.path), species, columns, sorted(uncovered, key=lambda group: (len(group), group)))
 
 
-def write(path: object, style: Style, table: Table) -> None:
-    target = as_path(path)
+def write(path: StrPath, style: Style, table: Table) -> None:
     if fault := _lammps_fault(style, table.columns):
         triplet = " ".join(table.species[i] for i in fault.triplet)
         raise InputError(f"LAMMPS would refuse the entry {triplet}: {fault.message}")
@@ -126,19 +125,8 @@ def write(path: object, style: Style, table: Table) -> None:
             lines.append(
                 " ".join(labels + [repr(float(table.columns[name][index])) for name in style.columns])
             )
-    # Write beside the file and rename, so that a failure leaves the old one whole.
-    target = target.resolve()
-    temporary = target.parent / f".{target.name}.{os.getpid()}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"cannot write '{path}': it is not a file")
-        try:
-            temporary.write_text("\n".join(lines) + "\n")
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write '{path}': {error.strerror}") from None
+    with replacing(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def tersoff_fault(columns: Mapping[str, Floats]) -> Fault | None:
