@@ -1,0 +1,1 @@
+"""General programs: our gradients against the functions themselves, and against real Enzyme."""
