@@ -14,7 +14,7 @@ from libdescriptor.frontend.llvm_types import LlvmType, Types
 from libdescriptor.frontend.operands import bitcast, moved, resize
 from libdescriptor.frontend.reader import Header, Parameter
 from libdescriptor.frontend.syntax import Tokens
-from libdescriptor.ir.build import allocate, cast, clear, effect, into, load, offset, store
+from libdescriptor.ir.build import allocate, cast, clear, into, load, offset, store
 from libdescriptor.ir.nodes import I64, PTR, Block, Function, Symbol, Type, Value, const
 
 
@@ -178,10 +178,6 @@ class _Call:
                 "mark it enzyme_out, with no shadow, and take its gradient from the result",
             )
         argument = _Argument(activity, self._take(leaves, what, copy), copy=copy)
-        if copy is not None:
-            own = allocate(copy.size, "stack", copy.align, layout=copy.layout)
-            effect("memcpy", [own, argument.values[0], const(I64, copy.size)], align=1, layout=copy.layout)
-            argument.values = [own]
         for lane in range(self.width if duplicated else 0):
             if stride is not None and lane:
                 if leaves != [PTR]:

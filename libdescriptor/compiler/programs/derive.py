@@ -23,17 +23,11 @@ from libdescriptor.compiler.programs.gather import Gathered, Sources
 from libdescriptor.compiler.programs.units import Unit, source_names
 from libdescriptor.errors import CompileError, NotDifferentiableError
 from libdescriptor.frontend.clang import compile_file
-from libdescriptor.frontend.syntax import readable
 from libdescriptor.ir.build import into
 from libdescriptor.ir.nodes import Block, Function, Op, Symbol, Value, append
 from libdescriptor.ir.rewrite import clone_block, clone_function, expand, operands, substitute
 from libdescriptor.ir.simplify import simplify
-
-_PARALLEL = {
-    "OpenMP": re.compile(r"__kmpc_|GOMP_|__tgt_"),
-    "MPI": re.compile(r"P?MPI_(?!Wtime|Comm_rank|Comm_size)|mpi_\w+_$"),
-    "CUDA": re.compile(r"_*cu(da|blas)[A-Z]|.*__device_stub__"),
-}
+from libdescriptor.ir.symbols import readable
 
 
 def derive_sites(units: Sequence[Unit], foreign: Collection[str] = ()) -> bytes:
@@ -130,13 +124,6 @@ class Derivatives:
 
         def rule(op: Op) -> list[Value] | None:
             callee = op.args[0].name if op.name == "call" and isinstance(op.args[0], Symbol) else ""
-            for library, pattern in _PARALLEL.items():
-                if pattern.match(callee):
-                    raise NotDifferentiableError(
-                        f"{library} is not supported inside a differentiated function ('{callee}')",
-                        op.location,
-                        f"use {library} outside, and differentiate each serial part",
-                    )
             if callee not in self.sources.sites:
                 return None
             site = clone_function(self.site(callee))

@@ -6,7 +6,8 @@ to put it back afterwards. Only the shadows keep what was written to them.
 
 from __future__ import annotations
 
-from libdescriptor.analysis.activity import only_reports
+import re
+
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
@@ -14,6 +15,8 @@ from libdescriptor.ir.build import effect, emit, into
 from libdescriptor.ir.dead_code import has_effect
 from libdescriptor.ir.nodes import I64, PTR, Function, Module, Op, Symbol, Value, const
 from libdescriptor.ir.rewrite import clone_module, expand
+
+_OUTPUT = re.compile(r"_*(v?f?printf(_chk)?|f?puts|f?putc|putchar|fwrite|fflush)$|_ZN?(So|St.*ostream)")
 
 
 def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
@@ -50,7 +53,7 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
         elif op.name == "call" and op.args[0] in names:
             op.args[0] = names[op.args[0]]  # type: ignore[index]
         elif op.name in ("call", "opaque") and has_effect(op) and op not in fatal:
-            if op.name == "opaque" or not only_reports(op) or op.attrs.get("inactive"):
+            if op.name == "opaque" or not _OUTPUT.match(op.args[0].name):
                 raise refuse(op, "this call may have effects that cannot be undone")
             # Streams return themselves, and C's functions a count that hardly matters.
             return [op.args[1] if x.type == PTR else const(x.type, 0) for x in op.results]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from libdescriptor.compiler.programs.text import symbols
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.reader import LlvmModule
-from libdescriptor.frontend.syntax import readable
 from libdescriptor.ir.nodes import CustomRule
+from libdescriptor.ir.symbols import readable
 
 _KIND = re.compile(r"__enzyme_(inactive_fn|inactive_global|inactivefn|register_gradient|register_derivative)")
 _RULE_FIELDS = {"register_gradient": ("augmented", "gradient"), "register_derivative": ("forward",)}

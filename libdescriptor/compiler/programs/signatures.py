@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from libdescriptor.analysis.activity import only_reports
+from libdescriptor.analysis.calls import is_harmless
 from libdescriptor.analysis.pointers import Pointers, accesses
 from libdescriptor.compiler.programs.text import is_local, linkage
 from libdescriptor.frontend.llvm_types import LlvmType
 from libdescriptor.frontend.metadata import Metadata
 from libdescriptor.frontend.reader import LlvmModule
-from libdescriptor.frontend.syntax import Tokens, readable
+from libdescriptor.frontend.syntax import Tokens
 from libdescriptor.ir.nodes import Function, Module
+from libdescriptor.ir.symbols import readable
 
 _ENCODINGS = {
     "float": "f",
@@ -143,15 +144,19 @@ def refined(signature: Signature, module: Module, function: Function) -> Signatu
     written: set[int | None] = set()
     used: dict[int | None, set[str]] = {}
     for op in pointers.walk():
-        if op.name in ("call", "opaque") and not (op.name == "call" and only_reports(op)):
-            if op.name == "opaque" or (pointers.callees(op)[1] and not op.attrs.get("effects")):
-                reached = {region.argument for region in pointers.reachable(op.args)}
-                written |= {i for i in reached if i is not None and not signature.parameters[i].constant}
+        is_foreign = op.name == "opaque" or (op.name == "call" and pointers.callees(op)[1])
+        if is_foreign and not op.attrs.get("effects"):
+            # The C library's string functions and the like write no floats.
+            kinds = ("f", "c") if is_harmless(op) else ()
+            for i in {region.argument for region in pointers.reachable(op.args)} - {None}:
+                parameter = signature.parameters[i or 0]
+                if not parameter.constant and not parameter.dtype.startswith(kinds):
+                    written.add(i)
         for pointer, _, writes in accesses(op):
             for region in pointers[pointer]:
                 if writes:
                     written.add(region.argument)
-                if op.name in ("load", "store", "accumulate") and region.depth == 0:
+                if op.name in ("load", "store", "accumulate") and not region.indirect:
                     type = (op.result if op.name == "load" else op.args[1]).type
                     used.setdefault(region.argument, set()).add(f"{type.kind[0]}{type.size}")
 

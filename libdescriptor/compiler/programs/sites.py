@@ -11,8 +11,9 @@ from libdescriptor.compiler.programs.text import linkage, symbols
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.operands import read_attributes
 from libdescriptor.frontend.reader import Header, LlvmModule, Parameter
-from libdescriptor.frontend.syntax import NAME, Tokens, readable, symbol_name
+from libdescriptor.frontend.syntax import NAME, Tokens, symbol_name
 from libdescriptor.ir.nodes import Abi, Location
+from libdescriptor.ir.symbols import readable
 
 # Any other linker reports this symbol as undefined, so its name is the error message.
 PREFIX = "__enzyme_call_must_be_linked_by_libdescriptor_cc."

@@ -31,7 +31,7 @@ def renamed(text: str, names: Mapping[str, str]) -> str:
 
 def linkage(line: str) -> list[str]:
     """The words about linkage and visibility that start a definition, after its `define` or `=`."""
-    found = _LINKAGE.match(line.removeprefix("define "))
+    found = _LINKAGE.match(line.lstrip().removeprefix("define "))
     return found[0].split() if found else []
 
 
