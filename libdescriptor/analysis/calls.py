@@ -16,10 +16,10 @@ _HARMLESS_FUNCTIONS = re.compile(
         | st[rp]n?(cpy|cat|cmp|len|dup|casecmp) | strr?chr | strstr | memchr | memcmp | bcmp
         | ato[ifl] | strto(u?ll?|[df]) | s?rand(om|_r)? | [dlms]rand48 | clock(_gettime)? | time
         | gettimeofday | u?sleep | cxa_guard_\w+ | cxa_atexit | pthread_mutex_\w+ | fpclassifyf?
-        | isnanf? | isinff? | Fortran[A]io(Begin\w+Output|Output\w+|EndIoStatement) )(_chk|_unlocked)?$
-    | _ZN?K?( So | Ss | St(3__1|7__cxx11)?\d+(basic_ostream|basic_string|basic_ios|__ostream_insert|ios_base
-        | locale | ctype | chrono | to_string | endl | __next_prime | __throw_) | St3__1\d+__shared_(weak_)?count(D[12]|13__get_deleter)
-        | St3__1ls | Stls )""",
+        | isnanf? | isinff? | FortranAio(Begin\w+Output|Output\w+|EndIoStatement) )(_chk|_unlocked)?$
+    | _ZN?K?( So | Ss | St3__1ls | Stls | St3__1\d+__shared_(weak_)?count(D[12]|13__get_deleter)
+        | St(3__1|7__cxx11)?\d+( basic_ostream | basic_string | basic_ios | __ostream_insert | ios_base
+            | locale | ctype | chrono | to_string | endl | __next_prime | __throw_ ) )""",
     re.VERBOSE,
 )
 # Reference counts, guards of static variables, barriers and comments.

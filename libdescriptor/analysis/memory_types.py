@@ -7,16 +7,18 @@ accesses and declared layouts are evidence about places, and copies spread it in
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from math import gcd, lcm
 
-from libdescriptor.analysis.pointers import Place, Pointers, Region, accesses
+from libdescriptor.analysis.pointers import Place, Pointers, Region, accesses, landing
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import PTR, Field, Op, Symbol, Type, Value, number
 
-_MOST_FACTS = 1024  # In one region. A copy of a region onto itself, shifted, would never settle.
+Copy = tuple[Value, Value, int | None]
+
+_MOST_ROUNDS = 8  # Copies that feed each other, shifted, would add places for ever.
 _MOVES = ops.CONTROL | {
     "select",
     "store",
@@ -43,10 +45,15 @@ def moves_integers(access: Op) -> bool:
     return bool(access.attrs.get("inert") or (layout and all(field.type.kind == "int" for field in layout)))
 
 
+def _both_ways(copies: list[Copy]) -> list[Copy]:
+    return [*copies, *((source, to, size) for to, source, size in copies)]
+
+
 class MemoryTypes:
     def __init__(self, pointers: Pointers) -> None:
         self.pointers = pointers
         self._facts: defaultdict[Region, set[tuple[Place, Type]]] = defaultdict(set)
+        self._sharpened: dict[Hashable, set[tuple[Place, Type]]] = {}
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
         computed: set[Value] = set()
         for op in pointers.walk():
@@ -75,8 +82,12 @@ class MemoryTypes:
         for region in {r for op in pointers.walk() for a in accesses(op) for r in pointers[a.pointer]}:
             if region.kind == "global":
                 self._note(Symbol(region.name), pointers.module.globals[region.name].layout)
-        while sum(self._spread(a, b, size) + self._spread(b, a, size) for a, b, size in copies):
-            pass
+        flows = list(
+            {(self._key(a), self._key(b), size): (a, b, size) for a, b, size in _both_ways(copies)}.values()
+        )
+        rounds = 0
+        while sum(self._spread(*flow, blur=rounds >= _MOST_ROUNDS) for flow in flows):
+            rounds += 1
 
     def origins(self, value: Value) -> list[Value]:
         """The values that this one may be an unchanged copy of."""
@@ -132,17 +143,32 @@ class MemoryTypes:
             for position in place.within(start, size)
         ]
 
-    def _spread(self, to: Value, source: Value, size: int | None) -> int:
-        added = 0
+    def _key(self, pointer: Value) -> Hashable:
+        return tuple(self.pointers[pointer].items())
+
+    def _spread(self, to: Value, source: Value, size: int | None, blur: bool) -> int:
+        added, found = 0, self._sharp(source, size)
         for region, start in self.pointers[to].items():
+            if region in self.pointers[source]:
+                start = landing(self.pointers[source][region], start, size)
             facts = self._facts[region]
-            before = len(facts)
-            if before < _MOST_FACTS:
-                facts.update((start.plus(position), type) for position, type in self._sharp(source, size))
-            added += len(facts) - before
+            new = {(start.plus(position), type) for position, type in found} - facts
+            if blur:
+                new = {
+                    (Place.of(place.offset, gcd(place.stride, type.size)), type) for place, type in new
+                } - facts
+            facts |= new
+            added += len(new)
         return added
 
     def _sharp(self, pointer: Value, size: int | None) -> set[tuple[Place, Type]]:
+        # Facts are only ever added, so their number tells whether an earlier answer still holds.
+        key = self._key(pointer), size, sum(len(self._facts[region]) for region in self.pointers[pointer])
+        if key not in self._sharpened:
+            self._sharpened[key] = self._sharpen(pointer, size)
+        return self._sharpened[key]
+
+    def _sharpen(self, pointer: Value, size: int | None) -> set[tuple[Place, Type]]:
         """Facts about a span, less those that a sharper one at the same place contradicts.
 
         An indexed array inside a struct seems to cover the whole struct, as its length is unknown.

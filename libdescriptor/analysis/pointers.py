@@ -32,10 +32,12 @@ class Place(NamedTuple):
         return Place(offset % stride if stride else offset, stride)
 
     def plus(self, other: Place) -> Place:
-        return Place.of(self.offset + other.offset, gcd(self.stride, other.stride))
+        offset, stride = self.offset + other.offset, gcd(self.stride, other.stride)
+        return Place(offset % stride if stride else offset, stride)
 
     def minus(self, other: Place) -> Place:
-        return self.plus(Place(-other.offset, other.stride))
+        offset, stride = self.offset - other.offset, gcd(self.stride, other.stride)
+        return Place(offset % stride if stride else offset, stride)
 
     def join(self, other: Place) -> Place:
         return Place.of(self.offset, gcd(self.stride, other.stride, self.offset - other.offset))
@@ -100,8 +102,18 @@ def accesses(op: Op) -> list[Access]:
     return []
 
 
+def landing(start: Place, end: Place, size: int | None) -> Place:
+    """Where a copy within one region puts things. One that overlaps itself may shift them many times."""
+    return start.join(end) if size is None or (size > 256 and start.overlaps(size, end, size)) else end
+
+
 def may_hold_pointer(value: Value) -> bool:
     return value.type.bits == 64 and not value.type.is_float
+
+
+def _may_move_pointers(op: Op) -> bool:
+    values = op.args[1:2] if op.name == "store" else op.results
+    return op.name in ("call", "opaque", *ops.COPIES) or any(map(may_hold_pointer, values))
 
 
 class Pointers:
@@ -137,12 +149,16 @@ class Pointers:
             self._settle()
 
     def _settle(self) -> None:
+        relevant: dict[Function, list[Op]] = {}
         self._changed = True
         while self._changed:
             self._changed = False
             self._offsets.clear()
-            for op in self.walk():
-                self._visit(op)
+            for function in self.functions:
+                if function not in relevant:
+                    relevant[function] = list(filter(_may_move_pointers, function.body.walk()))
+                for op in relevant[function]:
+                    self._visit(op)
 
     def walk(self) -> Iterator[Op]:
         for function in self.functions:
@@ -230,8 +246,8 @@ class Pointers:
 
     def _merge(self, known: Targets, targets: Targets, shift: Place = START) -> None:
         for region, place in list(targets.items()):
-            place, old = place.plus(shift), known.get(region)
-            place = place if old is None else old.join(place)
+            place, old = place if shift is START else place.plus(shift), known.get(region)
+            place = place if old is None or old == place else old.join(place)
             if place != old:
                 known[region] = place
                 self._changed = True
@@ -278,6 +294,8 @@ class Pointers:
     def _copy(self, to: Value, source: Value, size: int | None) -> None:
         for region, start in list(self[source].items()):
             for destination, place in list(self[to].items()):
+                if destination is region:
+                    place = landing(start, place, size)
                 if (region, start.minus(place)) not in self._copied_from[destination]:
                     self._copied_from[destination].add((region, start.minus(place)))
                     self._changed = True

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -65,7 +66,18 @@ def differentiate(module, name, mode):
     return function if mode == "reverse" else reverse(module, function, [0, 2], strict=True)[0]
 
 
-def link(module, exports, folder):
+def machine_code(text, optimised):
+    """LLVM's optimiser takes most of a test's time, so only some tests run it."""
+    if optimised:
+        return Program(text, host_target(), vectorise=True).object()
+    machine = llvm.Target.from_triple(host_target().triple).create_target_machine(
+        opt=0, reloc="pic", codemodel="small"
+    )
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        return machine.emit_object(module)
+
+
+def link(module, exports, folder, optimised=False):
     """`exports` maps new names to functions. libc++'s own symbols, which only a throw needs, abort."""
     for name, function in exports.items():
         module.functions[name] = clone_function(function)
@@ -74,11 +86,10 @@ def link(module, exports, folder):
     for function in (*roots, *used_functions(module, roots)):
         lower_derivatives(function)
         verify(function)
-    target = host_target()
-    program = Program(emit_module(module, list(exports), target, contract=False), target)
-    (folder / "ours.o").write_bytes(program.object())
+    text = emit_module(module, list(exports), host_target(), contract=False)
+    (folder / "ours.o").write_bytes(machine_code(text, optimised))
     system = ctypes.CDLL("libstdc++.so.6")
-    declared = re.findall(r"^(?:declare [^@]*@(_Z\w+)|@(_Z\w+) = external)", program.llvm(), re.MULTILINE)
+    declared = re.findall(r'^(?:declare [^@]*@"?(_Z\w+)|@"?(_Z\w+)"? = external)', text, re.MULTILINE)
     absent = [name for name in map("".join, declared) if not hasattr(system, name)]
     stubs = "".join(f"void {name}(void) {{ abort(); }}\n" for name in absent)
     (folder / "support.c").write_text((HERE / "arena.c").read_text() + stubs)
@@ -98,9 +109,9 @@ def call(library, name, *arguments, result=ctypes.c_double):
     return found
 
 
-def build(module, names, modes, folder):
+def build(module, names, modes, folder, optimised=False):
     exports = {f"{name} {mode}": differentiate(module, name, mode) for name in names for mode in modes}
-    return link(module, exports, folder)
+    return link(module, exports, folder, optimised)
 
 
 def oracle(source, folder):
