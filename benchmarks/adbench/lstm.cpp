@@ -20,13 +20,13 @@ static void step(int b, const double* weight, const double* bias, const double* 
 static void predict(int layers, int b, const double* main, const double* extra, const double* input,
                     double* state, double* out) {
     for (int i = 0; i < b; ++i) out[i] = input[i] * extra[i];
-    const double* below = out;
     for (int layer = 0; layer < layers; ++layer) {
         double* hidden = state + 2 * b * layer;
-        step(b, main + 8 * b * layer, main + 8 * b * layer + 4 * b, below, hidden, hidden + b);
-        below = hidden;
+        step(b, main + 8 * b * layer, main + 8 * b * layer + 4 * b, out, hidden, hidden + b);
+        // Passing `hidden` on by its address would save this copy, but enzyme-ad then gets the gradient wrong.
+        for (int i = 0; i < b; ++i) out[i] = hidden[i];
     }
-    for (int i = 0; i < b; ++i) out[i] = below[i] * extra[b + i] + extra[2 * b + i];
+    for (int i = 0; i < b; ++i) out[i] = out[i] * extra[b + i] + extra[2 * b + i];
 }
 
 static double logsumexp(int n, const double* v) {
