@@ -9,7 +9,9 @@
 
 // An unrolled loop keeps its arrays in registers, but takes long to compile when it is large.
 // The generated tables define LD_UNROLL_SMALL as LD_UNROLL or as nothing, by their size.
+// Short loops are unrolled unasked, which LD_KEEP_LOOP prevents.
 #define LD_UNROLL _Pragma("clang loop unroll(full)")
+#define LD_KEEP_LOOP _Pragma("clang loop unroll(disable)")
 
 namespace ld {
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from ase import Atoms
@@ -15,6 +15,7 @@ from libdescriptor import SOAP, Bispectrum, SymmetryFunctions
 from libdescriptor.descriptors.base import DescriptorBase
 
 SIGMA = 0.5
+SMOOTH = {"function": "poly", "r0": 5.0, "c": 1, "m": 1}
 
 # Checks that a peer computes what our descriptor does, and gives its timer.
 Peer = Callable[[DescriptorBase, Atoms], Timer]
@@ -73,6 +74,7 @@ class Case:
     peers: dict[str, Peer]
     floor: float
     goal: float
+    variants: dict[str, Callable[[], DescriptorBase]] = field(default_factory=dict)  # Timed, with no verdict.
 
 
 CASES = {
@@ -84,6 +86,7 @@ CASES = {
         {"DScribe, values only": dscribe_soap, "featomic, values only": featomic_soap},
         3,
         10,
+        {"smooth at 5 Å, as featomic is": lambda: SOAP(["Si"], 5.0, 8, 6, SIGMA, weighting=SMOOTH)},
     ),
     "Bispectrum": Case(lambda: Bispectrum(["Si"], 4.9, 8), {"LAMMPS, a SNAP step": lammps_snap}, 3, 12),
 }

@@ -24,6 +24,7 @@ def measure(options: argparse.Namespace) -> list[Target]:
     for name, case in CASES.items():
         descriptor = case.make()
         timers = _ours(descriptor, atoms)
+        timers |= {f"{BOTH}, {how}": _ours(make(), atoms)[BOTH] for how, make in case.variants.items()}
         for peer, timer in case.peers.items():
             with optional():
                 timers[peer] = timer(descriptor, atoms)
@@ -37,7 +38,8 @@ def measure(options: argparse.Namespace) -> list[Target]:
     if options.chart:
         with optional():
             title = "Descriptors of 512 silicon atoms: time per atom, on one thread"
-            bar_chart(options.chart, title, panels, (BOTH, COMPUTE, VJP))
+            ours = [code for times in panels.values() for code in times if code.startswith("libdescriptor")]
+            bar_chart(options.chart, title, panels, ours)
     return targets
 
 

@@ -25,7 +25,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 _RADIAL, _ANGULAR = ("g1", "g2", "g3"), ("g4", "g5")
 
-# A pattern unrolls the innermost loop, which compiles too slowly past this many rows or exponentials and powers.
+# A pattern unrolls the innermost loop, which compiles too slowly past this many rows or calls of libm.
 _MOST_PATTERN_ROWS, _MOST_PATTERN_FACTORS = 256, 32
 _LARGEST_WHOLE_ZETA = 64
 

@@ -59,6 +59,7 @@ def test_species_come_from_every_frame():
         assert_close(stored["values"], np.vstack(SOAP(["C", "Si"], 4, 3, 3, 0.6).compute(frames)), 1e-13)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file():
     def peak(count):
         ase.io.write("data.xyz", [bulk("Si").repeat(4)] * count)

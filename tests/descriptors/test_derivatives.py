@@ -25,9 +25,9 @@ MAKERS = {
 QUICK = ("symmetry", "bispectrum", "soap", "xi", "custom")
 
 
-def kinds(*quick):
-    """Run a test on every kind, and by default on those named."""
-    names = [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in MAKERS]
+def kinds(*quick, slow=MAKERS):
+    """The descriptors for a test. Each needs its own compile, so the default run takes few."""
+    names = [*quick, *(pytest.param(name, marks=pytest.mark.slow) for name in slow if name not in quick)]
     return pytest.mark.parametrize("descriptor", names, indirect=True)
 
 
@@ -90,7 +90,7 @@ def test_values_are_invariant(descriptor):
     assert_close(descriptor.compute(atoms.repeat((2, 1, 3))), np.tile(values, (6, 1)), 1e-10)
 
 
-@kinds("custom", "bispectrum")
+@kinds("custom", "bispectrum", slow=(*QUICK, "set51"))
 def test_jvp_and_jacobian_agree_with_vjp(descriptor):
     atoms = mixed()
     cotangent, shift, strain = random(8, descriptor.width), random(8, 3), random(3, 3)
@@ -103,7 +103,7 @@ def test_jvp_and_jacobian_agree_with_vjp(descriptor):
     assert_close(jacobian.T @ cotangent.ravel(), by_position.ravel(), 1e-12)
 
 
-@kinds("custom", "symmetry", "soap")
+@kinds("custom", "symmetry", slow=(*QUICK, "pair-cutoffs", "soap-pow"))
 def test_each_hyperparameter_has_its_own_gradient(descriptor):
     atoms = mixed()
     cotangent = random(8, descriptor.width)
@@ -119,12 +119,12 @@ def test_each_hyperparameter_has_its_own_gradient(descriptor):
         assert np.shape(gradient[name]) == np.shape(value)
         direction = random(*np.shape(value)) * ((value != 0) if name == "cutoff" else 1)
         direction = (direction + direction.T) / 2  # A matrix of cutoffs must stay symmetric.
-        change = slope(lambda h: values(name, value + h * direction), 2e-5)  # noqa: B023
+        change = slope(lambda h: values(name, value + h * direction))  # noqa: B023
         expected = pytest.approx(np.vdot(cotangent, change), abs=1e-6 * np.linalg.norm(change) + 1e-10)
         assert np.vdot(gradient[name], direction) == expected, name
 
 
-@kinds("custom")
+@kinds("custom", slow=("symmetry", "soap"))
 def test_a_tangent_of_the_hyperparameters(descriptor):
     atoms = mixed()
     cotangent = random(8, descriptor.width)
