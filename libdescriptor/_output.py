@@ -21,28 +21,42 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def output_file(path: str | os.PathLike[str]) -> Path:
+    """The file that writing to `path` makes or replaces: through a link, not over it."""
+    target = Path(os.path.realpath(checked_path(path)))
+    if os.path.exists(target) and not target.is_file():
+        raise OutputError(f"cannot write '{path}': it is {'a folder' if target.is_dir() else 'not a file'}")
+    return target
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Report the system's errors in this block as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, Error):
+            raise
+        raise OutputError(f"cannot write '{path}': {error.strerror or error}") from error
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` if the block ends without an error.
 
     It is opened at once, so a path that can't be written is refused before any long work.
     """
-    target = Path(os.path.realpath(checked_path(path)))  # Write through a link, not over it.
-    if target.exists() and not target.is_file():
-        raise OutputError(f"cannot write '{path}': it is {'a folder' if target.is_dir() else 'not a file'}")
+    target = output_file(path)
     part = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
     try:
-        with open(part, "xb") as file:
-            if target.exists():
-                part.chmod(target.stat().st_mode & 0o777)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(part, target)
-    except OSError as error:
-        if isinstance(error, Error):
-            raise
-        raise OutputError(f"cannot write '{path}': {error.strerror or error}") from error
+        with writing(path):
+            with open(part, "xb") as file:
+                if target.exists():
+                    part.chmod(target.stat().st_mode & 0o777)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(part, target)
     finally:
         with contextlib.suppress(OSError):
             part.unlink()

@@ -6,34 +6,25 @@ import argparse
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 from ase import Atoms
 from tqdm import tqdm
 
 from libdescriptor._frames import read_frames
-from libdescriptor._neighbors import Floats
-from libdescriptor._output import checked_path, replacing
-from libdescriptor.cli import COMMANDS, descriptor_options
+from libdescriptor._output import checked_path, output_file, replacing, writing
+from libdescriptor.cli import COMMANDS, descriptor_options, executors
+from libdescriptor.cli.journal import Journal
 from libdescriptor.cli.npz import Spool, write_npz
-from libdescriptor.descriptors.base import DescriptorBase
-from libdescriptor.errors import InputError, KernelError
+from libdescriptor.descriptors.datasets import Chunk, chunks_of, described
+from libdescriptor.errors import InputError
 
 FORMAT_VERSION = 1
 
-# A chunk ends at this many atoms, values or frames: enough to fill lanes and threads, in little memory.
-_CHUNK_ATOMS, _CHUNK_VALUES, _CHUNK_FRAMES = 8192, 1 << 21, 1024
-
 _CONTENTS = """The output holds values (a row for each atom, all frames joined), offsets (frame i has the
-rows from offsets[i] to offsets[i + 1]), numbers (atomic numbers), labels, and descriptor (as JSON)."""
-
-
-class Chunk(NamedTuple):
-    first: int  # The number of its first frame.
-    structures: list[Atoms]
+rows from offsets[i] to offsets[i + 1]), numbers (atomic numbers), labels, and descriptor (as JSON).
+Until then the values collect in FILE.npz.resume, so the same command resumes an interrupted run."""
 
 
 def main(arguments: list[str]) -> int:
@@ -45,6 +36,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--format", help="ASE's name for the input's format, if its own guess is wrong")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     descriptor_options.add_to(parser)
+    executors.add_to(parser)
     options = parser.parse_args(arguments)
 
     output = checked_path(options.output)
@@ -64,56 +56,35 @@ def main(arguments: list[str]) -> int:
                 bar.update()
         total = count
 
-    with replacing(output) as file, contextlib.ExitStack() as stack:
-        descriptor = descriptor_options.build(options, lambda: frames("Finding the species"))
-        folder = Path(file.name).parent
-        values = stack.enter_context(contextlib.closing(Spool(folder, np.float64, descriptor.width)))
-        numbers = stack.enter_context(contextlib.closing(Spool(folder, np.int64)))
-        offsets = stack.enter_context(contextlib.closing(Spool(folder, np.int64)))
-        offsets.extend([0])
-        stream = stack.enter_context(contextlib.closing(frames("Describing")))  # type: ignore[type-var]
-        for chunk, rows in _described(descriptor, _chunks(stream, descriptor.width), options.structures):
-            offsets.extend(values.rows + np.cumsum([len(atoms) for atoms in chunk.structures]))
+    def unfinished(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            offsets.extend(numbers.rows + np.cumsum([len(atoms) for atoms in chunk.structures]))
             numbers.extend(np.concatenate([atoms.numbers for atoms in chunk.structures]))
-            values.extend(rows)
+            if not values.reuse(chunk):
+                yield chunk
+
+    target, finished = output_file(output), False
+    with writing(output), contextlib.ExitStack() as stack:
+        values = Journal(target.with_name(f"{target.name}.resume"))
+        stack.callback(lambda: values.close(finished=finished))
+        numbers = stack.enter_context(contextlib.closing(Spool(target.parent, np.int64)))
+        offsets = stack.enter_context(contextlib.closing(Spool(target.parent, np.int64)))
+        offsets.extend([0])
+        executor = stack.enter_context(executors.opened(options))
+        descriptor = descriptor_options.build(options, lambda: frames("Finding the species"))
+        values.start(descriptor)
+        stream = stack.enter_context(contextlib.closing(frames("Describing")))  # type: ignore[type-var]
+        chunks = unfinished(chunks_of(stream, descriptor.width))
+        results = described(descriptor, chunks, executor, f"{options.structures}, frame")
+        for chunk, rows in stack.enter_context(contextlib.closing(results)):
+            values.append(chunk, rows)
         about = {"labels": descriptor.labels, "descriptor": json.dumps(descriptor.to_dict())}
-        write_npz(
-            file,
-            {"values": values, "offsets": offsets, "numbers": numbers, "version": FORMAT_VERSION, **about},
-        )
+        arrays = {"values": values, "offsets": offsets, "numbers": numbers, "version": FORMAT_VERSION}
+        with replacing(output) as file:
+            write_npz(file, arrays | about)
+        finished = True
     if not options.quiet:
-        print(f"Wrote {output}: {offsets.rows - 1} frames, {values.rows} atoms, {descriptor.width} columns")
+        resumed = f" ({values.reused} from an earlier run)" if values.reused else ""
+        counts = f"{offsets.rows - 1} frames{resumed}, {values.rows} atoms, {descriptor.width} columns"
+        print(f"Wrote {output}: {counts}")
     return 0
-
-
-def _chunks(frames: Iterable[Atoms], width: int) -> Iterator[Chunk]:
-    chunk, atoms = Chunk(0, []), 0
-    for number, frame in enumerate(frames):
-        chunk.structures.append(frame)
-        atoms += len(frame)
-        if atoms >= min(_CHUNK_ATOMS, _CHUNK_VALUES // width) or len(chunk.structures) == _CHUNK_FRAMES:
-            yield chunk
-            chunk, atoms = Chunk(number + 1, []), 0
-    if chunk.structures:
-        yield chunk
-
-
-def _described(
-    descriptor: DescriptorBase, chunks: Iterable[Chunk], path: str
-) -> Iterator[tuple[Chunk, Floats]]:
-    """Each chunk with its values, in order."""
-    for chunk in chunks:
-        yield chunk, describe_chunk(descriptor, chunk, path)
-
-
-def describe_chunk(descriptor: DescriptorBase, chunk: Chunk, path: str) -> Floats:
-    """The joined values of a chunk. Its arguments and its result can be pickled."""
-    try:
-        return descriptor._values(chunk.structures)
-    except (InputError, KernelError):
-        for number, atoms in enumerate(chunk.structures, chunk.first):
-            try:
-                descriptor.compute(atoms)
-            except (InputError, KernelError) as error:
-                raise InputError(f"{path}, frame {number} (counting from 0): {error}") from None
-        raise

@@ -7,10 +7,23 @@ import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+
+@runtime_checkable
+class Stored(Protocol):
+    """An array that lies in a file."""
+
+    rows: int
+
+    @property
+    def dtype(self) -> np.dtype: ...
+    @property
+    def row_shape(self) -> tuple[int, ...]: ...
+    def copy_to(self, file: IO[bytes]) -> None: ...
 
 
 class Spool:
@@ -27,19 +40,22 @@ class Spool:
         self.file.write(array.tobytes())
         self.rows += len(array)
 
+    def copy_to(self, file: IO[bytes]) -> None:
+        self.file.seek(0)
+        shutil.copyfileobj(self.file, file, 1 << 20)
+
     def close(self) -> None:
         self.file.close()
 
 
-def write_npz(file: BinaryIO, arrays: Mapping[str, Spool | ArrayLike]) -> None:
+def write_npz(file: BinaryIO, arrays: Mapping[str, Stored | ArrayLike]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                if isinstance(array, Spool):
+                if isinstance(array, Stored):
                     shape = (array.rows, *array.row_shape)
                     header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
                     np.lib.format.write_array_header_1_0(member, header)
-                    array.file.seek(0)
-                    shutil.copyfileobj(array.file, member, 1 << 20)
+                    array.copy_to(member)
                 else:
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)

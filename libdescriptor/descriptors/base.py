@@ -24,6 +24,8 @@ from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.kernel import Kernel, Tangents
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import scipy.sparse
 
 Structures: TypeAlias = Atoms | Iterable[Atoms]
@@ -99,10 +101,19 @@ class DescriptorBase:
         """Change hyperparameters. One number fills an array. On an error nothing changes."""
         self._adopt(self._parameters.updated(changes, **named))
 
-    def compute(self, atoms: Structures) -> Any:
-        """The values, (N, width)."""
+    def compute(self, atoms: Structures, *, executor: Executor | None = None) -> Any:
+        """The values, (N, width).
+
+        A `concurrent.futures` executor, or a Dask client, shares a list out among its workers. The results
+        and their order stay the same, also if a worker dies.
+        """
         batch = Batch(atoms)
-        return batch.split(self._values(batch.structures))
+        if executor is None:
+            return batch.split(self._values(batch.structures))
+        from libdescriptor.descriptors.datasets import spread
+
+        values = spread(self, batch.structures, executor)
+        return values[0] if batch.single else values
 
     def vjp(self, atoms: Structures, cotangent: ArrayLike, wrt: str | Sequence[str] = "positions") -> Any:
         """The gradient of Σ cotangent·values, for a cotangent (N, width).

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from libdescriptor._output import OutputError
-from libdescriptor.errors import Error, InputError
+from libdescriptor._output import writing
+from libdescriptor.errors import InputError
 
 MANIFEST = "libdescriptor-export.json"
 _VERSION = 1
@@ -19,7 +19,7 @@ _VERSION = 1
 
 def check_folder(folder: Path) -> list[Path]:
     """The files of an earlier export in `folder`. Anything else there is an error."""
-    with _reported(folder):
+    with writing(folder):
         if not os.path.lexists(folder):
             return []
         if not folder.is_dir():
@@ -48,7 +48,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     # In this order, the manifest lists whatever an interruption leaves.
     files = {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n", **files}
     earlier = sorted(check_folder(folder), key=lambda path: path.name == MANIFEST)
-    with _reported(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".part-", dir=folder) as stage:
             for number, data in enumerate(files.values()):
@@ -79,13 +79,3 @@ def _listed(folder: Path) -> dict[str, str]:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-@contextlib.contextmanager
-def _reported(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if isinstance(error, Error):
-            raise
-        raise OutputError(f"cannot export to '{folder}': {error.strerror or error}") from error

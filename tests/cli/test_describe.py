@@ -9,13 +9,14 @@ from ase.build import bulk
 
 from libdescriptor import SOAP, Descriptor, SymmetryFunctions
 from libdescriptor.cli import describe, main
+from libdescriptor.descriptors import datasets
 from tests.descriptors.cases import assert_close, custom, mixed
 
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(describe, "_CHUNK_ATOMS", 20)
+    monkeypatch.setattr(datasets, "_CHUNK_ATOMS", 20)
 
 
 def silicon(count):
@@ -93,11 +94,12 @@ def test_a_failure_leaves_the_old_output(tmp_path, capsys, bad, options, message
     (tmp_path / "values.npz").write_text("old")
     assert main(["describe", "data.xyz", "-o", "values.npz", *options.split()]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.xyz", "values.npz"]
+    kept = ["values.npz.resume"] if "frame 7" in message else []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.xyz", "values.npz", *kept]
     assert (tmp_path / "values.npz").read_text() == "old"
 
 
-def test_an_interruption_leaves_nothing(tmp_path, monkeypatch):
+def test_an_interruption_leaves_no_output(tmp_path, monkeypatch):
     def interrupted(file, arrays):
         file.write(b"half")
         raise KeyboardInterrupt
@@ -105,4 +107,4 @@ def test_an_interruption_leaves_nothing(tmp_path, monkeypatch):
     ase.io.write("data.xyz", silicon(2))
     monkeypatch.setattr(describe, "write_npz", interrupted)
     assert main(["describe", "data.xyz", "-o", "values.npz"]) == 130
-    assert [path.name for path in tmp_path.iterdir()] == ["data.xyz"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.xyz", "values.npz.resume"]

@@ -83,6 +83,17 @@ std::vector<double> snap(const Named& p) {
     return cutoffs;
 }
 
+// A neural potential's descriptor keeps its hyperparameters.
+std::vector<double> fixed(const Named& p) {
+    const std::vector<double>& cutoffs = contents().cutoffs;
+    const auto ranges = p["repulsion"];
+    for (size_t k = 0; k < ranges.size(); ++k) {
+        require(ranges[k] > 0 && ranges[k] <= cutoffs.at(k), "repulsion", "be positive and within the cutoff",
+                ranges[k]);
+    }
+    return cutoffs;
+}
+
 }  // namespace
 
 std::vector<double> pair_cutoffs(const std::vector<double>& parameters) {
@@ -98,7 +109,7 @@ std::vector<double> pair_cutoffs(const std::vector<double>& parameters) {
     if (rule == "sw") return stillinger_weber(named, species);
     if (rule == "tersoff") return tersoff(named, species);
     if (rule == "snap") return snap(named);
-    if (rule == "fixed") return contents().cutoffs;
+    if (rule == "fixed") return fixed(named);
     throw InputError("there is no cutoff rule '" + rule + "'");
 }
 
