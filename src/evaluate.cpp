@@ -10,9 +10,6 @@ namespace {
 
 constexpr int totals_size = 10, sum_index = 9;
 
-// Parts own whole granules of slots, so that a small table leads from a slot to its part.
-constexpr int granule = 64;
-
 bool is_finite(double value) { return std::abs(value) <= DBL_MAX; }
 
 // The address that slot 0 would have. It may lie outside the buffer, so this isn't pointer arithmetic.
@@ -53,6 +50,7 @@ public:
             part_.touched = touched_slots(list_, centers, part_.owned);
             part_.gradient.reserve(part_.touched.end - part_.touched.begin);
             cleared_ = part_.touched.begin;
+            worker_.sums = by_slot(part_);
         }
         const bool empty = centers.begin == centers.end;
         part_.first_structure = empty ? 0 : list_.structure_of(static_cast<int32_t>(centers.begin));
@@ -96,11 +94,17 @@ private:
         if (request_.values) store_rows(gang_.out, request_.values, "value");
         if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, "derivative");
         if (request_.sums) {
-            for (int lane = 0; lane < gang_.lanes; ++lane)
-                totals_[sum_index * width_ + lane] += gang_.out[lane];
+            const double* __restrict const values = gang_.out;
+            double* __restrict const sums = totals_ + sum_index * width_;
+            for (int64_t lane = 0, count = gang_.lanes; lane < count; ++lane) sums[lane] += values[lane];
         }
-        if (request_.strain_gradient || request_.center_virials) add_virials();
-        if (request_.gradient) add_gradient();
+        const bool virials = request_.strain_gradient || request_.center_virials;
+        if (virials && request_.gradient && !gang_.r_bar_dot) {
+            check(worker_.loops->scatter_with_virial(lanes_, gang_.r_bar, by_slot(part_), gang_.r, totals_));
+        } else {
+            if (virials) add_virials();
+            if (request_.gradient) add_gradient();
+        }
         if (per_gang_) flush(static_cast<int>(gang_.lanes));
     }
 
@@ -142,12 +146,24 @@ private:
     void add_gradient() {
         double* terms = gang_.r_bar_dot ? gang_.r_bar_dot : gang_.r_bar;
         if (gang_.r_bar_dot && request_.strain_dot) add_strained(terms, gang_.r_bar, true, terms);
-        const unsigned faults = worker_.loops->scatter(lanes_, terms, by_slot(part_));
-        if (faults) worker_.refuse_non_finite(__builtin_ctz(faults), "derivative");
+        check(worker_.loops->scatter(lanes_, terms, by_slot(part_)));
+    }
+
+    void check(unsigned faulty_lanes) const {
+        if (faulty_lanes) worker_.refuse_non_finite(__builtin_ctz(faulty_lanes), "derivative");
     }
 
     void store_rows(const double* per_lane, double* rows, const char* what) {
         const int64_t outputs = program_.outputs, width = width_;
+        if (outputs == 1 && !list_.is_given()) {
+            // A potential's gang is so quick that the general loop would show.
+            const int32_t* const atom_of = list_.atom_of.data();
+            for (int lane = 0, count = static_cast<int>(gang_.lanes); lane < count; ++lane) {
+                rows[atom_of[slot_at(lanes_.center[lane])]] = per_lane[lane];
+                if (!is_finite(per_lane[lane])) worker_.refuse_non_finite(lane, what);
+            }
+            return;
+        }
         for (int lane = 0, count = static_cast<int>(gang_.lanes); lane < count; ++lane) {
             double* row = rows + outputs * list_.output_of(worker_.center(lane));
             bool finite = true;
@@ -230,43 +246,28 @@ void merge_into(Part& part, const Part* parts, int count) {
     }
 }
 
-// From slots to atoms. sum(slot) is that slot's total.
-template <class Sum>
-void fold(NeighborList& list, const Request& request, Team& team, Sum sum) {
-    double* const gradient = request.gradient;
-    const double scale = request.gradient_scale;
-    const int32_t* const slot_of = list.slot_of.data();
-    list.for_segments(team, [=](const NeighborList::Segment& segment) {
-        for (int64_t atom = segment.begin; atom < segment.end; ++atom) {
-            const Point term = sum(slot_of[atom]);
-            // Adding zero turns the -0.0 of a negated zero into 0.0.
-            gradient[3 * atom] = scale * term.x + 0.0;
-            gradient[3 * atom + 1] = scale * term.y + 0.0;
-            gradient[3 * atom + 2] = scale * term.z + 0.0;
-        }
-        for (const Ghost& ghost : segment.ghosts) {
-            const Point term = sum(ghost.slot);
-            double* const out = gradient + 3 * int64_t{ghost.atom};
-            out[0] += scale * term.x;
-            out[1] += scale * term.y;
-            out[2] += scale * term.z;
-        }
+// From slots to atoms.
+void fold(NeighborList& list, const Request& request, Team& team, Point* const* sums, bool one_part) {
+    list.for_segments(team, [&](const NeighborList::Segment& segment) {
+        simd().fold({segment.begin, segment.end, list.slot_of.data(), segment.ghosts.data(),
+                     static_cast<int64_t>(segment.ghosts.size()), sums, one_part, request.gradient_scale,
+                     request.gradient});
     });
 }
 
 void collect_gradient(NeighborList& list, const Request& request, Team& team, Part* parts, int count) {
     if (count == 1) {
-        const Point* const sums = by_slot(parts[0]);
-        return fold(list, request, team, [=](int32_t slot) { return sums[slot]; });
+        Point* const sums = by_slot(parts[0]);
+        return fold(list, request, team, &sums, true);
     }
-    std::vector<const Point*> owners((list.slots + granule - 1) / granule);
+    std::vector<Point*> owners((list.slots + granule - 1) / granule);
     team.run(count, [&](int p, int) {
         merge_into(parts[p], parts, count);
         for (int64_t slot = parts[p].owned.begin; slot < parts[p].owned.end; slot += granule) {
             owners[slot / granule] = by_slot(parts[p]);
         }
     });
-    fold(list, request, team, [table = owners.data()](uint32_t slot) { return table[slot / granule][slot]; });
+    fold(list, request, team, owners.data(), false);
 }
 
 void collect_totals(const Program& program, const NeighborList& list, const Request& request,

@@ -17,12 +17,12 @@ constexpr int page_size = NeighborList::page_size;
     for (int32_t c = begin; c < end; ++c) {
         const Point& center = list.points[list.center_slots[c]];
         for (int32_t k = 0; k < list.counts[c]; ++k) {
-            const Point& other = list.points[list.listed[c][k]];
+            const Point& other = list.points[slot_at(list.listed[c][k])];
             const double distance = std::hypot(other.x - center.x, other.y - center.y, other.z - center.z);
             if (distance >= least) continue;
             least = distance;
             first = list.atom_in(list.center_slots[c]);
-            second = list.atom_in(list.listed[c][k]);
+            second = list.atom_in(slot_at(list.listed[c][k]));
         }
     }
     const Structures& structures = list.structures;
@@ -83,7 +83,7 @@ void Batch::sort(const NeighborList& list, int species) {
     int32_t top = 0;
     for (int32_t k = 0, n = size; k < n; ++k) top = std::max(top, at[k + 1] - at[k]);
     most = top;
-    std::fill_n(&kept[starts[size]], most, list.center_slots[first]);
+    std::fill_n(&kept[starts[size]], most, link_to(list.center_slots[first]));
     order.reserve(size);
     int32_t* const by_count = species == 1 ? order.data() : by_count_.reserve(size);
     counting_sort(
@@ -130,6 +130,8 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
     program_ = &program;
     loops = &simd().gang(program.width);
     lanes.width = program.width;
+    prefetching_ = list.slots > 12000 && program.width >= 4;
+    sums = nullptr;
     gang = {};
     gang.n = lanes.n;
     gang.parameters = program.parameters.data();
@@ -139,12 +141,12 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
     if (program.writes & writes_out_dot) gang.out_dot = out + outputs;
     if (out_bar) gang.out_bar = out + 2 * outputs;
     if (out_bar_dot) gang.out_bar_dot = out + 3 * outputs;
-    const int64_t sums = padded(program.parameters.size() * program.parameter_lanes);
+    const int64_t size = padded(program.parameters.size() * program.parameter_lanes);
     const bool bar = program.writes & writes_parameters_bar,
                bar_dot = program.writes & writes_parameters_bar_dot;
-    double* const sum = sums_.zeros((bar + bar_dot) * sums);
+    double* const sum = sums_.zeros((bar + bar_dot) * size);
     if (bar) gang.parameters_bar = sum;
-    if (bar_dot) gang.parameters_bar_dot = sum + bar * sums;
+    if (bar_dot) gang.parameters_bar_dot = sum + bar * size;
     arena_.lend(gang, program);
 }
 
@@ -162,15 +164,39 @@ void Worker::load_batch(int32_t begin, int32_t end) {
     gang.species = species_ = species_storage_.zeros(int64_t{batch.most} * program.width);
 }
 
+// A structure that outgrows the cache is swept in three streams: the slab of the centres, and those on
+// either side. The hardware doesn't see them, since each batch is read in no order. So while the kernel
+// runs on this batch, `done` centres into it, fetch the same share of what later ones will need.
+void Worker::prefetch(int32_t done) const {
+    constexpr int64_t line = 64, lead = 512, lines = 5;
+    const auto fetch = [](const void* base, int64_t bytes) {
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0, 2);
+    };
+    const int32_t next = batch.first + batch.size + done;
+    if (next >= list_->centers) return;
+    const Range touched = list_->pages[next / page_size].slots;
+    const int64_t within = next % page_size;
+    for (const int64_t slot :
+         {touched.begin + within + lead, list_->center_slots[next] + lead, touched.end + within}) {
+        for (int64_t k = 0, bytes = slot * sizeof(Point); k < lines; ++k, bytes += line) {
+            fetch(list_->points.data(), bytes);
+            if (sums) fetch(sums, bytes);
+        }
+    }
+    const int64_t bytes = sizeof(Link) * list_->counts[next] * lanes.width;
+    for (int64_t k = 0; k < bytes; k += line) fetch(list_->listed[next], k);
+}
+
 void Worker::pack(const int32_t* members, int count) {
     members_ = members;
     gang.lanes = count;
-    const int32_t *const starts = batch.starts.data(), *const kept = batch.kept.data();
+    const int32_t* const starts = batch.starts.data();
+    const Link* const kept = batch.kept.data();
     const int32_t* const slots = &list_->center_slots[batch.first];
     for (int lane = 0, width = lanes.width; lane < width; ++lane) {
         const int32_t k = members[lane < count ? lane : 0];
         lanes.n[lane] = lane < count ? starts[k + 1] - starts[k] : 0;
-        lanes.slot[lane] = slots[k];
+        lanes.center[lane] = link_to(slots[k]);
         lanes.neighbors[lane] = kept + starts[k];
     }
     lanes.rows = lanes.n[0];
@@ -205,16 +231,17 @@ void Worker::blame(int32_t status, const std::function<void()>& fill) {
 }
 
 void Worker::refuse_non_finite(int lane, const char* what) const {
-    const Point& center = list_->points[lanes.slot[lane]];
+    const Point& center = list_->points[slot_at(lanes.center[lane])];
     double nearest = HUGE_VAL;
     for (int32_t j = 0; j < lanes.n[lane]; ++j) {
-        const Point& other = list_->points[lanes.neighbors[lane][j]];
+        const Point& other = list_->points[slot_at(lanes.neighbors[lane][j])];
         nearest = std::min(nearest, std::hypot(other.x - center.x, other.y - center.y, other.z - center.z));
     }
     const std::string surroundings =
         lanes.n[lane] ? "whose nearest neighbour is " + show(nearest) + " Å away" : "which has no neighbours";
     throw KernelError(program_->name + " gave a " + what + " that is not finite (NaN or infinity) at " +
-                      list_->structures.name(list_->atom_in(lanes.slot[lane])) + ", " + surroundings);
+                      list_->structures.name(list_->atom_in(slot_at(lanes.center[lane]))) + ", " +
+                      surroundings);
 }
 
 std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int64_t passes, Team& team,

@@ -20,11 +20,12 @@ public:
     void sort(const NeighborList& list, int species);
 
     int32_t count(int32_t k) const { return starts[k + 1] - starts[k]; }
-    const int32_t* neighbors(int32_t k) const { return &kept[starts[k]]; }
+    const Link* neighbors(int32_t k) const { return &kept[starts[k]]; }
 
     int32_t first = 0, size = 0;  // Member k is centre first + k.
     int32_t most = 0;             // The largest count, after `sort`.
-    Buffer<int32_t> kept, starts, order;
+    Buffer<Link> kept;
+    Buffer<int32_t> starts, order;
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
@@ -71,6 +72,7 @@ public:
                 for (const int32_t end = batch.species_ends[gang.center]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
                     team.poll(worker);
+                    if (prefetching_) prefetch(at);
                     on_gang();
                 }
             }
@@ -101,15 +103,18 @@ public:
     Lanes lanes{};
     LdGang gang{};
     const GangLoops* loops = nullptr;
+    const Point* sums = nullptr;  // By slot, if the caller scatters to any: they are prefetched.
     double *r_dot = nullptr, *spare = nullptr;  // [row][3][lane]. gang.r_dot is the former.
 
 private:
     void load_batch(int32_t begin, int32_t end);
+    void prefetch(int32_t done) const;
     void pack(const int32_t* members, int count);
     [[noreturn]] void blame(int32_t status, const std::function<void()>& fill);
 
     const NeighborList* list_ = nullptr;
     const Program* program_ = nullptr;
+    bool prefetching_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
     int32_t* species_ = nullptr;

@@ -109,7 +109,11 @@ double volume(const Matrix& cell) {
 
 void check_cell(const Matrix& cell, const Periodic& periodic) {
     for (int axis = 0; axis < 3; ++axis) {
-        if (!(norm(cell[axis]) < 1e30))
+        if (periodic[axis] && std::isfinite(norm(cell[axis])) && norm(cell[axis]) >= max_coordinate) {
+            throw InputError("periodic cell vectors must be shorter than " + show(max_coordinate) +
+                             " Å, but the cell is " + show_cell(cell));
+        }
+        if (!std::isfinite(norm(cell[axis])))
             throw InputError("the cell must be finite, but is " + show_cell(cell));
         if (periodic[axis] && norm(cell[axis]) < 1e-30) {
             throw InputError("axis " + std::to_string(axis) + " is periodic, but its cell vector is zero: " +

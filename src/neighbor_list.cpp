@@ -35,20 +35,20 @@ void NeighborList::reserve_centers(int32_t count) {
     pages.resize((count + page_size - 1) / page_size);
 }
 
-// For a page whose entries, and whose centres' slots and counts, are set.
-void NeighborList::close_page(int32_t begin, int32_t end) {
+// `found` joins the lists of centres [begin, end), whose slots and counts are set. It has `slack` to spare.
+void NeighborList::fill_page(int32_t begin, int32_t end, int32_t* found, int64_t size) {
     Page& page = pages[begin / page_size];
-    int32_t* at = page.entries.data();
+    Link* at = page.entries.reserve(size + slack);
     int32_t low = INT32_MAX, high = 0;
     for (int32_t c = begin; c < end; at += counts[c++]) {
         listed[c] = at;
         low = std::min(low, center_slots[c]);
         high = std::max(high, center_slots[c]);
     }
-    page.size = at - page.entries.data();
-    std::fill_n(at, slack, low);
-    at[1] = high;
-    page.slots = simd().extremes(page.entries.data(), page.size + slack);
+    std::fill_n(found + size, slack, low);
+    found[size] = high;
+    page.size = size;
+    page.slots = simd().link(found, size + slack, page.entries.data());
 }
 
 void NeighborList::give(int64_t atoms, const double* positions, const int32_t* species, int64_t center_count,
@@ -76,21 +76,21 @@ void NeighborList::give(int64_t atoms, const double* positions, const int32_t* s
     const auto count = static_cast<int32_t>(center_count);
     reserve_centers(count);
     entries = 0;
+    Buffer<int32_t> found;
     for (int32_t begin = 0; begin < count; begin += page_size) {
         Page& page = pages[begin / page_size];
         const int32_t end = std::min(begin + page_size, count);
-        page.size = 0;
+        int64_t total = 0;
         for (int32_t c = begin; c < end; ++c) {
             center_slots[c] = center_atoms[c];
             if (center_atoms[c] < 0 || center_atoms[c] >= size) refuse("centre ", center_atoms[c]);
             const Row row = fetch(c);
             if (row.count < 0)
                 throw InputError(structures.name(center_atoms[c]) + " has a negative count of neighbours");
-            std::copy_n(row.neighbors, row.count,
-                        page.entries.reserve(page.size + row.count + slack, page.size) + page.size);
-            page.size += counts[c] = row.count;
+            std::copy_n(row.neighbors, row.count, found.reserve(total + row.count + slack, total) + total);
+            total += counts[c] = row.count;
         }
-        close_page(begin, end);
+        fill_page(begin, end, found.data(), total);
         if (page.slots.begin < 0) refuse("neighbour ", page.slots.begin);
         if (page.slots.end > size) refuse("neighbour ", page.slots.end - 1);
         entries += page.size;
@@ -114,25 +114,26 @@ void NeighborList::Tiling::set_lattice(const Lattice& lattice) {
     }
 }
 
-void NeighborList::place(Segment& segment) {
+Placement NeighborList::placement(const Segment& segment) {
     const Tiling& tiling = tilings_[segment.structure];
     const Lattice& lattice = tiling.current;
     const auto flag = [&](int axis) { return lattice.periodic[axis] ? 1.0 : 0.0; };
-    simd().place({segment.begin,
-                  segment.end,
-                  structures.positions.data(),
-                  structures.species.data(),
-                  {reference_[0].data(), reference_[1].data(), reference_[2].data()},
-                  lattice.basis[0].data(),
-                  lattice.inverse[0].data(),
-                  {flag(0), flag(1), flag(2)},
-                  slot_of.data(),
-                  segment.ghosts.data(),
-                  static_cast<int64_t>(segment.ghosts.size()),
-                  tiling.images.data(),
-                  points.data()},
-                 segment.largest);
+    return {segment.begin,
+            segment.end,
+            structures.positions.data(),
+            structures.species.data(),
+            {reference_[0].data(), reference_[1].data(), reference_[2].data()},
+            lattice.basis[0].data(),
+            lattice.inverse[0].data(),
+            {flag(0), flag(1), flag(2)},
+            slot_of.data(),
+            segment.ghosts.data(),
+            static_cast<int64_t>(segment.ghosts.size()),
+            tiling.images.data(),
+            points.data()};
 }
+
+void NeighborList::place(Segment& segment) { simd().place(placement(segment), segment.largest); }
 
 Vector NeighborList::shift_of(int32_t slot, int32_t structure) const {
     Vector shift{};

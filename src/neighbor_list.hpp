@@ -20,7 +20,7 @@ namespace ld {
 
 // What a search needs only while it runs. Kept between builds, to spare the page faults.
 struct SearchScratch {
-    Buffer<double> coordinates;
+    Buffer<uint32_t> ticks;
     Buffer<int32_t> bin_starts, cursors, bin_of_slot;
     std::vector<Buffer<int32_t>> found;  // One for each worker.
 };
@@ -30,13 +30,13 @@ public:
     // Consecutive atoms of one structure with their ghosts: the unit of work in the atoms' own order.
     struct Segment {
         int32_t structure, begin, end;
-        std::vector<Ghost> ghosts;
-        double largest[2];  // The two largest squared displacements since the build.
+        std::vector<Ghost> ghosts;  // By image, so that two copies of an atom are seldom close together.
+        double largest[2];          // The two largest squared displacements since the build.
     };
 
     // The lists of `page_size` consecutive centres.
     struct Page {
-        Buffer<int32_t> entries;
+        Buffer<Link> entries;
         int64_t size;
         Range slots;  // The centres and their neighbours all lie in this range.
     };
@@ -106,7 +106,7 @@ public:
     Buffer<int32_t> slot_of;  // [atom]
     std::vector<Segment> segments;
     Buffer<int32_t> center_slots, counts;  // [centre]
-    Buffer<const int32_t*> listed;         // [centre]. Valid slots follow each list, for `slack` more.
+    Buffer<const Link*> listed;            // [centre]. Valid links follow each list, for `slack` more.
     std::vector<Page> pages;
 
 private:
@@ -123,7 +123,8 @@ private:
 
     void cut_segments();
     void reserve_centers(int32_t count);
-    void close_page(int32_t begin, int32_t end);
+    void fill_page(int32_t begin, int32_t end, int32_t* found, int64_t size);
+    Placement placement(const Segment& segment);
     void place(Segment& segment);
 
     bool given_;

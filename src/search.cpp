@@ -10,10 +10,12 @@
 namespace ld {
 namespace {
 
-// std::floor is a library call on baseline x86-64.
-int64_t floor_to_integer(double x) {
-    const auto truncated = static_cast<int64_t>(x);
-    return truncated - (x < static_cast<double>(truncated));
+// Rounded, and modulo 2^32.
+uint32_t to_ticks(double length) {
+    const double shifted = length * ticks_per_length + 0x1.8p52;
+    uint64_t bits;
+    std::memcpy(&bits, &shifted, sizeof bits);
+    return static_cast<uint32_t>(bits);
 }
 
 [[noreturn]] void refuse_size() {
@@ -128,51 +130,42 @@ private:
 
     // Sets the atoms' references, and lists their ghosts.
     void wrap(Segment& segment) {
-        const NeighborList::Tiling& tiling = list_.tilings_[segment.structure];
-        const Matrix inverse = tiling.built.inverse;
-        const Periodic periodic = tiling.built.periodic;
-        const Vector margin = plans_[segment.structure].margin;
         Box box;
-        segment.ghosts.clear();
-        for (int32_t atom = segment.begin; atom < segment.end; ++atom) {
-            const double* p = &structures_.positions[3 * int64_t{atom}];
-            if (!(std::abs(p[0]) + std::abs(p[1]) + std::abs(p[2]) < max_coordinate))
-                structures_.check_position(atom);
-            Vector f;
-            bool near_face = false;
-#pragma GCC unroll 3
-            for (int axis = 0; axis < 3; ++axis) {
-                f[axis] = p[0] * inverse[0][axis] + p[1] * inverse[1][axis] + p[2] * inverse[2][axis];
-                if (periodic[axis]) {
-                    f[axis] -= static_cast<double>(floor_to_integer(f[axis]));
-                    near_face |= std::abs(f[axis] - 0.5) >= 0.5 - margin[axis];
-                }
-                list_.reference_[axis][atom] = f[axis];
-            }
-            box.include(f, f);
-            if (near_face) add_ghosts(segment, atom, f);
+        const double squares = simd().wrap(list_.placement(segment), box.low.data(), box.high.data());
+        if (!(squares < max_coordinate * max_coordinate)) {
+            for (int32_t atom = segment.begin; atom < segment.end; ++atom) structures_.check_position(atom);
         }
         boxes_[&segment - list_.segments.data()] = box;
+        add_ghosts(segment, box);
     }
 
-    void add_ghosts(Segment& segment, int32_t atom, const Vector& f) {
+    // Axis by axis, copies the atoms and the ghosts so far to each side, if they land within reach of the
+    // cell.
+    void add_ghosts(Segment& segment, const Box& box) {
         const int32_t* extent = list_.tilings_[segment.structure].extent;
-        const Vector& margin = plans_[segment.structure].margin;
-        int32_t first[3] = {}, last[3] = {};
+        const int32_t row = 2 * extent[2] + 1, strides[3] = {row * (2 * extent[1] + 1), row, 1};
+        const int32_t home = extent[0] * strides[0] + extent[1] * row + extent[2];
+        const int32_t begin = segment.begin, atoms = segment.end - begin;
+        Buffer<Ghost> storage;
+        int64_t count = 0;
         for (int axis = 0; axis < 3; ++axis) {
-            if (!extent[axis]) continue;
-            first[axis] = -std::min(static_cast<int32_t>(f[axis] + margin[axis]), extent[axis]);
-            last[axis] = std::min(static_cast<int32_t>(1 - f[axis] + margin[axis]), extent[axis]);
-        }
-        const int32_t row = 2 * extent[2] + 1, plane = row * (2 * extent[1] + 1);
-        const int32_t middle = extent[0] * plane + extent[1] * row + extent[2];
-        for (int32_t i = first[0]; i <= last[0]; ++i) {
-            for (int32_t j = first[1]; j <= last[1]; ++j) {
-                for (int32_t k = first[2]; k <= last[2]; ++k) {
-                    if (i | j | k) segment.ghosts.push_back({atom, 0, middle + i * plane + j * row + k});
-                }
+            const double* const f = list_.reference_[axis].data();
+            const double margin = plans_[segment.structure].margin[axis];
+            const int64_t earlier = count;
+            for (int32_t cells = -extent[axis]; cells <= extent[axis]; ++cells) {
+                const double middle = 0.5 - cells, half = 0.5 + margin;
+                if (!cells || box.high[axis] < middle - half || box.low[axis] > middle + half) continue;
+                Ghost* const ghosts = storage.reserve(count + atoms + earlier, count);
+                // With no branch, which would be mispredicted near every face.
+                const auto offer = [&](int32_t atom, int32_t image) {
+                    ghosts[count] = {atom, 0, image + cells * strides[axis]};
+                    count += std::abs(f[atom] - middle) <= half;
+                };
+                for (int32_t atom = begin; atom < begin + atoms; ++atom) offer(atom, home);
+                for (int64_t k = 0; k < earlier; ++k) offer(ghosts[k].atom, ghosts[k].image);
             }
         }
+        segment.ghosts.assign(storage.data(), storage.data() + count);
     }
 
     Vector grid_point(const Plan& plan, int32_t atom) const {
@@ -275,9 +268,9 @@ private:
         const int32_t slots = list_.slots;
         list_.reserve_centers(list_.centers);
         stride_ = int64_t{slots} + slack;
-        double* const x = scratch_.coordinates.reserve(3 * stride_);
-        double *const y = x + stride_, *const z = y + stride_;
-        for (double* axis : {x, y, z}) std::fill_n(axis + slots, slack, 0.0);
+        uint32_t* const x = scratch_.ticks.reserve(3 * stride_);
+        uint32_t *const y = x + stride_, *const z = y + stride_;
+        for (uint32_t* axis : {x, y, z}) std::fill_n(axis + slots, slack, 0);
         const int32_t* const atom_of = list_.atom_of.data();
         const int tasks = team_.tasks_for(slots, 4096);
         std::vector<int32_t> firsts(tasks + 1);
@@ -286,9 +279,9 @@ private:
             const Point* const points = list_.points.data();
             int32_t count = 0;
             for (int64_t slot = range.begin; slot < range.end; ++slot) {
-                x[slot] = points[slot].x;
-                y[slot] = points[slot].y;
-                z[slot] = points[slot].z;
+                x[slot] = to_ticks(points[slot].x);
+                y[slot] = to_ticks(points[slot].y);
+                z[slot] = to_ticks(points[slot].z);
                 count += atom_of[slot] >= 0;
             }
             firsts[task + 1] = count;
@@ -305,10 +298,13 @@ private:
     }
 
     void scan() {
-        const double* x = scratch_.coordinates.data();
+        const uint32_t* x = scratch_.ticks.data();
+        // Rounding moves a difference by at most one tick along each axis.
+        const double reach = (reach_ * ticks_per_length + std::sqrt(3.0)) * (1 + 1e-6);
         const auto limit = static_cast<int32_t>(std::min<int64_t>(list_.max_neighbors_, list_.slots));
-        const Search search{x,    x + stride_, x + 2 * stride_, scratch_.bin_starts.data(), reach_ * reach_,
-                            limit};
+        const Search search{
+            x,    x + stride_, x + 2 * stride_, scratch_.bin_starts.data(), static_cast<float>(reach * reach),
+            limit};
         const int tasks = team_.tasks_for(list_.centers, 256);
         if (scratch_.found.size() < static_cast<size_t>(tasks)) scratch_.found.resize(tasks);
         team_.run(tasks, [&](int task, int worker) {
@@ -339,8 +335,7 @@ private:
             list_.counts[c] = count;
             size += count;
         }
-        std::copy_n(buffer.data(), size, list_.pages[page].entries.reserve(size + slack));
-        list_.close_page(begin, end);
+        list_.fill_page(begin, end, buffer.data(), size);
     }
 
     NeighborList& list_;

@@ -20,16 +20,25 @@ struct alignas(32) Point {
     double species;
 };
 
+// A slot as lists hold it: its offset in doubles, which an x86 address can scale with no instruction.
+enum class Link : uint32_t {};
+constexpr int link_scale = sizeof(Point) / sizeof(double);
+
+constexpr Link link_to(int32_t slot) { return Link{static_cast<uint32_t>(slot) * link_scale}; }
+constexpr int32_t slot_at(Link link) {
+    return static_cast<int32_t>(static_cast<uint32_t>(link) / link_scale);
+}
+
 // A periodic copy of an atom.
 struct Ghost {
     int32_t atom, slot, image;
 };
 
-// The centres of a gang. Each row of `neighbors` holds valid slots up to `rows`, also past its own n.
+// The centres of a gang. Each row of `neighbors` holds valid links up to `rows`, also past its own n.
 struct Lanes {
     alignas(64) int32_t n[max_width];
-    int32_t slot[max_width];
-    const int32_t* neighbors[max_width];
+    Link center[max_width];
+    const Link* neighbors[max_width];
     int width, rows;
 };
 
@@ -38,7 +47,7 @@ struct Placement {
     int32_t begin, end;
     const double* positions;
     const int32_t* species;
-    const double* reference[3];  // Fractional coordinates.
+    double* reference[3];  // Fractional coordinates.
     const double *basis, *inverse;
     double periodic[3];  // 1 or 0
     const int32_t* slot_of;
@@ -54,23 +63,42 @@ struct Stencil {
     int32_t first[9];
 };
 
+// The search needs only to miss no pair, so it works in fixed point, with twice as many lanes as doubles
+// have. Coordinates wrap around, which at worst lists a far pair for the filter to drop.
+constexpr double ticks_per_length = 1024;
+
 struct Search {
-    const double *x, *y, *z;
+    const uint32_t *x, *y, *z;  // In ticks.
     const int32_t* bin_starts;
-    double reach_squared;
+    float reach_squared;  // In ticks.
     int32_t limit;
+};
+
+// Threads own whole granules of slots, so that a small table leads from a slot to its sum.
+constexpr int granule = 64;
+
+// Sums that go back to the atoms [begin, end). That of slot s is sums[one_part ? 0 : s / granule][s].
+struct Folding {
+    int32_t begin, end;
+    const int32_t* slot_of;
+    const Ghost* ghosts;
+    int64_t ghost_count;
+    Point* const* sums;
+    bool one_part;
+    double scale;
+    double* out;  // [atom][3]
 };
 
 // Centres whose listed neighbours are to be cut down to those inside the cutoff.
 struct Filter {
     int centers;
     const int32_t* slots;
-    const int32_t* const* listed;
+    const Link* const* listed;
     const int32_t* counts;
     const Point* points;
     const double* limits;  // Squared cutoffs, [centre's species][neighbour's species].
     int species;           // 1 if all the cutoffs are equal.
-    int32_t* kept;         // Centre c's neighbours go to [starts[c], starts[c + 1]).
+    Link* kept;            // Centre c's neighbours go to [starts[c], starts[c + 1]).
     int32_t* starts;
 };
 
@@ -80,6 +108,9 @@ struct GangLoops {
     void (*gather)(const Lanes&, const Point* points, double* r, int32_t* species);
     // sums[neighbour] += g and sums[centre] -= g. Returns a bit for each lane that wasn't finite.
     unsigned (*scatter)(const Lanes&, const double* g, Point* sums);
+    // The same, and add_outer(r, g, virial) in the same pass.
+    unsigned (*scatter_with_virial)(const Lanes&, const double* g, Point* sums, const double* r,
+                                    double* virial);
     // sum += Σ a ⊗ b
     void (*add_outer)(const Lanes&, const double* a, const double* b, double* sum);
     // out = a + b · matrix
@@ -90,12 +121,16 @@ struct Simd {
     const char* name;
     // Writes the two largest squared displacements from the reference: infinite if any isn't finite.
     void (*place)(const Placement&, double largest[2]);
+    // Sets the references instead, within [0, 1] on periodic axes, and their bounds. Returns Σ position².
+    double (*wrap)(const Placement&, double low[3], double high[3]);
     // Lists the slots within reach in rising order, and counts them. Gives up soon after the limit.
     int32_t (*search)(const Search&, const Stencil&, int32_t slot, int32_t bin, int32_t* found);
     // Returns the least squared distance.
     double (*filter)(const Filter&);
-    // The least range that holds the indices, of which there are at least max_width.
-    Range (*extremes)(const int32_t* indices, int64_t count);
+    // Turns at least max_width slots into links. Returns the least range that holds them.
+    Range (*link)(const int32_t* slots, int64_t count, Link* links);
+    // Leaves the ghosts' sums added to their atoms' own.
+    void (*fold)(const Folding&);
     GangLoops by_log2_width[4];
 
     const GangLoops& gang(int width) const { return by_log2_width[__builtin_ctz(width)]; }

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int widest = LD_SIMD_WIDTH;
 constexpr double infinity = __builtin_inf();
+constexpr double rounder = 0x1.8p52;  // Adding it leaves no bits for a fraction.
 
 template <class Vec>
 LD_INLINE Vec load(const void* from) {
@@ -37,18 +38,29 @@ LD_INLINE const Row& row(const Point* points, int32_t slot) {
 }
 
 template <int V>
-LD_INLINE Points<typename Vectors<V>::Vec> load_points(const Point* points, const int32_t* slots) {
+LD_INLINE Points<typename Vectors<V>::Vec> load_points(const Point* points, const Link* links) {
     const double* rows[V];
-    LD_UNROLL for (int l = 0; l < V; ++l) rows[l] = reinterpret_cast<const double*>(points + slots[l]);
+    LD_UNROLL for (int l = 0; l < V; ++l) rows[l] =
+        reinterpret_cast<const double*>(points) + uint32_t(links[l]);
     return Vectors<V>::transpose(rows);
 }
 
-// One after another, since the slots may be equal.
 template <int V>
-LD_INLINE void add_points(const Points<typename Vectors<V>::Vec>& terms, const int32_t* slots, Point* sums) {
+LD_INLINE Points<typename Vectors<V>::Vec> load_positions(const double* positions, int64_t atom) {
+    const double* rows[V];
+    LD_UNROLL for (int l = 0; l < V; ++l) rows[l] = positions + 3 * (atom + l);
+    return Vectors<V>::transpose(rows);
+}
+
+// One after another, since the links may be equal.
+template <int V>
+LD_INLINE void add_points(const Points<typename Vectors<V>::Vec>& terms, const Link* links, Point* sums) {
     Row rows[V];
     Vectors<V>::untranspose(terms, rows);
-    LD_UNROLL for (int l = 0; l < V; ++l) row(sums, slots[l]) = row(sums, slots[l]) + rows[l];
+    LD_UNROLL for (int l = 0; l < V; ++l) {
+        Row& sum = *reinterpret_cast<Row*>(reinterpret_cast<double*>(sums) + uint32_t(links[l]));
+        sum = sum + rows[l];
+    }
 }
 
 // A bit for each of the first `count` lanes.
@@ -63,12 +75,9 @@ int32_t place_atoms(const Placement& shared, int32_t atom, double largest[2]) {
     double basis[9], inverse[9];
     __builtin_memcpy(basis, p.basis, sizeof basis);
     __builtin_memcpy(inverse, p.inverse, sizeof inverse);
-    constexpr double rounder = 0x1.8p52;  // Adding it leaves no bits for a fraction.
     Vec first = {}, second = {}, total = {};
     for (; atom + V <= p.end; atom += V) {
-        const double* from[V];
-        LD_UNROLL for (int l = 0; l < V; ++l) from[l] = p.positions + 3 * int64_t{atom + l};
-        const Points<Vec> given = S::transpose(from);
+        const Points<Vec> given = load_positions<V>(p.positions, atom);
         Vec position[3] = {given.x, given.y, given.z}, moved[3] = {};
         LD_UNROLL for (int a = 0; a < 3; ++a) {
             const Vec change = given.x * inverse[a] + given.y * inverse[3 + a] + given.z * inverse[6 + a] -
@@ -109,35 +118,93 @@ void place(const Placement& p, double largest[2]) {
     }
 }
 
-int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32_t bin, int32_t* found) {
-    using S = Vectors<widest>;
-    using Vec = S::Vec;
-    const Search s = shared;
-    const Vec x = S::splat(s.x[slot]), y = S::splat(s.y[slot]), z = S::splat(s.z[slot]);
-    const Vec reach = S::splat(s.reach_squared);
-    const int runs = stencil.runs, span = stencil.span;
-    int32_t count = 0;
-    for (int run = 0; run < runs; ++run) {
-        const int32_t* starts = s.bin_starts + bin + stencil.first[run];
-        const int32_t end = starts[span];
-        int32_t begin = starts[0];
-        // Most runs fit in one step of fixed length, which spares a mispredicted branch for each.
-        do {
-            constexpr int step = widest == 8 ? 16 : 2 * widest;
-            const uint32_t left = end - begin, self = slot - begin;
-            const unsigned wanted =
-                ((1u << smaller<uint32_t>(left, step)) - 1) & ~(1u << smaller<uint32_t>(self, step));
-            LD_UNROLL for (int k = 0; k < step; k += widest) {
-                const int64_t at = int64_t{begin} + k;
-                const Vec dx = load<Vec>(s.x + at) - x, dy = load<Vec>(s.y + at) - y,
-                          dz = load<Vec>(s.z + at) - z;
-                const unsigned near = S::below(dx * dx + dy * dy + dz * dz, reach);
-                count += S::keep(near & wanted >> k, S::count_from(begin + k), found + count);
-            }
-            begin += step;
-        } while (begin < end && count <= s.limit);
+template <int V>
+int32_t wrap_atoms(const Placement& shared, int32_t atom, double low[3], double high[3], double& squares) {
+    using S = Vectors<V>;
+    using Vec = typename S::Vec;
+    const Placement p = shared;
+    double inverse[9];
+    __builtin_memcpy(inverse, p.inverse, sizeof inverse);
+    Vec least[3], most[3], total = {};
+    LD_UNROLL for (int a = 0; a < 3; ++a) least[a] = S::splat(low[a]), most[a] = S::splat(high[a]);
+    for (; atom + V <= p.end; atom += V) {
+        const Points<Vec> given = load_positions<V>(p.positions, atom);
+        total += given.x * given.x + given.y * given.y + given.z * given.z;
+        LD_UNROLL for (int a = 0; a < 3; ++a) {
+            Vec f = given.x * inverse[a] + given.y * inverse[3 + a] + given.z * inverse[6 + a];
+            f -= ((f - 0.5 + rounder) - rounder) * p.periodic[a];
+            store(f, p.reference[a] + atom);
+            least[a] = smaller(least[a], f);
+            most[a] = larger(most[a], f);
+        }
     }
-    return count;
+    double lanes[V];
+    for (int a = 0; a < 3; ++a) {
+        store(least[a], lanes);
+        for (const double f : lanes) low[a] = smaller(low[a], f);
+        store(most[a], lanes);
+        for (const double f : lanes) high[a] = larger(high[a], f);
+    }
+    store(total, lanes);
+    for (const double square : lanes) squares += square;
+    return atom;
+}
+
+double wrap(const Placement& p, double low[3], double high[3]) {
+    double squares = 0;
+    wrap_atoms<1>(p, wrap_atoms<widest>(p, p.begin, low, high, squares), low, high, squares);
+    return squares;
+}
+
+template <bool one_part>
+LD_INLINE Row& sum_at(const Folding& f, Point* only, int32_t slot) {
+    return row(one_part ? only : f.sums[static_cast<uint32_t>(slot) / granule], slot);
+}
+
+template <bool one_part>
+void fold_sums(const Folding& shared) {
+    const Folding f = shared;
+    Point* const only = f.sums[0];
+    for (const Ghost *ghost = f.ghosts, *end = ghost + f.ghost_count; ghost != end; ++ghost) {
+        Row& own = sum_at<one_part>(f, only, f.slot_of[ghost->atom]);
+        own = own + sum_at<one_part>(f, only, ghost->slot);
+    }
+    // Adding zero turns the -0.0 of a negated zero into 0.0. Each store spills into the next atom's place.
+    for (int64_t atom = f.begin; atom < f.end - 1; ++atom) {
+        store<Row>(sum_at<one_part>(f, only, f.slot_of[atom]) * f.scale + Row{}, f.out + 3 * atom);
+    }
+    const Row last = sum_at<one_part>(f, only, f.slot_of[f.end - 1]) * f.scale + Row{};
+    __builtin_memcpy(f.out + 3 * int64_t{f.end - 1}, &last, 3 * sizeof(double));
+}
+
+void fold(const Folding& f) { f.one_part ? fold_sums<true>(f) : fold_sums<false>(f); }
+
+LD_INLINE Floats squared_difference(const uint32_t* others, uint32_t own) {
+    const Floats difference = __builtin_convertvector((SignedTicks)(load<Ticks>(others) - own), Floats);
+    return difference * difference;
+}
+
+int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32_t bin, int32_t* found) {
+    static constexpr int32_t counting[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const Search s = shared;
+    const uint32_t x = s.x[slot], y = s.y[slot], z = s.z[slot];
+    const Floats reach = Floats{} + s.reach_squared;
+    const int32_t *const begins = s.bin_starts + bin, *const ends = begins + stencil.span;
+    int32_t* out = found;
+    for (const int32_t *run = stencil.first, *last = run + stencil.runs; run != last; ++run) {
+        const int32_t end = ends[*run];
+        int32_t begin = begins[*run];
+        // An empty run takes a step too: most take exactly one, and then the branch is predicted.
+        do {
+            const SignedTicks slots = load<SignedTicks>(counting) + begin;
+            const Floats distance = squared_difference(s.x + begin, x) + squared_difference(s.y + begin, y) +
+                                    squared_difference(s.z + begin, z);
+            const unsigned wanted = lanes_below_except(slots, end, slot);
+            out += keep(below(distance, reach) & wanted, slots, out);
+            begin += tick_lanes;
+        } while (begin < end && out - found <= s.limit);
+    }
+    return static_cast<int32_t>(out - found);
 }
 
 template <bool one_cutoff>
@@ -153,7 +220,7 @@ double filter_centers(const Filter& shared) {
         const Vec x = S::splat(center.x), y = S::splat(center.y), z = S::splat(center.z);
         const double* limits =
             one_cutoff ? f.limits : f.limits + static_cast<int>(center.species) * f.species;
-        const int32_t *listed = f.listed[c], *end = listed + f.counts[c];
+        const Link *listed = f.listed[c], *end = listed + f.counts[c];
         Vec left = S::splat(f.counts[c]) - load<Vec>(counting);
         f.starts[c] = static_cast<int32_t>(total);
         for (; listed < end; listed += widest, left -= widest) {
@@ -177,12 +244,16 @@ double filter_centers(const Filter& shared) {
 
 double filter(const Filter& f) { return f.species == 1 ? filter_centers<true>(f) : filter_centers<false>(f); }
 
-Range extremes(const int32_t* indices, int64_t count) {
+Range link(const int32_t* slots, int64_t count, Link* links) {
     using Indices = Vectors<widest>::Indices;
-    Indices low = load<Indices>(indices + count - widest), high = low;
+    typedef uint32_t Links __attribute__((vector_size(sizeof(Indices))));
+    Indices low = load<Indices>(slots + count - widest), high = low;
+    store((Links)low * link_scale, links + count - widest);
     for (int64_t k = 0; k + widest <= count; k += widest) {
-        low = smaller(low, load<Indices>(indices + k));
-        high = larger(high, load<Indices>(indices + k));
+        const Indices some = load<Indices>(slots + k);
+        low = smaller(low, some);
+        high = larger(high, some);
+        store((Links)some * link_scale, links + k);
     }
     int64_t least = low[0], most = high[0];
     for (int l = 1; l < widest; ++l) {
@@ -203,14 +274,14 @@ struct Gang {
         const Vec dead = S::splat(__builtin_nan(""));
         const int64_t rows = lanes.rows;
         for (int lane = 0; lane < W; lane += V) {
-            const int32_t* neighbors[V];
+            const Link* neighbors[V];
             LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
-            const Points<Vec> center = load_points<V>(points, lanes.slot + lane);
+            const Points<Vec> center = load_points<V>(points, lanes.center + lane);
             Vec left = S::convert(lanes.n + lane);
             for (int64_t j = 0; j < rows; ++j, left -= 1) {
-                int32_t slots[V];
-                LD_UNROLL for (int l = 0; l < V; ++l) slots[l] = neighbors[l][j];
-                const Points<Vec> p = load_points<V>(points, slots);
+                Link links[V];
+                LD_UNROLL for (int l = 0; l < V; ++l) links[l] = neighbors[l][j];
+                const Points<Vec> p = load_points<V>(points, links);
                 double* out = r + 3 * W * j + lane;
                 // NaN, so that a kernel that lets a dead lane leak is caught and not believed.
                 store<Vec>(W == 1 || left > 0 ? p.x - center.x : dead, out);
@@ -227,25 +298,44 @@ struct Gang {
     }
 
     static unsigned scatter(const Lanes& lanes, const double* g, Point* sums) {
+        return scatter_rows<false>(lanes, g, sums, nullptr, nullptr);
+    }
+
+    template <bool with_virial>
+    static unsigned scatter_rows(const Lanes& lanes, const double* g, Point* sums, const double* r,
+                                 double* virial) {
         const int64_t rows = lanes.rows;
         unsigned finite = 0;
         for (int lane = 0; lane < W; lane += V) {
-            const int32_t* neighbors[V];
+            const Link* neighbors[V];
             LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
             Points<Vec> center = {};
+            Vec total[9] = {};
             Vec left = S::convert(lanes.n + lane);
             for (int64_t j = 0; j < rows; ++j, left -= 1) {
-                int32_t slots[V];
-                LD_UNROLL for (int l = 0; l < V; ++l) slots[l] = neighbors[l][j];
+                Link links[V];
+                LD_UNROLL for (int l = 0; l < V; ++l) links[l] = neighbors[l][j];
                 const double* in = g + 3 * W * j + lane;
                 const Points<Vec> p = {load_live(in, left), load_live(in + W, left),
                                        load_live(in + 2 * W, left), Vec{}};
                 center.x -= p.x;
                 center.y -= p.y;
                 center.z -= p.z;
-                add_points<V>(p, slots, sums);
+                add_points<V>(p, links, sums);
+                if constexpr (with_virial) {
+                    LD_UNROLL for (int a = 0; a < 3; ++a) {
+                        const Vec along = load_live(r + 3 * W * j + a * W + lane, left);
+                        total[3 * a] += along * p.x;
+                        total[3 * a + 1] += along * p.y;
+                        total[3 * a + 2] += along * p.z;
+                    }
+                }
             }
-            add_points<V>(center, lanes.slot + lane, sums);
+            if constexpr (with_virial) {
+                LD_UNROLL for (int k = 0; k < 9; ++k)
+                    store(load<Vec>(virial + k * W + lane) + total[k], virial + k * W + lane);
+            }
+            add_points<V>(center, lanes.center + lane, sums);
             finite |= S::below((center.x + center.y + center.z) * 0, S::splat(1)) << lane;
         }
         return ~finite & ((1u << W) - 1);
@@ -282,16 +372,16 @@ struct Gang {
         }
     }
 
-    static constexpr GangLoops loops = {gather, scatter, add_outer, add_product};
+    static constexpr GangLoops loops = {gather, scatter, scatter_rows<true>, add_outer, add_product};
 };
 
 }  // namespace
 
-#define LD_DEFINE_LOOPS(name)                    \
-    extern const Simd name##_loops;              \
-    const Simd name##_loops = {#name,    place,  \
-                               search,   filter, \
-                               extremes, {Gang<1>::loops, Gang<2>::loops, Gang<4>::loops, Gang<8>::loops}};
+#define LD_DEFINE_LOOPS(name)        \
+    extern const Simd name##_loops;  \
+    const Simd name##_loops = {      \
+        #name,  place, wrap, search, \
+        filter, link,  fold, {Gang<1>::loops, Gang<2>::loops, Gang<4>::loops, Gang<8>::loops}};
 #define LD_EXPAND_AND_DEFINE_LOOPS(name) LD_DEFINE_LOOPS(name)
 LD_EXPAND_AND_DEFINE_LOOPS(LD_SIMD_NAME)
 

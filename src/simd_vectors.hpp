@@ -35,6 +35,7 @@ struct __attribute__((may_alias)) Row {
 };
 
 LD_INLINE Row operator+(const Row& a, const Row& b) { return {a.low + b.low, a.high + b.high}; }
+LD_INLINE Row operator*(const Row& a, double b) { return {a.low * b, a.high * b}; }
 LD_INLINE Row row_of(double x, double y, double z, double species) { return {Half{x, y}, Half{z, species}}; }
 #endif
 
@@ -65,7 +66,6 @@ struct Vectors<2> {
     LD_INLINE Vec convert(const int32_t* p) {
         return Vec{static_cast<double>(p[0]), static_cast<double>(p[1])};
     }
-    LD_INLINE Indices count_from(int32_t first) { return Indices{first, first + 1}; }
     LD_INLINE unsigned below(Vec a, Vec b) { return (a[0] < b[0]) | (a[1] < b[1]) << 1; }
 
     LD_INLINE void narrow(Vec v, int32_t* p) {
@@ -83,9 +83,9 @@ struct Vectors<2> {
         rows[1] = row_of(p.x[1], p.y[1], p.z[1], p.species[1]);
     }
 
-    LD_INLINE int keep(unsigned bits, Indices indices, int32_t* out) {
-        out[0] = indices[0];
-        out[bits & 1] = indices[1];
+    LD_INLINE int keep(unsigned bits, Indices indices, void* out) {
+        const Indices packed = {bits & 1 ? indices[0] : indices[1], indices[1]};
+        __builtin_memcpy(out, &packed, sizeof packed);
         return (bits & 1) + (bits >> 1);
     }
 };
@@ -99,7 +99,6 @@ struct Vectors<4> {
     LD_INLINE Vec splat(double a) { return _mm256_set1_pd(a); }
     LD_INLINE Vec convert(const int32_t* p) { return _mm256_cvtepi32_pd(_mm_loadu_si128((const __m128i*)p)); }
     LD_INLINE void narrow(Vec v, int32_t* p) { _mm_storeu_si128((__m128i*)p, _mm256_cvttpd_epi32(v)); }
-    LD_INLINE Indices count_from(int32_t first) { return first + Indices{0, 1, 2, 3}; }
     LD_INLINE unsigned below(Vec a, Vec b) { return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ)); }
 
     LD_INLINE Vec join(const double* low, const double* high) {
@@ -122,7 +121,7 @@ struct Vectors<4> {
         rows[3] = _mm256_permute2f128_pd(xy13, zs13, 0x31);
     }
 
-    LD_INLINE int keep(unsigned bits, Indices indices, int32_t* out) {
+    LD_INLINE int keep(unsigned bits, Indices indices, void* out) {
         static constexpr Indices set_bits[16] = {{0},    {0},       {1},       {0, 1},      {2},    {0, 2},
                                                  {1, 2}, {0, 1, 2}, {3},       {0, 3},      {1, 3}, {0, 1, 3},
                                                  {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
@@ -143,7 +142,6 @@ struct Vectors<8> {
         return _mm512_cvtepi32_pd(_mm256_loadu_si256((const __m256i*)p));
     }
     LD_INLINE void narrow(Vec v, int32_t* p) { _mm256_storeu_si256((__m256i*)p, _mm512_cvttpd_epi32(v)); }
-    LD_INLINE Indices count_from(int32_t first) { return first + Indices{0, 1, 2, 3, 4, 5, 6, 7}; }
     LD_INLINE unsigned below(Vec a, Vec b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
 
     LD_INLINE Vec join(const double* low, const double* high) {
@@ -175,13 +173,66 @@ struct Vectors<8> {
         split(_mm512_permutex2var_pd(xy_odd, high, zs_odd), rows[5], rows[7]);
     }
 
-    LD_INLINE int keep(unsigned bits, Indices indices, int32_t* out) {
+    LD_INLINE int keep(unsigned bits, Indices indices, void* out) {
         // Compressing straight to memory is microcoded on Zen 4.
         _mm256_storeu_si256((__m256i*)out,
                             _mm256_mask_compress_epi32((__m256i)indices, bits, (__m256i)indices));
         return __builtin_popcount(bits);
     }
 };
+#endif
+
+// A register of 32-bit numbers, for the search.
+constexpr int tick_lanes = 2 * LD_SIMD_WIDTH;
+typedef uint32_t Ticks __attribute__((vector_size(4 * tick_lanes)));
+typedef int32_t SignedTicks __attribute__((vector_size(4 * tick_lanes)));
+typedef float Floats __attribute__((vector_size(4 * tick_lanes)));
+
+#if LD_SIMD_WIDTH == 8
+LD_INLINE unsigned below(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+
+LD_INLINE unsigned lanes_below_except(SignedTicks a, int32_t end, int32_t except) {
+    const __mmask16 before = _mm512_cmplt_epi32_mask((__m512i)a, _mm512_set1_epi32(end));
+    return _mm512_mask_cmpneq_epi32_mask(before, (__m512i)a, _mm512_set1_epi32(except));
+}
+
+LD_INLINE int keep(unsigned bits, SignedTicks indices, int32_t* out) {
+    _mm512_storeu_si512(out, _mm512_mask_compress_epi32((__m512i)indices, bits, (__m512i)indices));
+    return __builtin_popcount(bits);
+}
+#elif LD_SIMD_WIDTH == 4
+LD_INLINE unsigned below(Floats a, Floats b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ)); }
+
+LD_INLINE unsigned lanes_below_except(SignedTicks a, int32_t end, int32_t except) {
+    return _mm256_movemask_ps((__m256)((a < end) & (a != except)));
+}
+
+LD_INLINE int keep(unsigned bits, SignedTicks indices, int32_t* out) {
+    using Half = Vectors<4>::Indices;
+    const int count = Vectors<4>::keep(bits & 15, (Half)_mm256_castsi256_si128((__m256i)indices), out);
+    return count +
+           Vectors<4>::keep(bits >> 4 & 15, (Half)_mm256_extracti128_si256((__m256i)indices, 1), out + count);
+}
+#else
+LD_INLINE unsigned bits_of(SignedTicks mask) {
+    const SignedTicks bits = mask & SignedTicks{1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
+}
+
+LD_INLINE unsigned below(Floats a, Floats b) { return bits_of(a < b); }
+
+LD_INLINE unsigned lanes_below_except(SignedTicks a, int32_t end, int32_t except) {
+    return bits_of((a < end) & (a != except));
+}
+
+LD_INLINE int keep(unsigned bits, SignedTicks indices, int32_t* out) {
+    int count = 0;
+    LD_UNROLL for (int l = 0; l < tick_lanes; ++l) {
+        out[count] = indices[l];
+        count += bits >> l & 1;
+    }
+    return count;
+}
 #endif
 
 }  // namespace

@@ -74,10 +74,10 @@ Pattern find_clusters(const Program& program, const NeighborList& list, const st
     PatternBuilder clusters(list.centers, parts);
     team.run(parts, [&](int p, int worker) {
         std::vector<int32_t> atoms;
-        const auto add = [&](int32_t center, const int32_t* neighbors, int32_t count) {
+        const auto add = [&](int32_t center, const Link* neighbors, int32_t count) {
             if (center % 1024 == 0) team.poll(worker);
             atoms.assign(1, list.atom_in(list.center_slots[center]));
-            for (int32_t j = 0; j < count; ++j) atoms.push_back(list.atom_in(neighbors[j]));
+            for (int32_t j = 0; j < count; ++j) atoms.push_back(list.atom_in(slot_at(neighbors[j])));
             clusters.add(p, list.output_of(center), atoms);
         };
         for_filtered(program, list, {bounds[p], bounds[p + 1]}, workspace.workers[worker].batch, add);
@@ -145,7 +145,7 @@ BlockMatrix zero_matrix(const Pattern& pattern, int64_t block_size, Team& team) 
 
 // The atom of a lane's neighbour j, or of its centre where j is its count.
 int32_t atom_at(const NeighborList& list, const Lanes& lanes, int lane, int32_t j) {
-    return list.atom_in(j < lanes.n[lane] ? lanes.neighbors[lane][j] : lanes.slot[lane]);
+    return list.atom_in(slot_at(j < lanes.n[lane] ? lanes.neighbors[lane][j] : lanes.center[lane]));
 }
 
 // Runs the kernel with 1 in `unit`[index] of every lane, and 0 in the rest of its `size` entries.
@@ -352,7 +352,7 @@ Pairs pairs(const Program& program, NeighborList& list, Team& team, Workspace& w
     workspace.hire(1);
     Batch& batch = workspace.workers[0].batch;
     std::vector<int64_t> starts(size_t(list.centers) + 1);
-    for_filtered(program, list, {0, list.centers}, batch, [&](int32_t center, const int32_t*, int32_t count) {
+    for_filtered(program, list, {0, list.centers}, batch, [&](int32_t center, const Link*, int32_t count) {
         starts[list.output_of(center) + 1] = count;
     });
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
@@ -361,14 +361,14 @@ Pairs pairs(const Program& program, NeighborList& list, Team& team, Workspace& w
     result.j.resize(starts.back());
     result.shifts.resize(3 * starts.back());
     for_filtered(program, list, {0, list.centers}, batch,
-                 [&](int32_t center, const int32_t* neighbors, int32_t count) {
+                 [&](int32_t center, const Link* neighbors, int32_t count) {
                      if (center % 1024 == 0) team.poll(0);
                      const int32_t slot = list.center_slots[center], s = list.structure_of(center);
                      const Vector own = list.shift_of(slot, s);
                      for (int64_t k = 0, at = starts[list.output_of(center)]; k < count; ++k, ++at) {
                          result.i[at] = list.atom_in(slot);
-                         result.j[at] = list.atom_in(neighbors[k]);
-                         const Vector shift = list.shift_of(neighbors[k], s);
+                         result.j[at] = list.atom_in(slot_at(neighbors[k]));
+                         const Vector shift = list.shift_of(slot_at(neighbors[k]), s);
                          for (int axis = 0; axis < 3; ++axis)
                              result.shifts[3 * at + axis] = static_cast<int64_t>(shift[axis] - own[axis]);
                      }

@@ -10,8 +10,8 @@
 
 namespace ld {
 
-// Slots, ghosts included, are indexed by 32 bits.
-constexpr int64_t max_slots = 2'000'000'000;
+// Atoms and their ghosts, in one call. A link to any of them fits in 32 bits.
+constexpr int64_t max_slots = 1'000'000'000;
 
 struct Structures {
     std::vector<int32_t> starts;    // Structure s has atoms [starts[s], starts[s + 1]).
@@ -42,9 +42,6 @@ struct Structures {
                1;
     }
 };
-
-// Beyond this many Å, a double no longer resolves a bond.
-constexpr double max_coordinate = 1e12;
 
 // Prefix sums of the structures' sizes. Throws InputError unless they add up to `atoms`.
 std::vector<int32_t> starts_of(int64_t atoms, int64_t count, const int32_t* sizes);

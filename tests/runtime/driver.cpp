@@ -140,9 +140,13 @@ void check_given(NeighborList& list, const Numbers& expected, int width, int thr
     std::vector<int32_t> center_of(list.centers);
     for (int32_t c = 0; c < list.centers; ++c) center_of[list.output_of(c)] = c;
     NeighborList given;
+    std::vector<int32_t> row;
     given.give(list.slots, positions.data(), species.data(), list.centers, list.slot_of.data(),
                [&](int32_t atom) {
-                   return NeighborList::Row{list.listed[center_of[atom]], list.counts[center_of[atom]]};
+                   const Link* links = list.listed[center_of[atom]];
+                   row.resize(list.counts[center_of[atom]]);
+                   std::transform(links, links + row.size(), row.begin(), slot_at);
+                   return NeighborList::Row{row.data(), static_cast<int32_t>(row.size())};
                });
     const Numbers got = first_order(program_for(width, gradients), given, threads, workspace);
     Numbers folded(got.begin(), got.begin() + list.centers);
