@@ -8,7 +8,6 @@
 namespace ld {
 namespace {
 
-constexpr double coincident = 1e-6;  // Å
 constexpr int page_size = NeighborList::page_size;
 
 [[noreturn]] void refuse_coincident(const NeighborList& list, int32_t begin, int32_t end) {

@@ -3,14 +3,13 @@
 
 #include <array>
 
+#include "limits.hpp"
+
 namespace ld {
 
 using Vector = std::array<double, 3>;
 using Matrix = std::array<Vector, 3>;  // A cell's vectors are its rows.
 using Periodic = std::array<bool, 3>;
-
-// Beyond this many Å, a double no longer resolves a bond.
-constexpr double max_coordinate = 1e12;
 
 struct Lattice {
     Matrix combination;  // Whole numbers: the periodic rows of `basis` are those of combination · cell.

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "limits.hpp"
 #include "range.hpp"
 
 namespace ld {
@@ -119,7 +120,7 @@ struct GangLoops {
 
 struct Simd {
     const char* name;
-    // Writes the two largest squared displacements from the reference: infinite if any isn't finite.
+    // Writes the two largest squared displacements from the reference: infinite if a position is absurd.
     void (*place)(const Placement&, double largest[2]);
     // Sets the references instead, within [0, 1] on periodic axes, and their bounds. Returns Σ position².
     double (*wrap)(const Placement&, double low[3], double high[3]);

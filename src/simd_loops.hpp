@@ -91,7 +91,8 @@ int32_t place_atoms(const Placement& shared, int32_t atom, double largest[2]) {
         const Vec distance = moved[0] * moved[0] + moved[1] * moved[1] + moved[2] * moved[2];
         second = larger(second, smaller(first, distance));
         first = larger(first, distance);
-        total += distance;
+        // An absurd coordinate is a whole number of cells, so `distance` alone would pass it.
+        total += distance + given.x * given.x + given.y * given.y + given.z * given.z;
         Row rows[V];
         S::untranspose({position[0], position[1], position[2], S::convert(p.species + atom)}, rows);
         LD_UNROLL for (int l = 0; l < V; ++l) row(p.points, p.slot_of[atom + l]) = rows[l];
@@ -103,7 +104,7 @@ int32_t place_atoms(const Placement& shared, int32_t atom, double largest[2]) {
         largest[1] = larger(largest[1], smaller(largest[0], distance));
         largest[0] = larger(largest[0], distance);
     }
-    if (S::below(total, S::splat(infinity)) != first_lanes(V)) largest[0] = infinity;
+    if (S::below(total, S::splat(max_coordinate * max_coordinate)) != first_lanes(V)) largest[0] = infinity;
     return atom;
 }
 

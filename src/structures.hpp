@@ -10,9 +10,6 @@
 
 namespace ld {
 
-// Atoms and their ghosts, in one call. A link to any of them fits in 32 bits.
-constexpr int64_t max_slots = 1'000'000'000;
-
 struct Structures {
     std::vector<int32_t> starts;    // Structure s has atoms [starts[s], starts[s + 1]).
     std::vector<double> positions;  // [atom][3], and one more number, so that a row can be read as four.

@@ -82,6 +82,7 @@ def test_it_works_after_each_error(embedding, alloy):
     for array, index, value, message in [
         (atoms.positions, (9, 1), np.nan, "finite.*atom 9"),
         (atoms.positions, (63, 0), -np.inf, "finite.*atom 63"),
+        (atoms.positions, (5, 1), 1e300, "below 1e.*atom 5"),
         (atoms.positions, 1, atoms.positions[0], "atoms 0 and 1 coincide"),
         (atoms.numbers, 2, 32, "atom 2 is Ge"),
         (atoms.numbers, 2, 999, "atomic number 999"),
