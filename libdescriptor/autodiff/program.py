@@ -181,7 +181,9 @@ def _move(old: Value, size: Value, request: list[Value], new: str, returned: lis
 
 
 def _unknown_callee(call: Op) -> list[Value]:
-    effect("fail", [], message="calls, through a pointer, a function whose derivative is unknown")
+    effect(
+        "fail", [], message="calls, through a pointer, a function whose derivative is unknown", announce=True
+    )
     return [undef(x.type) for x in call.results]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from libdescriptor.backend.syntax import quoted
 from libdescriptor.backend.writer import Writer
 from libdescriptor.ir.nodes import I64, PTR, Op, Value, const, number
 
@@ -74,6 +75,10 @@ class ProgramScratch:
         self.w.external("__ld_release", "void", [self.w.pair(token)], "nounwind")
 
     def fail(self, op: Op) -> None:
+        if op.attrs.get("announce"):
+            data = f"libdescriptor: {op.location}: this {op.attrs['message']}\n".encode(errors="replace")
+            text = self.w.unit.table(f"[{len(data)} x i8] c{quoted(data)}")
+            self.w.external("write", "i64", [("i32", "2"), ("ptr", text), ("i64", str(len(data)))])
         self.w.external("llvm.trap", "void", [])
         self.w.do("unreachable")
 

@@ -36,7 +36,7 @@ Calls
     `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
     It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
     `fail` never returns. It carries `message`, and follows any call that throws or aborts. The
-    block's yields are then undefined.
+    block's yields are then undefined. With `announce`, a general program prints the message first.
 
 Control
     `if(condition)` has two blocks without parameters. Its results are the chosen block's yields.

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from libdescriptor.analysis.calls import used_functions
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
@@ -25,7 +26,7 @@ from libdescriptor.errors import CompileError, NotDifferentiableError
 from libdescriptor.frontend.clang import compile_file
 from libdescriptor.ir.build import into
 from libdescriptor.ir.nodes import Block, Function, Op, Symbol, Value, append
-from libdescriptor.ir.rewrite import clone_block, clone_function, expand, operands, substitute
+from libdescriptor.ir.rewrite import clone_function, operands, substitute
 from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.symbols import readable
 
@@ -56,16 +57,7 @@ def _target(text: str) -> Target:
     return replace(native, name=cpu, cpu=cpu, features=features)
 
 
-def inline(function: Function, arguments: Sequence[Value]) -> list[Value]:
-    """Append a copy of a function's body, and return its results."""
-    body = clone_block(function.body, {})
-    substitute(body, dict(zip(body.params, arguments, strict=True)))
-    for op in body.ops:
-        append(op)
-    return body.yields
-
-
-def call(function: Function, arguments: Sequence[Value]) -> list[Value]:
+def _call(function: Function, arguments: Sequence[Value]) -> list[Value]:
     types = [value.type for value in function.body.yields]
     return append(Op("call", [Symbol(function.name), *arguments], types)).results
 
@@ -77,13 +69,11 @@ class Derivatives:
         self.sources = sources
         self.gathered = Gathered(sources, roots)
         self.module = self.gathered.module
-        self._originals = {*self.module.functions, *self.module.globals}
         self._made: dict[tuple[Request, bool], Function] = {}
         self._started: set[str] = set()
-        self._resolved: set[str] = set()
 
     def function(self, name: str, where: object = None) -> Function:
-        """A private copy of a function, in which the derivatives that it calls can be differentiated."""
+        """A private copy, whose parameters have their names in the source."""
         name = self.sources.aliases.get(name, name)
         if name in self.sources.opaque and (found := self._caller(name)):
             return found
@@ -93,7 +83,6 @@ class Derivatives:
                 where,
                 "compile the file that defines it with `libdescriptor cc`, and link it statically",
             )
-        self._resolve(name)
         function = clone_function(self.module.functions[name])
         for param, spelt in zip(function.body.params, self._parameter_names(name), strict=True):
             param.name = spelt
@@ -115,30 +104,12 @@ class Derivatives:
             body.yields = list(append(op).results)
         return Function(name, body)
 
-    def _resolve(self, name: str) -> None:
-        """Inline the calls of Enzyme in a function and in all that it names."""
-        if name in self._resolved or name not in self.module.functions or name not in self._originals:
-            return
-        self._resolved.add(name)
-        body = self.module.functions[name].body
-
-        def rule(op: Op) -> list[Value] | None:
-            callee = op.args[0].name if op.name == "call" and isinstance(op.args[0], Symbol) else ""
-            if callee not in self.sources.sites:
-                return None
-            site = clone_function(self.site(callee))
-            expand(site.body, self._inline_derivative)
-            return inline(site, op.args[1:])
-
-        expand(body, rule)
-        for value in list(operands(body)):
-            if isinstance(value, Symbol):
-                self._resolve(value.name)
-
-    def _inline_derivative(self, op: Op) -> list[Value] | None:
-        name = op.args[0].name if op.name == "call" else ""
-        made = (function for function in self._made.values() if function.name == name)
-        return next((inline(function, op.args[1:]) for function in made), None)
+    def _define_sites(self, function: Function) -> None:
+        """Make the derivatives that a function calls, so that they can be differentiated in turn."""
+        for caller in (function, *used_functions(self.module, [function])):
+            for value in list(operands(caller.body)):
+                if isinstance(value, Symbol) and value.name in self.sources.sites:
+                    self.site(value.name)
 
     def site(self, symbol: str) -> Function:
         site = self.sources.sites[symbol]
@@ -158,21 +129,18 @@ class Derivatives:
                 last = self._derivative(target, request, False)
                 runs = []
                 for lane in duals[:-1]:
-                    runs.append(call(self._derivative(target, request, True), values + lane))
-                return [*runs, call(last, values + duals[-1])]
+                    runs.append(_call(self._derivative(target, request, True), values + lane))
+                return [*runs, _call(last, values + duals[-1])]
 
-            def is_function(name: str) -> bool:
-                return name in self.module.functions
-
-            self.module.functions[symbol] = site_function(site, header, site.target, is_function, run)
+            self.module.functions[symbol] = site_function(
+                site, header, site.target, self.sources.names_function, run
+            )
         return self.module.functions[symbol]
 
     def _derivative(self, target: Function, request: Request, rehearse: bool) -> Function:
         if (request, rehearse) not in self._made:
             function = clone_function(target)
             substitute(function.body, {function.body.params[i]: Symbol(name) for i, name in request.bound})
-            for _, name in request.bound:
-                self._resolve(name)
             if rehearse:
                 function = rehearsal(
                     self.module, self._derivative(target, request, False), len(function.body.params)
@@ -181,17 +149,20 @@ class Derivatives:
                 function = self.forward(function, request.inputs)
             else:
                 function = self.reverse(function, request.inputs, request.unwanted)
-            function.name = f"{source_names(request.target)}.{'tangent' if request.forward else 'gradient'}.{len(self._made)}"
+            kind = "tangent" if request.forward else "gradient"
+            function.name = f"{source_names(request.target)}.{kind}.{len(self._made)}"
             self._made[request, rehearse] = self.module.functions[function.name] = function
         return self._made[request, rehearse]
 
     def forward(self, function: Function, inputs: Collection[int]) -> Function:
+        self._define_sites(function)
         simplify(function.body)
         return forward(self.module, function, inputs, strict=True)
 
     def reverse(
         self, function: Function, inputs: Collection[int], unwanted: Collection[int] = ()
     ) -> Function:
+        self._define_sites(function)
         simplify(function.body)
         recognise_accumulates(function, Pointers(self.module, function))
         simplify(function.body)
@@ -201,7 +172,7 @@ class Derivatives:
         """Unless `visible`, only the objects that are linked with this one can call its exports."""
         module, llvm = self.module, self.gathered.llvm
         module.functions.update((function.name, function) for function in exports)
-        linked = {*llvm.definitions, *llvm.variables} - self.sources.sites.keys()
+        linked = {*llvm.definitions, *llvm.variables, *self.sources.opaque}
         # The original functions may call Enzyme too.
         names = [function.name for function in exports]
         nested = [name for name in llvm.declarations if name in self.sources.sites and name not in names]

@@ -17,11 +17,11 @@ from libdescriptor.frontend.reader import Header, LlvmModule
 from libdescriptor.frontend.syntax import NAME, Tokens
 from libdescriptor.frontend.translate import translate
 from libdescriptor.ir import ops
-from libdescriptor.ir.nodes import Module
 
 # Inlining a function may add this many unoptimised instructions, counting every copy but one.
 _MOST_COPIED = 30_000
 _ROOTS = "__ld_roots"
+_BODY = ".body"  # Ends the name under which a function with a rule is optimised, apart from its callers.
 
 _INDIRECT_CALL = re.compile(rf"^  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) ([^@\n]*?)%{NAME}(\(.*)", re.M)
 _SITE_CALL = re.compile(re.escape(PREFIX) + r'[\w."]+\((ptr [^,]*sret[^,]*,)?[^@\n]*@' + NAME)
@@ -87,6 +87,9 @@ class Sources:
         key = self.find(name)
         return self.modules[key[0]].header(key[1]) if key is not None and self.is_function(key) else None
 
+    def names_function(self, name: str) -> bool:
+        return any(name in module.definitions or name in module.declarations for module in self.modules)
+
     def is_function(self, key: Key) -> bool:
         return key[1] in self.modules[key[0]].definitions
 
@@ -112,52 +115,55 @@ def _definitions(module: LlvmModule) -> Iterable[tuple[str, str]]:
 
 
 class Gathered:
-    """`text` is optimised LLVM, `module` its translation, and `natives` what the program's objects define."""
+    """`text` is optimised LLVM and `module` its translation. The program's objects define the `natives`."""
 
     def __init__(self, sources: Sources, roots: Iterable[str]) -> None:
         self.sources = sources
         self._calls: dict[Key, list[Key]] = {}
-        self._roots = dict.fromkeys(roots)
+        self._required = set(roots)  # Failing to translate one of these is an error.
         self._pointed_to: set[str] = set()
+        self._named: set[str] = set()
         self._reach()
-        names = {name for _, name in self._calls}
-        roots = [name for name in self._roots if name in names and name not in sources.opaque]
-        self.natives = (names & sources.shared) | set(roots)
-        keeper = f"@{_ROOTS} = constant [{len(roots)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in roots)}]"
-        keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in roots)
-        texts = [self._prepared(position) for position in sorted({position for position, _ in self._calls})]
-        self.text = optimise([*texts, keeper], {*self.natives, _ROOTS}, whole=True, outlined=self._too_big())
+        defined = {name for _, name in self._calls}
+        ruled = defined & sources.opaque & sources.registered.custom.keys()
+        required = sorted((self._required & defined) - sources.opaque)
+        kept = sorted({*required, *((self._pointed_to & defined) - ruled), *(x + _BODY for x in ruled)})
+        self.natives = (defined & sources.shared) | set(required)
+
+        keeper = f"@{_ROOTS} = constant [{len(kept)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in kept)}]"
+        keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in kept)
+        texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
+        keep = {*self.natives, *kept, _ROOTS}
+        self.text = optimise([*texts, keeper], keep, whole=True, outlined=self._too_big())
         self.llvm = LlvmModule(self.text)
-        self.module: Module = translate(self.llvm, [name for name in roots if name not in self._pointed_to])
-        self._translate_rest(roots)
 
-    def _translate_rest(self, roots: list[str]) -> None:
-        module, registered = self.module, self.sources.registered
-        rest = translate(self.llvm, [_ROOTS]) if self._pointed_to else Module()
-        module.functions = rest.functions | module.functions
-        module.globals = rest.globals | module.globals
-        module.globals.pop(_ROOTS, None)
-        module.inactive = set(registered.inactive)
-        module.custom = {name: rule for name, rule in registered.custom.items() if self._mentioned(name)}
+        self.module = module = translate(self.llvm, [*required, _ROOTS])
+        del module.globals[_ROOTS]
+        for name in ruled:
+            if function := module.functions.pop(name + _BODY, None):
+                function.name, module.functions[name] = name, function
+        module.inactive = set(sources.registered.inactive)
+        module.custom = {
+            name: rule for name, rule in sources.registered.custom.items() if name in self._named
+        }
         module.address_taken = self._pointed_to & module.functions.keys()
-
-    def _mentioned(self, name: str) -> bool:
-        return name in self._named
 
     def _reach(self) -> None:
         sources = self.sources
-        self._named: set[str] = set()
-        pending: list[tuple[str, int | None]] = [(name, None) for name in self._roots]
+        pending: list[tuple[str, int | None]] = [(name, None) for name in sorted(self._required)]
         for name, position in pending:
+            rule = sources.registered.custom.get(name, ())
             if name not in self._named:
                 self._named.add(name)
-                more = list(filter(None, sources.registered.custom.get(name, ())))
-                if name in sources.sites:
-                    more.append(sources.sites[name].target)
-                self._roots.update(dict.fromkeys(more))
+                more = list(filter(None, rule))
+                if site := sources.sites.get(name):
+                    more += [x for x in site.constants if isinstance(x, str) and sources.names_function(x)]
+                self._required.update(more)
                 pending += [(other, None) for other in more]
             key = sources.find(name, position)
-            if key is None or key in self._calls or (name in sources.opaque and sources.is_function(key)):
+            # A function with a rule for only one mode needs its body for the other.
+            hidden = name in sources.opaque and all(rule)
+            if key is None or key in self._calls or (hidden and sources.is_function(key)):
                 continue
             text = sources.text(key)
             mentions = symbols(text)
@@ -166,8 +172,7 @@ class Gathered:
             self._calls[key] = [callee for callee in callees if callee is not None]
             for call in _INDIRECT_CALL.finditer(text):
                 for other in sources.pointed_to.get(_signature(sources.modules[key[0]], call), ()):
-                    if other not in self._roots:
-                        self._roots[other] = None
+                    if other not in self._pointed_to:
                         self._pointed_to.add(other)
                         pending.append((other, None))
 
@@ -198,7 +203,7 @@ class Gathered:
                     sizes[key] = 1
         return outlined
 
-    def _prepared(self, position: int) -> str:
+    def _prepared(self, position: int, ruled: Collection[str]) -> str:
         """A unit without what its own object has done already, such as running constructors."""
         sources = self.sources
         module = sources.modules[position]
@@ -213,10 +218,11 @@ class Gathered:
                 text = text.replace(module.declarations[name][0], "")
             aliases[name] = other
         text = renamed(text, {name: aliases[name] for name in aliases if name in module.declarations})
-        text = without_bodies(
-            text,
-            {x for x in sources.opaque & module.definitions.keys() if not is_local(module.definitions[x][0])},
+        hidden = (
+            x for x in sources.opaque & module.definitions.keys() if not is_local(module.definitions[x][0])
         )
+        moved = {x: x + _BODY if x in ruled and sources.find(x) == (position, x) else None for x in hidden}
+        text = without_bodies(text, moved)
 
         def settled(name: str, words: list[str]) -> list[str]:
             # Which weak definition wins is known by now, so its body can be trusted.

@@ -12,7 +12,8 @@ from libdescriptor.frontend.reader import LlvmModule
 from libdescriptor.ir.nodes import CustomRule
 from libdescriptor.ir.symbols import readable
 
-_KIND = re.compile(r"__enzyme_(inactive_fn|inactive_global|inactivefn|register_gradient|register_derivative)")
+_KIND = re.compile(r"__enzyme_(inactive(?=_?fn|_?global|noblock)|register_gradient|register_derivative)")
+_UNSUPPORTED = re.compile(r"__enzyme_(function_like|allocation_like|register_splitderivative)")
 _RULE_FIELDS = {"register_gradient": ("augmented", "gradient"), "register_derivative": ("forward",)}
 
 
@@ -28,6 +29,11 @@ def read_registrations(modules: Iterable[LlvmModule]) -> Registrations:
             kind = _KIND.search(variable)
             if variable == "llvm.global.annotations":
                 found.inactive.update(_annotated(module, line))
+            elif other := _UNSUPPORTED.search(variable):
+                raise NotDifferentiableError(
+                    f"the registration {other[0]} is not supported",
+                    fix="use __enzyme_register_gradient or __enzyme_register_derivative",
+                )
             elif kind is not None and not line.startswith("extern"):
                 _register(found, variable, kind[1], [module.resolve(name) for name, _ in symbols(line)])
     return found

@@ -13,7 +13,6 @@ from libdescriptor.frontend.operands import read_attributes
 from libdescriptor.frontend.reader import Header, LlvmModule, Parameter
 from libdescriptor.frontend.syntax import NAME, Tokens, symbol_name
 from libdescriptor.ir.nodes import Abi, Location
-from libdescriptor.ir.symbols import readable
 
 # Any other linker reports this symbol as undefined, so its name is the error message.
 PREFIX = "__enzyme_call_must_be_linked_by_libdescriptor_cc."
@@ -27,6 +26,7 @@ _CALL = re.compile(
 )
 _DISCARDABLE = {"internal", "private", "linkonce", "linkonce_odr"}
 _LONGEST_GETTER = 16  # Instructions.
+_DEEPEST_WRAPPER = 16
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
     entries = {name for name in module.declarations if _OURS.search(name)}
     if not entries:
         return text, []
-    text = _with_constants_propagated(module, text, entries)
+    text = _with_constants_propagated(text, entries)
     module = LlvmModule(text)
     sites: list[Site] = []
 
@@ -73,7 +73,7 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
             raise NotDifferentiableError(
                 "the function to differentiate is not known at compile time",
                 site.location,
-                f"pass the function's name, or a lambda without captures, to {readable(callee)}",
+                "pass its name or a lambda without captures; a wrapper that is given it must be static or inline",
             )
         result = f"{site.abi.result_attributes} {site.abi.result}"
         return f"{call[1]}{result} {symbol(site.symbol)}{call[4]}"
@@ -96,38 +96,46 @@ def _refuse_other_modes(module: LlvmModule, text: str) -> None:
                 )
 
 
-def _with_constants_propagated(module: LlvmModule, text: str, entries: set[str]) -> str:
+def _with_constants_propagated(text: str, entries: set[str]) -> str:
     """Bring markers and functions to the calls, through variables and through wrappers, even at -O0."""
     from libdescriptor.frontend.optimise import propagate_constants
 
-    bodies = {name: module.body(name) for name in module.definitions}
-    holders: set[str] = set()
-    wrappers: set[str] = set()
-    wanted = entries
-    while wanted:
-        spelt = re.compile("|".join(re.escape(name) + r'"?\(' for name in wanted))
-        found = {name for name, body in bodies.items() if spelt.search(body)} - holders
-        holders |= found
-        wanted = {name for name in found if _is_wrapper(module, name)}
-        wrappers |= wanted
-    # A lambda becomes a function pointer by a call.
-    getters = {
-        callee
-        for name in holders
-        for callee, called in symbols(bodies[name])
-        if called
-        and callee in bodies
-        and _is_wrapper(module, callee)
-        and module.header(callee).result.spelling == "ptr"
-        and bodies[callee].count("\n") <= _LONGEST_GETTER
-    }
-    return propagate_constants(text, holders, wrappers | getters)
+    inlined: set[str] = set()
+    for attempt in range(_DEEPEST_WRAPPER):
+        module = LlvmModule(text)
+        bodies = {name: module.body(name) for name in module.definitions}
+        calls = {
+            name: [call for call in _CALL.finditer(body) if symbol_name(call[3]) in entries]
+            for name, body in bodies.items()
+            if "__enzyme_" in body
+        }
+        # A wrapper is given the function, or is a variadic template, which may be given markers.
+        unsure = {
+            name
+            for name, found in calls.items()
+            if attempt and found and ("Dp" in name or not all(_read(module, x, "").target for x in found))
+        }
+        # A lambda becomes a function pointer by a call.
+        getters = {
+            callee
+            for name in unsure
+            for callee, called in symbols(bodies[name])
+            if called and callee in bodies and bodies[callee].count("\n") <= _LONGEST_GETTER
+            if module.header(callee).result.spelling == "ptr"
+        }
+        wrappers = {name for name in unsure | getters if _is_discardable(module, name)}
+        # Inlining a wrapper's own getters may be enough, and leaves it for a debugger to find.
+        wrappers = (wrappers & getters) - inlined or wrappers - inlined
+        if attempt and not wrappers:
+            break
+        inlined |= wrappers
+        callers = {name for name, body in bodies.items() if any(x in body for x in wrappers)}
+        text = propagate_constants(text, {*calls, *callers}, wrappers)
+    return text
 
 
-def _is_wrapper(module: LlvmModule, name: str) -> bool:
-    """Whether a function can be inlined away, and takes what may be a marker or a function."""
-    types = {leaf.kind for parameter in module.header(name).parameters for leaf in parameter.type.leaves}
-    return not _DISCARDABLE.isdisjoint(linkage(module.definitions[name][0])) and bool(types - {"float"})
+def _is_discardable(module: LlvmModule, name: str) -> bool:
+    return not _DISCARDABLE.isdisjoint(linkage(module.definitions[name][0]))
 
 
 def _read(module: LlvmModule, call: re.Match[str], name: str) -> Site:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
 from libdescriptor.backend.syntax import symbol
 from libdescriptor.frontend.syntax import NAME, symbol_name
@@ -12,7 +12,7 @@ from libdescriptor.frontend.syntax import NAME, symbol_name
 _SYMBOL = re.compile(rf'"[^"\n]*"|(@{NAME})(\(?)')
 _DEFINITION = re.compile(rf"^(?:define ([^@\n]*)(@{NAME})|(@{NAME}) = )(.*)", re.MULTILINE)
 _LINKAGE = re.compile(
-    r"^((private|internal|available_externally|linkonce(_odr)?|weak(_odr)?|common|dso_local|hidden|protected) )*"
+    r"^((private|internal|available_externally|(linkonce|weak)(_odr)?|common|dso_local|hidden|protected) )*"
 )
 
 
@@ -52,15 +52,19 @@ def relinked(text: str, change: Callable[[str, list[str]], list[str]]) -> str:
     return _DEFINITION.sub(replace, text)
 
 
-def without_bodies(text: str, names: Collection[str]) -> str:
-    """Only declare these functions."""
+def without_bodies(text: str, names: Mapping[str, str | None]) -> str:
+    """Only declare these functions. Each body is dropped, or else moved to the name that is given."""
 
     def replace(found: re.Match[str]) -> str:
         if symbol_name(found[2]) not in names:
             return found[0]
         parameters = re.match(r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", found[3])
         assert parameters is not None
-        return f"declare {_LINKAGE.sub('', found[1])}{found[2]}{parameters[0]}"
+        prefix, other = _LINKAGE.sub("", found[1]), names[symbol_name(found[2])]
+        moved = (
+            f"\ndefine {prefix}{symbol(other)}{found[0][found.start(3) - found.start() :]}" if other else ""
+        )
+        return f"declare {prefix}{found[2]}{parameters[0]}{moved}"
 
     pattern = rf"^define ([^@\n]*)(@{NAME})(.*)\n(?:(?!\}}).*\n)*\}}"
     return re.sub(pattern, replace, text, flags=re.MULTILINE) if names else text
