@@ -70,6 +70,9 @@ def machine_code(text, optimised):
     """LLVM's optimiser takes most of a test's time, so only some tests run it."""
     if optimised:
         return Program(text, host_target(), vectorise=True).object()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     machine = llvm.Target.from_triple(host_target().triple).create_target_machine(
         opt=0, reloc="pic", codemodel="small"
     )

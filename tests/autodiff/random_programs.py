@@ -140,7 +140,7 @@ class Writer:
     def loop(self, s, depth, ends):
         i, top = self.fresh("i"), f"{self.count(s)} % 5"
         inner = s.inner([i], True)
-        if self.is_kernel and self.rng.random() < 0.5:
+        if "center" in s.counts and self.rng.random() < 0.5:
             inner.inputs += [f"r[3 * {i} + {k}]" for k in range(3)] + [f"p[species[{i}]]"]
             inner.counts.append(f"species[{i}]")
             return f"for (int {i} = 0; {i} < n; ++{i}) {self.block(inner, depth)}"
@@ -188,7 +188,7 @@ class Writer:
 
 def program(seed):
     writer = Writer(seed)
-    start = "real u = x[0], w = x[5]; for (int i = 0; i < 4; ++i) shared[i] = i * 0.25;"
+    start = "real u = x[0], w = x[(n + 5) % 8]; for (int i = 0; i < 4; ++i) shared[i] = i * 0.25;"
     helpers = writer.helpers_text()
     body = writer.body(Scope(["u", "w"], ["n"], ["x", "(x + 2)", "(x + 4)", "shared"]), 3)
     return f"{helpers}PROGRAM(random{seed}) {{\n{start}\n{body}\n}}\n"
