@@ -62,19 +62,40 @@ def total(a: Value | None, b: Value | None) -> Value | None:
     return b if a is None else a if b is None else a + b
 
 
-def summed(body: Block) -> set[Op]:
-    """The ops that can't be infinite or NaN without making a sum in memory so."""
+def summed(body: Block, in_memory: bool) -> set[Op]:
+    """The ops that can't be infinite or NaN without making a sum in memory so, or else the only result."""
     found: set[Op] = set()
-    for block in body.blocks():
-        terms: set[Value] = set()  # Of this block alone: one further in may not run.
+
+    def visit(block: Block, yields: list[Value]) -> None:
+        terms = set(yields)  # What a block further in adds to these stays there, as it may not run.
         for op in reversed(block.ops):
-            if op.name == "accumulate":
+            wanted = [i for i, result in enumerate(op.results) if result in terms]
+            if op.name == "accumulate" and in_memory:
                 terms.add(op.args[1])
-            elif op.name in ops.PURE and op.result in terms:
+            elif op.name == "if":
+                for inner in op.blocks:
+                    visit(inner, [inner.yields[i] for i in wanted])
+            elif op.name in ops.LOOPS:
+                sums = [i for i in wanted if _keeps(ops.following(op)[i], ops.carried(op)[i])]
+                visit(op.blocks[0], [ops.following(op)[i] for i in sums])
+            elif op.name in ops.PURE and wanted:
                 found.add(op)
                 if op.name in ("fadd", "fsub", "fmul", "fneg"):
                     terms.update(op.args)
+
+    visit(body, body.yields if len(body.yields) == 1 else [])
     return found
+
+
+def _keeps(total: Value, start: Value) -> bool:
+    """Whether `total` is `start` plus other terms, as far as a chain of additions shows."""
+    pending, seen = [total], set()
+    while pending and start not in pending:
+        value = pending.pop()
+        if value not in seen and value.op is not None and value.op.name in ("fadd", "fsub"):
+            seen.add(value)
+            pending += value.op.args
+    return bool(pending)
 
 
 class Products:

@@ -17,7 +17,7 @@ from libdescriptor.analysis.calls import direct_callee, is_harmless, used_functi
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, branch, compare, effect, emit, into
-from libdescriptor.ir.nodes import I64, PTR, Function, Module, Op, Symbol, Value, append, const, undef
+from libdescriptor.ir.nodes import F32, I64, PTR, Function, Module, Op, Symbol, Value, append, const, undef
 from libdescriptor.ir.rewrite import clone_function, clone_op, expand, substitute
 from libdescriptor.ir.simplify import simplify
 
@@ -138,7 +138,8 @@ class _Inliner:
             expand(function.body, self._replace)
             simplify(function.body)
         growth = sum(1 for _ in function.body.walk()) * max(self.sites[function] - 1, 0)
-        if self.inlined.setdefault(function, growth <= min(GROWTH[0], self.budget)):
+        is_cheap = growth <= min(GROWTH[0], self.budget)
+        if self.inlined.setdefault(function, is_cheap or _may_pack_floats(function)):
             self.budget -= growth
 
     def _replace(self, op: Op) -> Sequence[Value] | None:
@@ -152,6 +153,13 @@ class _Inliner:
         if is_foreign and isinstance(op.args[0], Symbol) and not op.attrs.keys() & {"custom", "inactive"}:
             return _library(op.args[0].name, op.args[1:], op.results)
         return None
+
+
+def _may_pack_floats(function: Function) -> bool:
+    """A struct of a float and an int is passed as one integer, which has no derivative of its own."""
+    body = function.body
+    casts = (op.name == "bitcast" and F32 in (op.result.type, op.args[0].type) for op in body.walk())
+    return I64 in [x.type for x in body.params + body.yields] and any(casts)
 
 
 def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] | None:

@@ -12,12 +12,12 @@ from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, sum
 from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS, Slope
 from libdescriptor.autodiff.shadows import Shadows
-from libdescriptor.autodiff.sweeps import Sweeps
+from libdescriptor.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.autodiff.tape import Decision
 from libdescriptor.autodiff.typed_memory import analyse
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import accumulate, clear, into, load, store
-from libdescriptor.ir.nodes import I64, PTR, Block, Function, Module, Op, Symbol, Value, append, const
+from libdescriptor.ir.nodes import I64, PTR, Block, Function, Module, Op, Symbol, Value, append, const, undef
 from libdescriptor.ir.rewrite import free_values, substitute
 from libdescriptor.ir.simplify import expression, simplify
 
@@ -31,12 +31,14 @@ def reverse(
     inputs: Collection[int],
     unwanted: Collection[int] = (),
     strict: bool = False,
+    results: bool = True,
 ) -> tuple[Function, list[Decision]]:
     """The function and its vector-Jacobian product, with a record of what the tape holds.
 
     It takes the arguments, then a shadow for each pointer in `inputs`, in order, then the adjoint
     of each float result. It returns the results, and then the adjoint of each float in `inputs`.
-    What is written through the pointers at the positions `unwanted` need not be computed.
+    What is written through the pointers at the positions `unwanted` need not be computed, nor
+    without `results` need the results, which are then undefined.
     The two sweeps of each callee, and the shadows of globals, are added to the module.
     """
     activity = analyse(module, function, inputs, "gradient")
@@ -44,18 +46,21 @@ def reverse(
     body = function.body
     scalars = [body.params[i] for i in sorted(inputs) if body.params[i].type.is_float]
     adjoint = _Adjoint(
-        Shadows(module, activity), Products(activity.walk(), strict, () if strict else summed(body))
+        Shadows(module, activity), Products(activity.walk(), strict, summed(body, in_memory=not strict))
     )
     adjoint.shadows.run()
     backward = adjoint.sweep(body, [y for y in body.yields if y.type.is_float], scalars)
     body.params += backward.params
+    body.yields = [y if results else undef(y.type) for y in body.yields]
     made, mirrors = {}, {}
     for callee in activity.involved:
         ends = (list(filter(adjoint.is_active, x)) for x in (callee.body.yields, callee.body.params))
         mirrors[callee.body] = adjoint.sweep(callee.body, *ends)
         made[callee.name] = callee
         made[callee.name + _BACKWARD] = Function("", mirrors[callee.body], location=callee.location)
-    sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted)
+    if not adjoint.shadows.rules:  # The user's own rules may read the outputs.
+        postpone_last_stores(body, backward, activity.pointers)
+    sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     publish(module, made, function)

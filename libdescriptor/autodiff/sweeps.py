@@ -40,10 +40,35 @@ def _uses_arena(op: Op) -> bool:
     return op.attrs.get("space") == "arena" or bool(op.attrs.get("deferred") or op.attrs.get("derivative"))
 
 
+def postpone_last_stores(forward: Block, backward: Block, pointers: Pointers) -> None:
+    """Write the caller's outputs after the backward sweep, as they might be the inputs that it reads."""
+
+    def is_callers(pointer: Value) -> bool:
+        return any(region.external for region in pointers[pointer])
+
+    last: list[Op] = []
+    for op in reversed(forward.ops):
+        is_output = op.name in ("store", "accumulate") and op.args[1].type.is_float
+        inside = [op, *(x for block in op.blocks for x in block.walk())]
+        if (
+            is_output
+            and not op.attrs.get("volatile")
+            and {r.external for r in pointers[op.args[0]]} == {True}
+        ):
+            last.insert(0, op)
+        elif any(
+            x.name in ("call", "opaque") or any(is_callers(a.pointer) for a in accesses(x)) for x in inside
+        ):
+            break
+    forward.ops = [op for op in forward.ops if op not in last]
+    backward.ops += last
+
+
 class Sweeps:
-    def __init__(self, pointers: Pointers, extra: set[Op], unwanted: Collection[int]) -> None:
+    def __init__(self, pointers: Pointers, extra: set[Op], unwanted: Collection[int], roomy: bool) -> None:
         self.pointers = pointers
         self.extra = extra
+        self.roomy = roomy
         self.decisions: list[Decision] = []
         body = pointers.root.body
         read: set[Region] = set()
@@ -86,7 +111,7 @@ class Sweeps:
         if overwritten is None:
             overwritten = overwritten_reads(forward, self.pointers)
         self._replay_loops(backward, set(forward.walk()), overwritten)
-        self.decisions += Tape(forward, backward, overwritten, self.extra, self.pointers).build()
+        self.decisions += Tape(forward, backward, overwritten, self.extra, self.pointers).build(self.roomy)
 
     def _join(self, forward: Block, backward: Block) -> None:
         """Append `backward`, and its yields, to `forward`."""

@@ -20,6 +20,7 @@ from libdescriptor.ir.rewrite import operands, substitute
 # Costs are in tenths of a multiplication. A store is paid again as a load, and in cache. In nested
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
 STORE_COST = (5, 30, 20_000)
+_SHARED_STORE_COST = 50
 _RECOMPUTE_COST = {"fdiv": 70, "sqrt": 120, "load": 12, "call": 500, "fabs": 10, "fmin": 10, "fmax": 10}
 _NAMES = {"fmul": "product", "fadd": "sum", "fsub": "difference", "fdiv": "division", "for": "loop result"}
 _NAMES |= {"while": "loop result", "if": "conditional value", "fcmp": "condition", "icmp": "condition"}
@@ -85,7 +86,7 @@ class Tape:
         op = self.parent[block][0]
         return self.mirrors[op].blocks[op.blocks.index(block)]
 
-    def _choose(self) -> tuple[list[Value], list[Value]]:
+    def _choose(self, roomy: bool) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
             if op is None or not can_recompute(op, self.overwritten):
@@ -94,14 +95,23 @@ class Tape:
 
         def store_cost(value: Value) -> int:
             # An integer or pointer that is stored hides from later analyses what it was.
-            return STORE_COST[min(self.depth[self.home[value]], 2)] * (1 if value.type.is_float else 3)
+            cost = STORE_COST[min(self.depth[self.home[value]], 2)]
+            if self.loop[self.home[value]] in taped:
+                cost = min(cost, _SHARED_STORE_COST)
+            return cost * (1 if value.type.is_float else 3)
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
+        taped: set[Op | None] = set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
+        if roomy and any(self.depth[self.home[x]] > 1 for x in stored):
+            # Where a loop needs a record anyway, one more field doesn't change how the tape grows.
+            taped = {self.loop[self.home[x]] for x in stored}
+            stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         return [x for x in self.home if x in stored], [x for x in self.home if x in recomputed]
 
-    def build(self) -> list[Decision]:
-        stored, recomputed = self._choose()
+    def build(self, roomy: bool) -> list[Decision]:
+        """With `roomy`, the tape need not fit in the fastest cache, as a kernel's should."""
+        stored, recomputed = self._choose(roomy)
         decisions = self._describe(stored, recomputed)
         self._outlive_iterations(stored + recomputed)
         for value in stored:

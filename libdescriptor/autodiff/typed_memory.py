@@ -122,7 +122,9 @@ class _Retyping:
                     return self.floats.of(first, type, moved)
             if op.name == "and" and shift is not None and ~shift >> 8 * at & (1 << type.bits) - 1 == 0:
                 return self.floats.of(first, type, at)
-            if op.name == "or":
+            # The front end writes an `or` of separate bits as a sum, in which nothing is carried.
+            below = (any(_is_clear(x, byte, 1) for x in op.args) for byte in range(at))
+            if op.name == "or" or (op.name == "add" and all(below)):
                 for one, other in (op.args, op.args[::-1]):
                     if _is_clear(other, at, type.size):
                         return self.floats.of(one, type, at)

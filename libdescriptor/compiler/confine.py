@@ -8,7 +8,7 @@ from libdescriptor.analysis.overwrites import writes
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.errors import CompileError
 from libdescriptor.ir import ops
-from libdescriptor.ir.nodes import Block, Module, Op, Value, number, undef
+from libdescriptor.ir.nodes import Block, Module, Op, Symbol, Value, number, undef
 from libdescriptor.ir.rewrite import expand
 
 _DISCRETE = ops.ROUNDINGS | {"fptosi", "fptoui", "fcmp", "fmod", "remainder", "bitcast"}
@@ -57,6 +57,8 @@ def heap_to_scratch(pointers: Pointers) -> None:
     def visit(block: Block, kept: list[Value], in_loop: bool) -> None:
         block.ops = [op for op in block.ops if op.name != "free"]
         for op in block.ops:
+            if op.name == "call" and op.args[0] == Symbol("realloc"):
+                raise CompileError("a kernel can't call realloc", op.location, "use a std::vector")
             if op.name == "alloc" and op.attrs["space"] == "heap":
                 region = pointers.allocations[op]
                 lasts = any(region in pointers[x] for x in kept) or (in_loop and region in stored)

@@ -60,10 +60,10 @@ def differentiate(module, name, mode):
     function = module.functions[name]
     if mode == "forward":
         return forward(module, function, [0], strict=True)
-    function = reverse(module, function, [0], strict=True)[0]
+    function = reverse(module, function, [0], strict=True, results=mode != "gradient alone")[0]
     if mode == "forward over reverse":
         return forward(module, function, [0, 2], strict=True)
-    return function if mode == "reverse" else reverse(module, function, [0, 2], strict=True)[0]
+    return function if mode not in SECOND else reverse(module, function, [0, 2], strict=True)[0]
 
 
 def machine_code(text, optimised):
@@ -74,7 +74,11 @@ def machine_code(text, optimised):
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     machine = llvm.Target.from_triple(host_target().triple).create_target_machine(
-        opt=0, reloc="pic", codemodel="small"
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        opt=0,
+        reloc="pic",
+        codemodel="small",
     )
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         return machine.emit_object(module)
@@ -147,6 +151,9 @@ def check(ours, theirs, name, modes, counts=(0, 1, 5), seed=0):
                 value, found, wanted = pair.value, [*other, pair.tangent], jacobian @ direction
             elif mode == "reverse":
                 value, found, wanted = call(ours, symbol, x, n, bar, seed), bar, weights @ jacobian
+            elif mode == "gradient alone":
+                call(ours, symbol, x, n, bar, seed)
+                value, found, wanted = values[SIZE], bar, weights @ jacobian
             else:
                 rest = (other, found) if mode == "forward over reverse" else (found, other, 0.0)
                 value, wanted = call(ours, symbol, x, n, bar, seed, *rest), weights @ change

@@ -24,7 +24,11 @@ APART static double weigh(Packed p) { return p.w * p.k; }
 """
 # The body, the point, and the gradient there. n is 3.
 CASES = {
-    "zero_adjoint_times_infinity": ("return x[0] + zero * log(x[1] + 1e-320) + (x[0] > 9 ? 1 / x[1] : 0);", (2, 0), (1, 0)),
+    "zero_adjoint_times_infinity": (
+        "return x[0] + zero * log(x[1] + 1e-320) + (x[0] > 9 ? 1 / x[1] : 0);",
+        (2, 0),
+        (1, 0),
+    ),
     "infinite_slope_of_an_empty_sum": (
         "double z = 0; for (int i = 3; i < n; ++i) z += x[i]; return x[0] * pow(1 + pow(z, 0.7), -0.5);",
         (2,),
@@ -46,9 +50,17 @@ CASES = {
         (2,),
         (3,),
     ),
-    "struct_copy": ("Mixed m{x[0], n, x + 1}, c; copy(&c, &m, sizeof m); return c.a * c.p[0];", (2, 5), (5, 2)),
+    "struct_copy": (
+        "Mixed m{x[0], n, x + 1}, c; copy(&c, &m, sizeof m); return c.a * c.p[0];",
+        (2, 5),
+        (5, 2),
+    ),
     "floats_in_an_integer": ("Packed p{(float)x[0], n}; return weigh(p);", (2,), (3,)),
-    "untyped_detour": ("char b[16]; double y[2]; copy(b, x, 16); copy(y, b, 16); return y[0] * y[1];", (2, 5), (5, 2)),
+    "untyped_detour": (
+        "char b[16]; double y[2]; copy(b, x, 16); copy(y, b, 16); return y[0] * y[1];",
+        (2, 5),
+        (5, 2),
+    ),
     "push_back": (
         """std::vector<double> v; double s = 0;
         for (int i = 1; i <= 100; ++i) v.push_back(i * x[0]);
@@ -57,28 +69,34 @@ CASES = {
         (2,),
         (5050,),
     ),
-    "sort": ("std::vector<double> v(x, x + n); std::sort(v.begin(), v.end()); return v[0] * 2 + v[2];", (5, 1, 3), (1, 2, 0)),
+    "sort": (
+        "std::vector<double> v(x, x + n); std::sort(v.begin(), v.end()); return v[0] * 2 + v[2];",
+        (5, 1, 3),
+        (1, 2, 0),
+    ),
     "complex_quotient": (
         "_Complex double z{x[0], x[1]}, w{x[1], 1}; return __real__(z * z / w);",
-        (2, 0),
-        (4, 8),
+        (2, 1),
+        (3, -1),
     ),
     "inactive_code": (
         'std::vector<int> k(n, 2); count("a"); printf("%s", ""); return x[0] * x[0] * k[n - 1];',
         (3,),
         (12,),
     ),
-    "mutable_global": ("g = x[0] * x[0]; count(\"\"); return *(volatile double*)&g * x[0];", (2,), (12,)),
+    "mutable_global": ('g = x[0] * x[0]; count(""); return *(volatile double*)&g * x[0];', (2,), (12,)),
     "global_read_before_it_changes": (
-        "double s = x[0] * (1 + 0 * g); for (int i = 0; i < n; ++i) { s *= i ? g : 1; g = x[0]; count(\"\"); } return s;",
+        """double s = x[0] * (1 + 0 * g);
+        for (int i = 0; i < n; ++i) { s *= i ? g : 1; g = x[0]; count(""); }
+        return s;""",
         (2,),
         (12,),
     ),
     "libm": (
         """double s, c; sincos(x[7], &s, &c);
-        return acos(x[0]) + asin(x[1]) + atan2(x[2], 1) + tanh(x[3]) + erf(x[4]) + hypot(x[5], 1.2) + cbrt(x[6])
-            + s * 2 + c + log1p(x[8]) + expm1(x[9]) + __builtin_powi(x[10], n) + fma(x[11], x[11], 1)
-            + exp2(x[12]) + exp10(x[13]);""",
+        return acos(x[0]) + asin(x[1]) + atan2(x[2], 1) + tanh(x[3]) + erf(x[4]) + hypot(x[5], 1.2)
+            + cbrt(x[6]) + s * 2 + c + log1p(x[8]) + expm1(x[9]) + __builtin_powi(x[10], n)
+            + fma(x[11], x[11], 1) + exp2(x[12]) + exp10(x[13]);""",
         (0.5,) * 14,
         (
             *(-1.1547005383792515, 1.1547005383792515, 0.8, 1 - tanh(0.5) ** 2, 2 / sqrt(pi) * exp(-0.25)),
@@ -104,7 +122,9 @@ def library(request, tmp_path_factory):
     source = HEAD + MORE + "".join(f"PROGRAM({name}_) {{ {body} }}\n" for name, (body, *_) in CASES.items())
     module = translated(source, request.param, ["count_runs"])
     wanted = [(f"{name}_", FIRST) for name in CASES] + [("square", SECOND), ("pairs", ["reverse"])]
-    exports = {f"{name} {mode}": differentiate(module, name, mode) for name, modes in wanted for mode in modes}
+    exports = {
+        f"{name} {mode}": differentiate(module, name, mode) for name, modes in wanted for mode in modes
+    }
     exports["runs_so_far"] = module.functions["count_runs"]
     return link(module, exports, tmp_path_factory.mktemp("pitfalls"), optimised=True)
 
@@ -156,15 +176,15 @@ REFUSED = {
     "*slot = x; return slot[n][0];": "no shadow",
     "return *next(x);": "'next'|no shadow",
     'double y = x[0]; asm("" : "+m"(y)); return y;': "inline assembly",
-    "long b; memcpy(&b, x, 8); b = 0x5fe6eb50c7b537a9 - (b >> 1); double y; memcpy(&y, &b, 8); return y;": "bits",
+    "long b; memcpy(&b, x, 8); b = (3L << 61) - (b >> 1); double y; memcpy(&y, &b, 8); return y;": "bits",
     "double y; MPI_Allreduce(x, &y, 1); return y;": "uses MPI",
     "cudaDeviceSynchronize(); return x[0];": "uses CUDA",
     "__kmpc_barrier(0, n); return x[0];": "uses OpenMP",
     "return callback(x[0]);": "the function that it reaches is unknown",
 }
-FOREIGN = """extern "C" { double embed(double), peek(), *scratch, **slot, g, (*callback)(double); void borrow(double**);
-    double* next(double*) __attribute__((pure)); int MPI_Allreduce(void*, void*, int), cudaDeviceSynchronize();
-    void __kmpc_barrier(void*, int); }
+FOREIGN = """extern "C" { double embed(double), peek(), *scratch, **slot, g, (*callback)(double);
+    double* next(double*) __attribute__((pure)); void borrow(double**), __kmpc_barrier(void*, int);
+    int MPI_Allreduce(void*, void*, int), cudaDeviceSynchronize(); }
 namespace ns { double hidden(const double*); }
 """
 
@@ -194,9 +214,15 @@ Taped cube_augmented(double y, int k) { return {new double(20), cube(y, k)}; }
 double cube_gradient(double y, int k, double bar, double* tape) { bar *= *tape; delete tape; return bar; }
 
 __attribute__((weak)) void twice(const double* in, double* out) { *out = 2 * *in; }
-void twice_forward(const double* in, const double* din, double* out, double* dout) { twice(in, out); *dout = 30 * *din; }
+void twice_forward(const double* in, const double* din, double* out, double* dout) {
+    twice(in, out);
+    *dout = 30 * *din;
+}
 void* twice_augmented(const double* in, double*, double* out, double*) { twice(in, out); return 0; }
-void twice_gradient(const double*, double* din, double*, double* dout, void*) { *din += 40 * *dout; *dout = 0; }
+void twice_gradient(const double*, double* din, double*, double* dout, void*) {
+    *din += 40 * *dout;
+    *dout = 0;
+}
 
 __attribute__((weak)) double frozen(double y) { return y; }
 }

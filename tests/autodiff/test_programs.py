@@ -43,5 +43,8 @@ def test_written_programs(file, level, inline, modes, tmp_path, monkeypatch):
 def test_random_programs(batch, tmp_path, monkeypatch):
     seeds = SEEDS[batch * BATCH :][:BATCH]
     source = random_programs.SHARED + "".join(map(random_programs.program, seeds))
-    level, modes = ("-O2", "-O0", "-O3")[batch % 3], FIRST + (SECOND if batch % 5 == 1 else ())
+    level, modes = (
+        ("-O2", "-O0", "-O3")[batch % 3],
+        (*FIRST, "gradient alone", *(SECOND if batch % 5 == 1 else ())),
+    )
     check_all(source, level, batch % 2 == 0, modes, tmp_path, monkeypatch, optimised=batch % 5 == 0)

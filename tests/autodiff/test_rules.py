@@ -88,16 +88,24 @@ def test_rule_matches_mpmath(name, library):
         units = np.eye(size, dtype=int)
         with mp.workdps(40):
             gradient = [float(mp.diff(reference, point, tuple(i))) for i in units]
-            hessian = [float(mp.diff(reference, point, tuple(i + j))) for i, j in itertools.product(units, units)]
+            hessian = [
+                float(mp.diff(reference, point, tuple(i + j))) for i, j in itertools.product(units, units)
+            ]
         found = {mode: np.zeros((size, size)) for mode in SECOND}
         found |= {mode: np.zeros(size) for mode in FIRST}
         call(library, f"rule_{name} reverse", x, 0, found["reverse"], 1.0)
         for i, unit in enumerate(np.eye(size)):
             found["forward"][i] = call(library, f"rule_{name} forward", x, 0, unit, result=Pair).tangent
-            for mode, rest in zip(SECOND, ((unit, found[SECOND[0]][i]), (found[SECOND[1]][i], unit)), strict=True):
+            for mode, rest in zip(
+                SECOND, ((unit, found[SECOND[0]][i]), (found[SECOND[1]][i], unit)), strict=True
+            ):
                 call(library, f"rule_{name} {mode}", x, 0, 0 * x, 1.0, *rest, ctypes.c_double(0))
         # The oracle is exact in double precision, so only our rounding remains.
         for mode in FIRST:
-            np.testing.assert_allclose(found[mode], gradient, rtol=3e-14, atol=1e-30, err_msg=f"{mode} {point}")
+            np.testing.assert_allclose(
+                found[mode], gradient, rtol=3e-14, atol=1e-30, err_msg=f"{mode} {point}"
+            )
         for mode in SECOND:
-            np.testing.assert_allclose(found[mode].ravel(), hessian, rtol=1e-12, atol=1e-30, err_msg=f"{mode} {point}")
+            np.testing.assert_allclose(
+                found[mode].ravel(), hessian, rtol=1e-12, atol=1e-30, err_msg=f"{mode} {point}"
+            )

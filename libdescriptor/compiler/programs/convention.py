@@ -30,6 +30,7 @@ class Request:
     inputs: tuple[int, ...]
     unwanted: tuple[int, ...] = ()
     bound: tuple[tuple[int, str], ...] = ()
+    results: bool = True  # Whether the caller uses what the function itself returns.
 
 
 # Runs a derivative on the arguments, once for each list of duals, and returns each run's results.
@@ -244,9 +245,10 @@ class _Call:
         if not forward:
             seed = 0 if "const_return" in self.options else 1
             duals = [lane + [const(type, seed) for type in scalars if type.is_float] for lane in duals]
-        request = Request(self.site.target, forward, tuple(inputs), tuple(unwanted), tuple(bound))
+        results = forward or "primal_return" in self.options
+        request = Request(self.site.target, forward, tuple(inputs), tuple(unwanted), tuple(bound), results)
         runs = run(request, values, duals)
-        primal, derivatives = runs[-1][: len(scalars)], [results[len(scalars) :] for results in runs]
+        primal, derivatives = runs[-1][: len(scalars)], [found[len(scalars) :] for found in runs]
         wanted = primal if "primal_return" in self.options else []
         if self.returned is not None:
             result = self.arguments[0]

@@ -148,7 +148,7 @@ class Derivatives:
             elif request.forward:
                 function = self.forward(function, request.inputs)
             else:
-                function = self.reverse(function, request.inputs, request.unwanted)
+                function = self.reverse(function, request.inputs, request.unwanted, request.results)
             kind = "tangent" if request.forward else "gradient"
             function.name = f"{source_names(request.target)}.{kind}.{len(self._made)}"
             self._made[request, rehearse] = self.module.functions[function.name] = function
@@ -160,13 +160,13 @@ class Derivatives:
         return forward(self.module, function, inputs, strict=True)
 
     def reverse(
-        self, function: Function, inputs: Collection[int], unwanted: Collection[int] = ()
+        self, function: Function, inputs: Collection[int], unwanted: Collection[int] = (), results: bool = True
     ) -> Function:
         self._define_sites(function)
         simplify(function.body)
         recognise_accumulates(function, Pointers(self.module, function))
         simplify(function.body)
-        return reverse(self.module, function, inputs, unwanted, strict=True)[0]
+        return reverse(self.module, function, inputs, unwanted, strict=True, results=results)[0]
 
     def object(self, exports: Sequence[Function], target: Target, *, visible: bool = False) -> bytes:
         """Unless `visible`, only the objects that are linked with this one can call its exports."""
