@@ -17,11 +17,13 @@ from libdescriptor.errors import (
 
 if TYPE_CHECKING:
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.potential import Potential as Potential
     from libdescriptor.calculators.snap import SNAP as SNAP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
     from libdescriptor.calculators.three_body import Tersoff as Tersoff
     from libdescriptor.descriptors.bispectrum import Bispectrum as Bispectrum
+    from libdescriptor.descriptors.cluster_expansion import ClusterExpansion as ClusterExpansion
     from libdescriptor.descriptors.custom import Descriptor as Descriptor
     from libdescriptor.descriptors.soap import SOAP as SOAP
     from libdescriptor.descriptors.symmetry_functions import SymmetryFunctions as SymmetryFunctions
@@ -34,10 +36,12 @@ __version__ = "1.0.0"
 _LAZY = {
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
+    "NeuralPotential": "calculators.neural",
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
     "Bispectrum": "descriptors.bispectrum",
+    "ClusterExpansion": "descriptors.cluster_expansion",
     "Descriptor": "descriptors.custom",
     "SOAP": "descriptors.soap",
     "SymmetryFunctions": "descriptors.symmetry_functions",

@@ -40,6 +40,16 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         raise OutputError(f"cannot write '{path}': {error.strerror or error}") from error
 
 
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse now what `replacing` would refuse later. The file stays as it is."""
+
+    class Abandoned(Exception):
+        pass
+
+    with contextlib.suppress(Abandoned), replacing(path):
+        raise Abandoned
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` if the block ends without an error.

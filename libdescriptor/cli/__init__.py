@@ -17,6 +17,7 @@ COMMANDS = {
     "describe": "compute a descriptor for every structure in a file",
     "export": "write a potential as a KIM model, for LAMMPS and other simulators",
     "info": "show versions, the processor, the lane width and the cache",
+    "train": "fit a neural potential to energies, forces and stresses",
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ase import Atoms
@@ -23,31 +23,41 @@ _BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "bispectrum": ("Bispectrum", {}, {"twojmax": 8, "resolve_species": False}),
     "soap": ("SOAP", {}, {"n_max": 8, "l_max": 6, "sigma": 0.5}),
     "xi": ("Xi", {}, {"q": 4}),
+    "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 6, "l_max": 4, "k_max": 8}),
 }
-_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "sigma", "q")
+_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "k_max", "sigma", "q")
 
 
-def add_to(parser: argparse.ArgumentParser) -> None:
+def add_to(parser: argparse.ArgumentParser, default: str = "set51", cutoff: object = DEFAULT_CUTOFF) -> None:
     group = parser.add_argument_group("descriptor")
     names = ", ".join(_BUILT_IN)
     group.add_argument(
-        "--descriptor", default="set51", help=f"{names}, or a saved JSON file (default: set51)"
+        "--descriptor", default=default, help=f"{names}, or a saved JSON file (default: {default})"
     )
-    group.add_argument("--cutoff", type=float, help=f"in angstrom (default: {DEFAULT_CUTOFF})")
+    group.add_argument("--cutoff", type=float, help=f"in angstrom (default: {cutoff})")
     group.add_argument("--species", nargs="+", metavar="SYMBOL", help="default: those in the file")
     group.add_argument(
         "--resolve-species", action="store_true", default=None, help="give each species its own columns"
     )
-    for name, (_, _, defaults) in _BUILT_IN.items():
-        for setting, value in defaults.items():
-            if setting != "resolve_species":
-                group.add_argument(_spelt(setting), type=type(value), help=f"for {name} (default: {value})")
+    for setting in _SETTINGS[3:]:
+        values = {
+            name: defaults[setting] for name, (_, _, defaults) in _BUILT_IN.items() if setting in defaults
+        }
+        uses = " and ".join(f"{name} (default: {value})" for name, value in values.items())
+        group.add_argument(_spelt(setting), type=type(next(iter(values.values()))), help=f"for {uses}")
     group.add_argument("--threads", type=int, help="default: all that this process may use")
     group.add_argument("--max-neighbors", type=int, metavar="N", help="refuse an atom with more neighbours")
 
 
-def build(options: argparse.Namespace, frames: Callable[[], Iterable[Atoms]]) -> DescriptorBase:
-    """The descriptor that the options ask for. `frames` is read only if they leave the species open."""
+def build(
+    options: argparse.Namespace,
+    frames: Callable[[], Iterable[Atoms]],
+    preferred: Mapping[str, Any] | None = None,
+) -> DescriptorBase:
+    """The descriptor that the options ask for. `frames` is read only if they leave the species open.
+
+    `preferred` replaces the defaults of those settings that the descriptor has.
+    """
     given = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
     common = {
         name: value for name in ("threads", "max_neighbors") if (value := getattr(options, name)) is not None
@@ -64,7 +74,8 @@ def build(options: argparse.Namespace, frames: Callable[[], Iterable[Atoms]]) ->
     if extra := given.keys() - {"species", "cutoff", *defaults}:
         raise InputError(f"{_spelt(min(extra))} doesn't apply to {name}")
     species = " ".join(given.pop("species", [])).replace(",", " ").split()
-    settings = {"cutoff": DEFAULT_CUTOFF} | fixed | defaults | given | common
+    settings = {"cutoff": DEFAULT_CUTOFF} | fixed | defaults
+    settings |= {key: value for key, value in (preferred or {}).items() if key in settings} | given | common
     cls = getattr(libdescriptor, kind)
     if not species:
         cls(["H"], **settings)  # Refuse bad settings before reading a long file.

@@ -21,6 +21,7 @@ _MODULES = {
     "Bispectrum": "bispectrum",
     "SOAP": "soap",
     "Xi": "xi",
+    "ClusterExpansion": "cluster_expansion",
     "Descriptor": "custom",
 }
 

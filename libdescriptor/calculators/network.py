@@ -1,0 +1,141 @@
+"""A network as a list of layers, and the kernel that fuses one for each element with a descriptor."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from ase.data import atomic_numbers
+
+from libdescriptor._neighbors import Floats
+from libdescriptor._parameters import real_array, unknown_name
+from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.descriptors import tables
+from libdescriptor.errors import InputError
+
+# (kind, *arrays) for a layer with weights, and (kind, *numbers) for an activation.
+Layer: TypeAlias = tuple[Any, ...]
+# The same with no weights: (kind, outputs), or the activation as it was.
+Outline: TypeAlias = tuple[tuple[Any, ...], ...]
+
+WEIGHTED = ("linear", "scale")
+# The functions of potentials/network.hpp, with the count of numbers that each takes after x.
+ACTIVATIONS = {
+    "tanh": 0,
+    "sigmoid": 0,
+    "silu": 0,
+    "softplus": 2,
+    "mish": 0,
+    "leaky_relu": 1,
+    "elu": 3,
+    "gelu": 0,
+    "gelu_tanh": 0,
+}
+MAX_LAYERS = 100
+
+
+def checked_network(layers: Any, width: int, element: str) -> tuple[Outline, dict[str, Floats]]:
+    """The outline of a network of `width` inputs, and its weights by name, in the kernel's order."""
+    if not isinstance(layers, list | tuple) or len(layers) > MAX_LAYERS:
+        raise InputError(f"the network of {element} must be a list of at most {MAX_LAYERS} layers")
+    outline: list[tuple[Any, ...]] = []
+    weights: dict[str, Floats] = {}
+    for index, layer in enumerate(layers):
+        where = f"layer {index} of {element}"
+        kind, *given = layer if isinstance(layer, list | tuple) and layer else (layer,)
+        if not isinstance(kind, str) or kind not in (*WEIGHTED, *ACTIVATIONS):
+            raise unknown_name(kind, [*WEIGHTED, *ACTIVATIONS], f"kind of {where}:")
+        arrays = [real_array(item, f"each number of {where}") for item in given]
+        shapes = [array.shape for array in arrays]
+        if kind in ACTIVATIONS:
+            if shapes != [()] * ACTIVATIONS[kind]:
+                raise InputError(f"{where}, {kind}, takes {ACTIVATIONS[kind]} numbers")
+            if kind == "softplus" and arrays[0] == 0:
+                raise InputError(f"{where}, softplus, must have a beta other than 0")
+            outline.append((kind, *map(float, arrays)))
+            continue
+        outputs = max(len(arrays[0]), 1) if kind == "linear" and arrays and arrays[0].ndim else width
+        wanted = [(outputs, width) if kind == "linear" else (width,), (outputs,)]
+        if shapes != wanted:
+            raise InputError(
+                f"{where} gets {width} inputs, so its weight and bias must have the shapes {wanted}, "
+                f"not {shapes}"
+            )
+        outline.append((kind, outputs))
+        weights[f"{element}.{index}.weight"], weights[f"{element}.{index}.bias"] = arrays
+        width = outputs
+    if width != 1:
+        raise InputError(f"the network of {element} must end in one output, the energy, not {width}")
+    return tuple(outline), weights
+
+
+def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element: str) -> list[Layer]:
+    """The layers that `checked_network` took apart."""
+    return [
+        (kind, *(np.array(weights[f"{element}.{index}.{name}"]) for name in ("weight", "bias")))
+        if kind in WEIGHTED
+        else (kind, *numbers)
+        for index, (kind, *numbers) in enumerate(outline)
+    ]
+
+
+def fused_source(
+    descriptor: KernelSource, outlines: Mapping[str, Outline], repulsion: bool, parameters: int
+) -> KernelSource:
+    """potentials/neural.cpp for this descriptor. `outlines` is in the order of its species."""
+    text, weights = _networks(list(outlines.values()), descriptor.outputs)
+    text += tables.constants(WEIGHTS=weights, REPULSION=repulsion, DESCRIPTOR_WIDTH=descriptor.outputs)
+    text += tables.constants(DESCRIPTOR_PARAMETERS=descriptor.parameters)
+    text += tables.array("double", "CHARGES", [atomic_numbers[symbol] for symbol in outlines])
+
+    # The descriptor's files get a folder of their own, and the macros that they would have on their own.
+    files = {
+        posixpath.normpath(f"descriptor/{name}"): content
+        for name, content in (*descriptor.headers, (descriptor.name, descriptor.text))
+    }
+    counts = (("LD_OUTPUTS", descriptor.outputs), ("LD_PARAMETERS", descriptor.parameters))
+    include = "".join(
+        f"#undef {name.partition('(')[0]}\n#define {name} {value}\n"
+        for name, value in (*counts, *descriptor.macros)
+    )
+    include += f'#include "descriptor/{descriptor.name}"\n'
+    return read_source(
+        POTENTIALS / "neural.cpp",
+        entry="energy",
+        species=len(outlines),
+        outputs=1,
+        parameters=parameters,
+        headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
+    )
+
+
+def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:
+    """C++ for `network_of`, and the count of weights. Elements of one outline share their code."""
+    distinct = list(dict.fromkeys(outlines))
+    bodies, sizes = zip(*(_chain(outline, width) for outline in distinct), strict=True)
+    which = [distinct.index(outline) for outline in outlines]
+    starts = np.cumsum([0, *(sizes[i] for i in which)]).tolist()
+    text = tables.array("int", "OUTLINE", which) + tables.array("int", "FIRST_WEIGHT", starts)
+    text += "inline double network_of(int center, const double* weights, const double* x0) {\n"
+    text += "const double* w = weights + FIRST_WEIGHT[center];\n"
+    text += "".join(f"if (OUTLINE[center] == {i}) {{\n{body}}}\n" for i, body in enumerate(bodies[:-1]))
+    return text + bodies[-1] + "}\n", starts[-1]
+
+
+def _chain(outline: Outline, width: int) -> tuple[str, int]:
+    text, used = "", 0
+    for i, (kind, *numbers) in enumerate(outline):
+        x, y, inputs = f"x{i}", f"x{i + 1}", width
+        if kind in WEIGHTED:
+            (width,) = numbers
+            shape = f"{inputs}, {width}" if kind == "linear" else width
+            step = f"network::{kind}<{shape}>(w + {used}, {x}, {y});"
+            used += width * (inputs + 1 if kind == "linear" else 2)
+        else:
+            given = ", ".join([f"{x}[i]", *map(repr, numbers)])
+            step = f"for (int i = 0; i < {width}; ++i) {y}[i] = network::{kind}({given});"
+        text += f"double {y}[{width}];\n{step}\n"
+    return text + f"return x{len(outline)}[0];\n", used

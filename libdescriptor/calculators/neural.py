@@ -1,0 +1,152 @@
+"""A descriptor and a network for each element, compiled as one kernel."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from libdescriptor._parameters import Parameters, named_values, real_array
+from libdescriptor.calculators import network
+from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.files import model_file
+from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.errors import FileFormatError, InputError
+
+
+class NeuralPotential(KernelCalculator):
+    """An atom's energy is its element's network, applied to its descriptor. It needs no PyTorch.
+
+    `networks` gives each of the descriptor's species a list of layers: ("linear", weight, bias) with the
+    shapes (outputs, inputs) and (outputs,), ("scale", weight, bias) that acts on each value alone, or an
+    activation such as "tanh" or "silu". `repulsion`, a number or a matrix by species, adds the ZBL core
+    repulsion, which fades out from half that distance to the whole.
+
+    The parameters are "Si.0.weight", "Si.0.bias" and so on, by element and layer, and `repulsion`. The
+    descriptor is copied, and its hyperparameters are fixed. The other options are `threads`, `skin` and
+    `max_neighbors`.
+    """
+
+    _cutoff_rule = "fixed"
+
+    def __init__(
+        self,
+        descriptor: DescriptorBase,
+        networks: Mapping[str, Sequence[Any]],
+        *,
+        repulsion: ArrayLike | None = None,
+        **options: Any,
+    ) -> None:
+        networks = _by_element(descriptor, networks)
+        outlines, values = {}, {}
+        for element in descriptor.species:
+            outlines[element], weights = network.checked_network(networks[element], descriptor.width, element)
+            values.update(weights)
+        if repulsion is not None:
+            ranges, shape = real_array(repulsion, "repulsion"), (len(outlines),) * 2
+            if ranges.shape not in ((), shape):
+                raise InputError(f"repulsion must be a number or have shape {shape}, not {ranges.shape}")
+            values["repulsion"] = np.broadcast_to(ranges, shape)
+        settings = {"descriptor": descriptor.to_dict(), "outlines": outlines}
+        options.setdefault("max_neighbors", descriptor._options["max_neighbors"])
+        super().__init__(descriptor.species, values, settings, **options)
+
+    @classmethod
+    def from_torch(
+        cls, descriptor: DescriptorBase, networks: Mapping[str, Any], **options: Any
+    ) -> NeuralPotential:
+        """From a `torch.nn.Sequential` for each element, (N, width) → (N, 1), as it acts in `eval` mode.
+
+        `descriptor` may be a `DescriptorModule`, whose trained hyperparameters then count.
+        """
+        from libdescriptor.calculators.torch_layers import layers_of
+
+        descriptor = getattr(descriptor, "descriptor", descriptor)
+        layers = {key: layers_of(module, key) for key, module in _by_element(descriptor, networks).items()}
+        return cls(descriptor, layers, **options)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **options: Any) -> NeuralPotential:
+        """Read what `save` or `libdescriptor train` wrote.
+
+        A model of a user's own descriptor holds C++ that will run, so load only those that you trust.
+        """
+        record, arrays = model_file.read(path, model_file.MODEL)
+        try:
+            model = cls._from_record(record, arrays)
+        except InputError as error:
+            raise FileFormatError(f"{path}: {error}") from None
+        model.set(**options)
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .npz file, with no pickles. It appears whole or not at all."""
+        self._follow_edits()
+        record = self._settings | {"repulsion": "repulsion" in self._values}
+        model_file.write(path, model_file.MODEL, record, self._values)
+
+    @property
+    def descriptor(self) -> DescriptorBase:
+        """A copy of the descriptor."""
+        return DescriptorBase.from_dict(self._settings["descriptor"])
+
+    @property
+    def networks(self) -> dict[str, list[network.Layer]]:
+        """A copy of each element's layers, as the constructor takes them."""
+        self._follow_edits()
+        outlines = self._settings["outlines"]
+        return {element: network.filled(outlines[element], self._values, element) for element in outlines}
+
+    @classmethod
+    def _from_record(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> NeuralPotential:
+        descriptor = DescriptorBase.from_dict(record.get("descriptor"))  # type: ignore[arg-type]
+        try:
+            networks = {
+                key: network.filled(layers, arrays, key) for key, layers in record["outlines"].items()
+            }
+            repulsion = arrays["repulsion"] if record["repulsion"] else None
+        except KeyError as error:
+            raise InputError(f"the model lacks {error}") from None
+        except (AttributeError, TypeError, ValueError):
+            raise InputError("the list of the networks' layers is damaged") from None
+        return cls(descriptor, networks, repulsion=repulsion)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["attributes"]["_descriptor"]
+        return state
+
+    @cached_property
+    def _descriptor(self) -> DescriptorBase:
+        return self.descriptor
+
+    def _source(self, count: int) -> KernelSource:
+        source = self._descriptor._source(parameter_derivatives=False)
+        return network.fused_source(source, self._settings["outlines"], "repulsion" in self._values, count)
+
+    def _cutoffs(self, values: Parameters) -> ArrayLike:
+        reach = self._descriptor._reach(self._descriptor.parameters)
+        # A user's descriptor counts on seeing no neighbour past its cutoff, so the list can't reach further.
+        if "repulsion" in values and not ((values["repulsion"] > 0) & (values["repulsion"] <= reach)).all():
+            raise InputError(
+                f"repulsion must be positive and within the descriptor's cutoff, {np.asarray(reach).tolist()}"
+            )
+        return reach
+
+    def _constants(self) -> Sequence[float]:
+        return self._descriptor.parameters.flat.tolist()
+
+
+def _by_element(descriptor: object, networks: object) -> dict[str, Any]:
+    if not isinstance(descriptor, DescriptorBase):
+        raise InputError(f"expected one of libdescriptor's descriptors, not {type(descriptor).__name__}")
+    # A torch.nn.ModuleDict is no Mapping.
+    given = named_values(dict(networks.items()) if hasattr(networks, "items") else networks, "networks")
+    if given.keys() != set(descriptor.species):
+        raise InputError(f"networks must have the keys {descriptor.species}, not {list(given)}")
+    return given

@@ -1,0 +1,178 @@
+"""`libdescriptor train`: from a file of structures with energies and forces to a `NeuralPotential`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from libdescriptor._output import check_writable, checked_path
+from libdescriptor.cli import train_options
+from libdescriptor.errors import InputError
+from libdescriptor.learning import report
+from libdescriptor.learning.checkpoint import Checkpoint
+from libdescriptor.learning.first_guess import Survey, first_guess
+from libdescriptor.learning.frames import OPTIONS, QUANTITIES, Frame, read_labelled
+from libdescriptor.learning.loss import Weights
+from libdescriptor.learning.training import Settings, Training, held_out
+
+_SECONDS_PER_SAVE = 10.0
+# By default a fit visits this many atoms in all, within these counts of epochs.
+_ATOM_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2_000_000, 20, 500
+
+
+def main(arguments: list[str]) -> int:
+    options = train_options.parse(arguments)
+    say: Callable[[str], None] = (
+        (lambda text: None) if options.quiet else (lambda text: print(text, flush=True))
+    )
+    output, plot, resumed = _outputs(options)
+    frames, test = _read(options, say)
+    survey = Survey(frames)
+    if absent := set(Survey(test).species if test else ()) - set(survey.species):
+        raise InputError(f"{options.test} holds {', '.join(sorted(absent))}, which the training data lacks")
+    descriptor = train_options.descriptor(options, survey)
+    fitted, validation = held_out(frames, options.validation, options.seed)
+    settings = _settings(options, fitted)
+    identity = settings._asdict() | {"hidden": options.hidden, "validation": options.validation}
+    del identity["epochs"]  # A run may be resumed with more, or fewer.
+    checkpoint = Checkpoint(resumed, frames, identity | {"descriptor": descriptor.to_dict()})
+
+    # The optimiser's matrices are small, and BLAS's idle threads would take the cores from the kernel's.
+    with threadpool_limits(1, "blas"):
+        say(f"Descriptor: {repr(descriptor)[1:-1]}. Compiling takes a moment on first use.")
+        model = first_guess(descriptor, fitted, options.hidden, options.seed, threads=options.threads)
+        training = Training(model, fitted, validation, settings)
+        if resumed.exists() and not options.restart:
+            checkpoint.restore(training)
+            say(f"Resuming from {resumed}, after {training.epoch} epochs")
+        if stopped := _run(training, settings.epochs, checkpoint, output, options.quiet):
+            print(
+                f"libdescriptor train: interrupted. {output} holds the best model so far. "
+                "Repeat the command to resume.",
+                file=sys.stderr,
+            )
+            return 128 + stopped
+
+    model = training.best_model()
+    model.save(output)
+    resumed.unlink(missing_ok=True)
+    parts = {"Training": fitted, "Validation": validation, "Test": test}
+    comparisons = {title: report.compare(model._kernel, part) for title, part in parts.items() if part}
+    print(report.table(comparisons))
+    report.plot(plot, comparisons)
+    say(f"Wrote {output} and {plot}")
+    return 0
+
+
+def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path]:
+    """The model, the plot and the checkpoint, refused now if they would fail after the fit."""
+    output = checked_path(options.output)
+    check_writable(output)
+    stem = output.name.removesuffix(".npz")
+    plot = output.with_name(f"{stem}.parity.png") if options.plot is None else checked_path(options.plot)
+    paths = (output, plot, output.with_name(f"{stem}.checkpoint.npz"))
+    report.plot_format(plot)
+    taken = [checked_path(name) for name in (options.structures, options.test, options.descriptor) if name]
+    for path in paths:
+        for other in taken:
+            same = os.path.exists(path) and os.path.exists(other) and path.samefile(other)
+            if same or (other in paths and os.path.realpath(path) == os.path.realpath(other)):
+                raise InputError(f"the output would overwrite '{other}'")
+        check_writable(path)
+        taken.append(path)
+    if options.resume and not paths[2].exists():
+        raise InputError(f"there is nothing to resume: {paths[2]} doesn't exist")
+    return paths
+
+
+def _read(options: argparse.Namespace, say: Callable[[str], None]) -> tuple[list[Frame], list[Frame]]:
+    given = {quantity: getattr(options, f"{quantity}_key") for quantity in QUANTITIES}
+    keys = {
+        quantity: None if key.lower() == "none" and quantity != "energy" else key
+        for quantity, key in given.items()
+        if key is not None
+    }
+    ask = _ask if sys.stdin is not None and sys.stdin.isatty() else None
+    frames, found = read_labelled(options.structures, keys, ask, format=options.format)
+    used = ", ".join(f"{quantity} from {key!r}" for quantity, key in found.items() if key)
+    say(f"Read {len(frames)} frames with {sum(len(frame.atoms) for frame in frames)} atoms: {used}")
+    if found["stress"] and (lacking := [frame.origin for frame in frames if frame.stress is None]):
+        say(f"No stress is fitted in {len(lacking)} frames. The first is {lacking[0]}")
+    if options.test is None:
+        return frames, []
+    if "stress" in keys and keys["stress"] is not None:
+        del keys["stress"]  # The test file need not have any.
+    return frames, read_labelled(options.test, keys, ask, usual=found, format=options.format)[0]
+
+
+def _ask(quantity: str, candidates: list[str]) -> str:
+    listed = ", ".join(f"{number}: {name}" for number, name in enumerate(candidates, 1))
+    choices = {str(number): name for number, name in enumerate(candidates, 1)} | {x: x for x in candidates}
+    try:
+        while (answer := input(f"Which is the {quantity} to fit ({listed})? ").strip()) not in choices:
+            pass
+    except EOFError:
+        raise InputError(f"say which is the {quantity} with {OPTIONS[quantity]}") from None
+    return choices[answer]
+
+
+def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
+    weights = Weights(options.energy_weight, options.force_weight, options.stress_weight)
+    present = [any(getattr(frame, name) is not None for frame in frames) for name in Weights._fields]
+    if not np.dot(weights, present):
+        raise InputError("there is nothing to fit: every quantity in the data has the weight 0")
+    atoms = sum(len(frame.atoms) for frame in frames)
+    epochs = options.epochs or int(np.clip(_ATOM_VISITS / atoms, _FEWEST_EPOCHS, _MOST_EPOCHS))
+    return Settings(epochs, options.batch_atoms, options.learning_rate, weights, options.seed)
+
+
+def _run(training: Training, epochs: int, checkpoint: Checkpoint, output: Path, quiet: bool) -> int:
+    """Train to the end and return 0, or to a signal and return its number. Only a step is ever lost."""
+
+    def save() -> float:
+        checkpoint.save(training)
+        training.best_model().save(output)
+        return time.monotonic()
+
+    steps = training.steps()
+    with tqdm(desc="Training", total=epochs, initial=training.epoch, unit=" epochs", disable=quiet) as bar:
+        next(steps, None)  # It compiles, and a signal from the terminal would stop the compiler too.
+        saved, shown = time.monotonic(), training.epoch
+        with _deferred_signals() as caught:
+            for _ in steps:
+                if training.epoch > shown:
+                    bar.set_postfix_str(training.summary, refresh=False)
+                    bar.update(training.epoch - shown)
+                    shown = training.epoch
+                if caught or time.monotonic() - saved > _SECONDS_PER_SAVE:
+                    saved = save()
+                if caught:
+                    return caught[0]
+    return 0
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C, a hang-up and a batch queue's SIGTERM, so that the fit stops between two steps."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # One that is ignored, as under nohup, stays so.
+    ours = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    in_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in ours if in_main}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

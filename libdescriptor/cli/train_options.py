@@ -1,0 +1,80 @@
+"""The options of `libdescriptor train`, and the descriptor that they choose."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ase import Atoms
+
+from libdescriptor.cli import COMMANDS, descriptor_options
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
+from libdescriptor.errors import InputError
+from libdescriptor.learning.first_guess import Survey
+from libdescriptor.learning.frames import OPTIONS
+
+_RESUMING = """An interrupted run leaves its best model, and a checkpoint beside it. The same command
+then goes on from there. Units are eV and angstrom."""
+
+
+def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        value = kind(text)
+        if not least <= value <= most or value == math.inf:
+            bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"must be {bounds}, not {text}")
+        return value
+
+    parse.__name__ = kind.__name__  # argparse names it when the text is no number.
+    return parse
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("libdescriptor train", description=COMMANDS["train"], epilog=_RESUMING)
+    add = parser.add_argument
+    add("structures", help="extended XYZ, or any file that ASE reads with energies and forces")
+    add("-o", "--output", required=True, metavar="MODEL.npz")
+    add("--test", metavar="FILE", help="frames to report the errors on, which take no part in the fit")
+    add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
+    add("--format", help="ASE's name for the files' format, if its own guess is wrong")
+    for quantity, option in OPTIONS.items():
+        left_out = "" if quantity == "energy" else ", or 'none' to do without"
+        add(option, metavar="NAME", help=f"the name of the {quantity} in the files{left_out}")
+    again = parser.add_mutually_exclusive_group().add_argument
+    again("--resume", action="store_true", help="insist on going on from a checkpoint")
+    again("--restart", action="store_true", help="discard the checkpoint")
+    add("-q", "--quiet", action="store_true", help="print the table of errors only")
+
+    add = parser.add_argument_group("fit").add_argument
+    add("--seed", type=_number(int, 0, 2**63), default=0, help="default: 0")
+    add("--epochs", type=_number(int, 1), help="default: fewer for more data")
+    add("--hidden", type=_number(int, 1, 1024), nargs="*", default=[16], metavar="N", help="default: 16")
+    for option, kind, default, text in (
+        ("--validation", _number(float, 0, 0.9), 0.05, "the share of frames held out to pick the best model"),
+        ("--batch-atoms", _number(int, 1), 128, "atoms in a step"),
+        ("--learning-rate", _number(float, 1e-9, 1), 0.005, "at the start: it falls to 0"),
+        ("--energy-weight", _number(float, 0, 1e9), 30.0, "of the squared error per atom"),
+        ("--force-weight", _number(float, 0, 1e9), 1.0, "of the mean squared error"),
+        ("--stress-weight", _number(float, 0, 1e9), 10.0, "likewise"),
+    ):
+        add(option, type=kind, default=default, metavar="X", help=f"{text} (default: {default})")
+    descriptor_options.add_to(parser, "cluster", "from the distances in the data")
+    return parser.parse_args(arguments)
+
+
+def descriptor(options: argparse.Namespace, survey: Survey) -> DescriptorBase:
+    name = options.descriptor.lower()
+    # Without resolve_species, a neighbour's element would make no difference.
+    preferred = {"cutoff": survey.cutoff, "seed": options.seed, "resolve_species": len(survey.species) > 1}
+    made = descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred)
+    if set(made.species) != set(survey.species):
+        raise InputError(
+            f"the descriptor is of {', '.join(made.species)}, "
+            f"but the training data of {', '.join(survey.species)}"
+        )
+    if name == "cluster" and isinstance(made, ClusterExpansion):
+        made.set(inner=survey.inner(made.species, made.reach))
+    return made

@@ -1,0 +1,145 @@
+"""An atomic cluster expansion whose radial functions are fitted: the descriptor that `train` prefers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from libdescriptor._parameters import Parameters, named_values, unknown_name
+from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.descriptors import arguments, tables
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.descriptors.coupling import harmonic_norms
+from libdescriptor.descriptors.xi import _real_coupling
+from libdescriptor.errors import InputError
+
+MAX_N = 16
+MAX_K = 24
+MAX_L = 8
+
+WEIGHTS = ("radial", "factor", "coupling", "mixing")
+
+
+class ClusterExpansion(DescriptorBase):
+    """Invariants of up to five atoms, with weights that are meant to be trained.
+
+    The neighbours of each species are expanded in `k_max` radial functions and in harmonics up to `l_max`,
+    and mixed into `n_max` channels, so the width doesn't grow with the number of species. Products of
+    harmonics up to `l_product` are added to the channels, whose power spectrum is the result. Below `inner`
+    (a number, or a matrix by species) the radial functions are constant.
+
+    `weights` gives some of radial, factor, coupling and mixing. The others are drawn from `seed`.
+
+    Hyperparameters: those four, inner, cutoff.
+    """
+
+    _KIND = "ClusterExpansion"
+
+    def __init__(
+        self,
+        species: Sequence[str],
+        cutoff: float,
+        n_max: int = 6,
+        l_max: int = 4,
+        k_max: int = 8,
+        *,
+        l_product: int | None = None,
+        inner: ArrayLike = 0.0,
+        weights: Mapping[str, ArrayLike] | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        symbols = arguments.symbols(species)
+        self._n_max = n = arguments.whole(n_max, "n_max", 1, MAX_N)
+        self._k_max = arguments.whole(k_max, "k_max", 1, MAX_K)
+        self._l_max = arguments.whole(l_max, "l_max", 0, MAX_L)
+        product = min(self._l_max, 3) if l_product is None else l_product
+        self._l_product = arguments.whole(product, "l_product", 0, self._l_max)
+        given = named_values(weights, "weights")
+        if unknown := given.keys() - set(WEIGHTS):
+            raise unknown_name(min(unknown), WEIGHTS, "key of the weights")
+        drawn = self._drawn(len(symbols), arguments.whole(seed, "seed", 0, 2**64 - 1))
+        lengths = {"inner": np.zeros((len(symbols),) * 2), "cutoff": arguments.number(cutoff, "cutoff")}
+        parameters = Parameters(drawn | lengths).updated(given, inner=inner)
+        super().__init__(symbols, n + (self._l_max + 1) * n * (n + 1) // 2, parameters, options)
+
+    def _drawn(self, count: int, seed: int) -> dict[str, Any]:
+        normal = np.random.default_rng(seed).standard_normal
+        n, degrees, paths = self._n_max, self._l_product + 1, len(_paths(self._l_product))
+        # Smooth functions first. The size makes the channels of a dense solid about 1.
+        size = 0.5 / (1 + np.arange(self._k_max))
+        return {
+            "radial": size * normal((count, self._l_max + 1, n, count, self._k_max)),
+            "factor": size * normal((count, degrees, n, count, self._k_max)),
+            "coupling": normal((count, paths, n)) * math.sqrt(degrees / paths),
+            "mixing": 0.1 * normal((count, degrees, n, n)) / math.sqrt(n),
+        }
+
+    @cached_property
+    def _text(self) -> KernelSource:
+        degrees = [l for l in range(self._l_max + 1) for _ in range(2 * l + 1)]
+        norms = [
+            x * math.sqrt(4 * math.pi / (2 * l + 1)) for l in sorted(set(degrees)) for x in harmonic_norms(l)
+        ]
+        paths = _paths(self._l_product)
+        components, terms = _couplings(paths)
+        text = (
+            tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max)
+            + tables.constants(L_PRODUCT=self._l_product, PATHS=len(paths), COMPONENT_COUNT=len(components))
+            + tables.unroll_small(True)
+            + tables.array("int", "DEGREE", degrees)
+            + tables.array("double", "HARMONIC_NORMS", norms)
+            + tables.array("Component", "COMPONENTS", components)
+            + tables.array("Term", "TERMS", terms)
+        )
+        return self._shipped_source("cluster_expansion", text)
+
+    def _source(self, parameter_derivatives: bool) -> KernelSource:
+        return self._text
+
+    def _labels(self) -> list[str]:
+        channels = range(self._n_max)
+        return [f"c({n})" for n in channels] + [
+            f"p({n},{n2},{l})" for l in range(self._l_max + 1) for n in channels for n2 in range(n + 1)
+        ]
+
+    def _arguments(self) -> dict[str, Any]:
+        values = self._parameters.plain()
+        weights = {name: values.pop(name) for name in WEIGHTS}
+        shapes = {"n_max": self._n_max, "l_max": self._l_max, "k_max": self._k_max}
+        return {"species": self.species, **shapes, "l_product": self._l_product, **values, "weights": weights}
+
+    def _check(self, parameters: Parameters) -> None:
+        arguments.check_positive(parameters, "inner", or_zero=True)
+        if (inner := parameters["inner"].max()) >= parameters["cutoff"]:
+            raise InputError(f"inner is {inner}, but must be below the cutoff, {parameters['cutoff']}")
+
+
+def _paths(l_product: int) -> list[tuple[int, int, int]]:
+    """Each l1 <= l2 and l that couple with no change under inversion."""
+    triples = itertools.product(range(l_product + 1), repeat=3)
+    return [(l1, l2, l) for l1, l2, l in triples if 0 <= l2 - l1 <= l <= l1 + l2 and (l1 + l2 + l) % 2 == 0]
+
+
+def _couplings(paths: list[tuple[int, int, int]]) -> tuple[list[tuple[int, ...]], list[tuple[Any, ...]]]:
+    """The kernel's COMPONENTS and TERMS: real Clebsch-Gordan coefficients, whose squares sum to 1."""
+    components: list[tuple[int, ...]] = []
+    terms: list[tuple[Any, ...]] = []
+    for path, (l1, l2, l) in enumerate(paths):
+        norms = [harmonic_norms(degree) for degree in (l1, l2, l)]
+        factor = (-1) ** ((l1 + l2 + l) // 2) * math.sqrt(2 * l + 1)  # The sign is that of a plain product.
+        by_m: list[dict[tuple[int, ...], float]] = [{} for _ in range(2 * l + 1)]
+        for m1, m2, m, weight in _real_coupling(l1, l2, l):
+            pair = tuple(sorted((l1 * l1 + m1, l2 * l2 + m2)))
+            weight *= factor / (norms[0][m1] * norms[1][m2] * norms[2][m])
+            by_m[m][pair] = by_m[m].get(pair, 0.0) + weight
+        for m, weights in enumerate(by_m):
+            components.append((path, l * l + m, len(terms), len(terms) + len(weights)))
+            terms += [(*pair, weight) for pair, weight in weights.items()]
+    return components, terms

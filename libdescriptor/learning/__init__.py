@@ -1,0 +1,1 @@
+"""Training, and what the bindings to PyTorch, JAX and TensorFlow share."""

@@ -1,0 +1,113 @@
+"""The untrained model, with its lengths, scales and energy offsets taken from the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from ase.data import atomic_numbers, chemical_symbols, covalent_radii
+
+from libdescriptor._neighbors import Floats, Neighbors
+from libdescriptor.calculators.neural import NeuralPotential
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.errors import InputError
+from libdescriptor.learning.frames import Frame
+from libdescriptor.learning.loss import predictions
+
+_SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
+_CUTOFF_PER_BOND = 2.6  # Three shells of diamond and a little more, and five of a close-packed metal.
+_INNER_PER_CLOSEST = 0.75
+_SAMPLED_ATOMS = 4000  # Of each element.
+
+
+class Survey:
+    """The species of some frames, and the distances between them. It refuses frames that can't be used."""
+
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        numbers = np.unique(np.concatenate([frame.atoms.numbers for frame in frames]))
+        self.species = [chemical_symbols[number] for number in numbers]
+        self._closest = np.full((len(numbers),) * 2, np.inf)
+        nearest: list[list[float]] = [[] for _ in numbers]
+        for frame in frames:
+            atoms, kinds = frame.atoms, np.searchsorted(numbers, frame.atoms.numbers)
+            try:
+                neighbors = Neighbors(atoms.positions, kinds, atoms.cell.array, atoms.pbc)
+                i, j, shift = neighbors.pairs(_SHORTEST_CUTOFF, 1)
+            except InputError as error:
+                raise InputError(f"{frame.origin}: {error}") from None
+            distances = np.linalg.norm(
+                atoms.positions[j] - atoms.positions[i] + shift @ atoms.cell.array, axis=1
+            )
+            np.minimum.at(self._closest, (kinds[i], kinds[j]), distances)
+            own = np.full(len(atoms), _SHORTEST_CUTOFF)
+            np.minimum.at(own, i, distances)
+            for kind in set(kinds):
+                if len(atoms) > 1 or len(i):  # An isolated atom says nothing of bonds.
+                    nearest[kind].append(np.median(own[kinds == kind]))
+        bond = max((float(np.median(lengths)) for lengths in nearest if lengths), default=0.0)
+        self.cutoff = round(float(np.clip(_CUTOFF_PER_BOND * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1)
+
+    def inner(self, species: Sequence[str], cutoff: float) -> Floats:
+        """For each pair, a distance that the data stays well clear of."""
+        order = [self.species.index(symbol) for symbol in species]
+        closest = np.minimum(self._closest[np.ix_(order, order)], _contact(species))
+        return np.minimum(_INNER_PER_CLOSEST * closest, cutoff / 2).round(3)
+
+
+def _contact(species: Sequence[str]) -> Floats:
+    radii = covalent_radii[[atomic_numbers[symbol] for symbol in species]]
+    return np.add.outer(radii, radii)
+
+
+def first_guess(
+    descriptor: DescriptorBase, frames: Sequence[Frame], hidden: Sequence[int], seed: int, **options: Any
+) -> NeuralPotential:
+    """Standardised inputs, random layers, and a last one that holds the unit of energy and the offset."""
+    generator = np.random.default_rng([seed, 1])
+    squares = [float(np.mean(frame.forces**2)) for frame in frames if frame.forces is not None]
+    unit = max(float(np.sqrt(np.mean(squares or [0.0]))), 0.1)  # The work of a typical force over 1 Å.
+    networks: dict[str, list[Any]] = {}
+    for element, (mean, spread) in zip(
+        descriptor.species, _statistics(descriptor, frames, generator), strict=True
+    ):
+        layers: list[Any] = [("scale", 1 / spread, -mean / spread)]
+        width = descriptor.width
+        for size in hidden:
+            layers += [("linear", generator.normal(0, width**-0.5, (size, width)), np.zeros(size)), "silu"]
+            width = size
+        last = ("linear", generator.normal(0, 0.1 * width**-0.5, (1, width)), [0.0])
+        networks[element] = [*layers, last, ("scale", [unit], [0.0])]
+    reach = descriptor._reach(descriptor.parameters)
+    repulsion = np.minimum(_contact(descriptor.species), reach) if np.min(reach) > 0 else None
+    model = NeuralPotential(descriptor, networks, repulsion=repulsion, **options)
+
+    numbers = [atomic_numbers[element] for element in descriptor.species]
+    shares = np.array([np.mean(frame.atoms.numbers[:, None] == numbers, axis=0) for frame in frames])
+    left = -np.concatenate([batch.energy_errors for batch in predictions(model._kernel, frames)])
+    # Where all frames have about one composition, the data can't tell the elements apart: they share alike.
+    offsets = left.mean() + np.linalg.lstsq(shares, left - left.mean(), rcond=1e-6)[0]
+    model.set({f"{key}.{len(networks[key]) - 1}.bias": x for key, x in zip(networks, offsets, strict=True)})
+    return model
+
+
+def _statistics(
+    descriptor: DescriptorBase, frames: Sequence[Frame], generator: np.random.Generator
+) -> Iterator[tuple[Floats, Floats]]:
+    """Each element's mean and spread of every column."""
+    rows: dict[int, list[Floats]] = {atomic_numbers[element]: [] for element in descriptor.species}
+    counts = dict.fromkeys(rows, 0)
+    for index in generator.permutation(len(frames)):
+        atoms = frames[index].atoms
+        if lacking := [number for number in set(atoms.numbers) if counts[number] < _SAMPLED_ATOMS]:
+            values = descriptor.compute(atoms)
+            for number in lacking:
+                rows[number].append(values[atoms.numbers == number])
+                counts[number] += len(rows[number][-1])
+    samples = [np.concatenate(parts) for parts in rows.values()]
+    pooled = np.concatenate(samples)
+    # A column that hardly varies in the data may do so in dynamics, and must not be blown up.
+    floor = 0.01 * pooled.var(axis=0) + 1e-4 * pooled.mean(axis=0) ** 2
+    floor += 1e-4 * np.median(floor[floor > 0]) if floor.any() else 1.0
+    for sample in samples:
+        yield sample.mean(axis=0), np.sqrt(sample.var(axis=0) + floor)

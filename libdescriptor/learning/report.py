@@ -1,0 +1,89 @@
+"""How a model compares with its data: a table of errors, and a parity plot."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ase.units import GPa
+
+from libdescriptor._neighbors import Floats
+from libdescriptor._output import replacing
+from libdescriptor.errors import InputError
+from libdescriptor.kernel import Kernel
+from libdescriptor.learning.frames import Frame
+from libdescriptor.learning.loss import predictions
+
+# By quantity: the unit of its values, and that of its errors with the factor between them.
+_UNITS = {"Energy": ("eV/atom", "meV/atom", 1e3), "Forces": ("eV/Å", "eV/Å", 1), "Stress": ("GPa", "GPa", 1)}
+_MOST_POINTS = 50_000
+_PLOT_FORMATS = ("png", "pdf", "svg")
+
+
+class Comparison(NamedTuple):
+    frames: int
+    atoms: int
+    pairs: dict[str, tuple[Floats, Floats]]  # The reference values and the errors of each quantity it has.
+
+    def rms(self, quantity: str) -> float:
+        """In the unit of the table."""
+        return _UNITS[quantity][2] * float(np.sqrt(np.mean(self.pairs[quantity][1] ** 2)))
+
+
+def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
+    parts: dict[str, list[Floats]] = {quantity: [] for quantity in _UNITS}
+    upper = np.triu_indices(3)
+    for batch in predictions(kernel, frames):
+        force_errors = np.split(batch.force_errors, np.cumsum(batch.sizes))
+        for i, frame in enumerate(batch.frames):
+            parts["Energy"].append(np.array([[frame.energy / batch.sizes[i]], [batch.energy_errors[i]]]))
+            if frame.forces is not None:
+                parts["Forces"].append(np.array([frame.forces.ravel(), force_errors[i].ravel()]))
+            if frame.stress is not None:
+                parts["Stress"].append(np.array([frame.stress[upper], batch.stress_errors[i][upper]]) / GPa)
+    pairs = {quantity: tuple(np.hstack(found)) for quantity, found in parts.items() if found}
+    return Comparison(len(frames), sum(len(frame.atoms) for frame in frames), pairs)
+
+
+def table(comparisons: Mapping[str, Comparison]) -> str:
+    quantities = _quantities(comparisons)
+    rows = [["RMS errors", "Frames", "Atoms", *(f"{name} ({_UNITS[name][1]})" for name in quantities)]]
+    for title, each in comparisons.items():
+        errors = (f"{each.rms(name):#.3g}".rstrip(".") if name in each.pairs else "-" for name in quantities)
+        rows.append([title, str(each.frames), str(each.atoms), *errors])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("   ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+
+
+def plot_format(path: str | os.PathLike[str]) -> str:
+    if (suffix := Path(path).suffix[1:].lower()) not in _PLOT_FORMATS:
+        raise InputError(f"the name of the plot, '{path}', must end in one of {', '.join(_PLOT_FORMATS)}")
+    return suffix
+
+
+def plot(path: str | os.PathLike[str], comparisons: Mapping[str, Comparison]) -> None:
+    from matplotlib.figure import Figure
+
+    quantities = _quantities(comparisons)
+    figure = Figure(figsize=(4.2 * len(quantities), 4.2), dpi=120, layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(quantities), squeeze=False)[0], quantities, strict=True):
+        unit, error_unit, _ = _UNITS[name]
+        for colour, (title, each) in zip(
+            ("#8a99a8", "#1f6fb2", "#d9590b"), comparisons.items(), strict=False
+        ):
+            if name in each.pairs:
+                values, errors = (x[:: 1 + len(x) // _MOST_POINTS] for x in each.pairs[name])
+                label = f"{title}: {each.rms(name):.3g} {error_unit}"
+                axes.plot(values, values + errors, ".", color=colour, ms=3, label=label, rasterized=True)
+        axes.axline((values[0], values[0]), slope=1, color="black", linewidth=0.5)
+        axes.set(title=name, xlabel=f"Reference ({unit})", ylabel=f"Model ({unit})")
+        axes.legend(title="RMS error", loc="upper left", fontsize=8, title_fontsize=8, markerscale=3)
+    with replacing(path) as file:
+        figure.savefig(file, format=plot_format(path))
+
+
+def _quantities(comparisons: Mapping[str, Comparison]) -> list[str]:
+    return [name for name in _UNITS if any(name in each.pairs for each in comparisons.values())]

@@ -1,0 +1,123 @@
+"""Descriptors, potentials and compiled functions in PyTorch, differentiable twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.errors import InputError
+from libdescriptor.learning.atomistic import Atomistic, Model, is_model, structure_inputs
+from libdescriptor.learning.functions import framework, numeric
+from libdescriptor.learning.operators import Handle
+from libdescriptor.learning.structures import KEPT_ATOMS
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = framework("torch")
+
+__all__ = ["DescriptorModule", "PotentialModule", "wrap"]
+
+
+class _AtomisticModule(torch.nn.Module):
+    def __init__(self, model: Model, trainable: bool | Iterable[str]) -> None:
+        super().__init__()
+        names = (model.defaults if trainable else ()) if isinstance(trainable, bool) else trainable
+        self._function = Atomistic(model, names)
+        self._handle = Handle(self._function)
+        # PyTorch allows no dot in a name, and none that is one of a module's own attributes.
+        self._values = torch.nn.ParameterList(
+            torch.nn.Parameter(torch.tensor(model.defaults[name], dtype=torch.float64))
+            for name in self._function.names
+        )
+
+    @property
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        """The `nn.Parameter` of each name that was chosen."""
+        return dict(zip(self._function.names, self._values, strict=True))
+
+    def forward(
+        self, positions: Any, numbers: Any, cell: Any = None, pbc: Any = None, batch: Any = None
+    ) -> torch.Tensor:
+        """For positions (N, 3), atomic numbers (N,), a cell (3, 3) and its flags. A molecule needs no cell.
+
+        With `batch` (N,), the structure of each atom, `cell` is (B, 3, 3) and `pbc` is (B, 3) or (3,).
+        """
+        inputs = structure_inputs(positions, numbers, cell, pbc, batch)
+        return self._handle([*map(_tensor, inputs), *self._values])
+
+    def _trained(self) -> Any:
+        values = {name: value.numpy(force=True) for name, value in self.trainable.items()}
+        return self._function.model.copy_with(values)
+
+
+class DescriptorModule(_AtomisticModule):
+    """A copy of a descriptor as a layer: it gives (N, width), in the precision of the positions.
+
+    `trainable` names the hyperparameters that become `nn.Parameter`s, and True means all. The neighbour lists
+    of the last `keep` atoms are kept, for batches that come again. With `cache_jacobian`, so are their values
+    and their sparse Jacobian, which takes about 36 bytes for each column and neighbour of an atom.
+    """
+
+    def __init__(
+        self,
+        descriptor: DescriptorBase,
+        trainable: bool | Iterable[str] = False,
+        *,
+        keep: int = KEPT_ATOMS,
+        cache_jacobian: bool = False,
+    ) -> None:
+        if not isinstance(descriptor, DescriptorBase):
+            raise InputError(f"expected one of libdescriptor's descriptors, not {descriptor!r:.80}")
+        super().__init__(Model(descriptor, keep=keep, cache_jacobian=cache_jacobian), trainable)
+        self.width = descriptor.width
+
+    @property
+    def descriptor(self) -> DescriptorBase:
+        """A new descriptor with the hyperparameters as they are now."""
+        return self._trained()
+
+    def extra_repr(self) -> str:
+        return repr(self._function.model.copy_with({}))
+
+
+class PotentialModule(_AtomisticModule):
+    """A copy of one of our calculators as a layer: it gives each atom's energy, (N,).
+
+    `trainable` and `keep` are as for `DescriptorModule`.
+    """
+
+    def __init__(
+        self, potential: KernelCalculator, trainable: bool | Iterable[str] = False, *, keep: int = KEPT_ATOMS
+    ) -> None:
+        if not isinstance(potential, KernelCalculator):
+            raise InputError(f"expected one of libdescriptor's potentials, not {potential!r:.80}")
+        super().__init__(Model(potential, keep=keep), trainable)
+
+    @property
+    def potential(self) -> KernelCalculator:
+        """A new calculator with the parameters as they are now."""
+        return self._trained()
+
+
+def wrap(thing: Any, **options: Any) -> Any:
+    """The module of a descriptor or a potential, or a function from `libdescriptor.ad` on tensors."""
+    if is_model(thing):
+        return (DescriptorModule if isinstance(thing, DescriptorBase) else PotentialModule)(thing, **options)
+    from libdescriptor.learning.compiled import Compiled  # It loads LLVM.
+
+    compiled = Compiled(thing, **options)
+    handle = Handle(compiled)
+    return lambda *arguments: handle([*map(_tensor, compiled.inputs(arguments))])
+
+
+def _tensor(value: Any) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, int):
+        return torch.tensor(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(item, torch.Tensor) for item in value):
+        return torch.stack(value)
+    return torch.from_numpy(numeric(value))  # PyTorch itself would round Python's floats to float32.

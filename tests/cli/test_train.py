@@ -1,0 +1,206 @@
+import os
+import re
+import signal
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.md.verlet import VelocityVerlet
+
+from libdescriptor import NeuralPotential
+from libdescriptor.cli import main, train
+from libdescriptor.learning.frames import read_labelled
+from libdescriptor.learning.loss import Prediction, Weights
+from libdescriptor.learning.training import Training
+from tests.descriptors.cases import slope
+from tests.learning.cases import DATA, SMALL, alloys
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("train")
+    ase.io.write(folder / "train.xyz", alloys(40))
+    ase.io.write(folder / "test.xyz", alloys(8, seed=1))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train.xyz", "test.xyz"):
+        Path(name).write_bytes((folder / name).read_bytes())
+
+
+def fit(*options, output="model.npz", epochs=3, data="train.xyz"):
+    return main(["train", str(data), "-o", str(output), "--epochs", str(epochs), *SMALL, *options])
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    assert fit("-q", output=folder / "model.npz", epochs=40, data=folder / "train.xyz") == 0
+    return NeuralPotential.load(folder / "model.npz")
+
+
+def errors(model, frames):
+    energy = [(model.get_potential_energy(a) - a.get_potential_energy()) / len(a) * 1e3 for a in frames]
+    forces = [model.get_forces(a) - a.get_forces() for a in frames]
+    stress = [(model.get_stress(a) - a.get_stress()) / units.GPa for a in frames]
+    return [np.sqrt(np.mean(np.square(x))) for x in (energy, forces, stress)]
+
+
+def interrupt_at(monkeypatch, count, action):
+    step, steps = Training._step, []
+
+    def counted(*arguments):
+        step(*arguments)
+        steps.append(1)
+        if len(steps) == count:
+            action()
+
+    monkeypatch.setattr(Training, "_step", counted)
+    return steps
+
+
+def test_an_alloy_is_learnt(model):
+    test = ase.io.read("test.xyz", ":")
+    assert np.std([atoms.get_forces() for atoms in test]) > 0.7
+    assert np.all(np.array(errors(model, test)) < [10, 0.06, 0.7])
+
+
+def test_the_model_conserves_energy_and_repels_at_short_range(model):
+    atoms = alloys(1, seed=2)[0].repeat(2)
+    atoms.calc = model
+    start = atoms.get_total_energy()
+    VelocityVerlet(atoms, 2 * units.fs).run(200)
+    assert atoms.get_temperature() > 100
+    assert abs(atoms.get_total_energy() - start) / len(atoms) < 1e-4
+    for pair in ("Cu2", "CuAu", "Au2"):
+        curve = [
+            model.get_potential_energy(Atoms(pair, [[0, 0, 0], [0, 0, r]])) for r in np.arange(0.2, 1.9, 0.05)
+        ]
+        assert np.all(np.diff(curve) < 0)
+
+
+def test_the_gradient_is_that_of_the_loss(model):
+    frames = read_labelled("test.xyz", {})[0][:3]
+    frames[1:] = frames[1]._replace(stress=None), frames[2]._replace(forces=None, energy=1.0)
+    kernel, weights = model._independent_kernel(), Weights(2.0, 3.0, 500.0)
+    start, gradient = kernel.parameters, Prediction(kernel, frames).gradient(weights, 7.0)
+    direction = np.random.default_rng(0).normal(size=len(start))
+    direction[-2:] = 0  # The cutoff.
+
+    def loss(h):
+        kernel.set_parameters(start + h * direction, kernel.cutoffs)
+        return Prediction(kernel, frames).loss(weights, 7.0)
+
+    assert slope(loss, 1e-6) == pytest.approx(gradient @ direction, rel=1e-6)
+
+
+def test_the_table_holds_the_saved_models_errors(capsys):
+    assert fit("--test", "test.xyz") == 0
+    output = capsys.readouterr()
+    assert "3/3" in output.err
+    assert "energy from 'energy', forces from 'forces', stress from 'stress'" in output.out
+    assert re.search(r"Training +38 +304 .*\nValidation +2 +16 ", output.out)
+    printed = re.search(r"Test +8 +64 (.*)", output.out)[1].split()
+    expected = errors(NeuralPotential.load("model.npz"), ase.io.read("test.xyz", ":"))
+    assert list(map(float, printed)) == pytest.approx(expected, rel=6e-3)
+    assert sorted(os.listdir()) == ["model.npz", "model.parity.png", "test.xyz", "train.xyz"]
+    assert Path("model.parity.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def no_plot(monkeypatch):
+    monkeypatch.setattr(train.report, "plot", lambda *arguments: None)
+
+
+def weights(name):
+    model = NeuralPotential.load(name)
+    return [*model._values.flat, *model.descriptor.parameters.flat]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, no_plot):
+    assert fit(output="whole.npz") == fit("--seed", "1", output="other.npz") == 0
+    before = signal.signal(number, signal.default_int_handler)  # A test run in the background ignores Ctrl-C.
+    steps = interrupt_at(monkeypatch, 25, lambda: signal.raise_signal(number))
+    assert fit() == 128 + number
+    assert signal.signal(number, before) is signal.default_int_handler
+    assert "model.npz holds the best model so far" in capsys.readouterr().err
+    assert weights("model.npz") != weights("whole.npz")
+    assert fit("--seed", "1") == 1
+    assert re.search(r"differs in its seed.*--restart", capsys.readouterr().err)
+    assert fit("--resume") == 0
+    assert len(steps) == 3 * 19
+    assert weights("model.npz") == weights("whole.npz") != weights("other.npz")
+    assert not os.path.exists("model.checkpoint.npz")
+
+
+def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, no_plot):
+    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
+    steps = interrupt_at(monkeypatch, 4, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(epochs=1)
+    NeuralPotential.load("model.npz")
+    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 100)
+    saved = Path("model.checkpoint.npz").read_bytes()
+    assert fit(epochs=1) == 0
+    assert len(steps) == 19 + 1
+    Path("model.checkpoint.npz").write_bytes(saved[:-100])
+    assert fit(epochs=1) == 1
+    assert re.search(r"is damaged.*--restart", capsys.readouterr().err)
+    assert fit("--restart", epochs=1) == 0
+
+
+def test_a_checkpoint_of_version_1_resumes(capsys, no_plot):
+    Path("model.checkpoint.npz").write_bytes((DATA / "checkpoint-v1.npz").read_bytes())
+    assert fit("--resume", data=DATA / "alloys.xyz") == 0
+    assert "after 1 epochs" in capsys.readouterr().out
+
+
+def test_energies_alone_and_a_single_frame(capsys, no_plot):
+    assert fit("--forces-key", "none", "--stress-key", "none", "-q") == 0
+    assert "Forces" not in capsys.readouterr().out
+    ase.io.write("one.xyz", alloys(1, seed=2))
+    assert fit("-q", data="one.xyz") == 0
+    assert "Validation" not in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("descriptor", ["cluster", "set30"])
+def test_the_defaults_fit_an_alloy(descriptor):
+    options = ["--descriptor", descriptor, "--epochs", "100", "-q"]
+    assert main(["train", "train.xyz", "-o", "model.npz", *options]) == 0
+    model = NeuralPotential.load("model.npz")
+    assert 6 < model.cutoff < 7.5
+    assert np.all(np.array(errors(model, ase.io.read("test.xyz", ":"))) < [20, 0.1, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "train.xyz"], "would overwrite 'train.xyz'"),
+        (["-o", "absent/model.npz"], "cannot write"),
+        (["-o", "."], "it is a folder"),
+        (["-o", "same.png", "--plot", "same.png"], "would overwrite"),
+        (["--plot", "plot.doc"], "must end in"),
+        (["--resume"], "nothing to resume"),
+        (["--test", "absent.xyz"], "no such file"),
+        (["--test", "silver.xyz"], "holds Ag, which the training data lacks"),
+        (["--test", "overlap.xyz"], r"overlap.xyz, frame 1 \(counting from 0\): .*atoms"),
+        (["--species", "Cu"], "descriptor is of Cu, but the training data of Cu, Au"),
+        (["--energy-weight", "0", "--force-weight", "0", "--stress-weight", "0"], "nothing to fit"),
+    ],
+)
+def test_mistakes_are_refused_before_the_fit(options, message, capsys, monkeypatch):
+    for name, key, value in (("silver.xyz", "numbers", 47), ("overlap.xyz", "positions", 0.0)):
+        frames = ase.io.read("test.xyz", ":2")
+        frames[1].arrays[key][:2] = value
+        frames[1].calc.atoms = frames[1].copy()
+        ase.io.write(name, frames)
+    monkeypatch.setattr(train, "first_guess", None)
+    assert fit(*options) == 1
+    assert re.search(message, capsys.readouterr().err)
+    assert sorted(os.listdir()) == ["overlap.xyz", "silver.xyz", "test.xyz", "train.xyz"]
