@@ -1,0 +1,1 @@
+"""Training on forces, and the speed and physics of the trained model."""
