@@ -76,7 +76,10 @@ extern "C" void prepare(const double* ld_parameters, double* ld_derived) {
 extern "C" double energy(int ld_n, const double* ld_r, const int* ld_species, int ld_center,
                          const double* ld_derived) {
     const auto& ld_own = ld::view<ld::neural::Derived>(ld_derived);
-    double ld_values[ld::neural::DESCRIPTOR_WIDTH] = {};
+    // Were its length a constant, LLVM would carry every column through the descriptor's loops as a
+    // variable: far more than there are registers, each with its own masking.
+    double ld_values[ld::neural::DESCRIPTOR_WIDTH + (ld_n & 1)];
+    for (int ld_i = 0; ld_i < ld::neural::DESCRIPTOR_WIDTH; ++ld_i) ld_values[ld_i] = 0.0;
     describe(ld_n, ld_r, ld_species, ld_center, ld_derived + ld_own_size, ld_values);
     return ld::neural::network_of(ld_center, ld_own.weights, ld_values) +
            ld::neural::repulsion(ld_n, ld_r, ld_species, ld_own.repulsion[ld_center]);
