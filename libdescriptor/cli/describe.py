@@ -79,9 +79,17 @@ def main(arguments: list[str]) -> int:
         for chunk, rows in stack.enter_context(contextlib.closing(results)):
             values.append(chunk, rows)
         about = {"labels": descriptor.labels, "descriptor": json.dumps(descriptor.to_dict())}
-        arrays = {"values": values, "offsets": offsets, "numbers": numbers, "version": FORMAT_VERSION}
         with replacing(output) as file:
-            write_npz(file, arrays | about)
+            write_npz(
+                file,
+                {
+                    "values": values,
+                    "offsets": offsets,
+                    "numbers": numbers,
+                    "version": FORMAT_VERSION,
+                    **about,
+                },
+            )
         finished = True
     if not options.quiet:
         resumed = f" ({values.reused} from an earlier run)" if values.reused else ""

@@ -88,8 +88,8 @@ def _calculator(options: argparse.Namespace) -> KernelCalculator:
             raise InputError("--elements doesn't apply to a trained potential, which has its own")
         calculator = libdescriptor.NeuralPotential.load(files[0])
     elif kind == "snap":
-        ordered = sorted(files, key=lambda name: name.lower().endswith(".snapparam"))
-        calculator = libdescriptor.SNAP(*ordered, elements=chosen)
+        first, *rest = sorted(files, key=lambda name: name.lower().endswith(".snapparam"))
+        calculator = libdescriptor.SNAP(first, rest[0] if rest else None, chosen)
     elif kind == "eam":
         calculator = libdescriptor.EAM(files, chosen)
     else:
