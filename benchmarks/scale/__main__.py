@@ -17,7 +17,7 @@ from benchmarks.common.kim import Collection
 from benchmarks.common.peers import optional
 from benchmarks.common.report import Target
 from benchmarks.scale.cost import print_costs
-from benchmarks.scale.runs import CASES, Case, fastest, run
+from benchmarks.scale.runs import CASES, Case, run
 
 
 def install(collection: Collection, cases: Mapping[str, Case]) -> None:
@@ -36,7 +36,9 @@ def print_speeds(collection: Collection, cases: Mapping[str, Case], rounds: int)
     for case in cases.values():
         rivals = ({"ours": False}, {}, {"ranks": 2})
         turns = [[run(collection, case, case.steps, **rival) for rival in rivals] for _ in range(rounds)]
-        stock, one, two = map(fastest, zip(*turns, strict=True))
+        stock, one, two = (min(runs, key=lambda each: each.seconds) for runs in zip(*turns, strict=True))
+        if min(each.cpu_share for each in (stock, one, two)) < 0.9:
+            print(f"\nThe machine is busy, so the times of {case.title} are too long")
         if not all(math.isclose(ours.energy, stock.energy, rel_tol=1e-9) for ours in (one, two)):
             raise SystemExit(
                 f"{case.title} ends at {one.energy} and {two.energy} eV, but LAMMPS at {stock.energy}"

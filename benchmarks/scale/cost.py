@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from benchmarks.common import report
 from benchmarks.common.kim import Collection
-from benchmarks.scale.runs import CASES, LATTICE, SKIN, Case, fastest, run
+from benchmarks.scale.runs import CASES, LATTICE, SKIN, Case, run
 
 ATOMS = 10**9
 RANKS = (1024, 16384, 131072)
@@ -25,8 +25,8 @@ def seconds_per_ghost(collection: Collection, rounds: int) -> float:
     """From the same number of atoms in a cube and in a rod."""
     shapes = ((16, 16, 16), (256, 4, 4))
     turns = [[run(collection, CASES["sw"], 200, cells=cells) for cells in shapes] for _ in range(rounds)]
-    cube, rod = map(fastest, zip(*turns, strict=True))
-    return (rod.seconds - cube.seconds) / (rod.ghosts - cube.ghosts)
+    cube, rod = (min(runs, key=lambda each: each.cpu_seconds) for runs in zip(*turns, strict=True))
+    return (rod.cpu_seconds - cube.cpu_seconds) / (rod.ghosts - cube.ghosts)
 
 
 def print_costs(collection: Collection, cases: Mapping[str, Case], rounds: int) -> None:
@@ -36,7 +36,7 @@ def print_costs(collection: Collection, cases: Mapping[str, Case], rounds: int) 
         # Too large for the caches, as a rank's share of a large run is.
         cells, steps = (24, 3) if name == "snap" else (40, 100)
         small, large = run(collection, case, 1), run(collection, case, steps, cells=(cells,) * 3)
-        per_atom = (large.seconds - per_ghost * large.ghosts) / large.atoms
+        per_atom = (large.cpu_seconds - per_ghost * large.ghosts) / large.atoms
         added = large.atoms + large.ghosts - small.atoms - small.ghosts
         per_particle = (large.peak_bytes - small.peak_bytes) / added
         per_rank = small.peak_bytes - per_particle * (small.atoms + small.ghosts)
@@ -52,6 +52,8 @@ def print_costs(collection: Collection, cases: Mapping[str, Case], rounds: int) 
             speed = report.duration(step), report.figure(86400e-6 / step)
             projected.append((case.title, f"{ranks:,}", f"{ghosts / atoms:.2f}", memory, *speed))
     header = ("Potential", "Atoms", "An atom's step", "A particle", "A rank", "Ghosts an atom (formula)")
-    report.print_table(f"Measured. A ghost's step takes {report.duration(per_ghost)}", header, measured)
+    report.print_table(
+        f"Measured, in CPU time. A ghost's step takes {report.duration(per_ghost)}", header, measured
+    )
     header = ("Potential", "Ranks", "Ghosts an atom", "Memory a rank", "A step", "ns a day")
     report.print_table("Projected to a billion atoms, with steps of 1 fs", header, projected)

@@ -44,11 +44,16 @@ CASES = {
 @dataclass(frozen=True)
 class Run:
     seconds: float  # A step of the whole loop.
+    cpu_share: float  # Below 1 if the ranks had to share their cores.
     pair_share: float
     atoms: int
     ghosts: float  # On a rank.
     peak_bytes: int  # Of the first rank.
     energy: float  # At the end.
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.seconds * self.cpu_share
 
 
 def run(
@@ -87,13 +92,10 @@ def run(
 
     return Run(
         seconds=number(r"^Loop time of (\S+)") / steps,
+        cpu_share=number(r"^(\S+)% CPU use") / 100,
         pair_share=number(r"^Pair .*\|\s*(\S+)$") / 100,
         atoms=8 * x * y * z,
         ghosts=number(r"^Nghost:\s*(\S+)"),
         peak_bytes=int(1024 * number(r"VmHWM:\s*(\d+)")),
         energy=number(r"^Final energy (\S+)"),
     )
-
-
-def fastest(runs) -> Run:
-    return min(runs, key=lambda each: each.seconds)

@@ -14,7 +14,7 @@ _RESERVED = frozenset(
     """
     all clean depend edit_cache help install list_install_components package package_source preinstall
     rebuild_cache test ALL_BUILD INSTALL PACKAGE RUN_TESTS ZERO_CHECK Makefile CMakeFiles cmake_force
-    cmake_check_build_system default_target m dl OpenKIM
+    cmake_check_build_system default_target codegen test_prep m dl OpenKIM
 
     TYPE NAME DRIVER_NAME CREATE_ROUTINE_NAME CREATE_ROUTINE_LANGUAGE SM_SPEC_FILE PARAMETER_FILES
     METADATA_FILES PROPERTIES PARENT_SCOPE CACHE

@@ -200,8 +200,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory):
-    submit, killed = datasets._submit, []
+@pytest.mark.filterwarnings("ignore:a worker died")
+@pytest.mark.parametrize("retries", [3, 0])
+def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, retries):
+    cluster.scheduler.allowed_failures = retries
+    submit, compute, killed, taken_over = datasets._submit, datasets._values, [], []
     with cluster.get_client() as client:
         descriptor = SymmetryFunctions(["Si"], 4.5)
         values = descriptor.compute(structures(), executor=client)
@@ -222,9 +225,9 @@ def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory):
 
     with monkeypatch.context() as patch:
         patch.setattr(datasets, "_submit", submit_and_kill)
-        patch.setattr(datasets, "_values", lambda *_: pytest.fail("the cluster should do all the work"))
+        patch.setattr(datasets, "_values", lambda *task: taken_over.append(task) or compute(*task))
         assert main([*COMMAND, "--scheduler", cluster.scheduler_address]) == 0
-    assert killed
+    assert killed and bool(taken_over) == (retries == 0)
     assert_finished()
     os.remove("values.npz")
     assert main([*COMMAND, "--scheduler", file]) == 0

@@ -299,3 +299,12 @@ def test_the_included_input_runs(collection, installed):
     assert "for 10 steps with 64 atoms" in output
     first = output.partition("Press")[2].split()
     assert float(first[2]) == pytest.approx(BUILDERS["sw"]().get_potential_energy(alloy()), rel=1e-7)
+
+
+def test_a_molecular_system_lends_one_buffer_for_all_its_lists(collection, installed):
+    script = (collection.folder / "sources" / installed("sw") / "in.lammps").read_text() + 'print "$(pe)"\n'
+    atomic, molecular = (
+        collection.lmp(script.replace("boundary", f"atom_style {style}\nboundary")).splitlines()[-2]
+        for style in ("atomic", "bond")
+    )
+    assert float(molecular) == pytest.approx(float(atomic), rel=1e-12)
