@@ -74,8 +74,6 @@ def _pointer(parameter: Parameter, value: Any, fortran: bool) -> Any:
     dtype = parameter.dtype
     if isinstance(value, np.ndarray):
         return _array(parameter, value, fortran)
-    if value is None and not parameter.reference:
-        return None
     if isinstance(value, _CTYPES):
         return ctypes.byref(value) if isinstance(value, ctypes.Structure | ctypes.Union) else value
     if isinstance(value, str | bytes) and dtype in ("i1", "u1") and not parameter.written:

@@ -303,7 +303,7 @@ class _Plan:
                             f"{label(self.signature, i)} is written to, and overlaps argument {j}: pass a copy"
                         )
                 values[i] = arrays[i].copy(order="K")
-            elif i in self.arrays and values[i] is not None:
+            elif i in self.arrays:
                 raise InputError(f"{label(self.signature, i)} is written to, so it must be a NumPy array")
         return values
 
@@ -316,7 +316,7 @@ class _Plan:
         """A shadow for every input and for the result. It is zero, except at these positions."""
         seeds: dict[int, Any] = dict.fromkeys([*self.scalars, _RETURN], 0.0)
         seeds |= {
-            i: None if values[i] is None else np.zeros_like(values[i], subok=False) for i in self.arrays
+            i: np.zeros_like(values[i], subok=False) for i in self.arrays
         }
         if several and (not isinstance(given, tuple | list) or len(given) != len(positions)):
             raise InputError(f"the {what} must be a tuple of {len(positions)}, one for each choice")

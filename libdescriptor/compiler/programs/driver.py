@@ -52,6 +52,8 @@ def _compile(
 ) -> None:
     assert source.language is not None
     flags = line.compiler_flags()
+    if source.language == "f95" and not any(x.startswith("-J") for x in flags):
+        flags.append("-J.")  # Later commands look for its modules here.
     if line.has("-MD", "-MMD"):
         named = line.output or Path(source.path).stem + ".o"
         flags += [] if any(x.startswith("-MF") for x in flags) else ["-MF", os.path.splitext(named)[0] + ".d"]

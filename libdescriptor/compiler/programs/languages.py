@@ -105,7 +105,8 @@ def _fortran_command(path: str, flags: Sequence[str], output: Path) -> list[str]
     if not any(x.startswith("-J") for x in shared):
         shared += ["-J", str(output.parent)]
     lines = [] if "-g" in shared else ["-gline-tables-only"]
-    return [flang, "-O0", "-fPIC", *lines, *shared, "-S", "-emit-llvm", "-o", str(output), path]
+    # From -O1 on, flang writes sum, dot_product and the like as loops, not as calls to its runtime.
+    return [flang, "-O1", "-fPIC", *lines, *shared, "-S", "-emit-llvm", "-o", str(output), path]
 
 
 def fortran_libraries() -> list[str]:

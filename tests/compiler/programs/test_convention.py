@@ -1,0 +1,154 @@
+"""Programs written for Enzyme. The expected numbers are worked by hand, or are finite differences."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from libdescriptor import NotDifferentiableError
+
+HERE = Path(__file__).parent
+
+
+def levels(quick):
+    return [pytest.param(x, marks=[] if x == quick else [pytest.mark.slow]) for x in ("-O0", "-O2", "-O3")]
+
+
+def table(output):
+    return {name: [float(x) for x in numbers] for name, *numbers in map(str.split, output.splitlines())}
+
+
+@pytest.mark.parametrize("level", levels("-O0"))
+def test_from_c(shop, level):
+    output = shop.output(level, HERE / "convention.c")
+    assert output.count("stepped") == 2  # Once a call, whatever its width.
+    assert table(output) == {
+        "plain": [12, 6],
+        "addresses": [12],
+        "variables": [12],
+        "float": [12, 12, 12],
+        "floats": [9, 12, 9, 12],
+        "structs": [9, 12, 9, 12, 54],
+        "primal": [8, 12, 8, 12],
+        "small_struct": [9, 12, 12],
+        "large_struct": [36, 48, 18, 48, 2],
+        "returned": [1, 4, 12],
+        "callback": [24],
+        "defaults": [41, 60, 13],
+        "noneed": [15, 10, 0],
+        "stepped": [],
+        "width": [9, 12, 6, 9, 3, 3, 2, 3, 1],
+        "reverse_width": [6, 9, 3, 2, 3, 3, 2],
+        "global": [28],
+        "nested": [12, 12, 12, 12, 6],
+        "hessian": [36, 54, 6, 12],
+        "custom": [201, 401, 100, 150, 18],
+        "inactive": [3, 3],
+    }
+
+
+@pytest.mark.parametrize("level", levels("-O0"))
+def test_from_cpp(shop, level):
+    assert table(shop.output(f"{level} -g", HERE / "convention.cpp")) == {
+        "templates": [6, 12],
+        "wrapper": [12, 9],
+        "lambda": [12, 5],
+        "pair": [9, 12],
+        "virtual": [4, 12],
+        "state": [70],
+        "caught": [6],
+    }
+
+
+def check_against_differences(output, count):
+    rows = table(output)
+    assert len(rows) == count
+    for name, (reverse, forward, differences) in rows.items():
+        assert reverse == pytest.approx(forward, rel=1e-12), name
+        assert reverse == pytest.approx(differences, rel=1e-7), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_the_standard_library(shop, level):
+    check_against_differences(shop.output(level, HERE / "real.cpp"), 8)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.isdir("/usr/include/eigen3"), reason="apt install libeigen3-dev")
+def test_eigen(shop):
+    check_against_differences(shop.output("-O2 -DWITH_EIGEN", HERE / "real.cpp"), 2)
+
+
+PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape, rand(void);
+double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...), __enzyme_reverse(void*, ...), hidden(double);
+struct Three { double a, b, c; } __enzyme_autodiff3(void*, ...), t;
+double sum(double* x, int n) { return x[0] + x[n]; }
+double square(double y) { return y * y; }
+double noisy(double y) { return y * rand(); }
+double by_value(struct Three s) { return s.a * s.b; }
+double blind(double y) { return hidden(y); }
+double assembly(double y) { __asm__("" : "+g"(y)); return y; }
+int MPI_Bcast(void*); double parallel(double y) { MPI_Bcast(&y); return y; }
+double x[2], dx[2], (*chosen)(double) = square;
+int main(int n, char** words) {
+"""
+
+
+@pytest.mark.parametrize(
+    "call, line, message",
+    [
+        ("__enzyme_autodiff(sum, x, 1)", 13, r"the shadow of argument 1 \('x'\) of 'sum' must be a pointer"),
+        ("__enzyme_autodiff(sum, x, enzyme_const, 1)", 13, r"the shadow of argument 1 .* is missing"),
+        ("__enzyme_fwddiff(square, 1.0)", 13, r"the shadow of argument 1 .* is missing"),
+        ("__enzyme_autodiff(square, 1.0, 2.0)", 13, "too many arguments for 'square'"),
+        ("__enzyme_autodiff(square, 3)", 13, "must be a floating-point number, but .* an integer"),
+        ("__enzyme_autodiff(square, enzyme_dup, 1.0, 1.0)", 13, "passed by value"),
+        ("__enzyme_autodiff(by_value, t, t)", 13, "passed by value"),
+        ("__enzyme_autodiff(sum, enzyme_out, x, 1)", 13, "cannot be enzyme_out"),
+        ("__enzyme_autodiff3(square, 1.0)", 13, "gives 1 floating-point number,"),
+        ("__enzyme_autodiff(chosen, 1.0)", 13, "not known at compile time"),
+        ("__enzyme_autodiff(hidden, 1.0)", 13, "'hidden': its body is not visible"),
+        ("__enzyme_fwddiff(square, enzyme_width, n, 1.0, 1.0)", 13, "enzyme_width needs a constant"),
+        ("__enzyme_autodiff(square, enzyme_tape, x, 1.0)", 13, "enzyme_tape is not supported"),
+        ("__enzyme_reverse(square, 1.0)", 13, "__enzyme_reverse is not supported"),
+        ("__enzyme_fwddiff(noisy, enzyme_width, 2, 1.0, 1.0, 2.0)", 6, "cannot be undone"),
+        ("__enzyme_autodiff(blind, 1.0)", 8, "'hidden': its body is not visible"),
+        ("__enzyme_autodiff(assembly, 1.0)", 9, "inline assembly"),
+        ("__enzyme_autodiff(parallel, 1.0)", 10, "MPI"),
+    ],
+)
+def test_a_refusal_names_the_line_and_the_fix(shop, call, line, message):
+    shop.write(bad_c=f"{PRELUDE}{call};\n}}\n")
+    with pytest.raises(NotDifferentiableError, match=rf"^bad\.c:{line}:\d+: .*{message}.*\nfix: \w"):
+        shop.cc("bad.c -o bad")
+    assert not Path("bad").exists()
+
+
+def test_openmp_is_refused_by_name(shop):
+    shop.write(
+        threads_c="""double __enzyme_autodiff(void*, ...);
+        void scale(double* x) {
+        #pragma omp parallel for
+            for (int i = 0; i < 99; ++i) x[i] *= x[i];
+        }
+        double x[99], dx[99];
+        int main(void) { __enzyme_autodiff(scale, x, dx); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^threads\.c:3:.*OpenMP"):
+        shop.cc("threads.c -O2 -fopenmp")
+
+
+def test_a_call_that_has_no_derivative_at_run_time_says_so(shop):
+    shop.write(
+        late_c="""double __enzyme_autodiff(void*, ...); double twice(double x) { return 2 * x; }
+        double (*chosen)(double) = twice; double use(double x) { return chosen(x); }
+        int main(void) { extern void choose(void); choose(); return __enzyme_autodiff(use, 1.0) != 2; }""",
+        other_c="extern double (*chosen)(double); static double f(double x) { return x; }\n"
+        "void choose(void) { chosen = f; }",
+    )
+    shop.cc("-S other.c")
+    shop.cc("late.c other.s -o late")
+    done = shop.run("./late", check=False)
+    assert done.returncode < 0
+    assert "late.c:2:" in done.stderr and "derivative is unknown" in done.stderr
