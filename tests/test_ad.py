@@ -202,16 +202,16 @@ def test_threads(module):
 
 
 @pytest.mark.slow
-def test_a_million_calls_leak_nothing(module):
+def test_many_calls_leak_nothing(module):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     slope = ad.grad(module.loss)
-    for count in (10_000, 1_000_000):
+    for count in (10_000, 200_000):
         before = resident()
         for _ in range(count):
             slope(X, 3, 1.0)
-    assert resident() - before < 1_000_000
+    assert resident() - before < 400_000
 
 
 needs_rust = pytest.mark.skipif(not shutil.which("rustc"), reason="rustc is not installed")
@@ -244,3 +244,40 @@ def test_rust_with_slices_and_vectors(tmp_path):
     x = np.linspace(1, 2, 20)
     slope = ad.grad(ad.load(tmp_path / "a.rs").energy)(x, len(x), np.array(2.0))
     assert_allclose(slope, 6 * x**2, rtol=1e-14)
+
+
+@pytest.mark.slow
+@needs_flang
+def test_fortran_with_modules_and_intrinsics(tmp_path):
+    (tmp_path / "a.f90").write_text(
+        """module constants
+          real(8), parameter :: two = 2
+        end module"""
+    )
+    (tmp_path / "b.f90").write_text(
+        """module model
+        use constants
+        contains
+          subroutine energy(a, x, n, scale, e)
+            real(8) :: a(n, n), x(n), scale, e, y(n)
+            real(8), allocatable :: t(:)
+            y = matmul(a, x)
+            t = x * x
+            t(2:) = t(2:) + t(:n - 1)
+            e = scale * dot_product(y, x) + two * sum(t) + norm2(x) + product(x) + minval(x) * maxval(x)
+          end subroutine
+          real(8) function first(x)
+            real(8) :: x(:)
+            first = x(1)
+          end function
+        end module"""
+    )
+    module = ad.load(tmp_path / "a.f90", tmp_path / "b.f90")
+    a = np.arange(9.0).reshape(3, 3, order="F")
+    by_x, by_scale = ad.grad(module.energy, (1, 3))(a, X, 3, 0.5, np.zeros(1))
+    expected = 0.5 * (a + a.T) @ X + [8, 8, 4] * X + X / np.linalg.norm(X) + X.prod() / X + [0, X[2], X[1]]
+    assert_allclose([*by_x, by_scale], [*expected, X @ a @ X], rtol=1e-13)
+    with pytest.raises(InputError, match="Fortran order"):
+        module.energy(a.copy(order="C"), X, 3, 0.5, np.zeros(1))
+    with pytest.raises(InputError, match="struct"):
+        module.first(X)

@@ -20,6 +20,7 @@ _VALUE_WORDS = (_CASTS | _ARITHMETIC).union(
     """true false null none undef poison zeroinitializer getelementptr splat blockaddress
     dso_local_equivalent no_cfi""".split()
 )
+_FIRST_PAGE = 4096
 _PASSING = frozenset("zeroext signext inreg nest byval sret alignstack".split())
 
 
@@ -89,6 +90,9 @@ def convert(name: str, values: list[Value], type: LlvmType) -> list[Value]:
         return bitcast(values, type.leaves)
     if name in ("trunc", "zext", "sext"):
         return [resize(value, leaf, name == "sext") for value, leaf in zip(values, type.leaves, strict=True)]
+    if name == "inttoptr" and all(0 < (number(value) or 0) < _FIRST_PAGE for value in values):
+        # Like null, these address nothing. Rust's empty vectors hold their alignment as a pointer.
+        return [const(leaf, number(value)) for value, leaf in zip(values, type.leaves, strict=True)]
     name = "ptrtoint" if name == "ptrtoaddr" else name
     return [build.emit(name, [value], leaf) for value, leaf in zip(values, type.leaves, strict=True)]
 

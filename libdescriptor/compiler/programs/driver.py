@@ -10,7 +10,7 @@ from pathlib import Path
 
 from libdescriptor.compiler.programs import objects
 from libdescriptor.compiler.programs.arguments import CommandLine, Input, parse
-from libdescriptor.compiler.programs.languages import fortran_libraries, printed, to_llvm
+from libdescriptor.compiler.programs.languages import printed, runtime_libraries, to_llvm
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.toolchain import Toolchain, run
 from libdescriptor.compiler.programs.units import Unit, decode, make_unit
@@ -83,7 +83,7 @@ def _link(line: CommandLine, tools: Toolchain, folder: Path) -> None:
     needs = {name for each in taken for name in each.needs} - {
         name for each in taken for name in each.defines
     }
-    extra = fortran_libraries() if any(name.startswith("_Fortran") for name in needs) else []
+    extra = [] if line.has("-r") else runtime_libraries(needs, folder)
     if not line.has("-r"):
         _require_ours(taken, needs)
         if any(name.startswith(PREFIX) for name in needs):

@@ -6,12 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from libdescriptor.backend.syntax import symbol
 from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
 from libdescriptor.compiler.programs.units import Unit
+from libdescriptor.compiler.cache import cached_text
+from libdescriptor.frontend.clang import compile_file
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import Header, LlvmModule
 from libdescriptor.frontend.syntax import NAME, Tokens
@@ -133,6 +136,7 @@ class Gathered:
         keeper = f"@{_ROOTS} = constant [{len(kept)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in kept)}]"
         keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in kept)
         texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
+        texts += _fortran_intrinsics(texts) if any(name.startswith("_Fortran") for name in self._named) else []
         keep = {*self.natives, *kept, _ROOTS}
         self.text = optimise([*texts, keeper], keep, whole=True, outlined=self._too_big())
         self.llvm = LlvmModule(self.text)
@@ -233,6 +237,16 @@ class Gathered:
         text = _VISIBILITY.sub(r"\1", relinked(text, settled))
         # Derivatives leave errno alone, and knowing that lets LLVM move and merge these calls.
         return _LIBM_DECLARATION.sub(r"\1 nounwind willreturn memory(none)", text)
+
+
+def _fortran_intrinsics(texts: list[str]) -> list[str]:
+    text = cached_text(["fortran"], lambda: compile_file(Path(__file__).with_name("fortran.c"), ["-g0"]))
+    text = re.sub(r"^(!llvm\.module\.flags|target ).*", "", text, flags=re.MULTILINE)
+    if any("declare {} @_Fortran" in re.sub(r"!dbg !\d+ ", "", other) for other in texts):
+        # Flang 19 has its subroutines return an empty struct.
+        subroutine = re.compile(r"^define void (@_Fortran.*?)ret void", re.MULTILINE | re.DOTALL)
+        text = subroutine.sub(r"define {} \1ret {} zeroinitializer", text)
+    return [text]
 
 
 def _signature(module: LlvmModule, call: re.Match[str]) -> tuple[str, ...]:

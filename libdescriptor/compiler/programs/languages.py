@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ LANGUAGES = {suffix: language for language, suffixes in _SUFFIXES.items() for su
 # A later flang writes IR that is newer than our LLVM.
 _FLANGS = [f"flang{new}-{version}" for version in (22, 21, 20, 19) for new in ("", "-new")]
 _FLANGS += ["flang-new", "flang"]
+_RUST_SYMBOL = re.compile(r"_R[NI]|_ZN.*17h[0-9a-f]{16}E$|_*rust_")
 _REGISTRATION = re.compile(rb"__enzyme_(inactive|register|function_like)")
 
 
@@ -54,12 +55,8 @@ def to_llvm(
 
 def contents(path: str, language: str, flags: Sequence[str], tools: Toolchain, folder: Path) -> bytes:
     """Bytes that change whenever a source or anything it includes does, and are quick to get."""
-    if language == "f95":
+    if language in ("f95", "rust"):
         return to_llvm(path, language, flags, tools, folder).encode()
-    if language == "rust":
-        command = [x for x in _rust_command(path, flags, folder / "unit.ll") if x != "-Clto=fat"]
-        run([x.replace("=cdylib", "=lib").replace("opt-level=2", "opt-level=0") for x in command])
-        return (folder / "unit.ll").read_bytes()
     return run([*tools.clang(language), *flags, "-w", "-E", path])
 
 
@@ -79,18 +76,20 @@ def printed(code: bytes, name: str) -> str:
     return reprint(code, name)
 
 
-def _rust_command(path: str, flags: Sequence[str], output: Path) -> list[str]:
+def _rustc(purpose: str) -> list[str]:
     rustc = shutil.which(os.environ.get("RUSTC") or "rustc")
     if rustc is None:
         raise MissingDependencyError(
-            f"{path} needs rustc, which is missing: install rustup, then run `rustup default 1.95`"
+            f"{purpose} needs rustc, which is missing: install rustup, then run `rustup default 1.95`"
         )
-    # Fat LTO brings along what the code uses of Rust's standard library, so C's linker suffices.
-    options = ["lto=fat", "panic=abort", "opt-level=2", "no-vectorize-loops", "no-vectorize-slp"]
-    options += ["codegen-units=1", "llvm-args=-unroll-runtime=false"]
-    options.append("debuginfo=" + ("2" if "-g" in flags else "line-tables-only"))
-    crate = ["--crate-type=cdylib", "--crate-name=unit", "--edition=2021", f"--emit=llvm-ir={output}"]
-    return [rustc, *crate, "--out-dir", str(output.parent), *(f"-C{x}" for x in options), path]
+    return [rustc, "--edition=2021", "-Cpanic=abort", "-Copt-level=2", "-Ccodegen-units=1"]
+
+
+def _rust_command(path: str, flags: Sequence[str], output: Path) -> list[str]:
+    name = "unit_" + re.sub(r"\W", "_", Path(path).stem, flags=re.ASCII)
+    debug = "-Cdebuginfo=" + ("2" if "-g" in flags else "line-tables-only")
+    crate = ["--crate-type=cdylib", f"--crate-name={name}", f"--emit=llvm-ir={output}"]
+    return [*_rustc(path), *crate, "-Cno-prepopulate-passes", debug, "--out-dir", str(output.parent), path]
 
 
 def _flang() -> str | None:
@@ -106,7 +105,21 @@ def _fortran_command(path: str, flags: Sequence[str], output: Path) -> list[str]
         shared += ["-J", str(output.parent)]
     lines = [] if "-g" in shared else ["-gline-tables-only"]
     # From -O1 on, flang writes sum, dot_product and the like as loops, not as calls to its runtime.
+    # Flang 19's newer lowering also calls it for every assignment that needs a temporary array.
+    lines += ["-flang-deprecated-no-hlfir"] if "19" in os.path.realpath(flang) else []
     return [flang, "-O1", "-fPIC", *lines, *shared, "-S", "-emit-llvm", "-o", str(output), path]
+
+
+def runtime_libraries(undefined: Collection[str], folder: Path) -> list[str]:
+    """What Fortran and Rust code needs of its own language's library."""
+    paths = fortran_libraries() if any(name.startswith("_Fortran") for name in undefined) else []
+    if any(map(_RUST_SYMBOL.match, undefined)):
+        # The static library of an empty crate holds the standard library and an allocator.
+        (folder / "rust.rs").touch()
+        paths.append(str(folder / "librust.a"))
+        run([*_rustc("Rust code"), "--crate-type=staticlib", folder / "rust.rs", "-o", paths[-1]])
+        paths += ["-Wl,--gc-sections", "-lpthread", "-ldl"]
+    return paths
 
 
 def fortran_libraries() -> list[str]:

@@ -127,7 +127,7 @@ class Library:
 
         units = []
         for unit in decode(self._code, "an object"):
-            text = _BASELINE.sub("", relinked(unit.text, visible)).replace(
+            text = _BASELINE.sub(' "any-cpu"', relinked(unit.text, visible)).replace(
                 '!"PIE Level", i32 2', '!"PIE Level", i32 0'
             )
             text = re.sub(r"^(declare|@\S+ = external) (dso_local|hidden) ", r"\1 ", text, flags=re.MULTILINE)
@@ -160,11 +160,10 @@ class Library:
         folders = [x[2:] for x in arguments if x.startswith("-L")]
         folders += [os.path.dirname(x) for x in self._linker_arguments if re.search(r"^/.*\.so", x)]
         arguments += [f"-Wl,-rpath,{os.path.abspath(path)}" for path in folders]
-        if any("@_Fortran" in unit.text for unit in self._units):
-            arguments += languages.fortran_libraries()
-        cxx = any(
-            re.search(r"^declare .*@(_Z|__cxa_|_Unwind)", unit.text, re.MULTILINE) for unit in self._units
-        )
+        modules = [LlvmModule(unit.text) for unit in self._units]
+        undefined = {name for module in modules for name in module.declarations}
+        arguments += languages.runtime_libraries(undefined, folder)
+        cxx = any(name.startswith(("_Z", "__cxa_", "_Unwind")) for name in undefined)
         output = folder / "library.so"
         self._tools.link(["-shared", "-Wl,-Bsymbolic", "-Wl,-z,now", *arguments, "-o", str(output)], cxx=cxx)
         return output.read_bytes()
