@@ -86,7 +86,8 @@ def _pointer(parameter: Parameter, value: Any, fortran: bool) -> Any:
 def _wanted(parameter: Parameter) -> str:
     if parameter.dtype != "V":
         return "a NumPy array" + (f" of {np.dtype(parameter.dtype)}" if parameter.dtype else "")
-    return f"a ctypes object or a structured array, as it addresses {parameter.spelling or 'a struct or a pointer'}"
+    target = parameter.spelling or "a struct or a pointer"
+    return f"a ctypes object or a structured array, as it addresses {target}"
 
 
 def _array(parameter: Parameter, array: np.ndarray, fortran: bool) -> np.ndarray:

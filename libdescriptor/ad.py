@@ -300,7 +300,7 @@ class _Plan:
                 for j, other in arrays.items():
                     if j != i and np.may_share_memory(arrays[i], other):
                         raise InputError(
-                            f"{label(self.signature, i)} is written to, and overlaps argument {j}: pass a copy"
+                            f"{label(self.signature, i)} is written to and overlaps argument {j}: copy it"
                         )
                 values[i] = arrays[i].copy(order="K")
             elif i in self.arrays:
@@ -315,9 +315,7 @@ class _Plan:
     ) -> dict[int, Any]:
         """A shadow for every input and for the result. It is zero, except at these positions."""
         seeds: dict[int, Any] = dict.fromkeys([*self.scalars, _RETURN], 0.0)
-        seeds |= {
-            i: np.zeros_like(values[i], subok=False) for i in self.arrays
-        }
+        seeds |= {i: np.zeros_like(values[i], subok=False) for i in self.arrays}
         if several and (not isinstance(given, tuple | list) or len(given) != len(positions)):
             raise InputError(f"the {what} must be a tuple of {len(positions)}, one for each choice")
         for i, seed in zip(positions, given if several else [given], strict=False):

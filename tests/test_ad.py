@@ -32,7 +32,9 @@ def test_a_function_that_returns_a_number(module):
     (a, b, c), scale = X, 1.5
     value = np.sin(a) * b + np.sin(b) * c
     slope = np.array([np.cos(a) * b, np.sin(a) + np.cos(b) * c, np.sin(b)])
-    hessian = np.array([[-np.sin(a) * b, np.cos(a), 0], [np.cos(a), -np.sin(b) * c, np.cos(b)], [0, np.cos(b), 0]])
+    hessian = np.array(
+        [[-np.sin(a) * b, np.cos(a), 0], [np.cos(a), -np.sin(b) * c, np.cos(b)], [0, np.cos(b), 0]]
+    )
     arguments, wrt = (X, 3, scale), ("x", -1)
     assert module.loss(*arguments) == pytest.approx(scale * value, rel=1e-14)
     assert_allclose(ad.grad(module.loss, wrt=0)(*arguments), scale * slope, rtol=1e-14)
@@ -142,7 +144,12 @@ def test_bad_arguments(module, arguments, message):
 
 
 def test_bad_requests(module, tmp_path):
-    for wrt, message in [(1, "no floating-point"), (3, "not an argument"), ((0, "x"), "twice"), ((), "empty")]:
+    for wrt, message in [
+        (1, "no floating-point"),
+        (3, "not an argument"),
+        ((0, "x"), "twice"),
+        ((), "empty"),
+    ]:
         with pytest.raises(InputError, match=message):
             ad.grad(module.loss, wrt)
     with pytest.raises(InputError, match=r"from ad\.load"):

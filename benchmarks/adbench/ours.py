@@ -24,7 +24,7 @@ FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fP
 
 
 class Ours:
-    """With `optimise_first` off, LLVM only links and lifts variables out of memory before we differentiate."""
+    """Without `optimise_first`, LLVM only lifts variables out of memory before we differentiate."""
 
     def __init__(self, name: str, folder: Path, optimise_first: bool = True) -> None:
         path, library = folder / f"{name}.cpp", folder / f"{name}{'' if optimise_first else '-raw'}.so"

@@ -82,7 +82,8 @@ void __enzyme_autodiff(void*, ...);
 extern "C" __attribute__((noinline))
 void NAME_gradient(const double* x, const double* data, const int* sizes, double* gradient, int count) {
     for (int i = 0; i < count; ++i) gradient[i] = 0.0;
-    __enzyme_autodiff((void*)NAME::objective, enzyme_dup, x, gradient, enzyme_const, data, enzyme_const, sizes);
+    __enzyme_autodiff((void*)NAME::objective, enzyme_dup, x, gradient,
+                      enzyme_const, data, enzyme_const, sizes);
 }
 #endif
 """

@@ -76,9 +76,8 @@ def run(options: argparse.Namespace) -> None:
         return geometric_mean(times[top] / times[bottom] for times in results.values())
 
     if "before" in shown:
-        print(
-            f"\nOptimising first makes gradients {figure(mean('before', 'ours'))} times as fast (geometric mean)."
-        )
+        gain = figure(mean("before", "ours"))
+        print(f"\nOptimising first makes gradients {gain} times as fast (geometric mean).")
     targets = [
         Target(f"{title}: gradient against function", times["ours"] / times["function"], 6, 3)
         for title, times in results.items()

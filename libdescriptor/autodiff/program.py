@@ -169,8 +169,8 @@ def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] 
         capacity = emit("call", [_CAPACITY, args[0]], I64, effects="reads", capacity=True)
         return [_move(args[0], capacity, args[1:], "malloc", args[:1], "free")]
     if name.endswith("__rust_realloc") and types == [PTR, PTR, I64, I64, I64]:
-        prefix = name.removesuffix("14__rust_realloc")
-        names = [f"{prefix}{len(x)}{x}" if prefix != name else x for x in ("__rust_alloc", "__rust_dealloc")]
+        prefix = name.removesuffix("14___rust_realloc")
+        names = [f"{prefix}{len(x)}_{x}" if prefix != name else x for x in ("__rust_alloc", "__rust_dealloc")]
         return [_move(args[0], args[1], [args[3], args[2]], names[0], args[:3], names[1])]
     if name == "free" and types == [PTR]:
         effect("free", args, via=name)

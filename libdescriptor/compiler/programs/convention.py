@@ -114,7 +114,7 @@ class _Call:
         if self.rest:
             raise self.error(
                 f"too many arguments for '{name}'",
-                "a constant pointer needs enzyme_const before it, and only duplicated arguments take a shadow",
+                "only pointers and enzyme_dup arguments take a shadow, and enzyme_const ones never do",
             )
 
     def error(self, message: str, fix: str) -> NotDifferentiableError:
@@ -287,7 +287,7 @@ class _Call:
                     found = [next(floats) if x.type.is_float else const(x.type, 0) for x in argument.values]
                 elif found:
                     raise self.error(
-                        f"'{self.name}' takes a struct by value, so the gradient of its numbers would be lost",
+                        f"'{self.name}' takes a struct by value, so part of its gradient would be lost",
                         "pass the struct and its shadow by address",
                     )
                 gradients += found

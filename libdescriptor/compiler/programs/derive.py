@@ -160,7 +160,11 @@ class Derivatives:
         return forward(self.module, function, inputs, strict=True)
 
     def reverse(
-        self, function: Function, inputs: Collection[int], unwanted: Collection[int] = (), results: bool = True
+        self,
+        function: Function,
+        inputs: Collection[int],
+        unwanted: Collection[int] = (),
+        results: bool = True,
     ) -> Function:
         self._define_sites(function)
         simplify(function.body)

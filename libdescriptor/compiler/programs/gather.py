@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from libdescriptor.backend.syntax import symbol
+from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
 from libdescriptor.compiler.programs.units import Unit
-from libdescriptor.compiler.cache import cached_text
 from libdescriptor.frontend.clang import compile_file
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import Header, LlvmModule
@@ -136,7 +136,9 @@ class Gathered:
         keeper = f"@{_ROOTS} = constant [{len(kept)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in kept)}]"
         keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in kept)
         texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
-        texts += _fortran_intrinsics(texts) if any(name.startswith("_Fortran") for name in self._named) else []
+        texts += (
+            _fortran_intrinsics(texts) if any(name.startswith("_Fortran") for name in self._named) else []
+        )
         keep = {*self.natives, *kept, _ROOTS}
         self.text = optimise([*texts, keeper], keep, whole=True, outlined=self._too_big())
         self.llvm = LlvmModule(self.text)

@@ -64,8 +64,12 @@ def clang_flags(path: str) -> list[str]:
     """What Enzyme's plugin would do, and names, which tell the parts of a struct passed by value."""
     flags = ["-fno-discard-value-names", '-Denzyme_inactive=annotate("enzyme_inactive")']
     with suppress(OSError):
-        if os.path.isfile(path) and _REGISTRATION.search(Path(path).read_bytes()):
+        source = Path(path).read_bytes() if os.path.isfile(path) else b""
+        if _REGISTRATION.search(source):
+            # Otherwise clang drops a static registration, which nothing uses.
             flags += ["-fkeep-static-consts", "-fkeep-persistent-storage-variables"]
+        if re.search(rb"\[\[\s*enzyme::", source):
+            flags.append("-Werror=unknown-attributes")  # Ignoring one would change the derivative.
     return flags
 
 

@@ -73,7 +73,7 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
             raise NotDifferentiableError(
                 "the function to differentiate is not known at compile time",
                 site.location,
-                "pass its name or a lambda without captures; a wrapper that is given it must be static or inline",
+                "pass its name or a lambda without captures, and make any wrapper static or inline",
             )
         result = f"{site.abi.result_attributes} {site.abi.result}"
         return f"{call[1]}{result} {symbol(site.symbol)}{call[4]}"

@@ -81,8 +81,8 @@ def test_eigen(shop):
 
 
 PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape, rand(void);
-double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...), __enzyme_reverse(void*, ...), hidden(double);
-struct Three { double a, b, c; } __enzyme_autodiff3(void*, ...), t;
+double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...), __enzyme_reverse(void*, ...);
+struct Three { double a, b, c; } __enzyme_autodiff3(void*, ...), t; double hidden(double);
 double sum(double* x, int n) { return x[0] + x[n]; }
 double square(double y) { return y * y; }
 double noisy(double y) { return y * rand(); }

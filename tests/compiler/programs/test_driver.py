@@ -8,6 +8,7 @@ import pytest
 from libdescriptor import CompileError, FileFormatError, InputError, MissingDependencyError
 from libdescriptor.compiler.programs import languages, objects, toolchain, units
 from libdescriptor.compiler.programs.arguments import parse
+from libdescriptor.compiler.programs.driver import archive
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples" / "any_code"
@@ -56,7 +57,7 @@ def test_the_first_programs(shop, name, expected):
 
 @needs("ar")
 def test_objects_and_archives(files):
-    unused = "double nowhere(double), __enzyme_fwddiff(void*, ...); double f() { return __enzyme_fwddiff(nowhere); }"
+    unused = "double nowhere(), __enzyme_fwddiff(void*); double f() { return __enzyme_fwddiff(nowhere); }"
     files.write(a_member_with_a_long_name_c=unused)
     files.cc("-c -O2 main.c model.c inner.c a_member_with_a_long_name.c")
     files.run("ar", "rcs", "libmodel.a", "a_member_with_a_long_name.o", "inner.o", "model.o")
@@ -110,8 +111,6 @@ def test_a_weak_function_that_is_overridden_is_not_differentiated(files):
 def test_llvm_text_and_bitcode(files):
     files.cc("-S -emit-llvm main.c")
     files.cc("-c -emit-llvm -O2 model.c inner.c")
-    from libdescriptor.compiler.programs.driver import archive
-
     archive([Path("inner.bc")], Path("libinner.a"))
     assert files.output("main.ll model.bc -L. -linner") == ANSWER
 
@@ -144,7 +143,8 @@ def test_dependency_files_name_the_object(shop):
 
 def test_enzymes_plugin_is_dropped():
     flags = """-Xclang -load -Xclang /x/ClangEnzyme-12.so -fplugin=ClangEnzyme-16.so -fpass-plugin=E.so -flto
-        -mllvm -enzyme-loose-types -Wl,--load-pass-plugin=/x/LLDEnzyme-16.so,-z,now -Xclang -ast-dump -I inc a.c"""
+        -mllvm -enzyme-loose-types -Wl,--load-pass-plugin=/x/LLDEnzyme-16.so,-z,now
+        -Xclang -ast-dump -I inc a.c"""
     assert parse(flags.split()).spelt() == ["-Wl,-z,now", "-Xclang", "-ast-dump", "-Iinc", "a.c"]
 
 
@@ -153,7 +153,10 @@ def test_the_command_behaves_like_clang(files):
         return files.run("libdescriptor", "cc", *line.split(), check=False)
 
     assert "clang version" in cc("--version").stdout
-    assert "return x * 7 * x" not in cc("-E inner.c").stdout and "cubed(double" in cc("-E -Dinner=cubed inner.c").stdout
+    assert (
+        "return x * 7 * x" not in cc("-E inner.c").stdout
+        and "cubed(double" in cc("-E -Dinner=cubed inner.c").stdout
+    )
     files.write(broken_c="int f( {", flags_txt='\ufeff-c\r\n"inner.c"\r\n-o "with space.o"')
     failed = cc("-c broken.c")
     assert failed.returncode == 1 and failed.stderr.count("broken.c:1:8: error") >= 1
@@ -163,7 +166,11 @@ def test_the_command_behaves_like_clang(files):
 
 @pytest.mark.parametrize(
     "line, message",
-    [("absent.c", "no such file: absent.c"), ("main.c -o", "-o needs a value"), ("-c main.c inner.c -o x", "several")],
+    [
+        ("absent.c", "no such file: absent.c"),
+        ("main.c -o", "-o needs a value"),
+        ("-c main.c inner.c -o x", "several"),
+    ],
 )
 def test_bad_command_lines(files, line, message):
     with pytest.raises(InputError, match=message):
