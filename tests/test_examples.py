@@ -14,6 +14,7 @@ OPTIONAL = "dask|distributed|jax|phonopy|tensorflow|torch"
 # The default run takes only these, which share their compiled kernels with other tests.
 QUICK = {"phonons.py", "refit_sw.py", "relax_and_run_md.py"}
 PRINTS = {
+    "descriptor_forces.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.0\d+ eV/Å",
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
     "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",

@@ -22,7 +22,7 @@ MAX_SPECIES = 118
 class ParameterFile(TextFile):
     """Each method takes one line, and ignores any words after those that it needs."""
 
-    def __init__(self, path: object) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__(path, "descriptor")
 
     def words(self, count: int, what: str) -> list[str]:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -97,3 +99,19 @@ def test_a_malformed_file_is_refused_with_its_line(load, old, new, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(RuntimeError, match="absent"):
         init(str(tmp_path / "absent"), Kinds(0))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_damaged_file_is_read_or_refused_cleanly(load, name):
+    kind, text, _ = FILES[name]
+    rng = np.random.default_rng(0)
+    refused = 0
+    for _ in range(60):
+        pieces = re.split(r"(\s+)", text)
+        pieces[rng.integers(len(pieces))] = rng.choice(["", "\n", "-1", "0", "1e9", "1e999", "nan", "x", "#"])
+        try:
+            assert load("".join(pieces), kind).width > 0
+        except lds.FileFormatError as error:
+            assert "my.params" in str(error)
+            refused += 1
+    assert refused > 10

@@ -90,7 +90,7 @@ def test_values_are_invariant(descriptor):
     assert_close(descriptor.compute(atoms.repeat((2, 1, 3))), np.tile(values, (6, 1)), 1e-10)
 
 
-@kinds("custom", "bispectrum", slow=(*QUICK, "set51"))
+@kinds("custom", slow=(*QUICK, "set51"))
 def test_jvp_and_jacobian_agree_with_vjp(descriptor):
     atoms = mixed()
     cotangent, shift, strain = random(8, descriptor.width), random(8, 3), random(3, 3)

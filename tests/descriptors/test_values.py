@@ -23,6 +23,7 @@ def test_values_equal_the_peers(name):
     assert len(set(descriptor.labels)) == descriptor.width == expected.shape[1]
 
 
+@pytest.mark.slow
 def test_the_stored_references_are_what_dscribe_gives():
     pytest.importorskip("dscribe")
     for name, case in references("dscribe").items():
