@@ -52,6 +52,7 @@ class Activity:
             for op in program:
                 self._visit(op)
                 self._follow_suspects(op)
+        self._given = pointers.reachable(params[i] for i in inputs)
         self._shadowed = self._find_shadowed()
         self.active = self.varied & self._find_useful()
         self.involved = self._find_involved()
@@ -95,6 +96,12 @@ class Activity:
             if not self.has_shadow(region) and any(map(self.has_shadow, chain(*held))):
                 return region
         return None
+
+    def reuses(self, store: Op) -> bool:
+        """Whether a store puts a float where our own memory holds a pointer at other times, or the reverse."""
+        pointer, type = store.args[0], store.args[1].type
+        is_ours = all(r.kind == "alloc" and r not in self._given for r in self.pointers[pointer])
+        return is_ours and self.types.may_overlap(pointer, type.size, "ptr" if type.is_float else "float")
 
     def touches(self, op: Op) -> bool:
         """Whether code that we can't see into may meet varied data, in its arguments or in a global."""
@@ -186,10 +193,9 @@ class Activity:
         """
         pointers = self.pointers
         self._shadowed = {region for region in self._varied_regions if region.kind in ("alloc", "global")}
-        given = pointers.reachable(pointers.root.body.params[i] for i in self.inputs)
         allocated = set(self.walk())
         self._shadowed.update(
-            r for r in given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
+            r for r in self._given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
         )
         count = -1
         while count != (count := len(self._shadowed)):

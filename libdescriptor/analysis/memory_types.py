@@ -195,6 +195,14 @@ class MemoryTypes:
     def may_hold(self, pointer: Value, size: int | None, kind: str) -> bool:
         return any(type.kind == kind for _, type in self._sharp(pointer, size))
 
+    def may_overlap(self, pointer: Value, size: int, kind: str, skip: int = 0) -> bool:
+        """Like `may_hold`, but on any evidence at all, and also of scalars that start before the span."""
+        return any(
+            type.kind == kind and place.overlaps(type.size, start.plus(Place(skip)), size)
+            for region, start in self.pointers[pointer].items()
+            for place, type in self._facts[region]
+        )
+
     def has_pointers(self, region: Region) -> bool:
         return any(type == PTR for _, type in self._facts[region])
 

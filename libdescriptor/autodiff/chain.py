@@ -107,7 +107,7 @@ class Products:
     """
 
     def __init__(self, program: Iterable[Op], strict: bool, finite: Collection[Op] = ()) -> None:
-        self._strict = strict
+        self.strict = strict
         self._finite = finite
         self._wild: dict[Value, bool] = {}
         for op in program:  # In order, so that `is_wild` never recurses far.
@@ -128,7 +128,7 @@ class Products:
             elif op is not None and op.name == "if":
                 wild = any(self.is_wild(block.yields[op.results.index(value)]) for block in op.blocks)
             else:
-                wild = self._strict
+                wild = self.strict
             self._wild[value] = wild
         return self._wild[value]
 

@@ -59,6 +59,9 @@ class _Tangents(Shadows):
             if result.type.is_float:
                 self.duals[result] = tangent
 
+    def store_float(self, op: Op) -> None:
+        """Its tangent will overwrite whatever the shadow holds."""
+
     def free(self, op: Op) -> None:
         self.free_shadow(op)
 

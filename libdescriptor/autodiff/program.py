@@ -17,9 +17,23 @@ from libdescriptor.analysis.calls import direct_callee, is_harmless, used_functi
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, branch, compare, effect, emit, into
-from libdescriptor.ir.nodes import F32, I64, PTR, Function, Module, Op, Symbol, Value, append, const, undef
+from libdescriptor.ir.nodes import (
+    F32,
+    I64,
+    PTR,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    append,
+    const,
+    undef,
+)
 from libdescriptor.ir.rewrite import clone_function, clone_op, expand, substitute
 from libdescriptor.ir.simplify import simplify
+from libdescriptor.ir.symbols import is_system_file
 
 # In instructions: what the copies of one function may add, and what those of all functions may.
 GROWTH = (1500, 6000)
@@ -146,8 +160,11 @@ class _Inliner:
         callee = self._callee(op)
         if callee is not None and self.inlined[callee]:
             renaming = dict(zip(callee.body.params, op.args[1:], strict=True))
-            for inner in callee.body.ops:
-                append(clone_op(inner, renaming))
+            copy = Block()
+            copy.ops = [append(clone_op(inner, renaming)) for inner in callee.body.ops]
+            for inner in copy.walk() if callee.location and is_system_file(callee.location.file) else ():
+                if inner.location and is_system_file(inner.location.file):
+                    inner.location = op.location
             return [renaming.get(x, x) for x in callee.body.yields]
         is_foreign = op.name == "call" and op.args[0].name not in self.module.functions
         if is_foreign and isinstance(op.args[0], Symbol) and not op.attrs.keys() & {"custom", "inactive"}:

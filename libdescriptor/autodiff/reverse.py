@@ -11,6 +11,7 @@ from collections.abc import Collection, Hashable
 from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, summed, total
 from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS, Slope
+from libdescriptor.autodiff.scatters import mark_unordered
 from libdescriptor.autodiff.shadows import Shadows
 from libdescriptor.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.autodiff.tape import Decision
@@ -184,6 +185,8 @@ class _Adjoint:
             self.shadows.where_shadowed(pointer, wipe)
         elif value.type.is_float:
             self.add(bars, value, self.shadows.where_shadowed(pointer, take))
+        elif value.type == PTR and self.activity.reuses(op):
+            self.shadows.where_shadowed(pointer, lambda shadow: store(shadow, const(PTR, 0), align))
 
     def conditional(self, op: Op, bars: Adjoints) -> None:
         seeds = [bars.pop(result, None) for result in op.results]
@@ -227,6 +230,8 @@ class _Adjoint:
         tracked = [param for _, param, *_ in active] + outside
         mirror.yields = [inner.get(x) or const(x.type, 0) for x in tracked]
         append(mirrored)
+        if self.products.strict:  # Kernels are widened, and so need no help.
+            mark_unordered(body, mirror, len(outside), self.activity.pointers)
         # The adjoint of a sum passes through unchanged, and so is known inside enclosing loops.
         steady = {
             param: start

@@ -150,6 +150,8 @@ class Shadows:
         name, args = op.name, op.args
         if name == "store" and args[1].type.kind == "ptr" and self.activity.is_shadowed(args[0]):
             self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, self.dual(args[1])))
+        elif name == "store" and args[1].type.is_float:
+            self.store_float(op)
         elif name == "store" and self._is_bookkeeping(op):
             self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, args[1]))
         append(op)
@@ -165,6 +167,11 @@ class Shadows:
             self.mirror(op, [self.dual(args[0]), args[1]])
         else:
             self.mirror(op, [self.dual(x) for x in args])
+
+    def store_float(self, op: Op) -> None:
+        if self.activity.is_shadowed(op.args[0]) and self.activity.reuses(op):
+            # Otherwise its adjoint would start as the bits of the shadow pointer that was there.
+            self.where_shadowed(op.args[0], lambda shadow: self.write(op, shadow, const(op.args[1].type, 0)))
 
     def _is_bookkeeping(self, store: Op) -> bool:
         """Whether it sets an integer, such as a size, in a struct whose shadow the caller will use."""

@@ -52,11 +52,21 @@ def kept_memory(backward: Block, pointers: Pointers) -> set[Region]:
 
 
 class Tape:
-    """`backward`'s control ops name, as `mirror`, the ops of `forward` that they reverse."""
+    """`backward`'s control ops name, as `mirror`, the ops of `forward` that they reverse.
+
+    With `roomy`, the tape need not fit in the fastest cache, as a kernel's should.
+    """
 
     def __init__(
-        self, forward: Block, backward: Block, overwritten: set[Op], extra: set[Op], pointers: Pointers
+        self,
+        forward: Block,
+        backward: Block,
+        overwritten: set[Op],
+        extra: set[Op],
+        pointers: Pointers,
+        roomy: bool,
     ) -> None:
+        self.roomy = roomy
         self.forward, self.backward = forward, backward
         self.overwritten, self.extra, self.pointers = overwritten, extra, pointers
         self.mirrors = {op.attrs.pop("mirror"): op for op in backward.walk() if "mirror" in op.attrs}
@@ -86,7 +96,7 @@ class Tape:
         op = self.parent[block][0]
         return self.mirrors[op].blocks[op.blocks.index(block)]
 
-    def _choose(self, roomy: bool) -> tuple[list[Value], list[Value]]:
+    def _choose(self) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
             if op is None or not can_recompute(op, self.overwritten):
@@ -103,15 +113,14 @@ class Tape:
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         taped: set[Op | None] = set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
-        if roomy and any(self.depth[self.home[x]] > 1 for x in stored):
+        if self.roomy and any(self.depth[self.home[x]] > 1 for x in stored):
             # Where a loop needs a record anyway, one more field doesn't change how the tape grows.
             taped = {self.loop[self.home[x]] for x in stored}
             stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         return [x for x in self.home if x in stored], [x for x in self.home if x in recomputed]
 
-    def build(self, roomy: bool) -> list[Decision]:
-        """With `roomy`, the tape need not fit in the fastest cache, as a kernel's should."""
-        stored, recomputed = self._choose(roomy)
+    def build(self) -> list[Decision]:
+        stored, recomputed = self._choose()
         decisions = self._describe(stored, recomputed)
         self._outlive_iterations(stored + recomputed)
         for value in stored:
@@ -191,6 +200,8 @@ class Tape:
         body, outer = loop.blocks[0], self.parent[loop.blocks[0]][1]
         # Anything but floats gets an array to itself, as it may be the same in every lane.
         groups = [[x for x in values if x.type.is_float], *([x] for x in values if not x.type.is_float)]
+        if self.roomy and not any(op.name in ops.LOOPS for op in body.walk()):
+            groups = [[x] for x in values]  # LLVM vectorises a loop best over plain arrays.
         for group in filter(None, groups):
             size = sum(map(slot_size, group))
             before: list[Op] = []

@@ -12,7 +12,7 @@ from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, effect, emit, load, offset, store
 from libdescriptor.ir.copies import spell_out
-from libdescriptor.ir.nodes import PTR, Function, Module, Op, Type, Value, is_undef, number, undef
+from libdescriptor.ir.nodes import PTR, Const, Function, Module, Op, Type, Value, is_undef, number, undef
 from libdescriptor.ir.rewrite import expand
 from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.twins import Twins
@@ -73,6 +73,12 @@ class _Retyping:
         elif op.name in ops.COPIES:
             period, known = self.copies[op] = types.pattern(op, [to, source], op.args[2])
             self._require_known(op, [source], period, known)
+        elif (
+            source.type.size == 1
+            and isinstance(source, Const)
+            and not types.may_overlap(to, 3, "int", skip=1)
+        ):
+            return  # A lone byte, as in an empty std::optional, at worst changes the last bits of a float.
         elif source.type.kind == "int" and (activity.pointers[source] or not moves_integers(op)):
             sources = [origin.args[0] for origin in types.loads(source)]
             period, known = types.pattern(op, [to, *sources], source.type.size)

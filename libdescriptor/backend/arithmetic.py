@@ -69,7 +69,8 @@ def _frozen(w: Writer, value: Value) -> Value:
 
 def _real(w: Writer, op: Op) -> Value:
     fuses = w.unit.contract and not op.attrs.get("unfused")
-    return w.arithmetic(op.name, op.args[0], op.args[1], "contract" if fuses else "")
+    flags = ["contract"] * fuses + ["reassoc"] * bool(op.attrs.get("unordered"))
+    return w.arithmetic(op.name, op.args[0], op.args[1], " ".join(flags))
 
 
 def _cast(w: Writer, op: Op) -> Value:

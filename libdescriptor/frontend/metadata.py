@@ -7,11 +7,9 @@ import re
 from libdescriptor.frontend import library
 from libdescriptor.frontend.syntax import unquote
 from libdescriptor.ir.nodes import F32, F64, I8, I16, I32, I64, PTR, Field, Location, Type
+from libdescriptor.ir.symbols import is_system_file
 
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]+)')
-_SYSTEM = re.compile(
-    r"^/usr/(local/)?(include|lib)|^/rustc/|^library/|(^|/)ziglang/lib/|/include/c\+\+/|/lib/clang/"
-)
 _SOURCE_TYPES = {
     "double": F64,
     "float": F32,
@@ -63,7 +61,7 @@ class Metadata:
             whole = name if name.startswith("/") else f"{folder}/{name}"
             self._files[scope] = (
                 name,
-                not (_SYSTEM.search(name) or _SYSTEM.search(whole) or name == library.FILE),
+                not (is_system_file(name) or is_system_file(whole) or name == library.FILE),
             )
         return self._files[scope]
 

@@ -1,8 +1,17 @@
-"""The names of symbols, as messages show them."""
+"""The names of symbols and files, as messages show them."""
 
 from __future__ import annotations
 
 import re
+
+_SYSTEM = re.compile(
+    r"^/usr/(local/)?(include|lib)|^/rustc/|^library/|(^|/)ziglang/lib/|/include/c\+\+/|/lib/clang/"
+)
+
+
+def is_system_file(path: str) -> bool:
+    """Whether it belongs to a compiler or a library, and so is no place to send a user."""
+    return _SYSTEM.search(path) is not None
 
 
 def readable(symbol: str) -> str:

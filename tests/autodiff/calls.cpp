@@ -126,3 +126,10 @@ PROGRAM(rows) {
     free(a);
     return s;
 }
+
+PROGRAM(irregular_reads_over_several_batches) {
+    real t[200], s = 0;
+    for (int i = 0; i < 40 * n; ++i) t[i] = sin(x[i * i % 8] * x[0] + x[i % 7] * x[i % 7]) * cos(x[1] * i);
+    for (int i = 0; i < 40 * n; ++i) s += sin(t[i > 0 ? i - 1 : i] * t[i] + x[2]) * cos(t[i / 3] * t[i] * x[3]);
+    return s;
+}

@@ -17,6 +17,7 @@ from libdescriptor.analysis.calls import used_functions
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
 from libdescriptor.autodiff.reverse import reverse
+from libdescriptor.autodiff.scatters import separate_scatters
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.machine import Program
 from libdescriptor.backend.target import host_target
@@ -91,6 +92,7 @@ def link(module, exports, folder, optimised=False):
         module.functions[name].name = name
     roots = [module.functions[name] for name in exports]
     for function in (*roots, *used_functions(module, roots)):
+        separate_scatters(function)
         lower_derivatives(function)
         verify(function)
     text = emit_module(module, list(exports), host_target(), contract=False)

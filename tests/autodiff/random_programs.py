@@ -188,7 +188,9 @@ class Writer:
 
 def program(seed):
     writer = Writer(seed)
-    start = "real u = x[0], w = x[(n + 5) % 8]; for (int i = 0; i < 4; ++i) shared[i] = i * 0.25;"
+    # The volatile read says what x holds, where a program only copies it.
+    start = "real u = x[0], w = x[5]; double seen = *(volatile double*)(x + n);\n"
+    start += "for (int i = 0; i < 4; ++i) shared[i] = i * 0.25;"
     helpers = writer.helpers_text()
     body = writer.body(Scope(["u", "w"], ["n"], ["x", "(x + 2)", "(x + 4)", "shared"]), 3)
     return f"{helpers}PROGRAM(random{seed}) {{\n{start}\n{body}\n}}\n"

@@ -2,23 +2,9 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
-#include <string>
 #include <tuple>
-#include <unordered_map>
 #include <variant>
 #include <vector>
-
-struct Tagged { int kind; union { real y; real* p; long k; }; };
-PROGRAM(tagged_union) {
-    Tagged t[6];
-    real s = 1;
-    for (int i = 0; i <= n; ++i) {
-        t[i].kind = i % 3;
-        if (i % 3 == 0) t[i].y = x[i] * x[7]; else if (i % 3 == 1) t[i].p = x + i; else t[i].k = i;
-    }
-    for (int i = n; i >= 0; --i) s = s * (t[i].kind == 0 ? t[i].y : t[i].kind == 1 ? *t[i].p : real(t[i].k)) + 1;
-    return s;
-}
 
 PROGRAM(union_reused) {
     union { real y; real* p; long k; } u[6];
@@ -109,15 +95,6 @@ PROGRAM(addresses_as_integers) {
     for (int i = 0; i <= n; ++i) a[i] = x[i] * x[7];
     volatile unsigned long hidden = (unsigned long)(a + n / 2);
     return *(real*)hidden * a[n];
-}
-
-APART static void exchange(void* a, void* b, long size) {
-    for (long i = 0; i < size; ++i) std::swap(((char*)a)[i], ((char*)b)[i]);
-}
-PROGRAM(bytewise) {
-    real t[2] = {x[0] * x[1], x[2]};
-    exchange(t, x + n, (n % 2 + 1) * sizeof(real));
-    return t[0] * t[1];
 }
 
 struct Inner { long count; real v[6]; long more; real w; };

@@ -61,6 +61,18 @@ CASES = {
         (2, 5),
         (5, 2),
     ),
+    "floats_where_pointers_were": (
+        """union { float y[2]; double* p; } u[4]; double s = 0;
+        for (int i = 0; i < n; ++i) u[i].y[0] = x[0];
+        for (int i = 0; i < n; ++i) s += u[n - 1 - i].y[0];
+        for (int i = 0; i < n; ++i) u[i].p = x;
+        for (int i = 0; i < n; ++i) s += *u[n - 1 - i].p;
+        for (int i = 0; i < n; ++i) u[i].y[0] = x[1];
+        for (int i = 0; i < n; ++i) s += u[n - 1 - i].y[0];
+        return s;""",
+        (2, 5),
+        (6, 3),
+    ),
     "push_back": (
         """std::vector<double> v; double s = 0;
         for (int i = 1; i <= 100; ++i) v.push_back(i * x[0]);
@@ -180,6 +192,8 @@ REFUSED = {
     "double y; MPI_Allreduce(x, &y, 1); return y;": "uses MPI",
     "cudaDeviceSynchronize(); return x[0];": "uses CUDA",
     "__kmpc_barrier(0, n); return x[0];": "uses OpenMP",
+    "for (int i = 0; i < n; ++i) ((char*)x)[i] = ((char*)x)[2 * i + n]; return x[0];": "type of the memory",
+    "x[0] *= x[1]; for (int i = 0; i < n; ++i) ((char*)x)[i] = 0; return x[0];": "type of the memory",
     "return callback(x[0]);": "the function that it reaches is unknown",
 }
 FOREIGN = """extern "C" { double embed(double), peek(), *scratch, **slot, g, (*callback)(double);

@@ -30,6 +30,7 @@ def check_all(source, level, inline, modes, folder, monkeypatch, optimised=False
     [
         ("calls.cpp", "-O2", False, FIRST + SECOND),
         ("library.cpp", "-O2", True, FIRST),
+        slow("reuse.cpp", "-O2", True, FIRST),
         slow("calls.cpp", "-O0", True, FIRST + SECOND),
         slow("library.cpp", "-O0", True, FIRST),
         slow("library.cpp", "-O3", False, SECOND),

@@ -13,6 +13,7 @@ from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
 from libdescriptor.autodiff.reverse import reverse
+from libdescriptor.autodiff.scatters import separate_scatters
 from libdescriptor.autodiff.sums import recognise_accumulates
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.machine import Program, link_modules
@@ -184,6 +185,7 @@ class Derivatives:
             names += [self.site(name).name for name in nested]
         pending = list(names)
         for name in pending:
+            separate_scatters(module.functions[name])
             lower_derivatives(module.functions[name])
             simplify(module.functions[name].body)
             used = (x.name for x in operands(module.functions[name].body) if isinstance(x, Symbol))
