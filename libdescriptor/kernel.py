@@ -11,7 +11,8 @@ The nine entries of ε are independent.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,7 +30,7 @@ from libdescriptor._neighbors import (
     thread_count,
 )
 from libdescriptor.compiler.abi import KernelInfo, KernelSource, Mode
-from libdescriptor.errors import InputError
+from libdescriptor.errors import InputError, KernelError
 
 if TYPE_CHECKING:
     import ase
@@ -49,6 +50,8 @@ __all__ = [
     "Tangents",
     "Tracker",
 ]
+
+T = TypeVar("T")
 
 VALUES_MODE = Mode(frozenset({"out"}))
 FORCES_MODE = Mode(frozenset({"out", "r_bar"}))
@@ -266,7 +269,7 @@ class Kernel:
         """(C, K): the derivative of the values along `tangents`."""
         bound = self._bound
         inputs = self._tangents(neighbors, tangents)
-        mode = Mode(frozenset({"out_dot"}), _given(inputs))
+        mode = Mode(frozenset({"out_dot"}), _given(inputs), plain_products=True)
         inputs = self._prepare_tangent(bound, mode, inputs)
         return self._evaluate(bound, mode, neighbors, {"values_dot"}, inputs)["values_dot"]
 
@@ -294,7 +297,7 @@ class Kernel:
         fields = {"parameters_bar_dot"} if parameters else set()
         if parameters and "parameters_dot" in inputs:
             fields.add("parameters_bar")  # It meets the curvature of `prepare`.
-        mode = Mode(_SECOND_ORDER | fields, _given(inputs))
+        mode = Mode(_SECOND_ORDER | fields, _given(inputs), plain_products=True)
         wanted = {"values_dot", "gradient", "strain_gradient"} | fields
         got = self._evaluate(bound, mode, neighbors, wanted, self._prepare_tangent(bound, mode, inputs))
         gradient = got.get("parameters_bar_dot")
@@ -329,8 +332,8 @@ class Kernel:
         from scipy.sparse import bsr_matrix
 
         inputs = self._cotangents(neighbors, out_bar=cotangent)
-        program = self._program(self._bound, Mode(_SECOND_ORDER, _given(inputs)))
-        blocks = _runtime.hessian(program, neighbors._list, inputs, self._threads)
+        mode = Mode(_SECOND_ORDER, _given(inputs), plain_products=True)
+        blocks = self._run(_runtime.hessian, self._bound, mode, neighbors, inputs)
         return bsr_matrix(blocks, shape=(3 * neighbors.atoms,) * 2)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -414,9 +417,16 @@ class Kernel:
         wanted: set[str],
         inputs: dict[str, Floats] | None = None,
     ) -> dict[str, Floats]:
-        return _runtime.evaluate(
-            self._program(bound, mode), neighbors._list, inputs or {}, wanted, self._threads
-        )
+        return self._run(_runtime.evaluate, bound, mode, neighbors, inputs or {}, wanted)
+
+    def _run(self, job: Callable[..., T], bound: _Bound, mode: Mode, neighbors: Neighbors, *rest: Any) -> T:
+        try:
+            return job(self._program(bound, mode), neighbors._list, *rest, self._threads)
+        except KernelError as error:
+            if not (mode.plain_products and "not finite" in str(error)):
+                raise
+        # A zero may have met an infinite slope. That is rare, so the careful code is compiled only now.
+        return self._run(job, bound, replace(mode, plain_products=False), neighbors, *rest)
 
     def _cotangents(self, neighbors: Neighbors, **arrays: ArrayLike | None) -> dict[str, Floats]:
         shape = (neighbors.centers, self.source.outputs)

@@ -52,6 +52,8 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     function = _normalise(module, module.functions[entry], source, mode, table_size)
     function, decisions = _differentiate(module, function, mode)
     function = _bind_to_gang(function, mode, sizes)
+    if mode.plain_products:
+        expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = 1 if mode.prepare else target.width, None
@@ -64,7 +66,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
 
-    identity = ascii((source, sorted(mode.wants), sorted(mode.given), mode.prepare, target))
+    identity = ascii((source, sorted(mode.wants), sorted(mode.given), mode.prepare, mode.plain_products, target))
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     module.functions[function.name] = function
     return module, KernelInfo(

@@ -168,3 +168,22 @@ def test_pickles_of_each_version(kernel, case):
     assert_array_equal(old.values(case.neighbors), kernel.values(case.neighbors))
     with pytest.raises(InputError, match="newer libdescriptor"):
         Kernel.__new__(Kernel).__setstate__(kernel.__getstate__() | {"version": 2})
+
+
+def test_an_infinite_slope_that_meets_a_zero_falls_back_to_the_careful_code():
+    text = """
+    #include <cmath>
+    extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
+        double sum = 0;
+        for (int j = 0; j < n; ++j) sum += r[3 * j] * r[3 * j] * (1 + std::sqrt(p[0] * r[3 * j] * r[3 * j]));
+        return sum;
+    }
+    """
+    kernel = Kernel(KernelSource("root.cpp", text, "energy", 1, 1, 2), ["H"], [1.0, 3.0])
+    neighbors = kernel.neighbors_of([Atoms("H2", [(0, 0, 0), (2, 0, 0)])])
+    stretch = Tangents([(0, 0, 0), (1, 0, 0)])
+    assert_allclose(kernel.jvp(neighbors, stretch), [[16], [16]], rtol=1e-15)
+    assert [mode.plain_products for mode in kernel._code] == [True]
+    kernel.set_parameters([0.0, 3.0])
+    assert_allclose(kernel.jvp(neighbors, stretch), [[4], [4]], rtol=1e-15)
+    assert [mode.plain_products for mode in kernel._code] == [True, False]
