@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from libdescriptor.analysis.calls import used_functions
 from libdescriptor.analysis.pointers import Pointers
@@ -18,13 +17,12 @@ from libdescriptor.autodiff.sums import recognise_accumulates
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.machine import Program, link_modules
 from libdescriptor.backend.target import Target, named_target
-from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.programs.bodies import arena
 from libdescriptor.compiler.programs.convention import Request, site_function
 from libdescriptor.compiler.programs.directions import rehearsal
 from libdescriptor.compiler.programs.gather import Gathered, Sources
 from libdescriptor.compiler.programs.units import Unit, source_names
 from libdescriptor.errors import CompileError, NotDifferentiableError
-from libdescriptor.frontend.clang import compile_file
 from libdescriptor.ir.build import into
 from libdescriptor.ir.nodes import Block, Function, Op, Symbol, Value, append
 from libdescriptor.ir.rewrite import clone_function, operands, substitute
@@ -196,14 +194,4 @@ class Derivatives:
             ]
         generated = emit_module(module, names, target, linked=linked)
         text = link_modules(self.gathered.text, generated, self.gathered.natives, names, hidden=not visible)
-        return Program(text, target, vectorise=True, runtime=_arena()).object()
-
-
-def _arena() -> str:
-    def make() -> str:
-        text = compile_file(Path(__file__).with_name("arena.c"), ["-g0"])
-        text = re.sub(r' "(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"', "", text)
-        text = re.sub(r"^!llvm\.module\.flags.*", "", text, flags=re.MULTILINE)
-        return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
-
-    return cached_text(["arena"], make)
+        return Program(text, target, vectorise=True, runtime=arena()).object()

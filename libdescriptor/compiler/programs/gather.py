@@ -6,15 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 
 from libdescriptor.backend.syntax import symbol
-from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.programs.bodies import library_bodies
 from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
 from libdescriptor.compiler.programs.units import Unit
-from libdescriptor.frontend.clang import compile_file
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import Header, LlvmModule
 from libdescriptor.frontend.syntax import NAME, Tokens
@@ -36,6 +34,7 @@ _ALIAS = re.compile(rf'^@{NAME} = [a-z_() ]*\balias [^"\n]*ptr @{NAME}$', re.MUL
 _VISIBILITY = re.compile(
     rf"^(declare (?:!\w+ !\d+ )*|@{NAME} = external )((?:dso_local|hidden) )+", re.MULTILINE
 )
+_STRING = re.compile(r"\ndefine available_externally [^@]*@_ZNK?(Ss|St(7__cxx11|3__1)12basic_string)")
 _LIBM = "|".join(sorted(ops.MATHS))
 _LIBM_DECLARATION = re.compile(
     rf"^(declare [^@\n]*(?:double|float) @(?:{_LIBM})f?\((?:double|float)[^()]*\)).*", re.MULTILINE
@@ -136,9 +135,7 @@ class Gathered:
         keeper = f"@{_ROOTS} = constant [{len(kept)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in kept)}]"
         keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in kept)
         texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
-        texts += (
-            _fortran_intrinsics(texts) if any(name.startswith("_Fortran") for name in self._named) else []
-        )
+        texts += library_bodies(self._named, texts)
         keep = {*self.natives, *kept, _ROOTS}
         self.text = optimise([*texts, keeper], keep, whole=True, outlined=self._too_big())
         self.llvm = LlvmModule(self.text)
@@ -228,6 +225,8 @@ class Gathered:
             x for x in sources.opaque & module.definitions.keys() if not is_local(module.definitions[x][0])
         )
         moved = {x: x + _BODY if x in ruled and sources.find(x) == (position, x) else None for x in hidden}
+        # A short string points into the object that holds it, whose types its code would then confuse.
+        moved |= {name: None for name, line in module.definitions.items() if _STRING.match(line[0])}
         text = without_bodies(text, moved)
 
         def settled(name: str, words: list[str]) -> list[str]:
@@ -239,16 +238,6 @@ class Gathered:
         text = _VISIBILITY.sub(r"\1", relinked(text, settled))
         # Derivatives leave errno alone, and knowing that lets LLVM move and merge these calls.
         return _LIBM_DECLARATION.sub(r"\1 nounwind willreturn memory(none)", text)
-
-
-def _fortran_intrinsics(texts: list[str]) -> list[str]:
-    text = cached_text(["fortran"], lambda: compile_file(Path(__file__).with_name("fortran.c"), ["-g0"]))
-    text = re.sub(r"^(!llvm\.module\.flags|target ).*", "", text, flags=re.MULTILINE)
-    if any("declare {} @_Fortran" in re.sub(r"!dbg !\d+ ", "", other) for other in texts):
-        # Flang 19 has its subroutines return an empty struct.
-        subroutine = re.compile(r"^define void (@_Fortran.*?)ret void", re.MULTILINE | re.DOTALL)
-        text = subroutine.sub(r"define {} \1ret {} zeroinitializer", text)
-    return [text]
 
 
 def _signature(module: LlvmModule, call: re.Match[str]) -> tuple[str, ...]:

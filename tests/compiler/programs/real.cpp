@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <functional>
 #include <iostream>
+#include <list>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <string>
@@ -93,6 +95,26 @@ double nested(double x) {
     return copy[2][3] + copy[1][8] * rows[0][1];
 }
 
+double containers(double x) {
+    std::map<int, double> bins;
+    for (int i = 0; i < 200; ++i) bins[i * i * 7 % 101] += std::sin(i * x);
+    std::list<double> queue;
+    for (const auto& bin : bins) queue.push_back(bin.first * bin.second + (queue.empty() ? 0 : queue.back() / 2));
+    queue.pop_front();
+    double sum = queue.front() * queue.back();
+    for (auto bin = bins.rbegin(); bin != bins.rend(); ++bin) sum = sum / 2 + bin->second;
+    return sum;
+}
+
+struct Labelled {
+    double value;
+    std::string label;
+};
+double labelled(double x) {
+    const auto item = std::make_unique<Labelled>(Labelled{x * x, x > 0 ? "short" : "too long to lie in the string"});
+    return item->value * item->label.size();
+}
+
 #ifdef WITH_EIGEN
 double fixed_matrix(double x) {
     Eigen::Matrix3d m;
@@ -122,5 +144,7 @@ int main() {
     CHECK(closures);
     CHECK(chatty);
     CHECK(nested);
+    CHECK(containers);
+    CHECK(labelled);
 #endif
 }

@@ -71,7 +71,7 @@ def check_against_differences(output, count):
 @pytest.mark.slow
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_the_standard_library(shop, level):
-    check_against_differences(shop.output(level, HERE / "real.cpp"), 8)
+    check_against_differences(shop.output(level, HERE / "real.cpp"), 10)
 
 
 @pytest.mark.slow
