@@ -15,14 +15,21 @@ Node* previous_const(Node*) __asm__("_ZSt18_Rb_tree_decrementPKSt18_Rb_tree_node
 void insert(bool, Node*, Node*, Node*) __asm__("_ZSt29_Rb_tree_insert_and_rebalancebPSt18_Rb_tree_node_baseS0_RS_");
 
 static bool is_header(const Node* node) { return !node->black && node->parent->parent == node; }
-static Node** child(Node* node, bool right) { return right ? &node->right : &node->left; }
+static Node* child(Node* node, bool right) { return right ? node->right : node->left; }
+
+// Both children are always written. A store to one or the other would blur which bytes of a node hold pointers.
+static void attach(Node* node, bool wanted, bool right, Node* target) {
+    Node *left = node->left, *other = node->right;
+    node->left = wanted && !right ? target : left;
+    node->right = wanted && right ? target : other;
+}
 
 static Node* step(Node* node, bool right) {
-    if (*child(node, right)) {
-        for (node = *child(node, right); *child(node, !right);) node = *child(node, !right);
+    if (child(node, right)) {
+        for (node = child(node, right); child(node, !right);) node = child(node, !right);
         return node;
     }
-    while (!is_header(node->parent) && node == *child(node->parent, right)) node = node->parent;
+    while (!is_header(node->parent) && node == child(node->parent, right)) node = node->parent;
     return node->parent;
 }
 
@@ -35,11 +42,13 @@ Node* previous_const(Node* node) { return previous(node); }
 static void lift(Node* node, Node* header) {
     Node *parent = node->parent, *above = parent->parent;
     const bool right = node == parent->right;
-    Node* inner = *child(parent, right) = *child(node, !right);
+    Node *inner = child(node, !right), *root = header->parent;
+    attach(parent, true, right, inner);
     if (inner) inner->parent = parent;
-    *(above == header ? &header->parent : child(above, parent == above->right)) = node;
+    attach(above, above != header, parent == above->right, node);
+    header->parent = above == header ? node : root;
     node->parent = above;
-    *child(node, !right) = parent;
+    attach(node, true, !right, parent);
     parent->parent = node;
 }
 
@@ -49,20 +58,20 @@ void insert(bool left, Node* node, Node* parent, Node* header) {
     if (parent == header) {
         header->parent = header->left = header->right = node;
     } else {
-        *child(parent, !left) = node;
-        if (parent == *child(header, !left)) *child(header, !left) = node;
+        attach(parent, true, !left, node);
+        attach(header, parent == child(header, !left), !left, node);
     }
     while (node != header->parent && !(parent = node->parent)->black) {
         Node* above = parent->parent;
         const bool right = parent == above->right;
-        Node* uncle = *child(above, !right);
+        Node* uncle = child(above, !right);
         above->black = 0;
         if (uncle && !uncle->black) {
             parent->black = uncle->black = 1;
             node = above;
             continue;
         }
-        if (node == *child(parent, !right)) lift(parent = node, header);
+        if (node == child(parent, !right)) lift(parent = node, header);
         parent->black = 1;
         lift(parent, header);
         break;
