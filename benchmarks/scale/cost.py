@@ -22,11 +22,12 @@ def ghost_fraction(atoms: float, reach: float) -> float:
 
 
 def seconds_per_ghost(collection: Collection, rounds: int) -> float:
-    """From the same number of atoms in a cube and in a rod."""
-    shapes = ((16, 16, 16), (256, 4, 4))
-    turns = [[run(collection, CASES["sw"], 200, cells=cells) for cells in shapes] for _ in range(rounds)]
-    cube, rod = (min(runs, key=lambda each: each.cpu_seconds) for runs in zip(*turns, strict=True))
-    return (rod.cpu_seconds - cube.cpu_seconds) / (rod.ghosts - cube.ghosts)
+    """From the same run with its usual ghosts and with thirty times as many, which no kernel reads."""
+    turns = [
+        [run(collection, CASES["sw"], 200, ghost_reach=reach) for reach in (0, 60)] for _ in range(rounds)
+    ]
+    few, many = (min(runs, key=lambda each: each.cpu_seconds) for runs in zip(*turns, strict=True))
+    return (many.cpu_seconds - few.cpu_seconds) / (many.ghosts - few.ghosts)
 
 
 def print_costs(collection: Collection, cases: Mapping[str, Case], rounds: int) -> None:
@@ -35,7 +36,7 @@ def print_costs(collection: Collection, cases: Mapping[str, Case], rounds: int) 
     for name, case in cases.items():
         # Too large for the caches, as a rank's share of a large run is.
         cells, steps = (24, 3) if name == "snap" else (40, 100)
-        small, large = run(collection, case, 1), run(collection, case, steps, cells=(cells,) * 3)
+        small, large = run(collection, case, 1), run(collection, case, steps, cells=cells)
         per_atom = (large.cpu_seconds - per_ghost * large.ghosts) / large.atoms
         added = large.atoms + large.ghosts - small.atoms - small.ghosts
         per_particle = (large.peak_bytes - small.peak_bytes) / added

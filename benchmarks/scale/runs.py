@@ -10,7 +10,6 @@ from benchmarks.common.kim import Collection
 from benchmarks.common.lammps import potential_file
 
 LATTICE, SKIN = 5.431, 1.0
-Cells = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -63,21 +62,23 @@ def run(
     *,
     ours: bool = True,
     ranks: int = 1,
-    cells: Cells | None = None,
+    cells: int | None = None,
+    ghost_reach: float = 0,
 ) -> Run:
     files = " ".join(str(potential_file(name)) for name in case.files)
     pair = f"kim {case.model}\npair_coeff * * Si" if ours else f"{case.style}\npair_coeff * * {files} Si"
-    x, y, z = cells or (case.cells,) * 3
+    cells = cells or case.cells
     script = f"""
         units metal
         lattice diamond {LATTICE}
-        region box block 0 {x} 0 {y} 0 {z}
+        region box block 0 {cells} 0 {cells} 0 {cells}
         create_box 1 box
         create_atoms 1 box
         mass 1 28.085
         pair_style {pair}
         neighbor {SKIN} bin
         neigh_modify every 1 delay 0 check yes
+        comm_modify cutoff {ghost_reach}
         velocity all create 1000 1 mom yes loop geom
         fix 1 all nve
         timestep 0.001
@@ -94,7 +95,7 @@ def run(
         seconds=number(r"^Loop time of (\S+)") / steps,
         cpu_share=number(r"^(\S+)% CPU use") / 100,
         pair_share=number(r"^Pair .*\|\s*(\S+)$") / 100,
-        atoms=8 * x * y * z,
+        atoms=8 * cells**3,
         ghosts=number(r"^Nghost:\s*(\S+)"),
         peak_bytes=int(1024 * number(r"VmHWM:\s*(\d+)")),
         energy=number(r"^Final energy (\S+)"),

@@ -1,5 +1,6 @@
 """`describe` on executors and on Dask, and after interruptions."""
 
+import json
 import os
 import signal
 import subprocess
@@ -211,7 +212,8 @@ def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, r
         assert_same(values, descriptor.compute(structures()))
         assert values[0].flags.writeable
         workers = list(client.run(os.getpid).values())
-        client.write_scheduler_file(file := str(tmp_path_factory.mktemp("cluster") / "cluster.json"))
+    file = tmp_path_factory.mktemp("cluster") / "cluster.json"
+    file.write_text(json.dumps({"address": cluster.scheduler_address}))
 
     def submit_and_kill(executor, pickled, chunk, label):
         future = submit(executor, pickled, chunk, label)
@@ -230,7 +232,7 @@ def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, r
     assert killed and bool(taken_over) == (retries == 0)
     assert_finished()
     os.remove("values.npz")
-    assert main([*COMMAND, "--scheduler", file]) == 0
+    assert main([*COMMAND, "--scheduler", str(file)]) == 0
     assert_finished()
 
 

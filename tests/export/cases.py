@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from libdescriptor import Potential
+import numpy as np
+
+from libdescriptor import SOAP, NeuralPotential, Potential
 
 HERE = Path(__file__).resolve().parent
 
@@ -13,3 +15,15 @@ AWKWARD = 'r0"\n*/ ${x} \\'
 def morse():
     parameters = {"D": [0.3, 0.45], "none": [], "α": 1.4, AWKWARD: 2.4}
     return Potential(HERE / "morse.cpp", cutoff=4.0, species=["Ge", "Si"], parameters=parameters)
+
+
+def neural():
+    """SOAP has a `prepare`, and reaches past its own `cutoff`."""
+    descriptor = SOAP(["Si", "Ge"], cutoff=3.0, n_max=2, l_max=1, sigma=0.4)
+    normal = np.random.default_rng(0).normal
+
+    def layers():
+        hidden = ("linear", 0.05 * normal(size=(4, descriptor.width)), normal(size=4))
+        return [hidden, "tanh", ("linear", normal(size=(1, 4)), normal(size=1))]
+
+    return NeuralPotential(descriptor, {"Si": layers(), "Ge": layers()}, repulsion=2.5)

@@ -13,7 +13,7 @@ from libdescriptor.export import folder as folders
 from libdescriptor.export.contents import levels
 from libdescriptor.export.names import c_string, identifiers
 from tests.calculators.cases import DATA
-from tests.export.cases import HERE, morse
+from tests.export.cases import HERE, morse, neural
 
 
 def snapshot(folder):
@@ -174,3 +174,11 @@ def test_the_command_names_mistakes(monkeypatch, tmp_path, capsys, arguments, me
     assert main(["export", *arguments.split(), "-o", str(tmp_path / "Model")]) == 1
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_command_exports_a_trained_potential(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    neural().save("si.npz")
+    assert main(["export", "si.npz", "--name", "MyModel", "-o", "MyModel/"]) == 0
+    assert snapshot(tmp_path / "MyModel") == snapshot(neural().export("again", "MyModel"))

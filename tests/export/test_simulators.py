@@ -15,7 +15,7 @@ from libdescriptor.backend.target import missing_features
 from libdescriptor.export.contents import levels
 from libdescriptor.export.names import identifiers
 from tests.calculators.cases import MODELS, assert_close, attach, diamond, strained
-from tests.export.cases import morse
+from tests.export.cases import morse, neural
 
 pytestmark = pytest.mark.slow
 
@@ -25,14 +25,16 @@ BUILDERS = {
     "eam": MODELS["eam/fs"].build,
     "snap": MODELS["snap"].build,
     "morse": morse,
+    "neural": neural,
 }
-# Factors on parameters. Each set lengthens the cutoff.
+# Factors on parameters. Each set lengthens the cutoff, but for the network's, which is fixed.
 CHANGES = {
     "sw": {"sigma": 1.2, "epsilon": 0.7, "tol": 0.5},
     "tersoff": {"R": 1.4, "A": 1.1},
     "eam": {"F": 1.3, "cutoff": 1.05},
     "snap": {"rcutfac": 1.3, "zbl.inner": 0.9, "beta": 2},
     "morse": {"cutoff": 1.5, "α": 0.8},
+    "neural": {"Si.0.weight": 1.5, "repulsion": 1.2},
 }
 BAR_PER_EV_PER_A3 = 1.6021765e6  # As LAMMPS rounds it.
 
@@ -138,7 +140,7 @@ def changed(name):
     if "tol" in new:
         new["tol"] = new["tol"] + np.linspace(0, 0.02, 8).reshape(2, 2, 2)
     calculator.set(new)
-    assert calculator.cutoff > before
+    assert calculator.cutoff > before or name == "neural"
     return calculator, {names[key]: np.ravel(value).tolist() for key, value in new.items()}
 
 
@@ -220,6 +222,7 @@ def test_ase_agrees_reads_parameters_and_changes_them(installed, simulator, name
         ("tersoff", "m 3 2", "m must be 1 or 3, but is 2"),
         ("snap", "zbl_inner 1 99", "zbl_inner must be below zbl_outer"),
         ("morse", "cutoff 1 0", "cutoff must be positive"),
+        ("neural", "repulsion 2 9", "repulsion must be positive and within the cutoff"),
     ],
 )
 def test_senseless_parameters_are_refused(collection, installed, name, change, message):
@@ -230,7 +233,7 @@ def test_senseless_parameters_are_refused(collection, installed, name, change, m
 def test_a_refused_change_can_be_put_right(installed, simulator):
     simulator.load(installed("morse"))
     simulator.set("morse", {"cutoff": [float("nan")]})
-    with pytest.raises(WorkerError, match="refresh"):
+    with pytest.raises(WorkerError, match="compute"):
         in_ase(simulator, "morse", alloy())
     simulator.set("morse", {"cutoff": [4.0]})
     assert_agrees(in_ase(simulator, "morse", alloy()), morse(), alloy())

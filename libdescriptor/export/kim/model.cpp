@@ -26,6 +26,7 @@ struct Model {
     int threads;
     double length, energy;           // One Å and one eV, in the simulator's units.
     std::vector<double> parameters;  // The simulator writes here, and then calls Refresh.
+    std::vector<double> followed;    // The parameters that `program` was made from.
     Program program;
     double influence;
 };
@@ -100,6 +101,9 @@ void follow_parameters(Model& model, Handle* handle) {
     handle->SetInfluenceDistancePointer(&model.influence);
     handle->SetNeighborListPointers(1, &model.influence, &no_ghost_lists);
 
+    // ASE refreshes at every step, and `prepare` may be slow.
+    if (model.program.kernel && model.parameters == model.followed) return;
+    // ASE also ignores a refusal here, so Compute must refuse too.
     model.program.kernel = nullptr;
     std::vector<double> parameters = model.parameters;
     const std::vector<double> cutoffs = pair_cutoffs(parameters);
@@ -115,6 +119,7 @@ void follow_parameters(Model& model, Handle* handle) {
     }
     model.program = bind(model.level->forces, std::move(parameters));
     model.program.set_cutoffs(static_cast<int>(contents().species.size()), cutoffs.data());
+    model.followed = model.parameters;
     model.influence = model.program.cutoff * model.length;
 }
 
