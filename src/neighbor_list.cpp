@@ -120,6 +120,7 @@ Placement NeighborList::placement(const Segment& segment) {
     const auto flag = [&](int axis) { return lattice.periodic[axis] ? 1.0 : 0.0; };
     return {segment.begin,
             segment.end,
+            segment.end - (segment.end < structures.atoms()),
             structures.positions.data(),
             structures.species.data(),
             {reference_[0].data(), reference_[1].data(), reference_[2].data()},

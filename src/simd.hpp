@@ -46,6 +46,8 @@ struct Lanes {
 // Atoms [begin, end) of one structure, each to be put in the periodic image nearest to its reference.
 struct Placement {
     int32_t begin, end;
+    // Vectors read one number past an atom's three, so they stop here: another thread may be writing that.
+    int32_t vector_end;
     const double* positions;
     const int32_t* species;
     double* reference[3];  // Fractional coordinates.

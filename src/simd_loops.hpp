@@ -47,6 +47,7 @@ LD_INLINE Points<typename Vectors<V>::Vec> load_points(const Point* points, cons
 
 template <int V>
 LD_INLINE Points<typename Vectors<V>::Vec> load_positions(const double* positions, int64_t atom) {
+    if constexpr (V == 1) return {positions[3 * atom], positions[3 * atom + 1], positions[3 * atom + 2], 0};
     const double* rows[V];
     LD_UNROLL for (int l = 0; l < V; ++l) rows[l] = positions + 3 * (atom + l);
     return Vectors<V>::transpose(rows);
@@ -76,7 +77,7 @@ int32_t place_atoms(const Placement& shared, int32_t atom, double largest[2]) {
     __builtin_memcpy(basis, p.basis, sizeof basis);
     __builtin_memcpy(inverse, p.inverse, sizeof inverse);
     Vec first = {}, second = {}, total = {};
-    for (; atom + V <= p.end; atom += V) {
+    for (; atom + V <= (V == 1 ? p.end : p.vector_end); atom += V) {
         const Points<Vec> given = load_positions<V>(p.positions, atom);
         Vec position[3] = {given.x, given.y, given.z}, moved[3] = {};
         LD_UNROLL for (int a = 0; a < 3; ++a) {
@@ -128,7 +129,7 @@ int32_t wrap_atoms(const Placement& shared, int32_t atom, double low[3], double 
     __builtin_memcpy(inverse, p.inverse, sizeof inverse);
     Vec least[3], most[3], total = {};
     LD_UNROLL for (int a = 0; a < 3; ++a) least[a] = S::splat(low[a]), most[a] = S::splat(high[a]);
-    for (; atom + V <= p.end; atom += V) {
+    for (; atom + V <= (V == 1 ? p.end : p.vector_end); atom += V) {
         const Points<Vec> given = load_positions<V>(p.positions, atom);
         total += given.x * given.x + given.y * given.y + given.z * given.z;
         LD_UNROLL for (int a = 0; a < 3; ++a) {
