@@ -10,7 +10,7 @@ from pathlib import Path
 
 from libdescriptor.compiler.programs import objects
 from libdescriptor.compiler.programs.arguments import CommandLine, Input, parse
-from libdescriptor.compiler.programs.languages import printed, runtime_libraries, to_llvm
+from libdescriptor.compiler.programs.languages import clang_flags, printed, runtime_libraries, to_llvm
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.toolchain import Toolchain, run
 from libdescriptor.compiler.programs.units import Unit, decode, make_unit
@@ -26,7 +26,8 @@ def cc(arguments: Sequence[str]) -> None:
     is_header = any("-header" in x.explicit or x.path.endswith((".h", ".hpp")) for x in line.inputs)
     if not line.makes_code or is_header or (line.compile_only and not sources):
         language = "c" if all(source.language == "c" for source in sources) else "c++"
-        run([*tools.clang(language), *line.spelt()], quiet=False)
+        ours = [x for source in sources for x in clang_flags(source.path)] if line.has("-emit-llvm") else []
+        run([*tools.clang(language), *dict.fromkeys(ours), *line.spelt()], quiet=False)
         return
     if line.compile_only and line.output and len(line.inputs) > 1:
         raise InputError("cannot use -o with -c and several files")

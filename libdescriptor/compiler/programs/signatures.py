@@ -166,7 +166,8 @@ def refined(signature: Signature, module: Module, function: Function) -> Signatu
         # Floats are often copied as integers, but integers are never used as floats.
         found = floats or types
         guess = "V" if "p8" in types else next(iter(found)) if len(found) == 1 else ""
-        dtype = "V" if guess == "V" else parameter.dtype or guess
+        # A Fortran array that comes with a descriptor may be declared like a plain one.
+        dtype = guess if signature.fortran and guess == "V" else parameter.dtype or guess
         return (
             replace(parameter, dtype=dtype, written=position in written) if parameter.pointer else parameter
         )
