@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from libdescriptor.compiler.programs import markers
-from libdescriptor.compiler.programs.sites import Site
+from libdescriptor.compiler.programs.gather import Sources
+from libdescriptor.compiler.programs.sites import COPY, Site
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.llvm_types import LlvmType, Types
 from libdescriptor.frontend.operands import bitcast, moved, resize
-from libdescriptor.frontend.reader import Header, Parameter
+from libdescriptor.frontend.reader import Parameter
 from libdescriptor.frontend.syntax import Tokens
 from libdescriptor.ir.build import allocate, cast, clear, into, load, offset, store
 from libdescriptor.ir.nodes import I64, PTR, Block, Function, Symbol, Type, Value, const
@@ -46,6 +47,11 @@ class _Passed:
     constant: int | str | None
     copy: LlvmType | None  # The struct that it is the address of a copy of.
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the caller never sees what is written to it."""
+        return self.constant == COPY or (self.copy is not None and PTR not in self.copy.leaves)
+
 
 @dataclass
 class _Argument:
@@ -66,28 +72,31 @@ def _pointee(attributes: str, kind: str) -> LlvmType | None:
     return _type(found[1]) if found else None
 
 
+def _floats(leaves: Sequence[Type]) -> int:
+    return sum(leaf.is_float for leaf in leaves)
+
+
 def _described(type: Type) -> str:
     return {"ptr": "a pointer", "int": "an integer", "float": "a floating-point number"}[type.kind]
 
 
-def site_function(
-    site: Site, header: Header, name: str, functions: Callable[[str], bool], run: Run
-) -> Function:
-    """`header` and `name` describe the target, and `functions` tells which symbols are functions."""
+def site_function(site: Site, sources: Sources, run: Run) -> Function:
     body, passed = Block(), []
     for (spelling, attributes), constant in zip(site.abi.parameters, site.constants, strict=True):
         values = [Value(leaf) for leaf in _type(spelling).leaves]
         body.params += values
         passed.append(_Passed(_type(spelling), values, constant, _pointee(attributes, "byval")))
     with into(body, site.location):
-        call = _Call(site, header, name, passed[site.start + 1 :])
-        body.yields = call.deliver(call.results(functions, run), passed[0].values[0])
+        call = _Call(site, sources, passed[site.start + 1 :])
+        body.yields = call.deliver(call.results(run), passed[0].values[0])
     return Function(site.symbol, body, site.abi, site.location)
 
 
 class _Call:
-    def __init__(self, site: Site, header: Header, name: str, passed: list[_Passed]) -> None:
-        self.site, self.header, self.name = site, header, name
+    def __init__(self, site: Site, sources: Sources, passed: list[_Passed]) -> None:
+        name, header = site.target, sources.header(site.target)
+        assert header is not None
+        self.site, self.sources, self.header, self.name = site, sources, header, name
         self.options: set[str] = set()
         self.width = 1
         self.rest = self._without_options(passed)
@@ -99,6 +108,8 @@ class _Call:
         parameters = header.parameters
         self.returned = _pointee(parameters[0].attributes, "sret") if parameters and site.forward else None
         if self.returned is not None:
+            if PTR in self.returned.leaves:
+                raise self._returns_pointer()
             memory = [
                 allocate(self.returned.size, "stack", self.returned.align, layout=self.returned.layout)
                 for _ in range(self.width + 1)
@@ -119,6 +130,12 @@ class _Call:
 
     def error(self, message: str, fix: str) -> NotDifferentiableError:
         return NotDifferentiableError(message, self.site.location, fix)
+
+    def _returns_pointer(self) -> NotDifferentiableError:
+        return self.error(
+            f"'{self.name}' returns a pointer, whose shadow cannot be returned",
+            "write the result through a pointer argument",
+        )
 
     def _without_options(self, passed: list[_Passed]) -> list[_Passed]:
         rest, remaining = [], iter(passed)
@@ -157,12 +174,19 @@ class _Call:
         copy = _pointee(parameters[0].attributes, "byval")
         kinds = {leaf.kind for leaf in (copy.leaves if copy else leaves)}
         activity = self._marker()
+        is_constant = activity == "const"
         if activity is not None:
             del self.rest[0]
         elif "ptr" in kinds or copy or ("float" in kinds and self.site.forward):
             activity = "dup"
         else:
             activity = "out" if "float" in kinds else "const"
+        packed = self.sources.variable_type(self.name, name) if ".coerce" in parameters[0].name else None
+        if packed and not is_constant and _floats(packed.leaves) > _floats(leaves):
+            raise self.error(
+                f"{what} is a struct whose floats are passed as integers",
+                "pass it by address, with a shadow, or mark it enzyme_const",
+            )
         stride = None
         if activity.endswith("v"):
             activity, (stride,) = activity[:-1], self._take([I64], f"the stride of {what}")
@@ -172,28 +196,33 @@ class _Call:
                 "use enzyme_dup and a shadow, or enzyme_const",
             )
         duplicated = activity.startswith("dup")
-        lost = "ptr" not in kinds and "float" in kinds and (not copy or all(x.copy for x in self.rest[1:2]))
-        if duplicated and lost and not self.site.forward:
+        if duplicated and not self.site.forward and "ptr" not in kinds and "float" in kinds and not copy:
             raise self.error(
                 f"{what} is passed by value, so its gradient cannot come back in a shadow",
                 "mark it enzyme_out, with no shadow, and take its gradient from the result",
             )
-        argument = _Argument(activity, self._take(leaves, what, copy), copy=copy)
+        split = ".coerce" in parameters[0].name
+        argument = _Argument(activity, self._take(leaves, what, split), copy=copy)
         for lane in range(self.width if duplicated else 0):
             if stride is not None and lane:
                 if leaves != [PTR]:
                     raise self.error(f"{what} is not a pointer, so it takes no stride", "use enzyme_dup")
                 argument.shadows.append([offset(argument.shadows[0][0], stride * lane)])
             else:
-                argument.shadows.append(self._take(leaves, f"the shadow of {what}", copy))
+                if self.rest and not self.site.forward and not split and self.rest[0].is_lost:
+                    raise self.error(
+                        f"the shadow of {what} is passed by value, so its gradient would go to a copy",
+                        "pass the addresses of the argument and its shadow, or declare them as references",
+                    )
+                argument.shadows.append(self._take(leaves, f"the shadow of {what}", split))
         if copy is not None and activity == "out":
             argument.shadows = [[allocate(copy.size, "stack", copy.align)] for _ in range(self.width)]
             for (shadow,) in argument.shadows:
                 clear(shadow, copy.size, copy.align)
         return argument
 
-    def _take(self, leaves: Sequence[Type], what: str, copy: LlvmType | None = None) -> list[Value]:
-        """The next arguments, as these scalars."""
+    def _take(self, leaves: Sequence[Type], what: str, split: bool = False) -> list[Value]:
+        """The next arguments, as these scalars. With `split`, they are the parts of one struct."""
         values: list[Value] = []
         fix = "give each pointer a shadow after it, or put enzyme_const before it"
         if self.site.forward:
@@ -204,7 +233,7 @@ class _Call:
             if not self.rest or self._marker():
                 raise self.error(f"{what} is missing", fix)
             passed = self.rest.pop(0)
-            if passed.copy is not None and copy is None:
+            if passed.copy is not None and split:
                 # The call had no registers left for this struct.
                 starts = [sum(leaf.size for leaf in leaves[:i]) for i in range(len(leaves))]
                 starts = [
@@ -215,7 +244,8 @@ class _Call:
                 ]
             if isinstance(passed.constant, str) and passed.type.spelling == "ptr":
                 passed.values[0].name = passed.constant
-            values += passed.values
+            is_null = passed.constant == 0 and leaves[len(values)] == PTR  # C++'s NULL is an integer.
+            values += [const(PTR, 0)] if is_null else passed.values
         for value, leaf in zip(values, leaves, strict=False):
             if value.type.kind != leaf.kind or len(values) != len(leaves):
                 raise self.error(
@@ -224,14 +254,14 @@ class _Call:
                 )
         return [_converted(value, leaf) for value, leaf in zip(values, leaves, strict=True)]
 
-    def results(self, is_function: Callable[[str], bool], run: Run) -> list[Value]:
+    def results(self, run: Run) -> list[Value]:
         forward, scalars = self.site.forward, self.header.result.leaves
         values: list[Value] = []
         inputs, unwanted, bound = [], [], []
         duals: list[list[Value]] = [[] for _ in range(self.width)]
         for argument in self.arguments:
             for i, value in enumerate(argument.values):
-                if value.name and is_function(value.name):
+                if value.name and self.sources.names_function(value.name):
                     bound.append((len(values), value.name))
                     value = Symbol(value.name)
                 elif argument.activity != "const" and value.type.kind != "int":
@@ -260,10 +290,7 @@ class _Call:
         if not forward:
             return wanted + self._gradients([iter(lane) for lane in derivatives])
         if PTR in scalars and self.site.abi.result != "void" and "const_return" not in self.options:
-            raise self.error(
-                f"'{self.name}' returns a pointer, whose shadow cannot be returned",
-                "write the result through a pointer argument",
-            )
+            raise self._returns_pointer()
         if {"const_return", "noret"} & self.options:
             return wanted
         lanes = [iter(lane) for lane in derivatives]
@@ -311,7 +338,7 @@ class _Call:
         elif declared.kind == "scalar" and len(results) > 1:
             results = results[:1]  # As in Enzyme.
         if [x.type.kind for x in results] != [leaf.kind for leaf in leaves]:
-            count = sum(x.type.is_float for x in results)
+            count = _floats([x.type for x in results])
             raise self.error(
                 f"this call gives {count} floating-point number{'s' * (count != 1)}, "
                 f"which its declared result, {declared.spelling}, does not match",

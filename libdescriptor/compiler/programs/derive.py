@@ -121,8 +121,6 @@ class Derivatives:
                 )
             self._started.add(symbol)
             target = self.function(site.target, site.location)
-            header = self.sources.header(site.target)
-            assert header is not None
 
             def run(request: Request, values: list[Value], duals: list[list[Value]]) -> list[list[Value]]:
                 last = self._derivative(target, request, False)
@@ -131,9 +129,7 @@ class Derivatives:
                     runs.append(_call(self._derivative(target, request, True), values + lane))
                 return [*runs, _call(last, values + duals[-1])]
 
-            self.module.functions[symbol] = site_function(
-                site, header, site.target, self.sources.names_function, run
-            )
+            self.module.functions[symbol] = site_function(site, self.sources, run)
         return self.module.functions[symbol]
 
     def _derivative(self, target: Function, request: Request, rehearse: bool) -> Function:

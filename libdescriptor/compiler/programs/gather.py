@@ -13,6 +13,7 @@ from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
 from libdescriptor.compiler.programs.units import Unit
+from libdescriptor.frontend.llvm_types import LlvmType
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import Header, LlvmModule
 from libdescriptor.frontend.syntax import NAME, Tokens
@@ -88,6 +89,12 @@ class Sources:
         """The signature that a function was defined with."""
         key = self.find(name)
         return self.modules[key[0]].header(key[1]) if key is not None and self.is_function(key) else None
+
+    def variable_type(self, function: str, name: str) -> LlvmType | None:
+        """The type of a local variable, where the function is still unoptimised and has kept its names."""
+        key = self.find(function)
+        found = key and re.search(rf"%{re.escape(name)} = alloca (.*)", self.text(key))
+        return self.modules[key[0]].types.read(Tokens(found[1])) if key and found else None
 
     def names_function(self, name: str) -> bool:
         return any(name in module.definitions or name in module.declarations for module in self.modules)

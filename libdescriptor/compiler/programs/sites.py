@@ -17,12 +17,16 @@ from libdescriptor.ir.nodes import Abi, Location
 # Any other linker reports this symbol as undefined, so its name is the error message.
 PREFIX = "__enzyme_call_must_be_linked_by_libdescriptor_cc."
 
+COPY = "<copy>"  # In place of a constant: the argument is a temporary copy of a container.
+
+_CONTAINER = re.compile(r'\n.* alloca %"class\.(std::(__1::)?(vector|valarray)|Eigen::(Matrix|Array))[."]')
 _OURS = re.compile(r"__enzyme_(autodiff|fwddiff)")
 _OTHERS = re.compile(
     r"__enzyme_(augmentfwd|augmentsize|reverse|fwdsplit|virtualreverse|batch|todense|truncate|error_estimate)"
 )
 _CALL = re.compile(
-    rf"^(  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) )([^@\n]*)(@{NAME})(\(.*)", re.MULTILINE
+    rf"^(  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) )([^@\n]*)(@{NAME})(\(.*(?:\n +to label .*)?)",
+    re.MULTILINE,
 )
 _DISCARDABLE = {"internal", "private", "linkonce", "linkonce_odr"}
 _LONGEST_GETTER = 16  # Instructions.
@@ -154,11 +158,20 @@ def _read(module: LlvmModule, call: re.Match[str], name: str) -> Site:
                 tokens.skip_group()
             else:
                 tokens.take()
-        constants.append(_constant(tokens.items[start : tokens.position]))
+        words = tokens.items[start : tokens.position]
+        constants.append(COPY if _is_copied_container(call, words[0]) else _constant(words))
         tokens.accept(",")
     abi = Header(result, parameters, prefix).abi._replace(convention="")
     location = module.metadata.location(tokens.after("!dbg"))
     return Site(name, "__enzyme_fwddiff" in call[3], abi, tuple(constants), location)
+
+
+def _is_copied_container(call: re.Match[str], value: str) -> bool:
+    """Clang names the copy of an object that is passed by value."""
+    if not value.startswith("%agg.tmp"):
+        return False
+    start = call.string.rfind(f"\n  {value} = alloca ", 0, call.start())
+    return start >= 0 and _CONTAINER.match(call.string, start) is not None
 
 
 def _constant(words: list[str]) -> int | str | None:

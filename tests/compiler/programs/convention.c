@@ -35,6 +35,7 @@ static double mixed(float x, double y) { return x * y * y; }
 static double product(double x, double y) { return x * y * y; }
 static double triple(double x, double y, double z) { return x * y * y * z * z * z; }
 static double small_struct(Two p) { return p.a * p.b * p.b; }
+static double two_structs(Two p, Two q, Two r) { return p.a * q.b * r.a * r.b; }
 static double large_struct(Three p) { return p.a *= p.b * p.b * p.c; }
 static Three spread(double x) { return (Three){x, x * x, x * x * x}; }
 static double apply(double (*f)(double), double x) { return 2 * f(x); }
@@ -113,6 +114,8 @@ int main(void) {
 
     two = __enzyme_autodiff_two(small_struct, enzyme_out, (Two){2, 3});
     SHOW("small_struct", two.a, two.b, __enzyme_fwddiff(small_struct, enzyme_dup, (Two){2, 3}, (Two){0, 1}));
+    const Two some = {2, 3}, none = {0, 0};  // The registers run out before the last two of these.
+    SHOW("spilled", __enzyme_fwddiff(two_structs, some, none, some, none, some, (Two){0, 1}));
     Three point = {2, 3, 4};
     three = __enzyme_autodiff_three(large_struct, enzyme_out, point);
     SHOW("large_struct", three.a, three.b, three.c, __enzyme_fwddiff(large_struct, point, (Three){0, 1, 0}), point.a);

@@ -31,6 +31,7 @@ def test_from_c(shop, level):
         "structs": [9, 12, 9, 12, 54],
         "primal": [8, 12, 8, 12],
         "small_struct": [9, 12, 12],
+        "spilled": [12],
         "large_struct": [36, 48, 18, 48, 2],
         "returned": [1, 4, 12],
         "callback": [24],
@@ -84,8 +85,8 @@ PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape
 double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...), __enzyme_reverse(void*, ...);
 struct Three { double a, b, c; } __enzyme_autodiff3(void*, ...), t; double hidden(double);
 double sum(double* x, int n) { return x[0] + x[n]; }
-double square(double y) { return y * y; }
-double noisy(double y) { return y * rand(); }
+double square(double y) { return y * y; } struct P { float a; int n; } p;
+double noisy(double y) { return y * rand(); } float packed(struct P s) { return s.a; }
 double by_value(struct Three s) { return s.a * s.b; }
 double blind(double y) { return hidden(y); }
 double assembly(double y) { __asm__("" : "+g"(y)); return y; }
@@ -105,6 +106,8 @@ int main(int n, char** words) {
         ("__enzyme_autodiff(square, 3)", 13, "must be a floating-point number, but .* an integer"),
         ("__enzyme_autodiff(square, enzyme_dup, 1.0, 1.0)", 13, "passed by value"),
         ("__enzyme_autodiff(by_value, t, t)", 13, "passed by value"),
+        ("__enzyme_autodiff(sum, t, t, 1)", 13, "would go to a copy"),
+        ("__enzyme_fwddiff(packed, enzyme_dup, p, p)", 13, "floats are passed as integers"),
         ("__enzyme_autodiff(sum, enzyme_out, x, 1)", 13, "cannot be enzyme_out"),
         ("__enzyme_autodiff3(square, 1.0)", 13, "gives 1 floating-point number,"),
         ("__enzyme_autodiff(chosen, 1.0)", 13, "not known at compile time"),
@@ -123,6 +126,17 @@ def test_a_refusal_names_the_line_and_the_fix(shop, call, line, message):
     with pytest.raises(NotDifferentiableError, match=rf"^bad\.c:{line}:\d+: .*{message}.*\nfix: \w"):
         shop.cc("bad.c -o bad")
     assert not Path("bad").exists()
+
+
+def test_a_vector_that_is_copied_into_the_call_is_refused(shop):
+    shop.write(
+        copy_cpp="""#include <vector>
+        template <class... T> void __enzyme_autodiff(void*, T...);
+        double first(const std::vector<double>& v) { return v[0]; }
+        int main() { std::vector<double> v(1), d(1); __enzyme_autodiff((void*)first, v, d); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^copy\.cpp:4:.*would go to a copy"):
+        shop.cc("copy.cpp")
 
 
 def test_openmp_is_refused_by_name(shop):
