@@ -111,6 +111,18 @@ def test_a_run_resumes_again_after_a_torn_write(monkeypatch, capsys):
     assert_finished()
 
 
+def test_a_journal_of_version_1_is_read(monkeypatch, capsys):
+    ase.io.write("data.traj", dimer := ase.Atoms("Si2", [[0, 0, 0], [0, 0, 2.25]]))
+    JOURNAL.write_bytes((Path(__file__).parent / "data" / "version1.resume").read_bytes())
+    monkeypatch.setattr("libdescriptor.cli.journal.__version__", "1.0.0")
+    assert main(COMMAND) == 0
+    assert "(1 from an earlier run)" in capsys.readouterr().out
+    with np.load("values.npz") as stored:
+        np.testing.assert_allclose(
+            stored["values"], SymmetryFunctions(["Si"], 4.5).compute(dimer), rtol=1e-12
+        )
+
+
 def test_another_descriptor_reuses_nothing(monkeypatch):
     interrupt(monkeypatch)
     assert main([*COMMAND, "--cutoff", "4.0"]) == 0
