@@ -48,10 +48,12 @@ class Activity:
                     self._functions += [f for f in self._callees[op] if f not in self._functions]
         self._moves_floats = cache(self._may_move_floats)
         count, program = -1, list(self.walk())
+        self._merges = {op: ops.merges(op) for op in program if op.name in ops.CONTROL}
         while count != (count := len(self.varied) + len(self._varied_regions) + len(self._suspects)):
             for op in program:
                 self._visit(op)
                 self._follow_suspects(op)
+            program = [op for op in program if not self._is_settled(op)]
         self._given = pointers.reachable(params[i] for i in inputs)
         self._shadowed = self._find_shadowed()
         self.active = self.varied & self._find_useful()
@@ -98,7 +100,7 @@ class Activity:
         return None
 
     def reuses(self, store: Op) -> bool:
-        """Whether a store puts a float where our own memory holds a pointer at other times, or the reverse."""
+        """Whether a store puts a float where our own memory at times holds a pointer, or the reverse."""
         pointer, type = store.args[0], store.args[1].type
         is_ours = all(r.kind == "alloc" and r not in self._given for r in self.pointers[pointer])
         return is_ours and self.types.may_overlap(pointer, type.size, "ptr" if type.is_float else "float")
@@ -119,10 +121,16 @@ class Activity:
     def _taint(self, pointer: Value) -> None:
         self._varied_regions.update(filter(self._may_vary, self.pointers[pointer]))
 
+    def _is_settled(self, op: Op) -> bool:
+        """Whether another visit can't tell us more."""
+        if op.name not in ops.PURE and op.name != "load":
+            return False
+        return op.name in _STEPS or (op.result.type.is_float and op.result in self.varied)
+
     def _visit(self, op: Op) -> None:
         name, args, varied = op.name, op.args, self.varied
         if name in ops.CONTROL:
-            varied.update(value for value, sources in ops.merges(op) if not varied.isdisjoint(sources))
+            varied.update(value for value, sources in self._merges[op] if not varied.isdisjoint(sources))
         elif name == "load":
             if op.result not in varied and self.points_to_varied(args[0]) and self._loads_float(op):
                 varied.add(op.result)
@@ -140,7 +148,7 @@ class Activity:
     def _follow_suspects(self, op: Op) -> None:
         name, args, suspects = op.name, op.args, self._suspects
         if name in ops.CONTROL:
-            suspects.update(value for value, sources in ops.merges(op) if not suspects.isdisjoint(sources))
+            suspects.update(value for value, sources in self._merges[op] if not suspects.isdisjoint(sources))
         elif name == "load":
             passed_on = not suspects.isdisjoint(self.pointers[args[0]])
             if op.result.type.kind == "int" and not op.attrs.get("inert"):
@@ -186,13 +194,18 @@ class Activity:
             if "custom" in op.attrs:
                 self._varied_regions.update(r for r in self.pointers.reachable(op.args) if r.kind == "alloc")
 
+    def _is_ours(self, region: Region) -> bool:
+        """Whether we know how large it is, and so can make it a shadow."""
+        is_sized = region.kind == "global" and self.pointers.module.globals[region.name].size > 0
+        return is_sized or region.kind == "alloc"
+
     def _find_shadowed(self) -> set[Region]:
         """Our own memory needs a shadow if it varies, or if it holds a pointer that has one.
 
         So does what is left in an argument with a shadow, as its owner will free both.
         """
         pointers = self.pointers
-        self._shadowed = {region for region in self._varied_regions if region.kind in ("alloc", "global")}
+        self._shadowed = set(filter(self._is_ours, self._varied_regions))
         allocated = set(self.walk())
         self._shadowed.update(
             r for r in self._given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
@@ -200,7 +213,7 @@ class Activity:
         count = -1
         while count != (count := len(self._shadowed)):
             for region, slots in pointers.contents.items():
-                if region.kind in ("alloc", "global") and any(map(self.has_shadow, chain(*slots.values()))):
+                if self._is_ours(region) and any(map(self.has_shadow, chain(*slots.values()))):
                     self._shadowed.add(region)
         return self._shadowed
 

@@ -18,8 +18,8 @@ _HARMLESS_FUNCTIONS = re.compile(
         | gettimeofday | u?sleep | cxa_guard_\w+ | cxa_atexit | pthread_mutex_\w+ | fpclassifyf?
         | isnanf? | isinff? | FortranAio(Begin\w+Output|Output\w+|EndIoStatement) )(_chk|_unlocked)?$
     | _ZN?K?( So | Ss | St3__1ls | Stls | St3__1\d+__shared_(weak_)?count(D[12]|13__get_deleter)
-        | St(3__1|7__cxx11)?\d+( basic_ostream | basic_string | basic_ios | __ostream_insert | ios_base
-            | locale | ctype | chrono | to_string | endl | __next_prime | __throw_ ) )""",
+        | St(3__1|7__cxx11)?\d+( basic_ostream | basic_stringI[cw] | basic_ios | __ostream_insert | ios_base
+            | locale | ctype | chrono\w+3now | to_string | endl | __next_prime | __throw_ ) )""",
     re.VERBOSE,
 )
 # Reference counts, guards of static variables, barriers and comments.
@@ -40,7 +40,8 @@ def is_harmless(op: Op) -> bool:
     """Whether a call or an opaque instruction is one that we know to leave floats alone."""
     if op.name == "opaque":
         return _HARMLESS_INSTRUCTIONS.match(op.attrs["text"]) is not None
-    return isinstance(op.args[0], Symbol) and _HARMLESS_FUNCTIONS.match(op.args[0].name) is not None
+    is_named = isinstance(op.args[0], Symbol) and not op.attrs.get("own")
+    return is_named and _HARMLESS_FUNCTIONS.match(op.args[0].name) is not None
 
 
 def parallel_library(call: Op) -> str | None:

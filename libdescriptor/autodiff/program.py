@@ -128,8 +128,11 @@ class _Inliner:
                     op.attrs["inactive"] = True
             for op in block.ops:
                 if op.name == "call" and isinstance(op.args[0], Symbol):
-                    rule = self.module.custom.get(op.args[0].name)
-                    if op.args[0].name in self.module.inactive:
+                    name = op.args[0].name
+                    rule = self.module.custom.get(name)
+                    if name in self.module.functions and not name.startswith("_Z"):
+                        op.attrs["own"] = True  # A program may have its own `time` or `write`.
+                    if name in self.module.inactive:
                         op.attrs["inactive"] = True
                     elif rule and getattr(rule, self.rule) and not op.attrs.get("inactive"):
                         op.attrs["custom"] = rule

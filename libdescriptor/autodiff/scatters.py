@@ -12,7 +12,7 @@ from libdescriptor.analysis.overwrites import may_clash, writes
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, effect, into, load, offset, repeat, store
-from libdescriptor.ir.fold import made_by
+from libdescriptor.ir.fold import record_and_field
 from libdescriptor.ir.nodes import Block, Function, Op, Value, append, number
 from libdescriptor.ir.rewrite import definitions, expand, substitute
 
@@ -64,11 +64,6 @@ def _irregular(body: Block) -> list[Op]:
     return [op for op in body.walk() if op.name in ops.WRITES and not is_regular(op.args[0])]
 
 
-def _record_and_field(pointer: Value) -> tuple[Value, int]:
-    step = made_by(pointer, "ptradd")
-    return (step[0], number(step[1])) if step and number(step[1]) is not None else (pointer, 0)
-
-
 def _in_batches(loop: Op) -> list[Value] | None:
     if loop.name != "for" or not _is_innermost(body := loop.blocks[0]):
         return None
@@ -80,7 +75,7 @@ def _in_batches(loop: Op) -> list[Value] | None:
     if not all(op.attrs.get("unordered") and op in body.ops for op in scatters) or not all(sums):
         return None
     count = loop.args[0]
-    noted = [x for op in scatters for x in (_record_and_field(op.args[0])[0], op.args[1])]
+    noted = [x for op in scatters for x in (record_and_field(op.args[0])[0], op.args[1])]
     notes = {x: allocate(_BATCH * x.type.size, "stack", 64) for x in dict.fromkeys(noted)}
 
     def note(start: Value, i: Value, *carried: Value) -> list[Value]:
@@ -96,7 +91,7 @@ def _in_batches(loop: Op) -> list[Value] | None:
     def add(i: Value) -> None:
         found = {x: load(x.type, offset(array, i * x.type.size)) for x, array in notes.items()}
         for op in scatters:
-            record, field = _record_and_field(op.args[0])
+            record, field = record_and_field(op.args[0])
             effect("accumulate", [offset(found[record], field), found[op.args[1]]], align=op.attrs["align"])
 
     def batch(which: Value, *carried: Value) -> list[Value]:

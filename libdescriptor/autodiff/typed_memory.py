@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 
 from libdescriptor.analysis.activity import Activity
 from libdescriptor.analysis.memory_types import MemoryTypes, is_complete, moves_integers
+from libdescriptor.analysis.origins import Origins
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.errors import NotDifferentiableError
@@ -43,6 +44,7 @@ class _Retyping:
     def __init__(self, function: Function, activity: Activity) -> None:
         self.body = function.body
         self.activity = activity
+        self.origins = Origins(self.body)
         self.floats = Twins(self.body, self._float_in)
         self.addresses = Twins(self.body, self._pointer_in)
         self.stores: dict[Op, list[tuple[int, Value]]] = {}
@@ -111,29 +113,17 @@ class _Retyping:
     def _float_in(self, bits: Value, type: Type, at: Hashable) -> Value:
         """The float whose bytes lie in an integer, from byte `at` on."""
         assert isinstance(at, int)
-        op = bits.op
         if is_undef(bits):
             return undef(type)
-        if op is not None and bits in self.activity.varied:
-            first, shift = op.args[0], number(op.args[-1])
-            if op.name == "load":
-                return load(type, offset(first, at), min(op.attrs["align"], type.size))
-            if op.name == "bitcast" and first.type == type:
-                return first
-            if op.name == "trunc" or (op.name == "zext" and at + type.size <= first.type.size):
-                return self.floats.of(first, type, at)
-            if op.name in ("lshr", "ashr", "shl") and shift is not None and shift % 8 == 0:
-                moved = at + (-shift if op.name == "shl" else shift) // 8
-                if 0 <= moved <= first.type.size - type.size:
-                    return self.floats.of(first, type, moved)
-            if op.name == "and" and shift is not None and ~shift >> 8 * at & (1 << type.bits) - 1 == 0:
-                return self.floats.of(first, type, at)
-            # The front end writes an `or` of separate bits as a sum, in which nothing is carried.
-            below = (any(_is_clear(x, byte, 1) for x in op.args) for byte in range(at))
-            if op.name == "or" or (op.name == "add" and all(below)):
-                for one, other in (op.args, op.args[::-1]):
-                    if _is_clear(other, at, type.size):
-                        return self.floats.of(one, type, at)
+        if bits in self.activity.varied:
+            source, start = self.origins.of(bits, at, type.size)
+            op = source.op
+            if source is not bits:
+                return self.floats.of(source, type, start)
+            if op is not None and op.name == "load":
+                return load(type, offset(op.args[0], at), min(op.attrs["align"], type.size))
+            if op is not None and op.name == "bitcast" and op.args[0].type == type:
+                return op.args[0]
         # If this is varied, differentiation reports it, but only where the derivative is needed.
         return cast("bitcast", _bytes_of(bits, at, type.size), type)
 
@@ -156,16 +146,3 @@ class _Retyping:
             effect("store", [offset(to, at), _bytes_of(bits, at, size)], align=1, inert=True)
             rest -= set(range(at, at + size))
         return []
-
-
-def _is_clear(bits: Value, at: int, size: int) -> bool:
-    """Whether some bytes of an integer are known to be zero."""
-    window, op = (1 << 8 * size) - 1 << 8 * at, bits.op
-    if op is None:
-        return number(bits) is not None and not number(bits) & window
-    constant = number(op.args[-1]) if op.args else None
-    if op.name == "zext":
-        return at >= op.args[0].type.size
-    if op.name == "shl" and constant is not None:
-        return window < 1 << constant
-    return op.name == "and" and constant is not None and not constant & window

@@ -38,6 +38,14 @@ def made_by(value: Value, name: str) -> list[Value]:
     return value.op.args if value.op is not None and value.op.name == name else []
 
 
+def record_and_field(pointer: Value) -> tuple[Value, int]:
+    """An address as a pointer and a constant offset."""
+    field = 0
+    while (step := made_by(pointer, "ptradd")) and number(step[1]) is not None:
+        pointer, field = step[0], field + number(step[1])
+    return pointer, field
+
+
 def _unsigned(value: Value) -> int:
     return int(number(value)) % (1 << value.type.bits)
 

@@ -211,10 +211,16 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         """Every op inside, in program order, each before the ops that it holds."""
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        # Not by recursion, which would hand each op up through every enclosing block.
+        pending = [iter(self.ops)]
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.blocks:
+                    pending += [iter(block.ops) for block in reversed(op.blocks)]
+                    break
+            else:
+                pending.pop()
 
     def blocks(self) -> Iterator[Block]:
         """This block and every block inside it."""

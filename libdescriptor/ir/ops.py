@@ -34,6 +34,7 @@ Memory
 Calls
     `call(callee, *arguments)` carries `abi`, or none for the plain convention of `Function`.
     `effects` is "none" or "reads" where LLVM knows that the callee writes nothing.
+    No derivative passes through an `inactive` call. An `own` callee isn't the library's of that name.
     `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
     It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
     `fail` never returns. It carries `message`, and follows any call that throws or aborts. The

@@ -9,15 +9,10 @@ from __future__ import annotations
 from libdescriptor.analysis.pointers import Region
 from libdescriptor.analysis.uniformity import Uniformity
 from libdescriptor.ir.build import accumulate, apply, cast, emit, load, offset, repeat, select, store
-from libdescriptor.ir.fold import made_by
+from libdescriptor.ir.fold import made_by, record_and_field
 from libdescriptor.ir.nodes import F64, I64, PTR, Op, Type, Value, append, const, number
 from libdescriptor.lanes.layout import NotWidenable
 from libdescriptor.lanes.vectors import Scattered, for_each_distinct, largest, splat, write_lanes
-
-
-def _record_and_field(pointer: Value) -> tuple[Value, int]:
-    parts = made_by(pointer, "ptradd")
-    return (parts[0], number(parts[1])) if parts and number(parts[1]) is not None else (pointer, 0)
 
 
 def _in_memory(type: Type) -> Type:
@@ -121,15 +116,15 @@ class MemoryWidener:
         """Equal for the loads that may be made together: those of one record that nothing writes."""
         if any(region.kind == "alloc" for region in self.facts.pointers[op.args[0]]):
             return op
-        record, at = _record_and_field(op.args[0])
+        record, at = record_and_field(op.args[0])
         return record, op.result.type, at % op.result.type.size
 
     def shared_loads(self, loads: list[Op], mask: Value) -> None:
         """Of one record in shared memory, which differs between lanes."""
         first, type = loads[0], _in_memory(loads[0].result.type)
-        places = {op: _record_and_field(op.args[0])[1] for op in loads}
+        places = {op: record_and_field(op.args[0])[1] for op in loads}
         starts = sorted(set(places.values()))
-        table = self.scattered(_record_and_field(first.args[0])[0], first, mask)
+        table = self.scattered(record_and_field(first.args[0])[0], first, mask)
         values = table.read_shared(type, starts, min(type.size, *(op.attrs["align"] for op in loads)))
         self.values.update(
             (op.result, self._loaded(op, values[starts.index(at)])) for op, at in places.items()

@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 
 from libdescriptor.analysis.calls import used_functions
+from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
 from libdescriptor.autodiff.reverse import reverse
 from libdescriptor.autodiff.scatters import separate_scatters
+from libdescriptor.autodiff.sums import recognise_accumulates
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.machine import Program
 from libdescriptor.backend.target import host_target
@@ -61,6 +63,9 @@ def differentiate(module, name, mode):
     function = module.functions[name]
     if mode == "forward":
         return forward(module, function, [0], strict=True)
+    if mode == "gradient alone":
+        function = clone_function(function)
+        recognise_accumulates(function, Pointers(module, function))
     function = reverse(module, function, [0], strict=True, results=mode != "gradient alone")[0]
     if mode == "forward over reverse":
         return forward(module, function, [0, 2], strict=True)

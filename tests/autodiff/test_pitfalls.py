@@ -20,6 +20,8 @@ volatile double zero = 0;
 extern "C" int count_runs() { int found = runs; runs = 0; return found; }
 APART static void count(const char* text) { char copy[16]; strcpy(copy, text); runs += strlen(copy); }
 APART static void copy(void* to, const void* from, long size) { memcpy(to, from, size); }
+APART static double write(double y) asm("write");
+static double write(double y) { return y * y; }
 APART static double weigh(Packed p) { return p.w * p.k; }
 """
 # The body, the point, and the gradient there. n is 3.
@@ -73,6 +75,16 @@ CASES = {
         (2, 5),
         (6, 3),
     ),
+    "doubles_shuffled_as_ints": (
+        """typedef int Ints __attribute__((vector_size(16), aligned(8)));
+        typedef double Doubles __attribute__((vector_size(16)));
+        Ints v = *(volatile Ints*)x;
+        Doubles d = (Doubles)__builtin_shufflevector(v, v, 2, 3, 0, 1);
+        return d[0] * d[0] + d[1];""",
+        (2, 5),
+        (1, 10),
+    ),
+    "named_like_the_library": ("return write(x[0]) * x[0];", (2,), (12,)),
     "push_back": (
         """std::vector<double> v; double s = 0;
         for (int i = 1; i <= 100; ++i) v.push_back(i * x[0]);
@@ -194,6 +206,7 @@ REFUSED = {
     "__kmpc_barrier(0, n); return x[0];": "uses OpenMP",
     "for (int i = 0; i < n; ++i) ((char*)x)[i] = ((char*)x)[2 * i + n]; return x[0];": "type of the memory",
     "x[0] *= x[1]; for (int i = 0; i < n; ++i) ((char*)x)[i] = 0; return x[0];": "type of the memory",
+    "extern double unsized[]; unsized[n] = x[0]; return unsized[0];": "'unsized', which has no shadow",
     "return callback(x[0]);": "the function that it reaches is unknown",
 }
 FOREIGN = """extern "C" { double embed(double), peek(), *scratch, **slot, g, (*callback)(double);
