@@ -19,10 +19,10 @@ class Origins:
         for block in body.blocks():
             run: Hashable = block
             for op in block.ops:
-                if op.blocks or has_effect(op):
-                    run = op
-                elif op.name == "load":
+                if op.name == "load":
                     self._runs[op] = run
+                elif op.blocks or has_effect(op):
+                    run = op
 
     def of(self, bits: Value, at: int, size: int) -> Byte:
         """The earliest integer in which the same bytes start, and where. They may run past a load's end."""

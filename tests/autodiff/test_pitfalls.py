@@ -80,9 +80,9 @@ CASES = {
         typedef double Doubles __attribute__((vector_size(16)));
         Ints v = *(volatile Ints*)x;
         Doubles d = (Doubles)__builtin_shufflevector(v, v, 2, 3, 0, 1);
-        return d[0] * d[0] + d[1];""",
+        return d[0] * d[0] + d[1] + x[n - 3];""",
         (2, 5),
-        (1, 10),
+        (2, 10),
     ),
     "named_like_the_library": ("return write(x[0]) * x[0];", (2,), (12,)),
     "push_back": (
