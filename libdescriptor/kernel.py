@@ -315,6 +315,23 @@ class Kernel:
                 gradient = self._prepare(bound, mode, "parameters_bar", out_bar=gradient)
         return got["values_dot"], Adjoints(got["gradient"], got["strain_gradient"], gradient)
 
+    def fitting_gradient(
+        self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
+    ) -> Floats:
+        """The `.parameters` of `vjp_tangent` alone, for a cotangent of ones and these tangents.
+
+        Its reverse sweep leaves out whatever depends on the positions only.
+        """
+        bound = self._bound
+        inputs = self._tangents(neighbors, Tangents(positions, strain))
+        ones = np.ones((neighbors.centers, self.source.outputs))
+        inputs |= self._cotangents(neighbors, out_bar=ones, out_bar_dot=cotangent_tangent)
+        mode = Mode(frozenset({"parameters_bar_dot"}), _given(inputs), plain_products=True)
+        gradient = self._evaluate(bound, mode, neighbors, set(mode.wants), inputs)["parameters_bar_dot"]
+        if self.info(mode).derived_size is None:
+            return gradient
+        return self._prepare(bound, mode, "parameters_bar", out_bar=gradient)
+
     def jacobian(self, neighbors: Neighbors) -> scipy.sparse.csr_matrix:
         """∂values/∂positions, (C·K) × 3N: row K·centre + output, column 3·atom + axis."""
         from scipy.sparse import bsr_matrix

@@ -57,8 +57,8 @@ class DescriptorModule(_AtomisticModule):
     """A copy of a descriptor as a layer: it gives (N, width), in the precision of the positions.
 
     `trainable` names the hyperparameters that become `nn.Parameter`s, and True means all. The neighbour lists
-    of the last `keep` atoms are kept, for batches that come again. With `cache_jacobian`, so are their values
-    and their sparse Jacobian, which takes about 36 bytes for each column and neighbour of an atom.
+    of the last `keep` atoms are kept, for batches that come again. With `cache_jacobian`, so is their sparse
+    Jacobian, which takes about 36 bytes for each column and neighbour of an atom.
     """
 
     def __init__(

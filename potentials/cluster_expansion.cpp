@@ -1,15 +1,16 @@
 // Invariants of up to five atoms, with radial functions that are fitted: an atomic cluster expansion
 // (Drautz, Phys. Rev. B 99, 014104 (2019)) in which products are taken channel by channel.
 //
-//   t     = max(0, r - inner) / (cutoff - inner),   u = (1 - t^2)^3
-//   s_klm = sum_j u T_k(2u - 1) Y_lm(j)                for the neighbours j of each species
+//   t     = max(0, r - inner) / (cutoff - inner),   v = 1 - t^2
+//   s_klm = sum_j v^3 T_k(2v^2 - 1) Y_lm(j)              for the neighbours j of each species
 //   a_nlm = sum_k factor_lnk s_klm                     summed over the species, as is the next line
 //   c_nlm = sum_k radial_lnk s_klm + sum_n' mixing_lnn' sum_{l1 <= l2} coupling_n'l1l2l (a_n'l1 x a_n'l2)_lm
 //   out   = c_n00, and then sum_m c_nlm c_n'lm for n <= n'
 //
 // T_k is Chebyshev's polynomial, and the real harmonics have sum_m Y_lm^2 = 1. Each species of the
-// centre has its own weights. Below `inner` the radial functions are constant, so they can't dig a hole
-// where no data has been. Lengths in angstrom.
+// centre has its own weights, and so has each group of columns: groups share only s, the costly part.
+// Below `inner` the radial functions are constant, so they can't dig a hole where no data has been.
+// Lengths in angstrom.
 #include "descriptor.hpp"
 
 namespace cluster_expansion {
@@ -35,10 +36,14 @@ namespace cluster_expansion {
 constexpr int S = LD_SPECIES, N = N_MAX, K = K_MAX, L = L_MAX + 1, LP = L_PRODUCT + 1;
 
 struct Parameters {
-    double radial[S][L][N][S][K], factor[S][LP][N][S][K];
-    double coupling[S][PATHS][N], mixing[S][LP][N][N];
+    double radial[GROUPS][S][L][N][S][K], factor[GROUPS][S][LP][N][S][K];
+    double coupling[GROUPS][S][PATHS][N], mixing[GROUPS][S][LP][N][N];
     double inner[S][S], cutoff;
 };
+
+// The same number, but with FIXED_LENGTHS it has no derivative. Then a gradient by the weights needs no
+// reverse sweep over the neighbours.
+inline double length(double x) { return FIXED_LENGTHS ? std::floor(x * 0x1p100) * 0x1p-100 : x; }
 
 // s[lm][k] of the neighbours of one species.
 inline void project(int count, const double* r, const int* species, int channel, double inner, double cutoff,
@@ -47,7 +52,7 @@ inline void project(int count, const double* r, const int* species, int channel,
     ld::for_each_in_channel<S>(count, species, channel, [&](int j) {
         const ld::Vector d = ld::neighbor(r, j);
         const double r_j = ld::norm(d), t = r_j > inner ? (r_j - inner) * per_length : 0.0;
-        const double v = 1.0 - t * t, u = v * v * v, x = 2.0 * u - 1.0;
+        const double v = 1.0 - t * t, u = v * v * v, x = 2.0 * v * v - 1.0;
         double R[K + 1] = {u, u * x}, Y[L * L];
         LD_UNROLL for (int k = 2; k < K; ++k) R[k] = 2.0 * x * R[k - 1] - R[k - 2];
         ld::solid_harmonics<L_MAX>(d / r_j, Y);
@@ -77,23 +82,16 @@ inline void couple(const double (*coupling)[N], const double (*a)[N], double (*p
     }
 }
 
-}  // namespace cluster_expansion
-
-extern "C" void describe(int count, const double* r, const int* species, int center, const double* parameters,
-                         double* out) {
-    using namespace cluster_expansion;
-    const Parameters& p = ld::view<Parameters>(parameters);
-    double s[S][L * L][K] = {};
-    for (int b = 0; b < S; ++b) project(count, r, species, b, p.inner[center][b], p.cutoff, s[b]);
-
+inline void add_group(const Parameters& p, int group, int center, const double (*s)[L * L][K], double* out) {
     double a[LP * LP][N], products[LP * LP][N] = {}, c[L * L][N];
-    mix<LP>(p.factor[center], s, a);
-    couple(p.coupling[center], a, products);
-    mix<L>(p.radial[center], s, c);
+    mix<LP>(p.factor[group][center], s, a);
+    couple(p.coupling[group][center], a, products);
+    mix<L>(p.radial[group][center], s, c);
     for (int lm = 0; lm < LP * LP; ++lm) {
         double sum[N] = {};
         for (int k = 0; k < N; ++k)
-            LD_UNROLL for (int n = 0; n < N; ++n) sum[n] += p.mixing[center][DEGREE[lm]][n][k] * products[lm][k];
+            LD_UNROLL for (int n = 0; n < N; ++n)
+                sum[n] += p.mixing[group][center][DEGREE[lm]][n][k] * products[lm][k];
         LD_UNROLL for (int n = 0; n < N; ++n) c[lm][n] += sum[n];
     }
 
@@ -104,4 +102,15 @@ extern "C" void describe(int count, const double* r, const int* species, int cen
             LD_UNROLL for (int n = 0; n < N; ++n)
                 LD_UNROLL for (int n2 = 0; n2 <= n; ++n2) spectrum[n * (n + 1) / 2 + n2] += c[lm][n] * c[lm][n2];
     }
+}
+
+}  // namespace cluster_expansion
+
+extern "C" void describe(int count, const double* r, const int* species, int center, const double* parameters,
+                         double* out) {
+    using namespace cluster_expansion;
+    const Parameters& p = ld::view<Parameters>(parameters);
+    double s[S][L * L][K] = {};
+    for (int b = 0; b < S; ++b) project(count, r, species, b, length(p.inner[center][b]), length(p.cutoff), s[b]);
+    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s, out + group * (LD_OUTPUTS / GROUPS));
 }

@@ -14,13 +14,24 @@ void linear_rows(const double* weight, const double* bias, const double* x, doub
     LD_UNROLL for (int k = 0; k < ROWS; ++k) y[k] = sum[k] + bias[k];
 }
 
-// w is weight[OUT][IN], then bias[OUT].
 template <int IN, int OUT>
-void linear(const double* w, const double* x, double* y) {
+void product(const double* w, const double* bias, const double* x, double* y) {
     constexpr int ROWS = 8, WHOLE = OUT - OUT % ROWS;
-    const double* bias = w + OUT * IN;
     for (int o = 0; o < WHOLE; o += ROWS) linear_rows<IN, ROWS>(w + o * IN, bias + o, x, y + o);
     if constexpr (WHOLE < OUT) linear_rows<IN, OUT - WHOLE>(w + WHOLE * IN, bias + WHOLE, x, y + WHOLE);
+}
+
+// w is weight[OUT][IN], then bias[OUT].
+template <int OUT, int IN>
+void linear(const double* w, const double* x, double* y) {
+    product<IN, OUT>(w, w + OUT * IN, x, y);
+}
+
+// Independent linear layers side by side. w is weight[COUNT][OUT][IN], then bias[COUNT][OUT].
+template <int COUNT, int OUT, int IN>
+void blocks(const double* w, const double* x, double* y) {
+    const double* bias = w + COUNT * OUT * IN;
+    for (int b = 0; b < COUNT; ++b) product<IN, OUT>(w + b * OUT * IN, bias + b * OUT, x + b * IN, y + b * OUT);
 }
 
 // w is weight[SIZE], then bias[SIZE].

@@ -15,10 +15,12 @@ OPTIONAL = "dask|distributed|jax|phonopy|tensorflow|torch"
 QUICK = {"phonons.py", "refit_sw.py", "relax_and_run_md.py"}
 PRINTS = {
     "descriptor_forces.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.0\d+ eV/Å",
+    "forces_with_jax.py": r"fell from 2\.\d+ to 0\.[0-2]\d+ eV/Å",
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
     "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",
     "relax_and_run_md.py": r"Vacancy formation energy: 4\.337 eV",
+    "train_with_torch.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.[01]\d+ eV/Å",
 }
 
 
@@ -54,3 +56,24 @@ def test_the_tutorial_runs_as_written(tmp_path):
         blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
         (tmp_path / name).write_text("\n".join(blocks), encoding="utf-8")
     assert re.search(r"C12 = (\d+), C44 = \1 GPa\nAt X:", run("tutorial.py", tmp_path))
+
+
+@pytest.mark.slow
+def test_the_machine_learning_page_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "machine-learning.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
+    run("page.py", tmp_path)
+    assert (tmp_path / "model.npz").exists()
+
+
+@pytest.mark.slow
+def test_the_training_tutorial_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    before, after = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    arguments = re.search(r"```sh\nlibdescriptor (.*)", page)[1].split()
+    fit = f"from libdescriptor.cli import main\nassert main({arguments}) == 0\n"
+    (tmp_path / "tutorial.py").write_text(before + fit + after, encoding="utf-8")
+    output = run("tutorial.py", tmp_path)
+    assert re.search(r"Test +5 +160 +[0-2]\.\d+ +0\.0[01]\d+ ", output), output
+    assert re.search(r" K, drift -?\de-0[5-9] eV", output), output

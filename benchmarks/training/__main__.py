@@ -24,7 +24,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, help="run just these sections")
     parser.add_argument("--data", type=Path, help="the folder of mlearn_Si_train.xyz and mlearn_Si_test.xyz")
-    parser.add_argument("--model", type=Path, default=Path("si.npz"), help="`fit` writes it, `physics` reads it")
+    parser.add_argument(
+        "--model", type=Path, default=Path("si.npz"), help="`fit` writes it, `physics` reads it"
+    )
     options = parser.parse_args()
     options.environment = dict(os.environ)
 

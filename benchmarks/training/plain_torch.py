@@ -14,14 +14,22 @@ from libdescriptor import SymmetryFunctions
 
 
 class PlainSymmetryFunctions:
-    """It lists only triplets that count, and evaluates each distinct Gaussian and angular factor once."""
+    """It lists only triplets that count, and broadcasts G4's formula over them and the columns.
 
-    def __init__(self, descriptor: SymmetryFunctions, structures: Sequence[Atoms]) -> None:
+    With `factored`, it is tuned by hand as well: each distinct Gaussian and angular factor is evaluated once,
+    and the sum over an atom's triplets is a matrix product of the two.
+    """
+
+    def __init__(self, descriptor: SymmetryFunctions, structures: Sequence[Atoms], factored: bool) -> None:
         values = descriptor.parameters
+        self.factored = factored
+        self.rows = [torch.tensor(values[f"g4.{name}"]) for name in ("zeta", "lambda", "eta")]
         self.cutoff = values["cutoff"]
         self.radial = torch.tensor(values["g2.eta"]), torch.tensor(values["g2.Rs"])
         etas, gaussian = np.unique(values["g4.eta"], return_inverse=True)
-        angles, angular = np.unique(np.c_[values["g4.zeta"], values["g4.lambda"]], axis=0, return_inverse=True)
+        angles, angular = np.unique(
+            np.c_[values["g4.zeta"], values["g4.lambda"]], axis=0, return_inverse=True
+        )
         self.etas, self.angles = torch.tensor(etas), angles.tolist()
         self.columns = torch.tensor(gaussian * len(angles) + angular.ravel())
 
@@ -37,11 +45,10 @@ class PlainSymmetryFunctions:
             pairs.append((i + start, j + start, shifts @ atoms.cell.array))
             start += len(atoms)
         self.i, self.j, self.shifts = (torch.tensor(np.concatenate(x)) for x in zip(*pairs, strict=True))
-        # Padded to one length, the sum over an atom's triplets is a batched matrix product.
         padded = np.zeros((2, start, max(part.shape[1] for part in triplets)), int)
         for center, part in enumerate(triplets):
             padded[:, center, : part.shape[1]] = part
-        self.first, self.second = torch.tensor(padded.reshape(2, -1))
+        self.first, self.second = torch.tensor(padded.reshape(2, -1) if factored else np.hstack(triplets))
         self.present = (self.first != self.second).double()
 
     def __call__(self, positions: torch.Tensor) -> torch.Tensor:
@@ -59,6 +66,12 @@ class PlainSymmetryFunctions:
         squares = a * a + b * b
         third = squares - 2 * a * b * cosine + (1 - self.present)
         weight = 2 * self.present * f_a * f_b * self.fade(third.sqrt())
+        if not self.factored:
+            zeta, sign, eta = self.rows
+            angular = (0.5 + 0.5 * sign * cosine[:, None]) ** zeta
+            terms = angular * torch.exp(-eta * (squares + third)[:, None]) * weight[:, None]
+            g4 = terms.new_zeros(len(positions), len(eta)).index_add(0, self.i[self.first], terms)
+            return torch.cat([g2, g4], 1)
         gaussians = torch.exp(-self.etas[:, None] * (squares + third)) * weight
         angular = torch.stack([(0.5 + 0.5 * sign * cosine) ** zeta for zeta, sign in self.angles])
         left, right = (x.view(len(x), len(positions), -1).transpose(0, 1) for x in (gaussians, angular))

@@ -37,7 +37,9 @@ def fit(options: argparse.Namespace) -> list[Target]:
     print(f"The fit took {duration(wall)}, {duration(user + system)} of CPU time, and {megabytes:.0f} MiB")
 
     model, frames = NeuralPotential.load(options.model), ase.io.read(test, ":")
-    energy = [(model.get_potential_energy(atoms) - atoms.get_potential_energy()) / len(atoms) for atoms in frames]
+    energy = [
+        (model.get_potential_energy(atoms) - atoms.get_potential_energy()) / len(atoms) for atoms in frames
+    ]
     forces = np.vstack([model.get_forces(atoms) - atoms.get_forces() for atoms in frames])
     return [
         Target("Test error of the energy", 1e3 * np.sqrt(np.mean(np.square(energy))), 8, 3, " meV/atom"),
@@ -70,8 +72,8 @@ def physics(options: argparse.Namespace) -> list[Target]:
     drift = np.polyfit(np.linspace(0, 1, len(energies)), energies, 1)[0]
     furthest = np.abs(energies - energies[0]).max()
     print(
-        f"\n{STEPS} NVE steps of 1 fs on {ATOMS} atoms at {temperatures.mean():.0f} K, {duration(taken / STEPS)} "
-        f"each: the energy drifts by {drift:.1e} meV/atom, and strays by at most {furthest:.2g}"
+        f"\n{STEPS} NVE steps of 1 fs on {ATOMS} atoms at {temperatures.mean():.0f} K, "
+        f"{duration(taken / STEPS)} each:\nthe energy drifts by {drift:.1e} meV/atom, and strays by at most {furthest:.2g}"
     )
     if not furthest < 1:
         raise SystemExit("the total energy must stay within 1 meV an atom")

@@ -66,10 +66,18 @@ def training_steps(frames: list[Atoms]) -> dict[str, Callable[[], Any]]:
 
         return step
 
+    layer, shifts = DescriptorModule(descriptor, keep=1), itertools.cycle([0.0, 1.0])
+
+    def unseen(positions: Any, *arguments: Any) -> Any:
+        """As when batches are drawn afresh in each epoch: nothing that was kept applies."""
+        return layer(positions + next(shifts), *arguments)
+
     return {
         "libdescriptor": stepper(DescriptorModule(descriptor), *rest),
+        "libdescriptor, a new batch": stepper(unseen, *rest),
         "libdescriptor, Jacobian cached": stepper(DescriptorModule(descriptor, cache_jacobian=True), *rest),
-        "PyTorch": stepper(PlainSymmetryFunctions(descriptor, frames)),
+        "PyTorch": stepper(PlainSymmetryFunctions(descriptor, frames, factored=False)),
+        "PyTorch, factored by hand": stepper(PlainSymmetryFunctions(descriptor, frames, factored=True)),
     }
 
 
@@ -80,7 +88,11 @@ def step(options: argparse.Namespace) -> list[Target]:
         np.testing.assert_allclose(other, first, rtol=0, atol=1e-10 * np.abs(first).max())
     times = interleave({name: repeated(call) for name, call in steps.items()})
     print_times("One step on energies and forces: 8 structures of 64 atoms", times, "libdescriptor")
-    return [Target("A training step, against PyTorch", times["PyTorch"] / times["libdescriptor"], 10, 40)]
+    rivals = (name for name in times if name.startswith("PyTorch"))
+    return [
+        Target(f"A training step, against {name}", times[name] / times["libdescriptor"], 10, 40)
+        for name in rivals
+    ]
 
 
 def fused(options: argparse.Namespace) -> list[Target]:

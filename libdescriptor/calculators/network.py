@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,10 +19,10 @@ from libdescriptor.errors import InputError
 
 # (kind, *arrays) for a layer with weights, and (kind, *numbers) for an activation.
 Layer: TypeAlias = tuple[Any, ...]
-# The same with no weights: (kind, outputs), or the activation as it was.
+# The same with no weights: (kind, *shape of the bias), or the activation as it was.
 Outline: TypeAlias = tuple[tuple[Any, ...], ...]
 
-WEIGHTED = ("linear", "scale")
+WEIGHTED = ("linear", "blocks", "scale")
 # The functions of potentials/network.hpp, with the count of numbers that each takes after x.
 ACTIVATIONS = {
     "tanh": 0,
@@ -57,19 +58,26 @@ def checked_network(layers: Any, width: int, element: str) -> tuple[Outline, dic
                 raise InputError(f"{where}, softplus, must have a beta other than 0")
             outline.append((kind, *map(float, arrays)))
             continue
-        outputs = max(len(arrays[0]), 1) if kind == "linear" and arrays and arrays[0].ndim else width
-        wanted = [(outputs, width) if kind == "linear" else (width,), (outputs,)]
-        if shapes != wanted:
+        wanted = _shapes(kind, width, shapes[0] if shapes else ())
+        if shapes != wanted or (kind == "blocks" and width % wanted[1][0]):
             raise InputError(
                 f"{where} gets {width} inputs, so its weight and bias must have the shapes {wanted}, "
                 f"not {shapes}"
             )
-        outline.append((kind, outputs))
+        outline.append((kind, *wanted[1]))
         weights[f"{element}.{index}.weight"], weights[f"{element}.{index}.bias"] = arrays
-        width = outputs
+        width = arrays[1].size
     if width != 1:
         raise InputError(f"the network of {element} must end in one output, the energy, not {width}")
     return tuple(outline), weights
+
+
+def _shapes(kind: str, width: int, given: Sequence[int]) -> list[tuple[int, ...]]:
+    """Those of a layer's weight and bias, for `width` inputs and the free sizes that `given` starts with."""
+    first, second = (max(size, 1) for size in (*given, 1, 1)[:2])
+    if kind == "blocks":
+        return [(first, second, width // first), (first, second)]
+    return [(first, width), (first,)] if kind == "linear" else [(width,), (width,)]
 
 
 def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element: str) -> list[Layer]:
@@ -128,12 +136,12 @@ def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:
 def _chain(outline: Outline, width: int) -> tuple[str, int]:
     text, used = "", 0
     for i, (kind, *numbers) in enumerate(outline):
-        x, y, inputs = f"x{i}", f"x{i + 1}", width
+        x, y = f"x{i}", f"x{i + 1}"
         if kind in WEIGHTED:
-            (width,) = numbers
-            shape = f"{inputs}, {width}" if kind == "linear" else width
-            step = f"network::{kind}<{shape}>(w + {used}, {x}, {y});"
-            used += width * (inputs + 1 if kind == "linear" else 2)
+            weight, bias = _shapes(kind, width, numbers)
+            step = f"network::{kind}<{', '.join(map(str, weight))}>(w + {used}, {x}, {y});"
+            width = math.prod(bias)
+            used += math.prod(weight) + width
         else:
             given = ", ".join([f"{x}[i]", *map(repr, numbers)])
             step = f"for (int i = 0; i < {width}; ++i) {y}[i] = network::{kind}({given});"

@@ -23,9 +23,10 @@ class NeuralPotential(KernelCalculator):
     """An atom's energy is its element's network, applied to its descriptor. It needs no PyTorch.
 
     `networks` gives each of the descriptor's species a list of layers: ("linear", weight, bias) with the
-    shapes (outputs, inputs) and (outputs,), ("scale", weight, bias) that acts on each value alone, or an
-    activation such as "tanh" or "silu". `repulsion`, a number or a matrix by species, adds the ZBL core
-    repulsion, which fades out from half that distance to the whole.
+    shapes (outputs, inputs) and (outputs,), ("blocks", weight, bias) for several of those side by side,
+    ("scale", weight, bias) that acts on each value alone, or an activation such as "tanh" or "silu".
+    `repulsion`, a number or a matrix by species, adds the ZBL core repulsion, which fades out from half that
+    distance to the whole.
 
     The parameters are "Si.0.weight", "Si.0.bias" and so on, by element and layer, and `repulsion`. The
     descriptor is copied, and its hyperparameters are fixed. The other options are `threads`, `skin` and

@@ -16,18 +16,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from libdescriptor._neighbors import thread_count
 from libdescriptor._output import check_writable, checked_path
 from libdescriptor.cli import train_options
 from libdescriptor.errors import InputError
 from libdescriptor.learning import report
 from libdescriptor.learning.checkpoint import Checkpoint
+from libdescriptor.learning.ensemble import Ensemble
 from libdescriptor.learning.first_guess import Survey, first_guess
 from libdescriptor.learning.frames import OPTIONS, QUANTITIES, Frame, read_labelled
 from libdescriptor.learning.loss import Weights
 from libdescriptor.learning.training import Settings, Training, held_out
 
 _SECONDS_PER_SAVE = 10.0
-# By default a fit visits this many atoms in all, within these counts of epochs.
+# By default each member visits this many atoms in all, within these counts of epochs.
 _ATOM_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2_000_000, 20, 500
 
 
@@ -41,22 +43,30 @@ def main(arguments: list[str]) -> int:
     survey = Survey(frames)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
         raise InputError(f"{options.test} holds {', '.join(sorted(absent))}, which the training data lacks")
-    descriptor = train_options.descriptor(options, survey)
+    seeds = [options.seed * train_options.MAX_MEMBERS + member for member in range(options.members)]
+    descriptors = [train_options.descriptor(options, survey, seed) for seed in seeds]
     fitted, validation = held_out(frames, options.validation, options.seed)
     settings = _settings(options, fitted)
-    identity = settings._asdict() | {"hidden": options.hidden, "validation": options.validation}
+    identity = settings._asdict() | {
+        name: getattr(options, name) for name in ("members", "hidden", "validation")
+    }
     del identity["epochs"]  # A run may be resumed with more, or fewer.
-    checkpoint = Checkpoint(resumed, frames, identity | {"descriptor": descriptor.to_dict()})
+    checkpoint = Checkpoint(resumed, frames, identity | {"descriptor": descriptors[0].to_dict()})
 
-    # The optimiser's matrices are small, and BLAS's idle threads would take the cores from the kernel's.
+    # The optimiser's matrices are small, and BLAS's idle threads would take the cores from ours.
     with threadpool_limits(1, "blas"):
-        say(f"Descriptor: {repr(descriptor)[1:-1]}. Compiling takes a moment on first use.")
-        model = first_guess(descriptor, fitted, options.hidden, options.seed, threads=options.threads)
-        training = Training(model, fitted, validation, settings)
+        say(f"Descriptor: {repr(descriptors[0])[1:-1]}. Compiling takes a moment on first use.")
+        threads, members = thread_count(options.threads), []
+        for descriptor, seed in zip(descriptors, seeds, strict=True):
+            model = first_guess(
+                descriptor, fitted, survey, options.hidden, seed, threads=threads if len(seeds) == 1 else 1
+            )
+            members.append(Training(model, fitted, validation, settings._replace(seed=seed)))
+        ensemble = Ensemble(members, threads)
         if resumed.exists() and not options.restart:
-            checkpoint.restore(training)
-            say(f"Resuming from {resumed}, after {training.epoch} epochs")
-        if stopped := _run(training, settings.epochs, checkpoint, output, options.quiet):
+            checkpoint.restore(ensemble)
+            say(f"Resuming from {resumed}, after {ensemble.epoch} epochs")
+        if stopped := _run(ensemble, settings.epochs, checkpoint, output, options.quiet):
             print(
                 f"libdescriptor train: interrupted. {output} holds the best model so far. "
                 "Repeat the command to resume.",
@@ -64,7 +74,7 @@ def main(arguments: list[str]) -> int:
             )
             return 128 + stopped
 
-    model = training.best_model()
+    model = ensemble.best_model()
     model.save(output)
     resumed.unlink(missing_ok=True)
     parts = {"Training": fitted, "Validation": validation, "Test": test}
@@ -137,28 +147,26 @@ def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
     return Settings(epochs, options.batch_atoms, options.learning_rate, weights, options.seed)
 
 
-def _run(training: Training, epochs: int, checkpoint: Checkpoint, output: Path, quiet: bool) -> int:
-    """Train to the end and return 0, or to a signal and return its number. Only a step is ever lost."""
+def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, output: Path, quiet: bool) -> int:
+    """Train to the end and return 0, or to a signal and return its number."""
 
-    def save() -> float:
-        checkpoint.save(training)
-        training.best_model().save(output)
-        return time.monotonic()
+    def pause() -> bool:
+        return bool(caught) or time.monotonic() - saved > _SECONDS_PER_SAVE
 
-    steps = training.steps()
-    with tqdm(desc="Training", total=epochs, initial=training.epoch, unit=" epochs", disable=quiet) as bar:
-        next(steps, None)  # It compiles, and a signal from the terminal would stop the compiler too.
-        saved, shown = time.monotonic(), training.epoch
-        with _deferred_signals() as caught:
-            for _ in steps:
-                if training.epoch > shown:
-                    bar.set_postfix_str(training.summary, refresh=False)
-                    bar.update(training.epoch - shown)
-                    shown = training.epoch
-                if caught or time.monotonic() - saved > _SECONDS_PER_SAVE:
-                    saved = save()
-                if caught:
-                    return caught[0]
+    ensemble.advance(lambda: True)  # One step, which compiles: Ctrl-C must be able to stop that.
+    saved = time.monotonic()
+    bar = tqdm(desc="Training", total=epochs, initial=ensemble.epoch, unit=" epochs", disable=quiet)
+    with bar, _deferred_signals() as caught:
+        while ensemble.epoch < epochs:
+            ensemble.advance(pause)
+            bar.set_postfix_str(ensemble.summary, refresh=False)
+            bar.update(ensemble.epoch - bar.n)
+            if pause():
+                checkpoint.save(ensemble)
+                ensemble.best_model().save(output)
+                saved = time.monotonic()
+            if caught:
+                return caught[0]
     return 0
 
 

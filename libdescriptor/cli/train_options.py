@@ -16,6 +16,9 @@ from libdescriptor.errors import InputError
 from libdescriptor.learning.first_guess import Survey
 from libdescriptor.learning.frames import OPTIONS
 
+MAX_MEMBERS = 32
+_INNER_PER_CLOSEST = 0.75
+
 _RESUMING = """An interrupted run leaves its best model, and a checkpoint beside it. The same command
 then goes on from there. Units are eV and angstrom."""
 
@@ -49,13 +52,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("-q", "--quiet", action="store_true", help="print the table of errors only")
 
     add = parser.add_argument_group("fit").add_argument
-    add("--seed", type=_number(int, 0, 2**63), default=0, help="default: 0")
+    add("--seed", type=_number(int, 0, 2**32), default=0, help="default: 0")
     add("--epochs", type=_number(int, 1), help="default: fewer for more data")
     add("--hidden", type=_number(int, 1, 1024), nargs="*", default=[16], metavar="N", help="default: 16")
     for option, kind, default, text in (
+        ("--members", _number(int, 1, MAX_MEMBERS), 4, "models that are fitted apart, and then averaged"),
         ("--validation", _number(float, 0, 0.9), 0.05, "the share of frames held out to pick the best model"),
         ("--batch-atoms", _number(int, 1), 128, "atoms in a step"),
-        ("--learning-rate", _number(float, 1e-9, 1), 0.005, "at the start: it falls to 0"),
+        ("--learning-rate", _number(float, 1e-9, 1), 0.01, "at the start: it falls to 0"),
         ("--energy-weight", _number(float, 0, 1e9), 30.0, "of the squared error per atom"),
         ("--force-weight", _number(float, 0, 1e9), 1.0, "of the mean squared error"),
         ("--stress-weight", _number(float, 0, 1e9), 10.0, "likewise"),
@@ -65,10 +69,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def descriptor(options: argparse.Namespace, survey: Survey) -> DescriptorBase:
+def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> DescriptorBase:
     name = options.descriptor.lower()
     # Without resolve_species, a neighbour's element would make no difference.
-    preferred = {"cutoff": survey.cutoff, "seed": options.seed, "resolve_species": len(survey.species) > 1}
+    preferred = {"cutoff": survey.cutoff, "seed": seed, "resolve_species": len(survey.species) > 1}
     made = descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred)
     if set(made.species) != set(survey.species):
         raise InputError(
@@ -76,5 +80,5 @@ def descriptor(options: argparse.Namespace, survey: Survey) -> DescriptorBase:
             f"but the training data of {', '.join(survey.species)}"
         )
     if name == "cluster" and isinstance(made, ClusterExpansion):
-        made.set(inner=survey.inner(made.species, made.reach))
+        made.set(inner=_INNER_PER_CLOSEST * survey.closest(made))
     return made

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libdescriptor._neighbors import Floats
 from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.descriptors import arguments, tables
@@ -22,6 +22,7 @@ from libdescriptor.errors import InputError
 MAX_N = 16
 MAX_K = 24
 MAX_L = 8
+MAX_GROUPS = 64
 
 WEIGHTS = ("radial", "factor", "coupling", "mixing")
 
@@ -34,7 +35,9 @@ class ClusterExpansion(DescriptorBase):
     harmonics up to `l_product` are added to the channels, whose power spectrum is the result. Below `inner`
     (a number, or a matrix by species) the radial functions are constant.
 
-    `weights` gives some of radial, factor, coupling and mixing. The others are drawn from `seed`.
+    `groups` repeats the columns with independent weights, for an ensemble, at little extra cost. `weights`
+    gives some of radial, factor, coupling and mixing, whose first axes are the group and the centre's
+    species. The others are drawn from `seed`.
 
     Hyperparameters: those four, inner, cutoff.
     """
@@ -45,32 +48,39 @@ class ClusterExpansion(DescriptorBase):
         self,
         species: Sequence[str],
         cutoff: float,
-        n_max: int = 6,
-        l_max: int = 4,
-        k_max: int = 8,
+        n_max: int = 5,
+        l_max: int = 6,
+        k_max: int = 10,
         *,
         l_product: int | None = None,
+        groups: int = 1,
         inner: ArrayLike = 0.0,
         weights: Mapping[str, ArrayLike] | None = None,
         seed: int = 0,
         **options: Any,
     ) -> None:
         symbols = arguments.symbols(species)
-        self._n_max = n = arguments.whole(n_max, "n_max", 1, MAX_N)
+        self._n_max = arguments.whole(n_max, "n_max", 1, MAX_N)
         self._k_max = arguments.whole(k_max, "k_max", 1, MAX_K)
         self._l_max = arguments.whole(l_max, "l_max", 0, MAX_L)
-        product = min(self._l_max, 3) if l_product is None else l_product
+        product = min(self._l_max, 4) if l_product is None else l_product
         self._l_product = arguments.whole(product, "l_product", 0, self._l_max)
+        self._groups = arguments.whole(groups, "groups", 1, MAX_GROUPS)
+        self._sources: dict[bool, KernelSource] = {}
         given = named_values(weights, "weights")
         if unknown := given.keys() - set(WEIGHTS):
             raise unknown_name(min(unknown), WEIGHTS, "key of the weights")
         drawn = self._drawn(len(symbols), arguments.whole(seed, "seed", 0, 2**64 - 1))
         lengths = {"inner": np.zeros((len(symbols),) * 2), "cutoff": arguments.number(cutoff, "cutoff")}
         parameters = Parameters(drawn | lengths).updated(given, inner=inner)
-        super().__init__(symbols, n + (self._l_max + 1) * n * (n + 1) // 2, parameters, options)
+        super().__init__(symbols, len(self._labels()), parameters, options)
 
     def _drawn(self, count: int, seed: int) -> dict[str, Any]:
-        normal = np.random.default_rng(seed).standard_normal
+        generator = np.random.default_rng(seed)
+
+        def normal(shape: tuple[int, ...]) -> Floats:
+            return generator.standard_normal((self._groups, *shape))
+
         n, degrees, paths = self._n_max, self._l_product + 1, len(_paths(self._l_product))
         # Smooth functions first. The size makes the channels of a dense solid about 1.
         size = 0.5 / (1 + np.arange(self._k_max))
@@ -81,16 +91,15 @@ class ClusterExpansion(DescriptorBase):
             "mixing": 0.1 * normal((count, degrees, n, n)) / math.sqrt(n),
         }
 
-    @cached_property
-    def _text(self) -> KernelSource:
+    def _tables(self) -> str:
         degrees = [l for l in range(self._l_max + 1) for _ in range(2 * l + 1)]
         norms = [
             x * math.sqrt(4 * math.pi / (2 * l + 1)) for l in sorted(set(degrees)) for x in harmonic_norms(l)
         ]
         paths = _paths(self._l_product)
         components, terms = _couplings(paths)
-        text = (
-            tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max)
+        return (
+            tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max, GROUPS=self._groups)
             + tables.constants(L_PRODUCT=self._l_product, PATHS=len(paths), COMPONENT_COUNT=len(components))
             + tables.unroll_small(True)
             + tables.array("int", "DEGREE", degrees)
@@ -98,22 +107,27 @@ class ClusterExpansion(DescriptorBase):
             + tables.array("Component", "COMPONENTS", components)
             + tables.array("Term", "TERMS", terms)
         )
-        return self._shipped_source("cluster_expansion", text)
 
     def _source(self, parameter_derivatives: bool) -> KernelSource:
-        return self._text
+        """The plain kernel has the derivatives by the weights, but not those by the lengths."""
+        if parameter_derivatives not in self._sources:
+            text = self._tables() + tables.constants(FIXED_LENGTHS=not parameter_derivatives)
+            self._sources[parameter_derivatives] = self._shipped_source("cluster_expansion", text)
+        return self._sources[parameter_derivatives]
 
     def _labels(self) -> list[str]:
         channels = range(self._n_max)
-        return [f"c({n})" for n in channels] + [
+        names = [f"c({n})" for n in channels] + [
             f"p({n},{n2},{l})" for l in range(self._l_max + 1) for n in channels for n2 in range(n + 1)
         ]
+        return names if self._groups == 1 else [f"{name}:{g}" for g in range(self._groups) for name in names]
 
     def _arguments(self) -> dict[str, Any]:
         values = self._parameters.plain()
         weights = {name: values.pop(name) for name in WEIGHTS}
         shapes = {"n_max": self._n_max, "l_max": self._l_max, "k_max": self._k_max}
-        return {"species": self.species, **shapes, "l_product": self._l_product, **values, "weights": weights}
+        shapes |= {"l_product": self._l_product, "groups": self._groups}
+        return {"species": self.species, **shapes, **values, "weights": weights}
 
     def _check(self, parameters: Parameters) -> None:
         arguments.check_positive(parameters, "inner", or_zero=True)

@@ -23,6 +23,8 @@ from libdescriptor.learning.structures import KEPT_ATOMS, Kept, Structures
 POSITIONS, CELL, FIRST_PARAMETER = 0, 2, 5
 
 _PICKLE_VERSION = 1
+# Up to this width, the values are kept with the neighbour list, as they take about as much memory.
+_WIDEST_KEPT = 128
 
 
 def is_model(thing: object) -> bool:
@@ -106,7 +108,7 @@ class Atomistic:
         check_real(inputs[POSITIONS].dtype.name, "positions")
         with self.model.lock:
             kernel, structures = self._bound(inputs, ())
-            if self.model.cache_jacobian:
+            if self.model.cache_jacobian or kernel.source.outputs <= _WIDEST_KEPT:
                 values = self._cached("values", kernel, structures).copy()
             else:
                 values = kernel.values(structures.neighbors)

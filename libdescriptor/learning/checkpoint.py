@@ -12,8 +12,8 @@ import numpy as np
 
 from libdescriptor.calculators.files import model_file
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.learning.ensemble import Ensemble
 from libdescriptor.learning.frames import Frame
-from libdescriptor.learning.training import Training
 
 
 class Checkpoint:
@@ -23,10 +23,10 @@ class Checkpoint:
         self.path = path
         self._identity = json.loads(json.dumps({"training data": _digest(frames), **identity}))
 
-    def save(self, training: Training) -> None:
-        model_file.write(self.path, model_file.CHECKPOINT, self._identity, training.state)
+    def save(self, ensemble: Ensemble) -> None:
+        model_file.write(self.path, model_file.CHECKPOINT, self._identity, ensemble.state)
 
-    def restore(self, training: Training) -> None:
+    def restore(self, ensemble: Ensemble) -> None:
         hint = "Pass --restart to discard it"
         try:
             identity, state = model_file.read(self.path, model_file.CHECKPOINT)
@@ -37,10 +37,10 @@ class Checkpoint:
                 f"{self.path} is from an unfinished run that differs in its {', '.join(changed)}. "
                 f"{hint}, or repeat that run's options to resume it"
             )
-        try:
-            training.restore(state)
-        except InputError as error:
-            raise FileFormatError(f"{self.path}: {error}. {hint}") from None
+        for name, array in ensemble.state.items():
+            if name not in state or (state[name].shape, state[name].dtype) != (array.shape, array.dtype):
+                raise FileFormatError(f"{self.path}: its array {name!r} is missing or damaged. {hint}")
+            array[...] = state[name]
 
 
 def _digest(frames: Sequence[Frame]) -> str:

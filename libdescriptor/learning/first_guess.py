@@ -16,8 +16,8 @@ from libdescriptor.learning.frames import Frame
 from libdescriptor.learning.loss import predictions
 
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
-_CUTOFF_PER_BOND = 2.6  # Three shells of diamond and a little more, and five of a close-packed metal.
-_INNER_PER_CLOSEST = 0.75
+_CUTOFF_PER_BOND = 3.0
+_LONGEST_BOND = 6.0
 _SAMPLED_ATOMS = 4000  # Of each element.
 
 
@@ -33,14 +33,14 @@ class Survey:
             atoms, kinds = frame.atoms, np.searchsorted(numbers, frame.atoms.numbers)
             try:
                 neighbors = Neighbors(atoms.positions, kinds, atoms.cell.array, atoms.pbc)
-                i, j, shift = neighbors.pairs(_SHORTEST_CUTOFF, 1)
+                i, j, shift = neighbors.pairs(_LONGEST_BOND, 1)
             except InputError as error:
                 raise InputError(f"{frame.origin}: {error}") from None
             distances = np.linalg.norm(
                 atoms.positions[j] - atoms.positions[i] + shift @ atoms.cell.array, axis=1
             )
             np.minimum.at(self._closest, (kinds[i], kinds[j]), distances)
-            own = np.full(len(atoms), _SHORTEST_CUTOFF)
+            own = np.full(len(atoms), _LONGEST_BOND)
             np.minimum.at(own, i, distances)
             for kind in set(kinds):
                 if len(atoms) > 1 or len(i):  # An isolated atom says nothing of bonds.
@@ -48,29 +48,28 @@ class Survey:
         bond = max((float(np.median(lengths)) for lengths in nearest if lengths), default=0.0)
         self.cutoff = round(float(np.clip(_CUTOFF_PER_BOND * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1)
 
-    def inner(self, species: Sequence[str], cutoff: float) -> Floats:
-        """For each pair, a distance that the data stays well clear of."""
-        order = [self.species.index(symbol) for symbol in species]
-        closest = np.minimum(self._closest[np.ix_(order, order)], _contact(species))
-        return np.minimum(_INNER_PER_CLOSEST * closest, cutoff / 2).round(3)
-
-
-def _contact(species: Sequence[str]) -> Floats:
-    radii = covalent_radii[[atomic_numbers[symbol] for symbol in species]]
-    return np.add.outer(radii, radii)
+    def closest(self, descriptor: DescriptorBase) -> Floats:
+        """For each pair of its species, where the data ends: at most a covalent bond, and within reach."""
+        order = [self.species.index(symbol) for symbol in descriptor.species]
+        radii = covalent_radii[[atomic_numbers[symbol] for symbol in descriptor.species]]
+        seen = np.minimum(self._closest[np.ix_(order, order)], np.add.outer(radii, radii)).round(3)
+        return np.minimum(seen, 0.75 * np.asarray(descriptor._reach(descriptor.parameters)))
 
 
 def first_guess(
-    descriptor: DescriptorBase, frames: Sequence[Frame], hidden: Sequence[int], seed: int, **options: Any
+    descriptor: DescriptorBase,
+    frames: Sequence[Frame],
+    survey: Survey,
+    hidden: Sequence[int],
+    seed: int,
+    **options: Any,
 ) -> NeuralPotential:
     """Standardised inputs, random layers, and a last one that holds the unit of energy and the offset."""
     generator = np.random.default_rng([seed, 1])
     squares = [float(np.mean(frame.forces**2)) for frame in frames if frame.forces is not None]
     unit = max(float(np.sqrt(np.mean(squares or [0.0]))), 0.1)  # The work of a typical force over 1 Å.
     networks: dict[str, list[Any]] = {}
-    for element, (mean, spread) in zip(
-        descriptor.species, _statistics(descriptor, frames, generator), strict=True
-    ):
+    for element, (mean, spread) in zip(descriptor.species, _statistics(descriptor, frames), strict=True):
         layers: list[Any] = [("scale", 1 / spread, -mean / spread)]
         width = descriptor.width
         for size in hidden:
@@ -78,9 +77,9 @@ def first_guess(
             width = size
         last = ("linear", generator.normal(0, 0.1 * width**-0.5, (1, width)), [0.0])
         networks[element] = [*layers, last, ("scale", [unit], [0.0])]
-    reach = descriptor._reach(descriptor.parameters)
-    repulsion = np.minimum(_contact(descriptor.species), reach) if np.min(reach) > 0 else None
-    model = NeuralPotential(descriptor, networks, repulsion=repulsion, **options)
+    # The repulsion begins where the data ends. Any further out, the network would have to undo some of it.
+    closest = survey.closest(descriptor)
+    model = NeuralPotential(descriptor, networks, repulsion=closest if closest.all() else None, **options)
 
     numbers = [atomic_numbers[element] for element in descriptor.species]
     shares = np.array([np.mean(frame.atoms.numbers[:, None] == numbers, axis=0) for frame in frames])
@@ -91,13 +90,11 @@ def first_guess(
     return model
 
 
-def _statistics(
-    descriptor: DescriptorBase, frames: Sequence[Frame], generator: np.random.Generator
-) -> Iterator[tuple[Floats, Floats]]:
+def _statistics(descriptor: DescriptorBase, frames: Sequence[Frame]) -> Iterator[tuple[Floats, Floats]]:
     """Each element's mean and spread of every column."""
     rows: dict[int, list[Floats]] = {atomic_numbers[element]: [] for element in descriptor.species}
     counts = dict.fromkeys(rows, 0)
-    for index in generator.permutation(len(frames)):
+    for index in np.random.default_rng(0).permutation(len(frames)):
         atoms = frames[index].atoms
         if lacking := [number for number in set(atoms.numbers) if counts[number] < _SAMPLED_ATOMS]:
             values = descriptor.compute(atoms)

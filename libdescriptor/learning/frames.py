@@ -80,15 +80,15 @@ def read_labelled(
 def _choose(
     quantity: str, names: list[str], tables: Sequence[Mapping[str, Any]], path: object, ask: Ask | None
 ) -> str | None:
-    def column(name: str) -> list[Any]:
-        return [np.asarray(table.get(name)).tolist() for table in tables]
+    def same(first: str, second: str) -> bool:
+        return all(np.array_equal(table.get(first, ()), table.get(second, ())) for table in tables)
 
     candidates: list[str] = []
     for name in names:
         plain = name.lower().replace("-", "_")
         if _NAMES[quantity].search(plain) and not _OTHERS.search(plain):
             sample = np.asarray(next(table[name] for table in tables if name in table))
-            if _fits(quantity, sample) and all(column(name) != column(other) for other in candidates):
+            if _fits(quantity, sample) and not any(same(name, other) for other in candidates):
                 candidates.append(name)
     # Codes write these pairs for one calculation, so they leave no doubt about which data is meant.
     twins = {name.lower() for name in candidates}

@@ -9,7 +9,7 @@ import numpy as np
 
 from libdescriptor._neighbors import Floats
 from libdescriptor.errors import InputError, KernelError
-from libdescriptor.kernel import Kernel, Tangents
+from libdescriptor.kernel import Kernel
 from libdescriptor.learning.frames import Frame
 
 _ATOMS_AT_ONCE = 4096
@@ -63,16 +63,14 @@ class Prediction:
         )
 
     def gradient(self, weights: Weights, typical_size: float) -> Floats:
-        """That of `loss`, by all of the kernel's parameters."""
+        """That of `loss`, by the kernel's parameters."""
         energy, forces, stress = (
             2 * weight * errors / stretch for weight, _, errors, stretch in self._terms(weights, typical_size)
         )
         # Weighted forces and stresses are the energy's slope along one direction of positions and strain.
-        direction = Tangents(-forces, stress / self._volumes[:, None, None])
+        strain = stress / self._volumes[:, None, None]
         per_atom = np.repeat(energy / self.sizes, self.sizes)[:, None]
-        _, adjoints = self._kernel.vjp_tangent(self._neighbors, direction, None, per_atom, parameters=True)
-        assert adjoints.parameters is not None
-        return adjoints.parameters
+        return self._kernel.fitting_gradient(self._neighbors, -forces, strain, per_atom)
 
     def _terms(self, weights: Weights, typical_size: float) -> Iterator[tuple[float, float, Floats, Floats]]:
         """The pseudo-Huber loss, on the length of each force or stress error so that no axis is special."""

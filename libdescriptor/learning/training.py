@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +13,16 @@ from libdescriptor._parameters import Parameters
 from libdescriptor.calculators.network import filled
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
-from libdescriptor.errors import InputError
 from libdescriptor.learning.frames import Frame
 from libdescriptor.learning.loss import Prediction, Weights, batches, predictions
 from libdescriptor.learning.optimizer import Block, Optimizer
 
 _WARM_UP_STEPS = 100
-_WEIGHT_DECAY = 0.01
+_WEIGHT_DECAY = 0.03
 _LONGEST_STEP = 3.0  # A gradient is cut to this many times the recent ones' length.
 _AVERAGED_STEPS = 200
+# A few held-out frames give a noisy loss. A later model wins unless its loss is this much above the least.
+_NOISE = 1.15
 
 
 class Settings(NamedTuple):
@@ -71,12 +72,6 @@ class Training:
         """How many are complete."""
         return int(self.state["epoch"])
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        for name, array in self.state.items():
-            if name not in state or state[name].shape != array.shape or state[name].dtype != array.dtype:
-                raise InputError(f"its array {name!r} is missing or damaged")
-            array[...] = state[name]
-
     def steps(self) -> Iterator[None]:
         """Train, pausing after each step."""
         state, settings = self.state, self._settings
@@ -89,7 +84,8 @@ class Training:
             for index in range(int(state["batch"]), len(groups)):
                 self._step(groups[index], (self.epoch + index / len(groups)) / settings.epochs)
                 state["batch"] += 1
-                yield
+                if index + 1 < len(groups):
+                    yield
             self._judge()
             state["epoch"] += 1
             state["batch"][...] = 0
@@ -106,9 +102,9 @@ class Training:
         if self._validation:
             counts = len(self._validation), 3 * sum(len(frame.atoms) for frame in self._validation)
             energy, forces = np.sqrt(squares / counts)
-            self.summary = f"held out: {1e3 * energy:.1f} meV/atom, {forces:.3f} eV/Å"
-        if loss <= state["best_loss"]:
-            state["best_loss"][...], state["best"][:] = loss, state["average"]
+            self.summary = f"one member, held out: {1e3 * energy:.1f} meV/atom, {forces:.3f} eV/Å"
+        if loss <= _NOISE * state["best_loss"]:
+            state["best_loss"][...], state["best"][:] = min(loss, float(state["best_loss"])), state["average"]
 
     def best_model(self) -> NeuralPotential:
         model = self._model
@@ -147,8 +143,8 @@ def _blocks(model: NeuralPotential) -> Iterator[Block]:
     if isinstance(descriptor := model.descriptor, ClusterExpansion):
         for name, start, shape in _layout(descriptor.parameters):
             if name in WEIGHTS:
-                # A matrix for each species of the centre, and for each degree where there are degrees.
-                stacked = min(2, len(shape) - 2)
+                # A matrix for each group and species of the centre, and for each degree where there are any.
+                stacked = min(3, len(shape) - 2)
                 stack = (math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :]))
                 yield Block(len(model._values.flat) + start, stack, _WEIGHT_DECAY)
 

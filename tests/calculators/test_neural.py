@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from ase import Atoms
+from scipy.linalg import block_diag
 from scipy.special import erf, expit
 
 from libdescriptor import (
@@ -48,6 +49,8 @@ def by_numpy(descriptor, networks, atoms):
             kind, *numbers = layer
             if kind in ("linear", "scale"):
                 x = (numbers[0] @ x if kind == "linear" else numbers[0] * x) + numbers[1]
+            elif kind == "blocks":
+                x = block_diag(*numbers[0]) @ x + numbers[1].ravel()
             else:
                 x = ACTIVATIONS[layer](x)
         energies.append(x[0])
@@ -77,12 +80,16 @@ def model(tmp_path):
 
 def test_every_layer_equals_numpy(tmp_path):
     descriptor, activations = custom(tmp_path), list(ACTIVATIONS)
-    networks = {"C": network(3, activations[:4]), "Si": network(3, activations[4:], 5, seed=1)}
+    networks = {"Si": network(3, activations[4:], 5, seed=1)}
+    networks["C"] = [
+        ("blocks", np.arange(6).reshape(3, 2, 1) / 6, np.eye(3, 2)),
+        *network(6, activations[:4]),
+    ]
     model = NeuralPotential(descriptor, networks)
     check_against_numpy(model, descriptor, networks)
     assert "Lane width: 1" not in model.explain() or "Lane width: 1" in descriptor.explain()
     # Far into saturation, nothing overflows.
-    model.set({"C.0.weight": 1e4, "Si.0.weight": -1e4})
+    model.set({"C.1.weight": 1e4, "Si.0.weight": -1e4})
     check_against_numpy(model, descriptor, model.networks)
 
 
@@ -257,6 +264,7 @@ def test_no_cut_or_flipped_byte_goes_unnoticed(tmp_path):
     ("networks", "options", "message"),
     [
         ({"Si": network(3, [])}, {}, r"keys \['Si', 'C'\]"),
+        ({"Si": network(3, []), "C": [("blocks", np.ones((2, 1, 1)), np.ones((2, 1)))]}, {}, "gets 3 inputs"),
         ({"Si": network(3, []), "C": ["tanh"]}, {}, "C must end in one output"),
         ({"Si": network(3, []), "C": network(3, ["tan"])}, {}, "did you mean 'tanh'"),
         ({"Si": network(3, []), "C": network(3, ["elu"])}, {}, "takes 3 numbers"),

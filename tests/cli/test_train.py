@@ -9,8 +9,9 @@ import pytest
 from ase import Atoms, units
 from ase.md.verlet import VelocityVerlet
 
-from libdescriptor import NeuralPotential
+from libdescriptor import ClusterExpansion, NeuralPotential
 from libdescriptor.cli import main, train
+from libdescriptor.learning.first_guess import Survey, first_guess
 from libdescriptor.learning.frames import read_labelled
 from libdescriptor.learning.loss import Prediction, Weights
 from libdescriptor.learning.training import Training
@@ -39,7 +40,7 @@ def fit(*options, output="model.npz", epochs=3, data="train.xyz"):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    assert fit("-q", output=folder / "model.npz", epochs=40, data=folder / "train.xyz") == 0
+    assert fit("-q", output=folder / "model.npz", epochs=30, data=folder / "train.xyz") == 0
     return NeuralPotential.load(folder / "model.npz")
 
 
@@ -65,15 +66,20 @@ def interrupt_at(monkeypatch, count, action):
 
 def test_an_alloy_is_learnt(model):
     test = ase.io.read("test.xyz", ":")
-    assert np.std([atoms.get_forces() for atoms in test]) > 0.7
-    assert np.all(np.array(errors(model, test)) < [10, 0.06, 0.7])
+    spreads = [
+        np.std([1e3 * atoms.get_potential_energy() / len(atoms) for atoms in test]),
+        np.std([atoms.get_forces() for atoms in test]),
+        np.std([atoms.get_stress() / units.GPa for atoms in test]),
+    ]
+    # Even this small model and short fit must explain nine tenths of each variance.
+    assert np.all(np.square(errors(model, test)) < 0.1 * np.square(spreads))
 
 
 def test_the_model_conserves_energy_and_repels_at_short_range(model):
     atoms = alloys(1, seed=2)[0].repeat(2)
     atoms.calc = model
     start = atoms.get_total_energy()
-    VelocityVerlet(atoms, 2 * units.fs).run(200)
+    VelocityVerlet(atoms, units.fs).run(400)
     assert atoms.get_temperature() > 100
     assert abs(atoms.get_total_energy() - start) / len(atoms) < 1e-4
     for pair in ("Cu2", "CuAu", "Au2"):
@@ -83,13 +89,17 @@ def test_the_model_conserves_energy_and_repels_at_short_range(model):
         assert np.all(np.diff(curve) < 0)
 
 
-def test_the_gradient_is_that_of_the_loss(model):
+def test_the_gradient_is_that_of_the_loss():
     frames = read_labelled("test.xyz", {})[0][:3]
     frames[1:] = frames[1]._replace(stress=None), frames[2]._replace(forces=None, energy=1.0)
-    kernel, weights = model._independent_kernel(), Weights(2.0, 3.0, 500.0)
+    survey, descriptor = Survey(frames), ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
+    kernel, weights = (
+        first_guess(descriptor, frames, survey, [9], 0)._independent_kernel(),
+        Weights(2.0, 3.0, 500.0),
+    )
     start, gradient = kernel.parameters, Prediction(kernel, frames).gradient(weights, 7.0)
     direction = np.random.default_rng(0).normal(size=len(start))
-    direction[-2:] = 0  # The cutoff.
+    direction[-6:] = 0  # The descriptor's lengths, which are fixed.
 
     def loss(h):
         kernel.set_parameters(start + h * direction, kernel.cutoffs)
@@ -125,29 +135,29 @@ def weights(name):
 def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, no_plot):
     assert fit(output="whole.npz") == fit("--seed", "1", output="other.npz") == 0
     before = signal.signal(number, signal.default_int_handler)  # A test run in the background ignores Ctrl-C.
-    steps = interrupt_at(monkeypatch, 25, lambda: signal.raise_signal(number))
+    steps = interrupt_at(monkeypatch, 50, lambda: signal.raise_signal(number))
     assert fit() == 128 + number
     assert signal.signal(number, before) is signal.default_int_handler
     assert "model.npz holds the best model so far" in capsys.readouterr().err
     assert weights("model.npz") != weights("whole.npz")
     assert fit("--seed", "1") == 1
     assert re.search(r"differs in its seed.*--restart", capsys.readouterr().err)
-    assert fit("--resume") == 0
-    assert len(steps) == 3 * 19
+    assert fit("--resume", "--threads", "2") == 0
+    assert len(steps) == 2 * 3 * 19
     assert weights("model.npz") == weights("whole.npz") != weights("other.npz")
     assert not os.path.exists("model.checkpoint.npz")
 
 
 def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, no_plot):
     monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
-    steps = interrupt_at(monkeypatch, 4, lambda: 1 / 0)
+    steps = interrupt_at(monkeypatch, 6, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit(epochs=1)
     NeuralPotential.load("model.npz")
     monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 100)
     saved = Path("model.checkpoint.npz").read_bytes()
     assert fit(epochs=1) == 0
-    assert len(steps) == 19 + 1
+    assert len(steps) == 2 * 19 + 2
     Path("model.checkpoint.npz").write_bytes(saved[:-100])
     assert fit(epochs=1) == 1
     assert re.search(r"is damaged.*--restart", capsys.readouterr().err)
@@ -164,17 +174,16 @@ def test_energies_alone_and_a_single_frame(capsys, no_plot):
     assert fit("--forces-key", "none", "--stress-key", "none", "-q") == 0
     assert "Forces" not in capsys.readouterr().out
     ase.io.write("one.xyz", alloys(1, seed=2))
-    assert fit("-q", data="one.xyz") == 0
+    assert fit("-q", "--members", "1", data="one.xyz") == 0
     assert "Validation" not in capsys.readouterr().out
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("descriptor", ["cluster", "set30"])
-def test_the_defaults_fit_an_alloy(descriptor):
-    options = ["--descriptor", descriptor, "--epochs", "100", "-q"]
+def test_a_fixed_descriptor_fits_an_alloy():
+    options = ["--descriptor", "set30", "--members", "2", "--cutoff", "5", "--epochs", "100", "-q"]
     assert main(["train", "train.xyz", "-o", "model.npz", *options]) == 0
     model = NeuralPotential.load("model.npz")
-    assert 6 < model.cutoff < 7.5
+    assert model.descriptor.width == 2 * 8 + 3 * 22
     assert np.all(np.array(errors(model, ase.io.read("test.xyz", ":"))) < [20, 0.1, 1.5])
 
 

@@ -30,7 +30,11 @@ def test_kliffs_transform_runs_forward_and_backward(species, tmp_path):
     atoms = mixed()
     if len(species) == 1:
         atoms.numbers[:] = 14
-    structure = {"symbols": list(atoms.symbols), "positions": atoms.positions.tolist(), "cell": atoms.cell.tolist()}
+    structure = {
+        "symbols": list(atoms.symbols),
+        "positions": atoms.positions.tolist(),
+        "cell": atoms.cell.tolist(),
+    }
     cases = [
         {"kind": kind, "hyperparameters": name, "cutoff": 4.0, "species": species, **structure}
         for kind, name in CASES

@@ -8,6 +8,7 @@ from numpy.polynomial import chebyshev, legendre
 from scipy.spatial.transform import Rotation
 
 from libdescriptor import ClusterExpansion, Descriptor, InputError
+from libdescriptor.descriptors.cluster_expansion import WEIGHTS
 from tests.descriptors.cases import DATA, assert_close, mixed, slope
 
 INNER = np.array([[0.5, 1.9], [1.0, 0.0]])
@@ -15,10 +16,10 @@ INNER = np.array([[0.5, 1.9], [1.0, 0.0]])
 
 @pytest.fixture
 def descriptor():
-    return ClusterExpansion(["Si", "C"], 3.0, 2, 3, 3, l_product=2, inner=INNER)
+    return ClusterExpansion(["Si", "C"], 3.0, 2, 3, 3, l_product=2, groups=2, inner=INNER)
 
 
-def by_quadrature(descriptor, atoms):
+def by_quadrature(descriptor, atoms, group):
     """The kernel's formulas with no harmonics and no coupling table: on functions over a sphere's grid."""
     z, weights = legendre.leggauss(6)
     grid = np.array(
@@ -35,13 +36,16 @@ def by_quadrature(descriptor, atoms):
         for p in itertools.product(range(3), repeat=3)
         if p[1] >= p[0] and sum(p) % 2 == 0 and 2 * max(p) <= sum(p)
     ]
-    p, kinds = descriptor.parameters, (atoms.numbers == 6).astype(int)
+    p, kinds = (
+        {name: descriptor.parameters[name][group] for name in WEIGHTS},
+        (atoms.numbers == 6).astype(int),
+    )
     first, second, vectors = neighbor_list("ijD", atoms, 3.0)
     for i, center in enumerate(kinds):
         d, others = vectors[first == i], kinds[second[first == i]]
         r, inner = np.linalg.norm(d, axis=1), INNER[center, others]
-        u = (1 - (np.maximum(r - inner, 0) / (3.0 - inner)) ** 2) ** 3
-        R, cosines = u[:, None] * chebyshev.chebvander(2 * u - 1, 2), (d / r[:, None]) @ grid.T
+        v = 1 - (np.maximum(r - inner, 0) / (3.0 - inner)) ** 2
+        R, cosines = v[:, None] ** 3 * chebyshev.chebvander(2 * v**2 - 1, 2), (d / r[:, None]) @ grid.T
         # Σ_m x_lm Y_lm on the grid, as [l][n, point].
         c, a = (
             [
@@ -59,9 +63,17 @@ def by_quadrature(descriptor, atoms):
 
 
 def test_values_follow_the_formulas(descriptor):
-    assert_close(descriptor.compute(mixed()), list(by_quadrature(descriptor, mixed())), 1e-12)
-    assert descriptor.labels[:6] == ["c(0)", "c(1)", "p(0,0,0)", "p(1,0,0)", "p(1,1,0)", "p(0,0,1)"]
-    assert len(descriptor.labels) == descriptor.width == 14
+    expected = np.hstack([list(by_quadrature(descriptor, mixed(), group)) for group in range(2)])
+    assert_close(descriptor.compute(mixed()), expected, 1e-12)
+    assert descriptor.labels[13:19] == [
+        "p(1,1,3):0",
+        "c(0):1",
+        "c(1):1",
+        "p(0,0,0):1",
+        "p(1,0,0):1",
+        "p(1,1,0):1",
+    ]
+    assert len(descriptor.labels) == descriptor.width == 28
 
 
 def test_a_rotation_with_a_reflection_changes_nothing(descriptor):
@@ -72,7 +84,7 @@ def test_a_rotation_with_a_reflection_changes_nothing(descriptor):
 
 def test_gradients_match_differences(descriptor):
     generator, start = np.random.default_rng(0), descriptor.parameters
-    cotangent, v = generator.normal(size=(8, 14)), generator.normal(size=(8, 3))
+    cotangent, v = generator.normal(size=(8, 28)), generator.normal(size=(8, 3))
     direction = {name: generator.random(np.shape(value)) * np.sign(value) for name, value in start.items()}
     positions, parameters = descriptor.vjp(mixed(), cotangent, wrt=("positions", "parameters"))
 

@@ -14,7 +14,9 @@ from tests.descriptors.cases import mixed
 DATA = Path(__file__).parent / "data"
 
 # The options of a fit whose kernel compiles and runs quickly.
-SMALL = "--n-max 3 --l-max 2 --k-max 5 --hidden 9 --cutoff 4.5 --batch-atoms 16 --threads 1".split()
+SMALL = (
+    "--n-max 3 --l-max 2 --k-max 5 --hidden 9 --cutoff 4.5 --batch-atoms 16 --threads 1 --members 2".split()
+)
 
 FUNCTIONS = """
 #include <cmath>
