@@ -44,9 +44,11 @@ def load(*paths: str | os.PathLike[str], flags: str | Sequence[str] = ()) -> Mod
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InputError(f"expected the path of a file, not {path!r:.80}")
     files = [os.path.abspath(os.path.expanduser(path)) for path in paths]
-    return Module(
-        library.load(files, shlex.split(flags) if isinstance(flags, str) else list(map(str, flags)))
-    )
+    try:
+        words = shlex.split(flags) if isinstance(flags, str) else list(map(os.fspath, flags))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"flags must be a string or a list of strings, not {flags!r:.80}: {error}") from None
+    return Module(library.load(files, words))
 
 
 class Module:

@@ -192,6 +192,14 @@ def test_several_files_of_every_kind(tmp_path, monkeypatch):
     assert ad.load("top.c", "lib.a", flags=["-DL=10"]).top(x) == 92
 
 
+def test_a_file_from_windows(tmp_path):
+    path = tmp_path / "-mon modèle, v2.c"
+    path.write_bytes(b"\xef\xbb\xbf// 5 \xc5\r\ndouble \xc3\xa9nergie(double* x) {\r\n  return *x * *x;\r\n}")
+    assert ad.grad(ad.load(path).énergie)(np.array([3.0])) == [6]
+    with pytest.raises(InputError, match="flags must be"):
+        ad.load(path, flags='-D"')
+
+
 def test_a_second_process_compiles_nothing(module, monkeypatch):
     expected = ad.grad(module.loss)(X, 3, 1.0)
     monkeypatch.setattr(library, "_loaded", {})

@@ -36,6 +36,10 @@ class Metadata:
         location = self._frame(reference)[0]
         return location if location.line else None
 
+    def is_users(self, reference: str) -> bool:
+        """Whether a location is in the user's code, or was inlined into it."""
+        return self._frame(reference)[1]
+
     def fields(self, reference: str) -> dict[str, str]:
         return dict(_FIELD.findall(self.nodes.get(reference, "")))
 

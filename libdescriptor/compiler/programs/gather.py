@@ -13,6 +13,7 @@ from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
 from libdescriptor.compiler.programs.units import Unit
+from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.llvm_types import LlvmType
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import Header, LlvmModule
@@ -136,6 +137,7 @@ class Gathered:
         defined = {name for _, name in self._calls}
         ruled = defined & sources.opaque & sources.registered.custom.keys()
         required = sorted((self._required & defined) - sources.opaque)
+        self._refuse_handlers(required)
         kept = sorted({*required, *((self._pointed_to & defined) - ruled), *(x + _BODY for x in ruled)})
         self.natives = (defined & sources.shared) | set(required)
 
@@ -185,6 +187,25 @@ class Gathered:
                     if other not in self._pointed_to:
                         self._pointed_to.add(other)
                         pending.append((other, None))
+
+    def _refuse_handlers(self, roots: list[str]) -> None:
+        """Derivatives never catch. A handler that only cleans up and throws again won't be missed."""
+        keys = dict.fromkeys(map(self.sources.find, roots))
+        pending = list(keys)
+        for key in pending:
+            if key is None or key not in self._calls:
+                continue
+            text, metadata = self.sources.text(key), self.sources.modules[key[0]].metadata
+            handler = re.search(r"@__cxa_begin_catch\(.*!dbg (!\d+)", text)
+            if handler and "@__cxa_rethrow" not in text and metadata.is_users(handler[1]):
+                raise NotDifferentiableError(
+                    "cannot differentiate a function that catches exceptions",
+                    metadata.location(handler[1]),
+                    "catch them around the derivative's call, or register this function as inactive",
+                )
+            more = [x for x in self._calls[key] if x not in keys and x[1] not in self.sources.opaque]
+            keys.update(dict.fromkeys(more))
+            pending += more
 
     def _too_big(self) -> set[str]:
         """The functions that are called so often that inlining them all would swamp the compiler."""

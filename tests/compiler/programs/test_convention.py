@@ -139,6 +139,17 @@ def test_a_vector_that_is_copied_into_the_call_is_refused(shop):
         shop.cc("copy.cpp")
 
 
+def test_a_handler_is_refused(shop):
+    shop.write(
+        handler_cpp="""double __enzyme_autodiff(double (*)(double), double);
+        double root(double x) { if (x < 0) throw 1; return __builtin_sqrt(x); }
+        double safe(double x) { try { return root(x); } catch (int) { return x; } }
+        int main() { return __enzyme_autodiff(safe, -1); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^handler\.cpp:3:.*catches exceptions"):
+        shop.cc("handler.cpp")
+
+
 def test_openmp_is_refused_by_name(shop):
     shop.write(
         threads_c="""double __enzyme_autodiff(void*, ...);
