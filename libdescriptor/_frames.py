@@ -7,10 +7,12 @@ import contextlib
 import io
 import itertools
 import os
+import traceback
 from collections.abc import Iterator
 
 import ase.io
 from ase import Atoms
+from ase.data import chemical_symbols
 from ase.io.formats import filetype, get_ioformat, open_with_compression
 
 from libdescriptor._output import checked_path
@@ -30,6 +32,8 @@ def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iter
         format = get_ioformat(format or filetype(name)).name
     except OSError as error:
         raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
+    except EOFError:
+        raise FileFormatError(f"{path}: this compressed file is cut short") from None
     except Exception as error:
         raise FileFormatError(
             f"{path}: ASE doesn't know this format ({error}): name it with --format"
@@ -44,13 +48,27 @@ def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iter
             try:
                 atoms = next(frames, None)
             except Exception as error:  # ASE's readers fail with whatever their parsing happens to raise.
-                cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-                raise FileFormatError(f"{path}, frame {number} (counting from 0): {cause!s:.300}") from error
+                raise FileFormatError(f"{path}, frame {number} (counting from 0): {_cause(error)}") from error
             if atoms is None:
                 break
+            if (
+                unknown := atoms.numbers[(atoms.numbers < 0) | (atoms.numbers >= len(chemical_symbols))]
+            ).size:
+                raise FileFormatError(
+                    f"{path}, frame {number} (counting from 0): no element has the number {unknown[0]}"
+                )
             yield atoms
     if number == 0:
         raise FileFormatError(f"{path} holds no structure")
+
+
+def _cause(error: Exception) -> str:
+    if (
+        isinstance(error, KeyError)
+        and traceback.extract_tb(error.__traceback__)[-1].name == "symbols2numbers"
+    ):
+        return f"{error!s:.40} is not a chemical symbol"
+    return f"{error!s:.300}" if isinstance(error, InputError) else f"{type(error).__name__}: {error!s:.300}"
 
 
 def _xyz_texts(name: str) -> Iterator[str]:

@@ -49,7 +49,8 @@ def test_cell_vectors_after_the_atoms_stay_with_their_frame(tmp_path):
         ("3\n\nC 0 0 0\n", "promises 3 atoms"),
         ("1000000000\n\nC 0 0 0\n", "promises 1000000000 atoms"),
         ("1\n\nC 0 zero 0\n" + PLAIN, "zero"),
-        ("1\n\nQq 0 0 0\n", "Qq"),
+        ("1\n\nQq 0 0 0\n", "'Qq' is not a chemical symbol"),
+        ("1\nProperties=Z:I:1:pos:R:3\n200 0 0 0\n", "no element has the number 200"),
     ],
 )
 def test_a_bad_frame_has_its_number(tmp_path, ending, message):
@@ -71,3 +72,5 @@ def test_files_that_hold_nothing_to_read(tmp_path):
     for name in [*contents, "absent.xyz"]:
         with pytest.raises(InputError, match=name):
             list(read_frames(tmp_path / name))
+    with pytest.raises(InputError, match="cut short"):
+        list(read_frames(tmp_path / "cut.xyz.gz"))

@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ase.data import atomic_numbers
 
+from libdescriptor._species import checked_symbols
 from libdescriptor.errors import InputError
 
 # A list picks some of a file's elements. A dictionary gives labels by chemical symbol, where the two differ.
 Elements = Mapping[str, str] | Sequence[str] | None
-
-
-def checked_symbols(symbols: object, name: str) -> list[str]:
-    found = [symbols] if isinstance(symbols, str) else list(symbols) if isinstance(symbols, Iterable) else []
-    # A set's order changes from run to run, and the order is what indexes the parameters.
-    if not found or isinstance(symbols, set | frozenset):
-        raise InputError(f"{name} must be a list of one or more chemical symbols, not {symbols!r}")
-    for symbol in found:
-        if not isinstance(symbol, str) or symbol not in atomic_numbers:
-            raise InputError(f"{name} holds {symbol!r}, which is not a chemical symbol")
-        if found.count(symbol) > 1:
-            raise InputError(f"{name} holds {symbol} twice")
-    return [str(symbol) for symbol in found]
 
 
 def choose_labels(labels: Sequence[str], elements: Elements, file: object) -> dict[str, str]:

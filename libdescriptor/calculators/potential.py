@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from libdescriptor._neighbors import finite
 from libdescriptor._output import checked_path
 from libdescriptor._parameters import Parameters, named_values
+from libdescriptor._species import checked_symbols
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.calculators.elements import checked_symbols
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.compiler.sources import read_source
 from libdescriptor.errors import InputError

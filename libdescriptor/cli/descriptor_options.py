@@ -79,7 +79,10 @@ def build(
     cls = getattr(libdescriptor, kind)
     if not species:
         cls(["H"], **settings)  # Refuse bad settings before reading a long file.
-    return cls(species or {int(number) for atoms in frames() for number in set(atoms.numbers)}, **settings)
+        if not (found := {int(number) for atoms in frames() for number in set(atoms.numbers)}):
+            raise InputError("the structures hold no atoms, and so no species")
+        return cls(found, **settings)
+    return cls(species, **settings)
 
 
 def _spelt(setting: str) -> str:

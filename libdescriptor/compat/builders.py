@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +24,8 @@ from libdescriptor.errors import InputError
 
 class Built(NamedTuple):
     descriptor: DescriptorBase
-    columns: NDArray[np.intp] | None = (
-        None  # Those of the descriptor that the caller sees, if not all in order.
-    )
+    # Those of the descriptor that the caller sees, if not all in order.
+    columns: NDArray[np.intp] | None = None
 
 
 def symmetry_functions(
@@ -127,7 +125,7 @@ def _expect(value: Any, only: str, what: str) -> None:
 
 
 def _strings(value: Any, name: str) -> list[str]:
-    items: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [None]
+    items: list[Any] = list(value) if np.iterable(value) and not isinstance(value, str) else [None]
     if not all(isinstance(item, str) for item in items):
         raise InputError(f"{name} must be a list of strings, not {value!r:.80}")
     return items

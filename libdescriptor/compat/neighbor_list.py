@@ -107,5 +107,7 @@ class _UnmappedSpeciesError(NeighborListError, KeyError):
 def _codes(symbols: Iterable[str], mapping: Mapping[str, int]) -> Integers:
     try:
         return integers([mapping[symbol] for symbol in symbols], "the mapping", None)
+    except (TypeError, IndexError):
+        raise NeighborListError(f"expected a dictionary from symbols to codes, not {mapping!r:.80}") from None
     except KeyError as error:
         raise _UnmappedSpeciesError(f"the mapping has no code for {error.args[0]}") from None

@@ -12,26 +12,21 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from libdescriptor._neighbors import Floats, floats
 from libdescriptor._parameters import real_array
+from libdescriptor._species import checked_symbols
 from libdescriptor.errors import InputError
 
 
 def symbols(species: Any) -> list[str]:
     """Chemical symbols, from a list of symbols or of atomic numbers."""
-    if isinstance(species, str) or not isinstance(species, Iterable):
-        species = [species]
-    found = []
-    for item in species:
-        if isinstance(item, int | np.integer) and 0 <= item < len(chemical_symbols):
-            item = chemical_symbols[item]
-        if not isinstance(item, str) or item not in atomic_numbers:
-            raise InputError(f"species holds {item!r}, which is not a chemical symbol")
-        if item in found:
-            raise InputError(f"species holds {item} twice")
-        found.append(str(item))
-    if not found:
-        raise InputError("species must hold at least one chemical symbol")
+    items = species if np.iterable(species) and not isinstance(species, str) else [species]
+    found = checked_symbols([_symbol(item) for item in items], "species")
     # A set's own order changes from run to run.
     return sorted(found, key=atomic_numbers.__getitem__) if isinstance(species, set | frozenset) else found
+
+
+def _symbol(item: Any) -> Any:
+    is_number = isinstance(item, int | np.integer) and not isinstance(item, bool)
+    return chemical_symbols[item] if is_number and 0 <= item < len(chemical_symbols) else item
 
 
 def by_atomic_number(species: Sequence[str]) -> list[int]:
@@ -41,7 +36,8 @@ def by_atomic_number(species: Sequence[str]) -> list[int]:
 
 def whole(value: Any, name: str, least: int, most: int) -> int:
     try:
-        number = operator.index(int(value) if isinstance(value, float) and value.is_integer() else value)
+        is_whole = isinstance(value, float | np.floating) and value.is_integer()
+        number = operator.index(int(value) if is_whole else value)
     except TypeError:
         number = least - 1
     if not least <= number <= most:
@@ -103,7 +99,7 @@ class Batch:
 
     def __init__(self, atoms: Atoms | Iterable[Atoms]) -> None:
         self.single = isinstance(atoms, Atoms)
-        several = not self.single and isinstance(atoms, Iterable) and not isinstance(atoms, str)
+        several = not self.single and np.iterable(atoms) and not isinstance(atoms, str)
         self.structures: list[Atoms] = list(atoms) if several else [atoms]
         for item in self.structures:
             if not isinstance(item, Atoms):
@@ -112,7 +108,7 @@ class Batch:
     def join(self, arrays: Any, name: str, columns: int) -> Floats:
         if self.single:
             return floats(arrays, name, len(self.structures[0]), columns)
-        arrays = list(arrays) if isinstance(arrays, Iterable) else [arrays]
+        arrays = list(arrays) if np.iterable(arrays) else [arrays]
         if len(arrays) != len(self.structures):
             raise InputError(
                 f"{name} must be a list of {len(self.structures)} arrays, one for each structure"

@@ -13,9 +13,9 @@ import numpy as np
 from ase import Atoms
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import MAX_NEIGHBORS, Neighbors
+from libdescriptor._neighbors import MAX_NEIGHBORS, Neighbors, positive_integer
 from libdescriptor._output import checked_path, replacing
-from libdescriptor._parameters import Parameters, named_values, unknown_name
+from libdescriptor._parameters import Parameters, named_values, real_array, unknown_name
 from libdescriptor.compiler.abi import KernelSource, Mode
 from libdescriptor.compiler.sources import POTENTIALS, read_source
 from libdescriptor.descriptors import storage
@@ -123,9 +123,9 @@ class DescriptorBase:
             "strain"      (3, 3), by a strain of positions and cell. Over the volume, it is the stress.
             "parameters"  A dictionary like `parameters`. For a list of structures, it is their sum.
         """
-        names = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+        names = list(wrt) if np.iterable(wrt) and not isinstance(wrt, str) else [wrt]
         for name in names:
-            if name not in _VARIABLES:
+            if not isinstance(name, str) or name not in _VARIABLES:
                 raise unknown_name(name, _VARIABLES, "variable in wrt")
         batch = Batch(atoms)
         weights = batch.join(cotangent, "the cotangent", self._width)
@@ -149,10 +149,13 @@ class DescriptorBase:
     ) -> Any:
         """The derivative of the values, (N, width), along a tangent (N, 3) of the positions.
 
-        `strain` (3, 3) and `parameters` (some of the names) add tangents of those.
+        `strain` (3, 3) and `parameters` (some of the names) add tangents of those. A list of structures
+        takes one strain for all, or one for each.
         """
         batch = Batch(atoms)
         moved = None if tangent is None else batch.join(tangent, "the tangent", 3)
+        if strain is not None and (strain := real_array(strain, "the tangent of the strain")).shape == (3, 3):
+            strain = np.tile(strain, (len(batch.structures), 1, 1))
         changed = None
         if parameters is not None:
             zeros = dict.fromkeys(self._parameters, 0.0)
@@ -202,6 +205,7 @@ class DescriptorBase:
         A file of a user's own descriptor holds C++ that will run, so load only those that you trust.
         """
         stored = storage.read_json(checked_path(path))
+        _check_options(options)  # Their faults are not the file's.
         try:
             return cls.from_dict(stored, **options)  # type: ignore[arg-type]
         except InputError as error:
@@ -281,6 +285,14 @@ class DescriptorBase:
     def _reach(self, parameters: Parameters) -> ArrayLike:
         """The neighbour list's cutoff: a number, or a matrix by species."""
         return parameters["cutoff"]
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise unknown_name(name, _OPTIONS, "option")
+        if value is not None or name != "threads":
+            positive_integer(value, name)
 
 
 class _Search:

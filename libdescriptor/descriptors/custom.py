@@ -14,7 +14,7 @@ from libdescriptor._output import checked_path
 from libdescriptor._parameters import Parameters, named_values
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.compiler.sources import read_source
-from libdescriptor.descriptors import arguments
+from libdescriptor.descriptors import arguments, storage
 from libdescriptor.descriptors.base import MAX_WIDTH, DescriptorBase
 from libdescriptor.errors import FileFormatError, InputError
 
@@ -96,7 +96,7 @@ class Descriptor(DescriptorBase):
             stored = arguments.pop("source")
             name, text = stored["name"], stored["text"]
             macros, headers = tuple(stored["macros"].items()), tuple(sorted(stored["headers"].items()))
-            parameters = dict(arguments["parameters"])
+            parameters = storage.unrepeated(arguments["parameters"])
             if not all(isinstance(item, str) for pair in ((name, text), *macros, *headers) for item in pair):
                 raise TypeError
         except (AttributeError, KeyError, TypeError, ValueError):

@@ -137,11 +137,10 @@ def _weighting(weighting: Mapping[str, Any] | None) -> tuple[str | None, dict[st
     """The function's name, and its hyperparameters in the kernel's order."""
     given = {name: value for name, value in named_values(weighting, "weighting").items() if value is not None}
     function = given.pop("function", None)
-    if function not in list(_WEIGHTINGS):
+    if not isinstance(function, str | None) or function not in _WEIGHTINGS:
         raise unknown_name(function, filter(None, _WEIGHTINGS), "weighting function")
-    given.pop(
-        "threshold", None
-    )  # DScribe adds it to its caller's dictionary, and uses it only to pick a cutoff.
+    # DScribe adds this to its caller's dictionary, and uses it only to pick a cutoff.
+    given.pop("threshold", None)
     names = _WEIGHTINGS[function]
     if unknown := given.keys() - {*names, "w0"}:
         raise unknown_name(min(unknown), ["function", *names, "w0"], "key of the weighting")

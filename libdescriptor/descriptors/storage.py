@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,17 +49,40 @@ def opened(stored: object) -> tuple[Any, dict[str, Any]]:
     cls = getattr(importlib.import_module(f"libdescriptor.descriptors.{_MODULES[kind]}"), kind)
     arguments = cls._restored(arguments)
     try:
-        inspect.signature(cls).bind(**arguments)
+        inspect.signature(cls.__init__).bind(None, **arguments)
     except TypeError as error:
         raise FileFormatError(f"the arguments of {kind} are wrong: {error}") from None
     return cls, arguments
 
 
+class _RepeatedNameError(FileFormatError):
+    pass
+
+
+def is_pairs(value: object) -> bool:
+    """Whether this is a list of [name, value]."""
+    return isinstance(value, list) and all(
+        isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str) for item in value
+    )
+
+
+def unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Like `dict`, which would drop the first of two items with one name."""
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise _RepeatedNameError(f"{name!r:.40} is given twice")
+        found[name] = value
+    return found
+
+
 def read_json(path: Path) -> object:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_pairs_hook=unrepeated)
     except json.JSONDecodeError as error:
         raise FileFormatError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except _RepeatedNameError as error:
+        raise FileFormatError(f"{path}: {error}") from None
     except InputError:
         raise
     except (RecursionError, ValueError) as error:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.descriptors import arguments, tables
+from libdescriptor.descriptors import arguments, storage, tables
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.symmetry_presets import PRESETS
 from libdescriptor.errors import InputError
@@ -133,12 +133,11 @@ class SymmetryFunctions(DescriptorBase):
 
     @classmethod
     def _restored(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return arguments | {"functions": dict(arguments["functions"])}
-        except KeyError:
-            raise InputError("the functions are missing") from None
-        except (TypeError, ValueError):  # A preset's name, or something that the constructor refuses.
+        if "functions" not in arguments:
+            raise InputError("the functions are missing")
+        if not storage.is_pairs(arguments["functions"]):  # The constructor takes it, or says why not.
             return arguments
+        return arguments | {"functions": storage.unrepeated(arguments["functions"])}
 
     def _check(self, parameters: Parameters) -> None:
         arguments.check_positive(parameters, "g4.zeta", "g5.zeta", or_zero=True)

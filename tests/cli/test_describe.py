@@ -99,6 +99,12 @@ def test_a_failure_leaves_the_old_output(tmp_path, capsys, bad, options, message
     assert (tmp_path / "values.npz").read_text() == "old"
 
 
+def test_frames_without_atoms_give_no_species(capsys):
+    ase.io.write("data.xyz", Atoms())
+    assert main(["describe", "data.xyz", "-o", "values.npz", "-q"]) == 1
+    assert "no atoms" in capsys.readouterr().err
+
+
 def test_an_interruption_leaves_no_output(tmp_path, monkeypatch):
     def interrupted(file, arrays):
         file.write(b"half")

@@ -96,6 +96,15 @@ def test_a_malformed_file_is_refused_with_its_line(load, old, new, message):
         load(SYMMETRY.replace(old, new), Kinds(0))
 
 
+def test_the_habits_of_lammps_files_do_not_apply(tmp_path, monkeypatch):
+    kind, text, expected = FILES["bispectrum"]
+    (tmp_path / "SiC.snap").write_text(text)
+    assert_same(init(str(tmp_path / "SiC.snap"), kind), expected())
+    monkeypatch.setenv("LAMMPS_POTENTIALS", str(tmp_path))
+    with pytest.raises(RuntimeError, match="cannot read"):
+        init("SiC.snap", kind)
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(RuntimeError, match="absent"):
         init(str(tmp_path / "absent"), Kinds(0))

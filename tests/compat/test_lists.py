@@ -119,6 +119,7 @@ def test_the_lower_layer_takes_lists():
         (lambda: NeighborList("Si.xyz", 3.0), "ase.Atoms"),
         (lambda: NeighborList(mixed(), 3.0).get_neigh(10**6), "particle_number"),
         (lambda: NeighborList(mixed(), 3.0).get_species_code({"Si": 0}), "no code for C"),
+        (lambda: NeighborList(mixed(), 3.0).get_species_code(["Si", "C"]), "expected a dictionary"),
         (lambda: NeighborList(mixed(), 3.0).get_numneigh_and_neighlist_1D(True), "padding_need_neigh"),
         (lambda: assemble_forces(np.zeros((3, 3)), 2, [2]), "padding_image"),
         (lambda: assemble_forces(np.zeros((4, 3)), 2, [1]), "forces"),

@@ -59,6 +59,12 @@ def test_a_list_equals_its_structures_one_by_one(descriptor):
     assert descriptor.compute(Atoms()).shape == (0, 3)
 
 
+def test_one_strain_serves_a_whole_list(descriptor):
+    structures, strain = [mixed(), bulk("Si")], np.arange(9.0).reshape(3, 3)
+    for actual, atoms in zip(descriptor.jvp(structures, strain=strain), structures, strict=True):
+        assert_close(actual, descriptor.jvp(atoms, strain=strain), 1e-14)
+
+
 def test_no_result_is_stale(descriptor):
     atoms = mixed()
     first = descriptor.compute(atoms)
@@ -114,6 +120,10 @@ def test_a_used_descriptor_works_in_other_processes(descriptor, tmp_path, method
         (lambda d: d.vjp([mixed()] * 2, [np.ones((8, 3)), np.ones((7, 3))]), "of structure 1"),
         (lambda d: d.vjp(mixed(), np.ones((8, 3)), wrt="position"), "did you mean 'positions'"),
         (lambda d: d.jvp(mixed(), np.ones((3, 8))), "tangent must have shape"),
+        (lambda d: d.jvp(mixed(), strain=[[1], [1, 2]]), "strain must be a real number or a regular array"),
+        (lambda d: d.vjp([mixed()], np.array(1.0)), "cotangent of structure 0"),
+        (lambda d: d.vjp(mixed(), np.ones((8, 3)), wrt=np.ones((2, 2))), "unknown variable"),
+        (lambda d: d.compute(np.array(1.0)), "expected an ase.Atoms"),
         (lambda d: d.jvp(mixed(), parameters={"etta": 1}), "did you mean 'eta'"),
         (lambda d: d.compute(Atoms("Ge")), "Ge"),
         (lambda d: d.compute([mixed(), Atoms("Si2")]), "structure 1"),
@@ -145,7 +155,9 @@ POLY = {"function": "poly", "r0": 4, "c": 1, "m": 1}
         (lambda: SymmetryFunctions(["Si", "C"], [4, 3]), "2 × 2 matrix"),
         (lambda: SymmetryFunctions(["Sx"], 5), "'Sx', which is not a chemical symbol"),
         (lambda: SymmetryFunctions(["Si", 14], 5), "Si twice"),
-        (lambda: SymmetryFunctions([], 5), "at least one"),
+        (lambda: SymmetryFunctions([], 5), "one or more chemical symbols"),
+        (lambda: SymmetryFunctions([True], 5), "True, which is not a chemical symbol"),
+        (lambda: SymmetryFunctions(np.array("Si"), 5), "not a chemical symbol"),
         (lambda: SymmetryFunctions(["Si"], 5, "set15"), "did you mean 'set5"),
         (lambda: SymmetryFunctions(["Si"], 5, {}), "at least one"),
         (lambda: SymmetryFunctions(["Si"], 5, {"g6": []}), "unknown symmetry function 'g6'"),
@@ -169,6 +181,7 @@ POLY = {"function": "poly", "r0": 4, "c": 1, "m": 1}
         (lambda: SOAP(["Si"], 5, 4, 4, sigma=0), "sigma must be positive"),
         (lambda: SOAP(range(1, 100), 5, 8, 6), "limit"),
         (lambda: SOAP(["Si"], 5, 4, 4, weighting={"function": "polly"}), "did you mean 'poly'"),
+        (lambda: SOAP(["Si"], 5, 4, 4, weighting={"function": np.ones(2)}), "unknown weighting function"),
         (lambda: SOAP(["Si"], 5, 4, 4, weighting={"function": "poly", "r0": 4}), "needs c, m"),
         (lambda: SOAP(["Si"], 5, 4, 4, weighting=POLY | {"d": 1}), "unknown key of the weighting 'd'"),
         (lambda: SOAP(["Si"], 5, 4, 4, weighting=POLY | {"function": "pow", "d": 0}), "give w0"),

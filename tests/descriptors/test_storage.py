@@ -70,6 +70,10 @@ def test_copies_hold_changed_hyperparameters_and_are_independent(tmp_path):
         ("Xi", "4.0", "NaN", "cutoff must be finite"),
         ("Bispectrum", '"bnorm"', '"norm"', "did you mean 'bnorm'"),
         ("SymmetryFunctions", '"functions"', '"function"', "functions are missing"),
+        ("SymmetryFunctions", '"g5"', '"g4"', "'g4' is given twice"),
+        ("Bispectrum", '"bnorm"', '"bzero"', "'bzero' is given twice"),
+        ("Bispectrum", '"bnorm"', '"self"', "arguments of Bispectrum are wrong"),
+        ("Descriptor", '"scale"', '"eta"', "parameters are missing or damaged"),
         ("Descriptor", '"text"', '"txt"', "source"),
     ],
 )
@@ -84,6 +88,13 @@ def test_a_damaged_file_is_named(tmp_path, name, old, new, message):
 def test_a_class_loads_only_its_own_kind():
     with pytest.raises(FileFormatError, match="this is a Xi, not a SOAP"):
         SOAP.load(DATA / "version1-Xi.json")
+
+
+@pytest.mark.parametrize("options", [{"threads": 0}, {"max_neighbors": None}, {"thread": 1}])
+def test_a_bad_option_is_not_blamed_on_the_file(options):
+    with pytest.raises(Error, match=min(options)) as caught:
+        Descriptor.load(DATA / "version1-Xi.json", **options)
+    assert "Xi.json" not in str(caught.value)
 
 
 def test_a_failed_save_leaves_nothing(tmp_path):

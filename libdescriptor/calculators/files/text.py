@@ -58,14 +58,15 @@ class TextFile:
     def __init__(self, path: StrPath, style: str) -> None:
         self.path = checked_path(path)
         self.style = style
-        if not os.path.exists(self.path):
+        from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
+        if from_lammps and not os.path.exists(self.path):
             folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))
             self.path = next(filter(os.path.isfile, (Path(f, self.path) for f in folders)), self.path)
         # Text pasted from a paper has true minus signs.
         self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
         for ending, other in _STYLES.items():
-            if other != style and self.path.name.lower().endswith(ending):
+            if from_lammps and other != style and self.path.name.lower().endswith(ending):
                 raise self.foreign(other)
 
     def error(self, line: int, message: str) -> FileFormatError:
