@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +26,8 @@ def floats(value: ArrayLike, name: str, *shape: int | None) -> Floats:
 
 def finite(value: ArrayLike, name: str, *shape: int | None) -> Floats:
     array = floats(value, name, *shape)
-    if not np.isfinite(array).all():
+    # A NaN reaches both extremes. A mask would take memory in proportion to a large cotangent.
+    if not (math.isfinite(array.min(initial=0)) and math.isfinite(array.max(initial=0))):
         raise InputError(f"{name} must be finite, but holds NaN or infinity")
     return array
 

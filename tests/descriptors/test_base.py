@@ -1,6 +1,7 @@
 """What all descriptors share: lists, hyperparameters, and bad input."""
 
 import multiprocessing
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,6 +66,18 @@ def test_one_strain_serves_a_whole_list(descriptor):
         assert_close(actual, descriptor.jvp(atoms, strain=strain), 1e-14)
 
 
+def test_vjp_makes_no_array_of_the_cotangents_shape():
+    descriptor, atoms = SymmetryFunctions(["Si"], 3.0), bulk("Si").repeat(10)
+    cotangent = np.ones((len(atoms), descriptor.width))
+    descriptor.vjp(atoms, cotangent)
+    kernel, neighbors = descriptor._kernel(), descriptor._kernel().neighbors_of([atoms])
+    tracemalloc.start()
+    kernel.vjp(neighbors, cotangent)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cotangent.size  # A byte for each entry. The gradient takes half as much.
+
+
 def test_no_result_is_stale(descriptor):
     atoms = mixed()
     first = descriptor.compute(atoms)
@@ -116,6 +129,7 @@ def test_a_used_descriptor_works_in_other_processes(descriptor, tmp_path, method
         (lambda d: d.vjp(mixed(), np.ones(24)), "cotangent must have shape"),
         (lambda d: d.vjp(mixed(), None), "cotangent"),
         (lambda d: d.vjp(mixed(), np.full((8, 3), np.nan)), "cotangent must be finite"),
+        (lambda d: d.vjp(mixed(), [[0, -np.inf, 1]] * 8), "cotangent must be finite"),
         (lambda d: d.vjp([mixed()] * 2, [np.ones((8, 3))]), "list of 2 arrays"),
         (lambda d: d.vjp([mixed()] * 2, [np.ones((8, 3)), np.ones((7, 3))]), "of structure 1"),
         (lambda d: d.vjp(mixed(), np.ones((8, 3)), wrt="position"), "did you mean 'positions'"),
