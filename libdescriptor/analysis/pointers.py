@@ -133,6 +133,7 @@ class Pointers:
         self._found_by: dict[tuple[Op, int | None], Region] = {}
         self._targets: defaultdict[Value, Targets] = defaultdict(dict)
         self._offsets: dict[Value, Place] = {}
+        self._merged: dict[Value, list[Value]] = {}
         self._copied_from: defaultdict[Region, set[tuple[Region, Place]]] = defaultdict(set)
         for position, param in enumerate(root.body.params):
             if param.type.kind == "ptr":
@@ -157,6 +158,7 @@ class Pointers:
             for function in self.functions:
                 if function not in relevant:
                     relevant[function] = list(filter(_may_move_pointers, function.body.walk()))
+                    self._merged.update(m for op in relevant[function] if op.blocks for m in ops.merges(op))
                 for op in relevant[function]:
                     self._visit(op)
 
@@ -210,11 +212,26 @@ class Pointers:
         if isinstance(value, Const):
             return Place(value.value or 0)
         op = value.op
+        if value in self._merged and depth <= 24:
+            if value not in self._offsets:
+                self._offsets[value] = ANYWHERE  # In case it is a factor of itself.
+                self._offsets[value] = Place(0, self._common_divisor(value, depth))
+            return self._offsets[value]
         if op is None or depth > 24 or op.name not in ("add", "sub", "mul", "shl", "select", "and"):
             return ANYWHERE
         if value not in self._offsets:
             self._offsets[value] = self._combine(op, depth)
         return self._offsets[value]
+
+    def _common_divisor(self, value: Value, depth: int) -> int:
+        """Of all the terms that branches and loops may sum into a value."""
+        divisor, terms = 0, [value]
+        for term in terms:
+            if parts := self._merged.get(term) or made_by(term, "add"):
+                terms += [x for x in parts if x not in terms]
+            elif (divisor := gcd(divisor, *self.congruence(term, depth + 1))) == 1:
+                break
+        return divisor
 
     def _combine(self, op: Op, depth: int) -> Place:
         if op.name == "sub" and all(made_by(x, "ptrtoint") for x in op.args):

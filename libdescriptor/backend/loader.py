@@ -20,14 +20,25 @@ def load_library(image: bytes) -> ctypes.CDLL:
             return _from_memory(image) if folder is None else _from_folder(image, folder or None)
         except (OSError, AttributeError) as error:  # Some builds of Python lack memfd_create.
             if missing := re.search(r"undefined symbol: (\S+)", str(error)):
-                raise CompileError(
-                    f"'{missing[1]}' is used, but never defined",
-                    fix="define it in this file or in a header it includes",
-                ) from None
+                raise _undefined(missing[1]) from None
             problems.append(str(error))
     raise CompileError(
         "cannot load compiled code: " + "; ".join(problems),
         fix="set TMPDIR to a folder that may hold executable files",
+    )
+
+
+def _undefined(symbol: str) -> CompileError:
+    from libdescriptor.ir.symbols import readable
+
+    name = readable(symbol)
+    if name.startswith("std::"):
+        return CompileError(
+            f"'{name}' needs the compiled part of the C++ library, which a kernel doesn't have",
+            fix="do without it: read files and build strings in Python, and print with printf",
+        )
+    return CompileError(
+        f"'{name}' is used, but never defined", fix="define it in this file or in a header it includes"
     )
 
 

@@ -11,6 +11,8 @@ ARENA_FULL, FAILED = 1, 2  # As in src/kernel_abi.h.
 # A kernel runs on other people's threads, whose stacks may be small.
 LARGEST_ALLOCA = 4096
 LARGEST_FRAME = 65536
+# Half of a thread's usual stack. Recursion that takes more is a failure, where it would soon be a crash.
+DEEPEST_STACK = 4 << 20
 
 # While LLVM optimises a kernel, these are only declared. It then takes each piece of the arena for
 # an object of its own, as if from malloc. A piece that will be handed out again escapes, and the
@@ -26,7 +28,7 @@ define linkonce_odr hidden void @__ld_barrier() alwaysinline nounwind { ret void
 _HIDDEN_EFFECT = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 
 # The state of a kernel that is split over several functions.
-_STATE = {"arena": "ptr", "low": "i64", "high": "i64", "status": "i32"}
+_STATE = {"arena": "ptr", "low": "i64", "high": "i64", "status": "i32", "top": "i64"}
 SHARED_STATE = [
     f"@__ld_state.{name} = internal thread_local global {type} zeroinitializer, align 8"
     for name, type in _STATE.items()
@@ -123,7 +125,22 @@ class KernelScratch(ProgramScratch):
             self._set("low", 0)
             self._set("high", w.let(f"and {w.typed(size)}, -64"))
             self._set("status", 0)
+        if self.shared:
+            self._watch_depth()
         self.first_low = self.save_stack()
+
+    def _watch_depth(self) -> None:
+        w = self.w
+        frame = w.external("llvm.frameaddress.p0", "ptr", [("i32", "0")])
+        here = w.let(f"ptrtoint ptr {frame} to i64")
+        if self.is_root:
+            self._set("top", here)
+            return
+        # Its status follows those of the module's `fail` ops.
+        steps = (op for function in w.unit.module.functions.values() for op in function.body.walk())
+        code = 1 + max((op.attrs.get("code", 0) for op in steps if op.name == "fail"), default=-1)
+        used = w.let(f"sub i64 {self._get('top')}, {here}")
+        self._stop_if(w.let(f"icmp sgt i64 {used}, {DEEPEST_STACK}"), FAILED + code)
 
     def leave(self) -> None:
         if not self.is_root:

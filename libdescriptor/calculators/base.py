@@ -14,7 +14,7 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from numpy.typing import ArrayLike
 
 from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters, named_values
+from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.compiler.abi import KernelSource
@@ -60,7 +60,12 @@ class KernelCalculator(Calculator):
         threads: int | None = None,
         skin: float = 0.3,
         max_neighbors: int = MAX_NEIGHBORS,
+        **unknown: object,
     ) -> None:
+        for name in unknown:
+            if name in values:
+                raise InputError(f"{name!r} is a parameter, not an option: change it with calc.set")
+            raise unknown_name(name, ("threads", "skin", "max_neighbors"), "option")
         self._species = tuple(species)
         self._settings = dict(settings)
         self._values = Parameters(values)
@@ -208,7 +213,7 @@ class KernelCalculator(Calculator):
 
     def get_forces(self, atoms: Atoms | None = None) -> Floats:
         # Dynamics on a small cell spends as long in Python as in the kernel, so this skips `get_property`.
-        if atoms is not None:
+        if isinstance(atoms, Atoms):
             self._update(atoms, FORCES)
             if (forces := self.results.get("forces")) is not None:
                 return forces.copy()

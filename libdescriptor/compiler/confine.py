@@ -6,11 +6,14 @@ from collections import defaultdict
 
 from libdescriptor.analysis.overwrites import writes
 from libdescriptor.analysis.pointers import Pointers
-from libdescriptor.errors import CompileError
+from libdescriptor.errors import CompileError, NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import Block, Module, Op, Symbol, Value, number, undef
 from libdescriptor.ir.rewrite import expand
+from libdescriptor.ir.symbols import readable
 
+_PARSERS = frozenset(["atof", "strtod", "strtof", "strtold"])
+_C_STREAMS = frozenset(["stdout", "stderr", "__stdoutp", "__stderrp"])
 _DISCRETE = ops.ROUNDINGS | {"fptosi", "fptoui", "fcmp", "fmod", "remainder", "bitcast"}
 
 
@@ -23,26 +26,33 @@ def drop_throws(module: Module) -> None:
 
 
 def number_failures(module: Module) -> tuple[str, ...]:
-    """Give each `fail` its status, and return the messages in that order."""
+    """Give each `fail` its status, and return the messages in that order. The backend's own comes last."""
     codes: dict[str, int] = {}
     for function in module.functions.values():
         for op in function.body.walk():
             if op.name == "fail":
                 message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
                 op.attrs["code"] = codes.setdefault(message, len(codes))
-    return tuple(codes)
+    return (*codes, "the kernel recurses too deeply")
 
 
 def require_pure(pointers: Pointers, output: int | None) -> None:
     """Threads share globals and inputs, and no constructor runs before a kernel does."""
     for op in pointers.walk():
+        if op.name == "call" and op.args[0].name in _PARSERS:
+            raise NotDifferentiableError(
+                "a number that is read from text has no derivative", op.location, "pass it as a parameter"
+            )
         if op.name not in ops.WRITES and op.name != "load":
             continue
         changed = {region for region, *_ in writes(op, pointers)}
         for region in (r for x in op.args[: 1 + (op.name in ops.COPIES)] for r in pointers[x]):
-            if region.kind == "global" and not region.constant:
+            if region.kind == "global" and not region.constant and region.name not in _C_STREAMS:
+                name = readable(region.name)
+                if name in ("std::cout", "std::cerr", "std::clog"):
+                    raise CompileError(f"a kernel can't use {name}", op.location, "print with printf")
                 raise CompileError(
-                    f"a kernel can't use '{region.name}', a global or static variable set at run time",
+                    f"a kernel can't use '{name}', a global or static variable set at run time",
                     op.location,
                     "make it a local variable, a constexpr constant or a parameter",
                 )
@@ -70,6 +80,13 @@ def heap_to_scratch(pointers: Pointers) -> None:
 
     for function in pointers.functions:
         visit(function.body, function.body.yields, function is not pointers.root)
+    # A virtual function that is never called is still linked, and there is no `operator new` to link.
+    for function in pointers.module.functions.values():
+        for block in function.body.blocks() if function not in pointers.functions else ():
+            block.ops = [op for op in block.ops if op.name != "free"]
+            for op in block.ops:
+                if op.name == "alloc" and op.attrs["space"] == "heap":
+                    op.args, op.attrs = op.args[:1], {"space": "arena", "align": op.attrs.get("align") or 16}
 
 
 def share_divisions(body: Block) -> None:

@@ -15,6 +15,7 @@ from libdescriptor.autodiff.tape import Decision
 from libdescriptor.backend.target import Target
 from libdescriptor.compiler import confine
 from libdescriptor.compiler.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
+from libdescriptor.compiler.bounds import check_bounds
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.explain import explain
 from libdescriptor.compiler.sources import POTENTIALS
@@ -49,7 +50,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
         sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
-    function = _normalise(module, module.functions[entry], source, mode, table_size)
+    function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
     function, decisions = _differentiate(module, function, mode)
     function = _bind_to_gang(function, mode, sizes)
     if mode.plain_products:
@@ -98,7 +99,12 @@ def _position(function: Function, name: str) -> int:
 
 
 def _normalise(
-    module: Module, original: Function, source: KernelSource, mode: Mode, table_size: int | None
+    module: Module,
+    original: Function,
+    source: KernelSource,
+    mode: Mode,
+    sizes: dict[str, int],
+    table_size: int | None,
 ) -> Function:
     """Every kernel becomes a function with named arguments that adds or stores into `out`."""
     confine.drop_throws(module)
@@ -115,6 +121,7 @@ def _normalise(
     pointers = Pointers(module, function)
     confine.require_pure(pointers, _position(function, "out"))
     confine.heap_to_scratch(pointers)
+    check_bounds(function, sizes, source.species)
     if not mode.prepare:
         _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)

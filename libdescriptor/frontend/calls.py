@@ -206,6 +206,11 @@ def vanishes(callee: str) -> bool:
     return _VANISHING.match(callee) is not None
 
 
+def is_maths(name: str) -> bool:
+    """Whether this is libm's or LLVM's name for one of the IR's functions of floats."""
+    return _RENAMED.get(name, name) in ops.MATHS
+
+
 def base_name(callee: str) -> str:
     """ "llvm.fabs.f64" without its prefix and its types."""
     return _SUFFIX.sub("", callee).removeprefix("llvm.")

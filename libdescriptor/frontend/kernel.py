@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import Protocol
 
 from libdescriptor.errors import CompileError
+from libdescriptor.frontend.calls import is_maths
 from libdescriptor.frontend.clang import compile_file, named
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import LlvmModule
@@ -25,6 +26,11 @@ _SIGNATURES = {
 }
 _FLAGS = (
     "-Werror=return-type",
+    # Only a read that is certain to be of garbage. An `else if` chain may well cover every species.
+    "-Werror=uninitialized",
+    "-Wno-sometimes-uninitialized",
+    "-Wno-uninitialized-const-reference",
+    "-fno-rtti",  # A class's run-time type would need the C++ library.
     "-Wno-vla-cxx-extension",
     "-fno-threadsafe-statics",
     # Otherwise each complex product branches to a library call that recovers infinities.
@@ -47,6 +53,9 @@ template <class _R> concept __ld_prepare = requires(_R* __r) { ::prepare(__r, __
 bool __ld_energy_fits = __ld_energy<double>, __ld_describe_fits = __ld_describe<double>;
 bool __ld_prepare_fits = __ld_prepare<double>;
 """
+_LONG_MATHS = re.compile(
+    r"^declare [^@\n]*(x86_fp80|fp128) @(?:llvm\.(\w+)\.f[\w.]+|(\w+)l)\((.+?)\).*", re.MULTILINE
+)
 _CONSTANT_STATIC = re.compile(r"\n.*@llvm\.invariant\.start\.p0\(i64 [1248], ptr @_ZZ([\w.]+)\).*")
 
 
@@ -81,7 +90,8 @@ def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None) -
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
     for name in roots:
         text = _with_distinct_arguments(text, name)
-    text = optimise(_without_constant_guards(text), [*roots, "derived_size"], whole=True)
+    text = _with_double_maths(_without_constant_guards(text))
+    text = optimise(text, [*roots, "derived_size"], whole=True)
     _check_initialisers(text, roots, source)
     return text
 
@@ -146,6 +156,33 @@ def _without_constant_guards(text: str) -> str:
     for name in _CONSTANT_STATIC.findall(text):
         text = re.sub(rf"load i8, ptr @_ZGVZ{re.escape(name)},.*", "add i8 0, 0", text)
     return _CONSTANT_STATIC.sub("", text)
+
+
+def _with_double_maths(text: str) -> str:
+    """Define each long double function of <cmath> by the double one, which has a derivative."""
+    for found in _LONG_MATHS.finditer(text):
+        wide, name = found[1], found[2] or found[3]
+        types = [parameter.split()[0] for parameter in found[4].split(", ")]
+        if not is_maths(name) or not set(types) <= {wide, "i32"}:
+            continue
+        old = found[0].partition("@")[2].partition("(")[0]
+        narrow = ["double" if type == wide else type for type in types]
+        callee = old.replace(".f80", ".f64").replace(".f128", ".f64") if found[2] else name
+        lines = [
+            f"define internal {wide} @long.{old}({', '.join(f'{t} %a{i}' for i, t in enumerate(types))}) {{"
+        ]
+        lines += [f"%b{i} = fptrunc {wide} %a{i} to double" for i, t in enumerate(types) if t == wide]
+        operands = ", ".join(f"{t} %{'b' if t == 'double' else 'a'}{i}" for i, t in enumerate(narrow))
+        lines += [
+            f"%x = call double @{callee}({operands})",
+            f"%y = fpext double %x to {wide}",
+            f"ret {wide} %y",
+            "}",
+        ]
+        if f"@{callee}(" not in text:
+            lines.append(f"declare double @{callee}({', '.join(narrow)}) nounwind memory(none)")
+        text = text.replace(found[0], "\n".join(lines)).replace(f"@{old}(", f"@long.{old}(")
+    return text
 
 
 def _check_initialisers(text: str, roots: list[str], source: Source) -> None:

@@ -37,6 +37,19 @@ void NAME(struct Counts* block) {
 }
 """
 
+# How many buckets a std::unordered_map gets.
+_NEXT_PRIME = "_ZNSt3__112__next_primeEm"
+_NEXT_PRIME_BODY = """
+unsigned long NAME(unsigned long n) {
+    if (n < 3) return n ? 2 : 0;
+    for (n |= 1;; n += 2) {
+        unsigned long k = 3;
+        while (k * k <= n && n % k) k += 2;
+        if (k * k > n) return n;
+    }
+}
+"""
+
 # Each row is a name, a result, parameters and a body, where R is the real type, C the complex one
 # and F(f) is libm's f for R. Infinities are not recovered from NaN products, as in Fortran.
 _MATHS = (
@@ -62,6 +75,12 @@ _MATHS = (
            *quotient = steps > 0 ? ((x < 0) == (y < 0) ? 1 : -1) * (int)steps : 0;
            return F(remainder)(x, y);""",
     ),
+    (
+        "nexttoward{f}",
+        "R",
+        "R x, long double y",
+        "return F(nextafter)(x, y > x ? F(inf)() : y < x ? -F(inf)() : (R)y);",
+    ),
     ("cabs{f}", "R", "C z", "return F(hypot)(X, Y);"),
     ("carg{f}", "R", "C z", "return F(atan2)(Y, X);"),
     ("cexp{f}", "C", "C z", "R e = F(exp)(X); return (C){e * F(cos)(Y), e * F(sin)(Y)};"),
@@ -86,6 +105,7 @@ _MATHS = (
 @cache
 def _sources() -> dict[str, str]:
     sources = {_RELEASE_WEAK: _RELEASE_WEAK_BODY.replace("NAME", _RELEASE_WEAK)}
+    sources[_NEXT_PRIME] = _NEXT_PRIME_BODY.replace("NAME", _NEXT_PRIME)
     for letter, spelling in _SORTED_TYPES.items():
         sources[_SORT.format(letter)] = _SORT_BODY.format(name=_SORT.format(letter), T=spelling)
     for real, mode, suffix in (("double", "d", ""), ("float", "s", "f")):

@@ -16,6 +16,10 @@ def is_system_file(path: str) -> bool:
 
 def readable(symbol: str) -> str:
     """The qualified name in a mangled symbol, such as std::runtime_error. Others stay as they are."""
+    if symbol.startswith(("_ZZ", "_ZGVZ")):  # A function's static variable, or its guard.
+        for last in re.finditer(r"E(\d+)", symbol):
+            if name := re.fullmatch(rf"(\w{{{last[1]}}})(B\d\w+|_\d+)?(\.\d+)*", symbol[last.end() :]):
+                return name[1]
     start = re.match(r"_Z(?:TI)?N?K?(St)?", symbol)
     if start is None:
         return symbol

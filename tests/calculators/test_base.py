@@ -296,3 +296,12 @@ def test_every_public_name_exists():
     assert all(getattr(libdescriptor, name).__name__ == name for name in libdescriptor.__all__)
     assert set(libdescriptor.__all__) <= set(dir(libdescriptor))
     assert not hasattr(libdescriptor, "EnzymeSw")
+
+
+def test_wrong_arguments_are_named():
+    with pytest.raises(InputError, match="unknown option 'thread': did you mean 'threads'"):
+        EnzymeSW(thread=2)
+    with pytest.raises(InputError, match=r"'epsilon' is a parameter.*calc.set"):
+        EnzymeSW(epsilon=2.0)
+    with pytest.raises(InputError, match=r"expected an ase.Atoms, not list"):
+        EnzymeSW().get_forces([diamond()])

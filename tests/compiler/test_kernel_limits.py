@@ -42,8 +42,24 @@ ATOMS = neighbourhoods()
             CompileError,
             r"case.cpp:2:\d+: this writes to the input 'parameters'",
         ),
+        (
+            "ENERGY { double e;\n for (int j = 0; j < n; ++j) e += r[j]; return e; }",
+            CompileError,
+            r"case.cpp:2:\d+: error: variable 'e' is uninitialized",
+        ),
+        (
+            "ENERGY { static int calls;\n return r[0] * ++calls; }",
+            CompileError,
+            r"case.cpp:2:\d+: a kernel can't use 'calls'",
+        ),
+        (
+            "#include <cstdio>\n#include <cstdlib>\n"
+            'ENERGY { char s[40]; snprintf(s, 40, "%g", r[0]); return atof(s); }',
+            NotDifferentiableError,
+            r"case.cpp:3:\d+: a number that is read from text",
+        ),
     ],
-    ids=["no body", "assembly", "bit trick", "static scratch", "writes its input"],
+    ids=["no body", "assembly", "bit trick", "static", "writes its input", "garbage", "counter", "text"],
 )
 def test_refusals_name_the_line(text, error, message):
     with pytest.raises(error, match=message):
@@ -56,6 +72,42 @@ def test_only_a_live_lane_can_throw():
     assert np.ravel(run(kernel, fine, FORCES.wants)["out"]).tolist() == [r[0, 0] for r, _ in fine]
     with pytest.raises(Failed, match=r"case.cpp:2.*domain_error: odd count"):
         run(kernel, neighbourhoods([1, 7, 2]), FORCES.wants)
+
+
+def test_running_off_the_parameters_or_the_output_is_an_error():
+    kernel = source(
+        "DESCRIBE { for (int j = 0; j < n; ++j) {\n out[0] += p[5 + species[j]] * r[3 * j];\n"
+        " if (n == 2) out[3] = r[j]; } }"
+    )
+
+    def atom(*species):
+        return [(np.ones((len(species), 3)), np.array(species, np.int32))]
+
+    assert run(kernel, atom(0), ["out"])["out"][0].tolist() == [PARAMETERS[5], 0, 0]
+    with pytest.raises(Failed, match=r"case.cpp:2.*reads past the end of 'parameters', whose length is 6"):
+        run(kernel, atom(1), ["out"])
+    with pytest.raises(Failed, match=r"case.cpp:3.*writes past the end of 'out', whose length is 3"):
+        run(kernel, atom(0, 0), ["out"])
+
+
+def test_printing_happens_once_an_atom(capfd):
+    kernel = source(
+        "#include <cstdio>\nENERGY { double e = 0; for (int j = 0; j < n; ++j) e += r[j];\n"
+        ' std::fprintf(stderr, "n=%d ", n); return e * e; }'
+    )
+    run(kernel, neighbourhoods([2, 3]), FORCES.wants)
+    assert capfd.readouterr().err == "n=2 n=3 "
+
+
+def test_endless_recursion_is_an_error():
+    kernel = source(
+        "static double f(int k, double x) { return k == 0 ? x : std::sin(f(k - 2, x)); }\n"
+        "ENERGY { if (n == 5) throw 0; return f(n, r[0]); }"
+    )
+    with pytest.raises(Failed, match="recurses too deeply"):
+        run(kernel, neighbourhoods([3]), FORCES.wants)
+    atoms = neighbourhoods([2])
+    assert run(kernel, atoms, FORCES.wants)["out"][0] == pytest.approx(np.sin(atoms[0][0][0, 0]), rel=1e-14)
 
 
 def test_code_that_cannot_be_widened_runs_at_width_one_and_says_why():
