@@ -34,9 +34,9 @@ _MOVES = ops.CONTROL | {
 
 
 def _places(field: Field) -> list[Place]:
-    if field.count > 32:
+    if field.length > 32:
         return [Place.of(field.offset, field.stride)]
-    return [Place(field.offset + i * field.stride) for i in range(field.count)]
+    return [Place(field.offset + i * field.stride) for i in range(field.length)]
 
 
 def moves_integers(access: Op) -> bool:

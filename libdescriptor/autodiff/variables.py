@@ -42,4 +42,4 @@ def reset(module: Module, names: dict[str, str]) -> None:
             clear(Symbol(shadow), variable.size, min(variable.align, 8))
             for field in variable.layout:
                 if field.type == PTR:
-                    repeat(field.count, partial(follow, variable, field))
+                    repeat(field.length, partial(follow, variable, field))

@@ -8,6 +8,7 @@ from libdescriptor.analysis.uniformity import Uniformity
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, compare, load, offset, select
 from libdescriptor.ir.dead_code import base_pointer
+from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import I32, I64, Op, Value, append, const
 from libdescriptor.ir.rewrite import Renaming, clone_op, expand, substitute
 
@@ -46,8 +47,8 @@ class Species:
                 append(clone_op(step, renaming))
             address = renaming[op.args[0]]
             position: Value = const(I64, 0)
-            while address.op is not None:
-                address, position = address.op.args[0], position + address.op.args[1]
+            while parts := made_by(address, "ptradd"):
+                address, position = parts[0], position + parts[1]
             # A branch may have kept this species from this load, so its entry may not exist.
             position = apply("umin", position, size - op.result.type.size)
             return load(op.result.type, offset(parameters, position), op.attrs["align"])

@@ -233,7 +233,7 @@ class FunctionReader:
         """What the source's types say of the bytes that an instruction moves."""
         metadata = self.module.metadata
         if fields := metadata.copied_layout(tokens.after("!tbaa.struct")):
-            return tuple(f for f in fields if size is None or f.offset + f.count * f.type.size <= size)
+            return tuple(f for f in fields if size is None or f.offset + f.length * f.type.size <= size)
         type = metadata.accessed_type(tokens.after("!tbaa"))
         if type is None or (size or 0) % type.size or size == 0:
             return ()

@@ -278,12 +278,12 @@ class Global:
 
 
 class Field(NamedTuple):
-    """`count` scalars of one type, the first at `offset`, `stride` bytes apart."""
+    """`length` scalars of one type, the first at `offset`, `stride` bytes apart."""
 
     offset: int
     type: Type
     stride: int = 0
-    count: int = 1
+    length: int = 1
 
 
 class CustomRule(NamedTuple):
