@@ -73,7 +73,8 @@ def physics(options: argparse.Namespace) -> list[Target]:
     furthest = np.abs(energies - energies[0]).max()
     print(
         f"\n{STEPS} NVE steps of 1 fs on {ATOMS} atoms at {temperatures.mean():.0f} K, "
-        f"{duration(taken / STEPS)} each:\nthe energy drifts by {drift:.1e} meV/atom, and strays by at most {furthest:.2g}"
+        f"{duration(taken / STEPS)} each:\n"
+        f"the energy drifts by {drift:.1e} meV/atom, and strays by at most {furthest:.2g}"
     )
     if not furthest < 1:
         raise SystemExit("the total energy must stay within 1 meV an atom")
