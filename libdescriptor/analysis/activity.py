@@ -86,6 +86,10 @@ class Activity:
         """Whether a shadowed pointer may also address memory that has no shadow."""
         return not all(self.has_shadow(r) or r.kind == "function" for r in self.pointers[value])
 
+    def may_be_shared(self, value: Value) -> bool:
+        """Whether the caller may have put one pointer in both an argument and its shadow, as for a table."""
+        return any(region.indirect and self.has_shadow(region) for region in self.pointers[value])
+
     def unshadowed(self, pointer: Value) -> Region | None:
         """A region that holds varied data, but has nowhere to keep its derivative."""
         lacking = (r for r in self.pointers[pointer] if self.region_varies(r) and not self.has_shadow(r))

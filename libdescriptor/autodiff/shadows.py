@@ -94,7 +94,7 @@ class Shadows:
     def where_shadowed(self, pointer: Value, action: Callable[[Value], Value | None]) -> Value | None:
         """Act on a pointer's shadow, if at run time it has one. The result is otherwise zero."""
         shadow = self.dual(pointer)
-        if not self.activity.is_mixed(pointer):
+        if not self.activity.is_mixed(pointer) and not self.activity.may_be_shared(pointer):
             return action(shadow)
         made: list[Value] = []
 
@@ -148,6 +148,8 @@ class Shadows:
 
     def instruction(self, op: Op) -> None:
         name, args = op.name, op.args
+        if name in ("store", "accumulate") and args[1] in self.activity.active:
+            self._require_own_shadow(args[0])
         if name == "store" and args[1].type.kind == "ptr" and self.activity.is_shadowed(args[0]):
             self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, self.dual(args[1])))
         elif name == "store" and args[1].type.is_float:
@@ -167,6 +169,14 @@ class Shadows:
             self.mirror(op, [self.dual(args[0]), args[1]])
         else:
             self.mirror(op, [self.dual(x) for x in args])
+
+    def _require_own_shadow(self, pointer: Value) -> None:
+        def fail() -> None:
+            message = "writes active data through a pointer that is the same in an argument and its shadow"
+            effect("fail", [], message=message, announce=True)
+
+        if self.activity.may_be_shared(pointer) and not self.activity.is_mixed(pointer):
+            branch(compare("eq", self.dual(pointer), pointer), fail)
 
     def store_float(self, op: Op) -> None:
         if self.activity.is_shadowed(op.args[0]) and self.activity.reuses(op):

@@ -40,6 +40,7 @@ void resize(Buffer* b, double y, long n) {
     b->data = (double*)realloc(b->data, 8 * n);
     for (b->size = 0; b->size < n; b->size++) b->data[b->size] = y * y;
 }
+double lookup(Buffer* b, double y) { return b->data[1] * y; }
 void squares(const double* in, double* out, int n) { for (int i = 0; i < n; ++i) out[i] = in[i] * in[i]; }
 void norm(const double* in, double* out, int n) {
     double s = 0;
@@ -55,6 +56,7 @@ INPUTS = {
     "evaluate": [0, 1],
     "fill": [0, 1],
     "product": [0],
+    "lookup": [0, 1],
     "resize": [0, 1],
     "squares": [0, 1],
     "norm": [0, 1],
@@ -104,6 +106,14 @@ def test_a_shadow_struct_keeps_its_size(library):
     call(library, "resize_forward", buffer, 3.0, ctypes.c_long(5), shadow, 1.0)
     assert shadow[1] == 5
     assert ctypes.cast(int(shadow[0]), ctypes.POINTER(ctypes.c_double))[:5] == [6] * 5
+
+
+def test_a_table_that_a_shadow_shares_is_constant(library):
+    table = np.array([2.0, 5.0])
+    buffer = np.array([table.ctypes.data, 2], np.int64)
+    for mode in ("forward", "reverse"):
+        assert call(library, f"lookup_{mode}", buffer, 3.0, buffer.copy(), 1.0, result=Pair).tangent == 5
+    assert list(table) == [2, 5]
 
 
 def test_a_linked_list(library):
