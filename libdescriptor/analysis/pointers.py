@@ -233,8 +233,20 @@ class Pointers:
                 break
         return divisor
 
+    def _is_address(self, value: Value) -> bool:
+        """Whether an integer is a pointer's, or null, on every path."""
+        origins, found = [value], False
+        for x in origins:
+            if parts := self._merged.get(x) or made_by(x, "select")[1:]:
+                origins += [part for part in parts if part not in origins]
+            elif made_by(x, "ptrtoint"):
+                found = True
+            elif not isinstance(x, Const) or x.value:
+                return False
+        return found
+
     def _combine(self, op: Op, depth: int) -> Place:
-        if op.name == "sub" and all(made_by(x, "ptrtoint") for x in op.args):
+        if op.name == "sub" and all(map(self._is_address, op.args)):
             ends, starts = (self[x] for x in op.args)
             gaps = [place.minus(starts[region]) for region, place in ends.items() if region in starts]
             for gap in gaps[1:]:
@@ -374,12 +386,10 @@ class Pointers:
             if name == "inttoptr" and args[0].op is not None and args[0].op.name == "load":
                 self._load(args[0].op, True)
             self._flow([op.result] * len(args[-2:]), args[-2:])
-        elif name in ("add", "sub", "and", "or", "xor") and not is_pointer_difference(op):
+        elif name == "sub" and self._is_address(args[1]):
+            return
+        elif name in ("add", "sub", "and", "or", "xor"):
             for x, other in (args, args[::-1]):
                 if targets := self[x]:
                     shift = self.congruence(other) if name == "add" else ANYWHERE
                     self._merge(self._targets[op.result], targets, shift)
-
-
-def is_pointer_difference(op: Op) -> bool:
-    return op.name == "sub" and bool(made_by(op.args[1], "ptrtoint"))

@@ -1,8 +1,4 @@
-"""Catching a kernel that runs off the end of its parameters or its output.
-
-The usual cause is a dictionary that is shorter than the source expects. An access gets a check only
-where its largest offset is known and too large, so a kernel that fits its arrays pays nothing.
-"""
+"""Turning the commonest undefined behaviour of a kernel into failures that name their line."""
 
 from __future__ import annotations
 
@@ -12,11 +8,16 @@ from libdescriptor.ir.build import branch, compare, effect
 from libdescriptor.ir.dead_code import base_pointer
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import I32, I64, Function, Op, Value, append, const, number
+from libdescriptor.ir.ops import DIVISIONS
 from libdescriptor.ir.rewrite import clone_op, expand
 
 
 def check_bounds(function: Function, sizes: Mapping[str, int], species: int) -> None:
-    """`sizes` gives the number of doubles behind some of the function's arguments, by name."""
+    """`sizes` gives the number of doubles behind some of the function's arguments, by name.
+
+    The usual fault is a dictionary that is shorter than the source expects. An access gets a check only
+    where its largest offset is known and too large, so a kernel that fits its arrays pays nothing.
+    """
     arguments = {param.name: param for param in function.body.params}
     largest: dict[Value, int] = {arguments["center"]: species - 1} if "center" in arguments else {}
     largest |= {arguments[name]: 0 for name in sizes}
@@ -56,6 +57,19 @@ def check_bounds(function: Function, sizes: Mapping[str, int], species: int) -> 
         name = pointer.name if "center" in arguments or pointer.name != "out" else "derived"
         message = f"{verb} past the end of '{name}', whose length is {size}"
         branch(compare("sge", position, 8 * size), lambda: effect("fail", [], message=message).results)
+        return append(clone_op(op, {})).results
+
+    expand(function.body, rule)
+
+
+def check_divisors(function: Function) -> None:
+    """`k % n` for an atom with no neighbours would otherwise kill the process."""
+
+    def rule(op: Op) -> list[Value] | None:
+        if op.name not in DIVISIONS or number(op.args[1]):
+            return None
+        message = "divides an integer by zero"
+        branch(compare("eq", op.args[1], 0), lambda: effect("fail", [], message=message).results)
         return append(clone_op(op, {})).results
 
     expand(function.body, rule)

@@ -15,7 +15,7 @@ from libdescriptor.autodiff.tape import Decision
 from libdescriptor.backend.target import Target
 from libdescriptor.compiler import confine
 from libdescriptor.compiler.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
-from libdescriptor.compiler.bounds import check_bounds
+from libdescriptor.compiler.bounds import check_bounds, check_divisors
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.explain import explain
 from libdescriptor.compiler.sources import POTENTIALS
@@ -122,6 +122,7 @@ def _normalise(
     confine.require_pure(pointers, _position(function, "out"))
     confine.heap_to_scratch(pointers)
     check_bounds(function, sizes, source.species)
+    check_divisors(function)
     if not mode.prepare:
         _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)

@@ -38,6 +38,7 @@ from libdescriptor.ir.nodes import (
 )
 from libdescriptor.ir.rewrite import clone_function
 from libdescriptor.ir.simplify import simplify
+from libdescriptor.ir.symbols import readable
 from libdescriptor.lanes.layout import NotWidenable, equalise_access_sizes, spell_out_copies
 from libdescriptor.lanes.memory import MemoryWidener
 from libdescriptor.lanes.vectors import any_lane, both, largest, splat
@@ -69,7 +70,8 @@ def widen(
     function = clone_function(function)
     for op in function.body.walk():
         if op.name in ("call", "opaque") or op.attrs.get("volatile"):
-            what = f"calls '{op.args[0].name or 'a function pointer'}'" if op.name == "call" else None
+            callee = readable(op.args[0].name or "a function pointer") if op.name == "call" else None
+            what = callee and f"calls '{callee}'"
             raise NotWidenable(f"it {what or 'uses ' + op.attrs.get('what', 'volatile memory')}", op.location)
     if spell_out_copies(Pointers(module, function)):
         simplify(function.body)

@@ -90,6 +90,13 @@ def test_running_off_the_parameters_or_the_output_is_an_error():
         run(kernel, atom(0, 0), ["out"])
 
 
+def test_integer_division_by_zero_is_an_error():
+    kernel = source("ENERGY {\n return p[0] * (7 / n); }")
+    assert np.ravel(run(kernel, neighbourhoods([2, 7]), ["out"])["out"]).tolist() == [3 * 0.7, 0.7]
+    with pytest.raises(Failed, match=r"case.cpp:2.*divides an integer by zero"):
+        run(kernel, neighbourhoods([2, 0]), ["out"])
+
+
 def test_printing_happens_once_an_atom(capfd):
     kernel = source(
         "#include <cstdio>\nENERGY { double e = 0; for (int j = 0; j < n; ++j) e += r[j];\n"

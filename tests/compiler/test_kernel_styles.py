@@ -28,6 +28,23 @@ STYLES = {
             for (int j = 0; j < n; ++j) e += f(length(r + 3 * j));
             return e;
         }""",
+    "vectors assigned in a loop": """
+        ENERGY {
+            std::vector<double> q(n, 0.0), next(n);
+            double change;
+            int rounds = 0;
+            do {
+                change = 0;
+                for (int j = 0; j < n; ++j) {
+                    next[j] = p[species[j]];
+                    for (int k = 0; k < n; ++k)
+                        if (k != j) next[j] -= 0.03 * q[k] * std::exp(-r[3 * j] * r[3 * k] / 4);
+                    change = std::fmax(change, std::fabs(next[j] - q[j]));
+                }
+                q = next;
+            } while (change > 1e-15 && ++rounds < 99);
+            return std::accumulate(q.begin(), q.end(), 0.0);
+        }""",
     "hash table": """
         #include <unordered_map>
         ENERGY {
