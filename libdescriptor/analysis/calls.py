@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from libdescriptor.ir import ops
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import Function, Global, Module, Op, Symbol, number
 from libdescriptor.ir.rewrite import operands
@@ -17,6 +18,7 @@ _HARMLESS_FUNCTIONS = re.compile(
         | ato[ifl] | strto(u?ll?|[df]) | s?rand(om|_r)? | [dlms]rand48 | clock(_gettime)? | time
         | gettimeofday | u?sleep | cxa_guard_\w+ | cxa_atexit | pthread_mutex_\w+ | fpclassifyf?
         | isnanf? | isinff? | FortranAio(Begin\w+Output|Output\w+|EndIoStatement) )(_chk|_unlocked)?$
+    | _ZN9__gnu_cxx12__to_xstring
     | _ZN?K?( So | Ss | St3__1ls | Stls | St3__1\d+__shared_(weak_)?count(D[12]|13__get_deleter)
         | St(3__1|7__cxx11)?\d+( basic_ostream | basic_stringI[cw] | basic_ios | __ostream_insert | ios_base
             | locale | ctype | chrono\w+3now | to_string | endl | __next_prime | __throw_ ) )""",
@@ -28,6 +30,7 @@ _HARMLESS_INSTRUCTIONS = re.compile(
     | call\ void\ asm\ (sideeffect\ )?"(\#[^"]*)?"[^{]*$""",
     re.VERBOSE,
 )
+_VA_LIST = re.compile(r"llvm\.va_(start|end|copy)")
 _PARALLEL = {
     "OpenMP": re.compile(r"__kmpc_|GOMP_|__tgt_"),
     "MPI": re.compile(r"P?MPI_|p?mpi_\w+_$"),
@@ -42,6 +45,22 @@ def is_harmless(op: Op) -> bool:
         return _HARMLESS_INSTRUCTIONS.match(op.attrs["text"]) is not None
     is_named = isinstance(op.args[0], Symbol) and not op.attrs.get("own")
     return is_named and _HARMLESS_FUNCTIONS.match(op.args[0].name) is not None
+
+
+def only_prints(function: Function) -> bool:
+    """Whether it can do no more with a float than hand it to printf and the like, as a logger does."""
+    for op in function.body.walk():
+        if op.name in ops.COPIES or any(x.type.is_float for x in (*op.args, *op.results)):
+            return False
+        if op.name == "memset" or (op.name == "store" and op.args[1].type.size >= 8):
+            return False
+        if op.name in ("call", "opaque") and not (is_harmless(op) or _VA_LIST.search(_spelling(op))):
+            return False
+    return True
+
+
+def _spelling(op: Op) -> str:
+    return op.attrs["text"] if op.name == "opaque" else op.args[0].name or ""
 
 
 def parallel_library(call: Op) -> str | None:

@@ -30,6 +30,12 @@ def no_rule(op: Op) -> NotDifferentiableError:
                 op.location,
                 f"differentiate a serial function, and use {library} around its derivative",
             )
+        if op.attrs.get("variadic"):
+            return NotDifferentiableError(
+                f"cannot differentiate '{name}', which takes a variable number of arguments",
+                op.location,
+                "give it fixed arguments, or register it as inactive if no derivative passes through it",
+            )
         if not name:
             return NotDifferentiableError(
                 "cannot differentiate this call: the function that it reaches is unknown",

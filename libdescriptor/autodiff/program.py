@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from libdescriptor.analysis.activity import Activity
-from libdescriptor.analysis.calls import direct_callee, is_harmless, used_functions
+from libdescriptor.analysis.calls import direct_callee, is_harmless, only_prints, used_functions
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import allocate, apply, branch, compare, effect, emit, into
+from libdescriptor.ir.build import allocate, apply, branch, cast, compare, effect, emit, into, offset, select
 from libdescriptor.ir.nodes import (
     F32,
     I64,
@@ -29,6 +29,7 @@ from libdescriptor.ir.nodes import (
     Value,
     append,
     const,
+    number,
     undef,
 )
 from libdescriptor.ir.rewrite import clone_function, clone_op, expand, substitute
@@ -132,6 +133,9 @@ class _Inliner:
                     rule = self.module.custom.get(name)
                     if name in self.module.functions and not name.startswith("_Z"):
                         op.attrs["own"] = True  # A program may have its own `time` or `write`.
+                    body = self.module.functions.get(name)
+                    if body and body.abi and body.abi.fixed is not None:
+                        op.attrs["inactive" if only_prints(body) else "variadic"] = True
                     if name in self.module.inactive:
                         op.attrs["inactive"] = True
                     elif rule and getattr(rule, self.rule) and not op.attrs.get("inactive"):
@@ -171,6 +175,8 @@ class _Inliner:
             return [renaming.get(x, x) for x in callee.body.yields]
         is_foreign = op.name == "call" and op.args[0].name not in self.module.functions
         if is_foreign and isinstance(op.args[0], Symbol) and not op.attrs.keys() & {"custom", "inactive"}:
+            if op.args[0].name == "__dynamic_cast":
+                return [_dynamic_cast(op)]
             return _library(op.args[0].name, op.args[1:], op.results)
         return None
 
@@ -199,6 +205,24 @@ def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] 
         name = name.removesuffix("f") if types[0].bits == 32 else name
         return [emit(name, args, types[0])] if name in ops.MATHS else None
     return None
+
+
+def _dynamic_cast(call: Op) -> Value:
+    """The library's answer as an offset from the argument, which a shadow can follow."""
+    pointer, hint = call.args[1], number(call.args[4])
+    found = emit("call", call.args, PTR, **call.attrs | {"inactive": True})
+    is_found = compare("ne", found, 0)
+    step = cast("ptrtoint", found, I64) - cast("ptrtoint", pointer, I64)
+    if hint is not None and hint >= 0:
+        # Where the base lies in the derived class. A constant keeps the types of their members apart.
+        is_elsewhere = apply("and", is_found, compare("ne", step, -hint))
+        branch(is_elsewhere, _repeated_base)
+        step = const(I64, -hint)
+    return select(is_found, offset(pointer, step), const(PTR, 0))
+
+
+def _repeated_base() -> None:
+    effect("fail", [], message="casts between two copies of one base class", announce=True)
 
 
 def _move(old: Value, size: Value, request: list[Value], new: str, returned: list[Value], free: str) -> Value:

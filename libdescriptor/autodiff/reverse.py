@@ -12,7 +12,7 @@ from libdescriptor.autodiff.chain import Products, convert, no_rule, slopes, sum
 from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS, Slope
 from libdescriptor.autodiff.scatters import mark_unordered
-from libdescriptor.autodiff.shadows import Shadows
+from libdescriptor.autodiff.shadows import Shadows, require_seeds
 from libdescriptor.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.autodiff.tape import Decision
 from libdescriptor.autodiff.typed_memory import analyse
@@ -43,6 +43,7 @@ def reverse(
     The two sweeps of each callee, and the shadows of globals, are added to the module.
     """
     activity = analyse(module, function, inputs, "gradient")
+    require_seeds(activity)
     function = activity.pointers.root
     body = function.body
     scalars = [body.params[i] for i in sorted(inputs) if body.params[i].type.is_float]

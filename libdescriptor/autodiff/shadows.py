@@ -34,6 +34,31 @@ def _no_shadow(region: Region, op: Op) -> NotDifferentiableError:
     )
 
 
+def require_seeds(activity: Activity) -> None:
+    """Refuse a function whose outputs all lie in memory that it allocates, as their seeds are all zero."""
+    pointers, body = activity.pointers, activity.pointers.root.body
+    given = pointers.reachable(body.params[i] for i in activity.inputs)
+    fresh = [r.op for r in given if r.op and r.op.attrs["space"] == "heap" and activity.region_varies(r)]
+    if not fresh or not activity.varied.isdisjoint(body.yields):
+        return
+    for op in activity.walk():
+        if "custom" in op.attrs:
+            return
+        if op.name in ("store", "accumulate"):
+            writes_floats = op.args[1].type.is_float or op.args[1] in activity.varied
+        else:
+            writes_floats = op.name in ops.COPIES and activity.types.may_move_floats(
+                op, op.args[:2], op.args[2]
+            )
+        if writes_floats and any(region.argument in activity.inputs for region in pointers[op.args[0]]):
+            return
+    raise NotDifferentiableError(
+        "this output is newly allocated and replaces the caller's, whose shadow holds the seed",
+        next(op.location for op in activity.walk() if op in fresh),
+        "write into the output's elements, as with std::copy, rather than moving a container into it",
+    )
+
+
 class Shadows:
     """Adds shadow pointers to a working copy, in place. Forward mode extends it to floats."""
 

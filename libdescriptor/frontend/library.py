@@ -28,6 +28,26 @@ void {name}({T}* a, {T}* end, void* less) {{
 }}
 """
 
+# A merge sort, which keeps ties in order as glibc's does. Once inlined, its copies have the element's size.
+_QSORT_BODY = """
+void qsort(void* base, unsigned long n, unsigned long size, int (*compare)(const void*, const void*)) {
+    if (n < 2) return;
+    char *a = base, *merged = __builtin_malloc(n * size);
+    for (unsigned long run = 1; run < n; run *= 2) {
+        for (unsigned long start = 0; start < n; start += 2 * run) {
+            unsigned long middle = start + run < n ? start + run : n;
+            unsigned long end = middle + run < n ? middle + run : n;
+            for (unsigned long i = start, j = middle, k = start; k < end; ++k) {
+                int left = i < middle && (j == end || compare(a + i * size, a + j * size) <= 0);
+                __builtin_memcpy(merged + k * size, a + (left ? i++ : j++) * size, size);
+            }
+        }
+        for (unsigned long k = 0; k < n; ++k) __builtin_memcpy(a + k * size, merged + k * size, size);
+    }
+    __builtin_free(merged);
+}
+"""
+
 # The last step in freeing what a std::shared_ptr owns. The fifth virtual function frees the block.
 _RELEASE_WEAK = "_ZNSt3__119__shared_weak_count14__release_weakEv"
 _RELEASE_WEAK_BODY = """
@@ -87,6 +107,34 @@ _MATHS = (
     ("clog{f}", "C", "C z", "return (C){F(log)(F(hypot)(X, Y)), F(atan2)(Y, X)};"),
     ("csin{f}", "C", "C z", "return (C){F(sin)(X) * F(cosh)(Y), F(cos)(X) * F(sinh)(Y)};"),
     ("ccos{f}", "C", "C z", "return (C){F(cos)(X) * F(cosh)(Y), -F(sin)(X) * F(sinh)(Y)};"),
+    ("csinh{f}", "C", "C z", "return (C){F(sinh)(X) * F(cos)(Y), F(cosh)(X) * F(sin)(Y)};"),
+    ("ccosh{f}", "C", "C z", "return (C){F(cosh)(X) * F(cos)(Y), F(sinh)(X) * F(sin)(Y)};"),
+    (
+        "ctanh{f}",
+        "C",
+        "C z",
+        # Divided through by cosh(X)², which may overflow.
+        """R t = F(tanh)(X), h = 1 / F(cosh)(X), s = F(sin)(Y), c = F(cos)(Y), d = c * c + t * t * s * s;
+           return (C){t / d, h * h * s * c / d};""",
+    ),
+    (
+        "ctan{f}",
+        "C",
+        "C z",
+        """R t = F(tanh)(Y), h = 1 / F(cosh)(Y), s = F(sin)(X), c = F(cos)(X), d = c * c + t * t * s * s;
+           return (C){h * h * s * c / d, t / d};""",
+    ),
+    (
+        "cpow{f}",
+        "C",
+        "C z, C w",
+        # The polar form has no slope at zero, where only the first power has one.
+        """R a = __real__ w, b = __imag__ w;
+           if (X == 0 && Y == 0 && b == 0 && a >= 1) return a == 1 ? z : (C){0, 0};
+           R r = F(hypot)(X, Y), angle = F(atan2)(Y, X);
+           R size = F(pow)(r, a) * F(exp)(-b * angle), phase = a * angle + b * F(log)(r);
+           return (C){size * F(cos)(phase), size * F(sin)(phase)};""",
+    ),
     (
         "csqrt{f}",
         "C",
@@ -105,6 +153,7 @@ _MATHS = (
 @cache
 def _sources() -> dict[str, str]:
     sources = {_RELEASE_WEAK: _RELEASE_WEAK_BODY.replace("NAME", _RELEASE_WEAK)}
+    sources["qsort"] = _QSORT_BODY
     sources[_NEXT_PRIME] = _NEXT_PRIME_BODY.replace("NAME", _NEXT_PRIME)
     for letter, spelling in _SORTED_TYPES.items():
         sources[_SORT.format(letter)] = _SORT_BODY.format(name=_SORT.format(letter), T=spelling)

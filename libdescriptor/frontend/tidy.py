@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from libdescriptor.frontend.graph import FALSE, TRUE, negated
-from libdescriptor.ir.build import compare, select
+from libdescriptor.ir.build import apply, cast, compare, select
 from libdescriptor.ir.dead_code import drop_dead_code
-from libdescriptor.ir.nodes import Block, Op, Value, is_undef, number
+from libdescriptor.ir.fold import made_by
+from libdescriptor.ir.nodes import F32, F64, Block, Op, Value, is_undef, number
 from libdescriptor.ir.rewrite import expand
 
 
@@ -39,6 +40,15 @@ def _simplify(op: Op) -> Sequence[Value] | None:
             return [compare(_OPPOSITES[test.name][test.attrs["predicate"]], *test.args)]
         if plain := negated(op.args[0]):
             return [plain]
+    if (
+        (signs := _sign_change(op))
+        and (source := made_by(op.args[0], "bitcast"))
+        and source[0].type in (F32, F64)
+    ):
+        return [cast("bitcast", signs(source[0]), op.result.type)]
+    masked = op.args[0].op if op.name == "bitcast" and op.result.type in (F32, F64) else None
+    if masked and (signs := _sign_change(masked)):
+        return [signs(cast("bitcast", masked.args[0], op.result.type))]
     if op.name == "if":
         if not op.blocks[0].ops and not op.blocks[1].ops:
             return [
@@ -47,6 +57,22 @@ def _simplify(op: Op) -> Sequence[Value] | None:
         if op.blocks[1].ops and (plain := negated(op.args[0])):
             op.args, op.blocks = [plain], op.blocks[::-1]
     return None
+
+
+def _sign_change(op: Op) -> Callable[[Value], Value] | None:
+    """What a mask does to a float, if it touches only the sign. SIMD code has no other fneg or fabs."""
+    if op.name not in ("and", "or", "xor") or (mask := number(op.args[1])) is None:
+        return None
+    sign = 1 << op.result.type.bits - 1
+    changes: dict[tuple[str, int], Callable[[Value], Value]] = {
+        ("xor", 0): lambda x: x,
+        ("or", 0): lambda x: x,
+        ("and", 2 * sign - 1): lambda x: x,
+        ("xor", sign): lambda x: apply("fneg", x),
+        ("or", sign): lambda x: apply("fneg", apply("fabs", x)),
+        ("and", sign - 1): lambda x: apply("fabs", x),
+    }
+    return changes.get((op.name, mask % (2 * sign)))
 
 
 def _choose(condition: Value, yes: Value, no: Value) -> Value:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from libdescriptor.backend.syntax import symbol
 from libdescriptor.compiler.programs.bodies import library_bodies
+from libdescriptor.compiler.programs.eigen import with_plain_packets
 from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
 from libdescriptor.compiler.programs.text import is_local, linkage, relinked, renamed, symbols, without_bodies
@@ -238,7 +239,7 @@ class Gathered:
         """A unit without what its own object has done already, such as running constructors."""
         sources = self.sources
         module = sources.modules[position]
-        text = _NATIVE_ONLY.sub("", sources.units[position].text)
+        text = _NATIVE_ONLY.sub("", with_plain_packets(sources.units[position].text))
         text = _COMDAT.sub(lambda found: "" if found[1] else found[0], text)
         aliases = {name: module.resolve(name) for name in module.aliases}
         text = renamed(_ALIAS.sub("", text), aliases)
@@ -254,7 +255,7 @@ class Gathered:
         )
         moved = {x: x + _BODY if x in ruled and sources.find(x) == (position, x) else None for x in hidden}
         # A short string points into the object that holds it, whose types its code would then confuse.
-        moved |= {name: None for name, line in module.definitions.items() if _STRING.match(line[0])}
+        moved |= {name: None for name in module.definitions if _is_library_string(module, name)}
         text = without_bodies(text, moved)
 
         def settled(name: str, words: list[str]) -> list[str]:
@@ -266,6 +267,15 @@ class Gathered:
         text = _VISIBILITY.sub(r"\1", relinked(text, settled))
         # Derivatives leave errno alone, and knowing that lets LLVM move and merge these calls.
         return _LIBM_DECLARATION.sub(r"\1 nounwind willreturn memory(none)", text)
+
+
+def _is_library_string(module: LlvmModule, name: str) -> bool:
+    """Whether it is a method of std::string that the C++ library defines. It lacks those always inlined."""
+    line = module.definitions[name][0]
+    if not _STRING.match(line):
+        return False
+    group = re.search(r" (#\d+)", line)
+    return not group or " alwaysinline" not in module.groups[group[1]]
 
 
 def _signature(module: LlvmModule, call: re.Match[str]) -> tuple[str, ...]:

@@ -129,12 +129,27 @@ double dynamic_matrix(double x) {
     const Eigen::VectorXd v = Eigen::VectorXd::LinSpaced(4, 1, 2) * x;
     return (m * v).squaredNorm();
 }
+
+// Eigen's SIMD code changes signs with masks.
+double rotations(double x) {
+    Eigen::Matrix4d m = Eigen::Matrix4d::Identity() * 3;
+    m(0, 1) = x, m(2, 0) = -x * x, m(1, 3) = 1 - x, m(3, 2) = x;
+    const Eigen::Quaterniond q(1, x, -x * x, 0.5), p(x, 2, 1, -1);
+    return m.inverse().cwiseAbs().sum() + ((q * p.conjugate()).normalized() * Eigen::Vector3d(1, x, 2)).x();
+}
+
+double elementwise(double x) {
+    const Eigen::Array4d a(x, 2 * x, x * x, 3);
+    return (a.exp() * a.log() + a.sqrt().max(a) - a.min(2 * a * a)).sum();
+}
 #endif
 
 int main() {
 #ifdef WITH_EIGEN
     CHECK(fixed_matrix);
     CHECK(dynamic_matrix);
+    CHECK(rotations);
+    CHECK(elementwise);
 #else
     CHECK(growing);
     CHECK(sorted);

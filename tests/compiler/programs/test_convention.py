@@ -78,7 +78,7 @@ def test_the_standard_library(shop, level):
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/usr/include/eigen3"), reason="apt install libeigen3-dev")
 def test_eigen(shop):
-    check_against_differences(shop.output("-O2 -DWITH_EIGEN", HERE / "real.cpp"), 2)
+    check_against_differences(shop.output("-O2 -DWITH_EIGEN", HERE / "real.cpp"), 4)
 
 
 PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape, rand(void);
@@ -88,10 +88,11 @@ double sum(double* x, int n) { return x[0] + x[n]; }
 double square(double y) { return y * y; } struct P { float a; int n; } p;
 double noisy(double y) { return y * rand(); } float packed(struct P s) { return s.a; }
 double by_value(struct Three s) { return s.a * s.b; }
-double blind(double y) { return hidden(y); }
+double blind(double y) { return hidden(y); } double first(int n, ...) { __builtin_va_list a; \
+__builtin_va_start(a, n); return __builtin_va_arg(a, double); }
 double assembly(double y) { __asm__("" : "+g"(y)); return y; }
 int MPI_Bcast(void*); double parallel(double y) { MPI_Bcast(&y); return y; }
-double x[2], dx[2], (*chosen)(double) = square;
+double x[2], dx[2], (*chosen)(double) = square; double listed(double y) { return first(1, y); }
 int main(int n, char** words) {
 """
 
@@ -117,6 +118,7 @@ int main(int n, char** words) {
         ("__enzyme_reverse(square, 1.0)", 13, "__enzyme_reverse is not supported"),
         ("__enzyme_fwddiff(noisy, enzyme_width, 2, 1.0, 1.0, 2.0)", 6, "cannot be undone"),
         ("__enzyme_autodiff(blind, 1.0)", 8, "'hidden': its body is not visible"),
+        ("__enzyme_autodiff(listed, 1.0)", 11, "'first', which takes a variable number"),
         ("__enzyme_autodiff(assembly, 1.0)", 9, "inline assembly"),
         ("__enzyme_autodiff(parallel, 1.0)", 10, "MPI"),
     ],
@@ -137,6 +139,22 @@ def test_a_vector_that_is_copied_into_the_call_is_refused(shop):
     )
     with pytest.raises(NotDifferentiableError, match=r"^copy\.cpp:4:.*would go to a copy"):
         shop.cc("copy.cpp")
+
+
+def test_an_output_that_is_replaced_is_refused(shop):
+    shop.write(
+        moved_cpp="""#include <vector>
+        using V = std::vector<double>; void __enzyme_autodiff(void*, ...);
+        void square(V& in, V& out) { out = V(1, in[0] * in[0]); }
+        int main() { V x{3}, dx{0}, y{0}, dy{1}; __enzyme_autodiff((void*)square, &x, &dx, &y, &dy); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^moved\.cpp:3:.*shadow holds the seed"):
+        shop.cc("moved.cpp")
+
+
+@pytest.mark.parametrize("level", levels("-O0"))
+def test_old_habits(shop, level):
+    check_against_differences(shop.output(level, HERE / "habits.cpp"), 4)
 
 
 def test_a_handler_is_refused(shop):
