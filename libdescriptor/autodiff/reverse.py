@@ -180,7 +180,7 @@ class _Adjoint:
             return bar
 
         # The writes that made the shadows have no adjoint: they have no shadows of their own.
-        if pointer not in self.shadows.duals:
+        if pointer not in self.shadows.duals or op.attrs.get("fresh"):
             return
         if op.name == "memset":
             self.shadows.where_shadowed(pointer, wipe)

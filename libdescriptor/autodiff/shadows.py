@@ -221,7 +221,7 @@ class Shadows:
         effect(op.name, [shadow, *rest], **op.attrs)
 
     def allocate(self, op: Op) -> None:
-        clear(self.mirror(op, op.args), op.args[0], op.attrs["align"]).attrs["whole"] = True
+        clear(self.mirror(op, op.args), op.args[0], op.attrs["align"]).attrs.update(whole=True, fresh=True)
 
     def free(self, op: Op) -> None:
         op.attrs["deferred"] = True  # The reverse sweep may still read it.

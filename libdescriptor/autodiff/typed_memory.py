@@ -70,7 +70,7 @@ class _Retyping:
         if not (activity.is_shadowed(to) or activity.points_to_varied(to)):
             return
         if op.name == "memset":
-            if types.may_hold(to, number(op.args[2]), "ptr"):
+            if not op.attrs.get("fresh") and types.may_hold(to, number(op.args[2]), "ptr"):
                 self.copies[op] = types.pattern(op, [to], op.args[2])
         elif op.name in ops.COPIES:
             period, known = self.copies[op] = types.pattern(op, [to, source], op.args[2])

@@ -3,8 +3,6 @@
 #include <array>
 #include <complex>
 #include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <numeric>
 #include <vector>
@@ -73,16 +71,6 @@ PROGRAM(closures) {
     if (n > 1) f = [f, a = std::array<real, 3>{x[2], x[3], x[4]}](real y) { return f(y * a[0]) * a[1] + a[2]; };
     real first = f(x[5]), second = f(x[6]);
     return first * second + s;
-}
-
-PROGRAM(linked_containers) {
-    std::map<int, real> m;
-    std::list<real> l;
-    for (int i = 0; i < 2 * n; ++i) { m[i * 7 % 5] += x[i % 8] * x[0]; l.push_front(m.begin()->second); }
-    real s = 1;
-    for (auto& [k, y] : m) s = s * y + k;
-    for (real y : l) s += y * y;
-    return s;
 }
 
 PROGRAM(complex_numbers) {

@@ -1,6 +1,8 @@
 // Memory whose bytes, or whose pointers, are hard to follow. x has 8 elements, and n is at most 5.
 #include <algorithm>
 #include <deque>
+#include <list>
+#include <map>
 #include <optional>
 #include <tuple>
 #include <variant>
@@ -106,5 +108,15 @@ PROGRAM(array_in_struct) {
     for (int i = 1; i < 3; ++i) assign(a + i, a + i - 1), a[i].v[n] *= a[i].w;
     real s = a[n % 3].v[n] * a[2].v[a[2].count / a[2].more];
     free(a);
+    return s;
+}
+
+PROGRAM(linked_containers) {
+    std::map<int, real> m;
+    std::list<real> l;
+    for (int i = 0; i < 2 * n; ++i) { m[i * 7 % 5] += x[i % 8] * x[0]; l.push_front(m.begin()->second); }
+    real s = 1;
+    for (auto& [k, y] : m) s = s * y + k;
+    for (real y : l) s += y * y;
     return s;
 }
