@@ -239,12 +239,21 @@ class MemoryTypes:
                 if not rivals and start + type.size <= period:
                     types[start] = type
                 elif type.kind != "int" and rivals != [(start, type)]:
-                    raise NotDifferentiableError(
-                        "cannot tell the type of the memory that is copied here: it is used as more than one",
-                        op.location,
-                        "copy it field by field, and don't reuse one buffer or union for several types",
-                    )
+                    raise self._confusion(op, spans)
         return period, types
+
+    def _confusion(self, op: Op, spans: list[Value]) -> NotDifferentiableError:
+        if any(self.pointers.unknown in self.pointers[pointer] for pointer in spans):
+            return NotDifferentiableError(
+                f"cannot tell the type of what is copied here, in {self.pointers.unknown.name}",
+                op.location,
+                "keep active data in memory that this code allocates, or that it is given with a shadow",
+            )
+        return NotDifferentiableError(
+            "cannot tell the type of the memory that is copied here: it is used as more than one",
+            op.location,
+            "copy it field by field, and don't reuse one buffer or union for several types",
+        )
 
 
 def is_complete(period: int, known: dict[int, Type]) -> bool:

@@ -123,7 +123,7 @@ class Pointers:
         self.module = module
         self.root = root
         self.functions = [root]
-        self.unknown = Region("unknown", "memory owned by a library")
+        self.unknown = Region("unknown", "memory behind a global, or owned by a library")
         self.allocations: dict[Op, Region] = {}
         self.arguments: dict[int, Region] = {}
         # The pointers that may be stored in each region.

@@ -157,6 +157,17 @@ def test_old_habits(shop, level):
     check_against_differences(shop.output(level, HERE / "habits.cpp"), 4)
 
 
+def test_a_workspace_behind_a_global_is_refused(shop):
+    shop.write(
+        work_c="""#include <stdlib.h>
+        double __enzyme_autodiff(void*, double), *work;
+        double f(double x) { work = realloc(work, 64); work[1] = x; return work[rand() % 2]; }
+        int main(void) { return __enzyme_autodiff(f, 1); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^work\.c:3:.*behind a global"):
+        shop.cc("work.c")
+
+
 def test_a_handler_is_refused(shop):
     shop.write(
         handler_cpp="""double __enzyme_autodiff(double (*)(double), double);
