@@ -21,6 +21,8 @@ def _linear(op: Op) -> list[tuple[Value, float]]:
     """The result as a combination of the operands with constant weights, if it is one."""
     if op.name == "fmul" and number(op.args[1]) is not None:
         return [(op.args[0], number(op.args[1]))]
+    if any(abs(number(x) or 0) > 2**40 for x in op.args):
+        return []  # Adding and taking away a huge number rounds on purpose.
     weights = {"fadd": (1.0, 1.0), "fsub": (1.0, -1.0), "fneg": (-1.0,)}
     return list(zip(op.args, weights[op.name], strict=True)) if op.name in weights else []
 

@@ -157,3 +157,12 @@ def test_zero_adjoints_stay_zero_in_wide_code():
     found = run(kernel, atoms, ["r_bar", "parameters_bar"])
     np.testing.assert_allclose(found["r_bar"][2], [[1, 0, 0], [1, 0, 0], [1.5, np.log(2), 0]], rtol=1e-15)
     assert found["parameters_bar"].tolist() == [0] * 6
+
+
+def test_a_sum_that_is_rounded_on_purpose_stays_rounded():
+    kernel = source(
+        "ENERGY { double e = 0; for (int j = 0; j < n; ++j) e += 9 * r[3 * j];\n"
+        " return (e + 0x1.8p52) - 0x1.8p52; }"
+    )
+    expected = [np.rint(9 * r[:, 0].sum()) for r, _ in ATOMS]
+    assert np.ravel(run(kernel, ATOMS, ["out"])["out"]).tolist() == expected
