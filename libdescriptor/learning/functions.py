@@ -46,7 +46,9 @@ def framework(name: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != name:
             raise
-        message = f"No module named '{name}'. Run pip install {name}, or in our clone, pip install '.[{name}]'"
+        message = (
+            f"No module named '{name}'. Run pip install {name}, or in our clone, pip install '.[{name}]'"
+        )
         raise MissingDependencyError(message, name=name) from None
 
 
