@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from ase import Atoms
+from ase.data import chemical_symbols
 from ase.units import GPa
 
 from libdescriptor._neighbors import Floats
@@ -46,6 +48,14 @@ def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
                 parts["Stress"].append(np.array([frame.stress[upper], batch.stress_errors[i][upper]]) / GPa)
     pairs = {quantity: tuple(np.hstack(found)) for quantity, found in parts.items() if found}
     return Comparison(len(frames), sum(len(frame.atoms) for frame in frames), pairs)
+
+
+def binding_energy(kernel: Kernel, frames: Sequence[Frame]) -> float:
+    """How far the most strongly bound frame lies below the model's free atoms, in eV an atom."""
+    lone = [Atoms([symbol]) for symbol in kernel.species]
+    free = np.zeros(len(chemical_symbols))
+    free[[atoms.numbers[0] for atoms in lone]] = kernel.forces(kernel.neighbors_of(lone)).energy
+    return max(float(free[frame.atoms.numbers].mean()) - frame.energy / len(frame.atoms) for frame in frames)
 
 
 def table(comparisons: Mapping[str, Comparison]) -> str:

@@ -7,6 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.calculators.emt import EMT
 from ase.md.verlet import VelocityVerlet
 
 from libdescriptor import ClusterExpansion, NeuralPotential
@@ -112,6 +113,7 @@ def test_the_table_holds_the_saved_models_errors(capsys):
     assert fit("--test", "test.xyz") == 0
     output = capsys.readouterr()
     assert "3/3" in output.err
+    assert "add isolated atoms" in output.err
     assert "energy from 'energy', forces from 'forces', stress from 'stress'" in output.out
     assert re.search(r"Training +38 +304 .*\nValidation +2 +16 ", output.out)
     printed = re.search(r"Test +8 +64 (.*)", output.out)[1].split()
@@ -176,6 +178,17 @@ def test_energies_alone_and_a_single_frame(capsys, no_plot):
     ase.io.write("one.xyz", alloys(1, seed=2))
     assert fit("-q", "--members", "1", data="one.xyz") == 0
     assert "Validation" not in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_free_atoms_are_learnt_from_the_data(capsys, no_plot):
+    lone = [Atoms(symbol, calculator=EMT()) for symbol in ("Cu", "Au")]
+    energies = [atoms.get_potential_energy() for atoms in lone]
+    ase.io.write("train.xyz", lone, append=True)
+    assert fit("-q", "--members", "1", epochs=300) == 0
+    assert capsys.readouterr().err == ""
+    model = NeuralPotential.load("model.npz")
+    assert [model.get_potential_energy(atoms) for atoms in lone] == pytest.approx(energies, abs=0.1)
 
 
 @pytest.mark.slow
