@@ -327,6 +327,8 @@ class FunctionReader:
             return []
         if name.startswith("vector.reduce."):
             return [calls.reduction(name.removeprefix("vector.reduce."), args)]
+        if name.startswith(("x86.sse3.addsub.", "x86.avx.addsub.")):
+            return [a + b if lane % 2 else a - b for lane, (a, b) in enumerate(zip(*groups, strict=True))]
         width = max(map(len, groups), default=1)
         lanes = []
         for lane in range(width):

@@ -6,7 +6,8 @@ import re
 
 _PACKET_FUNCTION = re.compile(
     r"""^(?P<header>define\ [^@\n]*(?P<type><(?P<lanes>\d+)\ x\ (?P<real>double|float)>)
-    \ @_ZN5Eigen8internal\d+p(?P<name>exp|log|log2|sin|cos|tanh|sqrt|pow|min|max)IDv\d+_[df]EET_RKS3_(S5_)?
+    \ @_ZN5Eigen8internal\d+(p|generic_(?=pow))
+    (?P<name>exp|log|log2|sin|cos|tanh|sqrt|pow|floor|ceil|round|rint|min|max|madd)IDv\d+_[df]EET_RKS3_(S5_)*
     (?P<parameters>\(ptr\ .*)\{)$ (?s:.*?) ^\}$""",
     re.MULTILINE | re.VERBOSE,
 )
@@ -16,7 +17,7 @@ def with_plain_packets(text: str) -> str:
     declarations: dict[str, str] = {}
 
     def replace(found: re.Match[str]) -> str:
-        type, name = found["type"], found["name"]
+        type, name = found["type"], found["name"].replace("madd", "fmuladd")
         pointers = re.findall(r"(%[\w.]+)[,)]", found["parameters"])
         lines = [f"%ld.{i} = load {type}, ptr {pointer}, align 4" for i, pointer in enumerate(pointers)]
         if name in ("min", "max"):

@@ -140,7 +140,7 @@ double rotations(double x) {
 
 double elementwise(double x) {
     const Eigen::Array4d a(x, 2 * x, x * x, 3);
-    return (a.exp() * a.log() + a.sqrt().max(a) - a.min(2 * a * a)).sum();
+    return (a.exp() * a.log() + a.sqrt().max(a) - a.min(2 * a * a) + a.pow(a) * (a + 0.123).floor()).sum();
 }
 #endif
 

@@ -77,8 +77,11 @@ def test_the_standard_library(shop, level):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/usr/include/eigen3"), reason="apt install libeigen3-dev")
-def test_eigen(shop):
-    check_against_differences(shop.output("-O2 -DWITH_EIGEN", HERE / "real.cpp"), 4)
+@pytest.mark.parametrize("flags", ["", "-march=x86-64-v3"])
+def test_eigen(shop, flags):
+    if flags and " avx2 " not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("needs AVX2")
+    check_against_differences(shop.output(f"-O2 -DWITH_EIGEN {flags}", HERE / "real.cpp"), 4)
 
 
 PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape, rand(void);
