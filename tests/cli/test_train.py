@@ -41,7 +41,8 @@ def fit(*options, output="model.npz", epochs=3, data="train.xyz"):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    assert fit("-q", output=folder / "model.npz", epochs=30, data=folder / "train.xyz") == 0
+    ase.io.write(folder / "more.xyz", alloys(160))
+    assert fit("-q", output=folder / "model.npz", epochs=15, data=folder / "more.xyz") == 0
     return NeuralPotential.load(folder / "model.npz")
 
 
