@@ -17,9 +17,9 @@ from libdescriptor.autodiff.custom import Custom
 from libdescriptor.autodiff.variables import reset, shadow_globals
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import branch, clear, compare, effect, emit, into
+from libdescriptor.ir.build import apply, branch, clear, compare, effect, emit, into, offset, repeat
 from libdescriptor.ir.dead_code import has_effect
-from libdescriptor.ir.nodes import Block, Function, Module, Op, Symbol, Value, append, const, cursor
+from libdescriptor.ir.nodes import I32, Block, Function, Module, Op, Symbol, Value, append, const, cursor
 from libdescriptor.ir.symbols import readable
 
 
@@ -57,6 +57,24 @@ def require_seeds(activity: Activity) -> None:
         next(op.location for op in activity.walk() if op in fresh),
         "write into the output's elements, as with std::copy, rather than moving a container into it",
     )
+
+
+def _require_no_seed(shadow: Value, size: Value) -> None:
+    """A seed in a shadow that is freed would silently count as zero."""
+
+    def gather(i: Value, bits: Value) -> list[Value]:
+        return [apply("or", bits, emit("load", [offset(shadow, i * 4)], I32, align=4, inert=True))]
+
+    def stop() -> None:
+        effect(
+            "fail",
+            [],
+            message="replaces an output whose shadow holds a seed: write to its elements",
+            announce=True,
+        )
+
+    (bits,) = repeat(apply("lshr", size, 2), gather, [const(I32, 0)])
+    branch(compare("ne", apply("and", bits, 2**31 - 1), 0), stop)  # Less the sign of a -0.
 
 
 class Shadows:
@@ -225,7 +243,20 @@ class Shadows:
 
     def free(self, op: Op) -> None:
         op.attrs["deferred"] = True  # The reverse sweep may still read it.
+        if self._frees_callers_floats(op):
+            self.where_shadowed(op.args[0], lambda shadow: _require_no_seed(shadow, op.args[1]))
         self.free_shadow(op)
+
+    def _frees_callers_floats(self, op: Op) -> bool:
+        """By a sized `delete`, as containers do."""
+        activity, pointer = self.activity, op.args[0]
+        regions = activity.pointers[pointer]
+        return (
+            op.attrs["via"].startswith(("_ZdlPvm", "_ZdaPvm"))
+            and any(region.argument in activity.inputs for region in regions)
+            and not any(activity.pointers.contents[region] for region in regions)
+            and not any(activity.types.may_hold(pointer, None, kind) for kind in ("int", "ptr"))
+        )
 
     def free_shadow(self, op: Op) -> None:
         if self.activity.is_shadowed(op.args[0]):

@@ -155,6 +155,23 @@ def test_an_output_that_is_replaced_is_refused(shop):
         shop.cc("moved.cpp")
 
 
+def test_a_seed_that_would_be_lost_stops_the_program(shop):
+    shop.write(
+        lost_cpp="""#include <cstdio>
+        #include <vector>
+        using V = std::vector<double>; void __enzyme_autodiff(void*, ...);
+        double both(V& in, V& out) { out = V(1, in[0] * in[0]); return 5 * in[0]; }
+        int main(int argc, char**) { V x{3}, dx{0}, y{0}, dy{argc - 1.0};
+          __enzyme_autodiff((void*)both, &x, &dx, &y, &dy); std::printf("%g %g", y[0], dx[0]); }"""
+    )
+    shop.cc("lost.cpp", "-O2")
+    assert shop.run("./a.out").stdout == "9 5"
+    stopped = shop.run("./a.out", "seeded", check=False)
+    assert stopped.returncode < 0
+    assert "lost.cpp:4" in stopped.stderr
+    assert "holds a seed" in stopped.stderr
+
+
 @pytest.mark.parametrize("level", levels("-O0"))
 def test_old_habits(shop, level):
     check_against_differences(shop.output(level, HERE / "habits.cpp"), 4)
