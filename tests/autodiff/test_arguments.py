@@ -57,7 +57,6 @@ INPUTS = {
     "fill": [0, 1],
     "product": [0],
     "lookup": [0, 1],
-    "resize": [0, 1],
     "squares": [0, 1],
     "norm": [0, 1],
 }
@@ -65,7 +64,7 @@ INPUTS = {
 
 @pytest.fixture(scope="module")
 def module():
-    return translated(SOURCE, keep=[*HELPERS, *INPUTS, "through", "stashed"])
+    return translated(SOURCE, keep=[*HELPERS, *INPUTS, "resize", "through", "stashed"])
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +73,7 @@ def library(module, tmp_path_factory):
     for name, inputs in INPUTS.items():
         exports[f"{name}_forward"] = forward(module, module.functions[name], inputs, strict=True)
         exports[f"{name}_reverse"] = reverse(module, module.functions[name], inputs, strict=True)[0]
+    exports["resize_forward"] = forward(module, module.functions["resize"], [0, 1], strict=True)
     return link(module, exports, tmp_path_factory.mktemp("arguments"))
 
 
@@ -106,6 +106,11 @@ def test_a_shadow_struct_keeps_its_size(library):
     call(library, "resize_forward", buffer, 3.0, ctypes.c_long(5), shadow, 1.0)
     assert shadow[1] == 5
     assert ctypes.cast(int(shadow[0]), ctypes.POINTER(ctypes.c_double))[:5] == [6] * 5
+
+
+def test_a_reallocated_output_has_no_place_for_a_seed(module):
+    with pytest.raises(NotDifferentiableError, match="newly allocated"):
+        reverse(module, module.functions["resize"], [0, 1], strict=True)
 
 
 def test_a_table_that_a_shadow_shares_is_constant(library):

@@ -160,9 +160,11 @@ def test_parameter_gradient_equals_finite_differences(name):
 def test_tersoff_gamma_has_a_gradient_at_0():
     calc, atoms = MODELS["tersoff"].build(), MODELS["tersoff"].decorate(STRUCTURES["melt"])
     calc.set(n=1, gamma=0)
-    gradient, before = calc.parameter_gradient(atoms)["gamma"].sum(), calc.get_potential_energy(atoms)
-    calc.set(gamma=1e-13)
-    assert gradient == pytest.approx((calc.get_potential_energy(atoms) - before) / 1e-13, rel=1e-4)
+    gradient, step, energies = calc.parameter_gradient(atoms)["gamma"].sum(), 1e-6, []
+    for steps in range(3):  # One-sided, as gamma can't be negative.
+        calc.set(gamma=steps * step)
+        energies.append(calc.get_potential_energy(atoms))
+    assert gradient == pytest.approx(np.dot([-1.5, 2, -0.5], energies) / step, rel=1e-7)
 
 
 def test_no_atoms():
