@@ -243,24 +243,26 @@ class Shadows:
 
     def free(self, op: Op) -> None:
         op.attrs["deferred"] = True  # The reverse sweep may still read it.
-        if self._frees_callers_floats(op):
+        watched = self._frees_callers_floats(op)
+        if watched and ops.freed_size(op):
             self.where_shadowed(op.args[0], lambda shadow: _require_no_seed(shadow, op.args[1]))
-        self.free_shadow(op)
+        self.free_shadow(op, watched=watched)
 
     def _frees_callers_floats(self, op: Op) -> bool:
-        """By a sized `delete`, as containers do."""
         activity, pointer = self.activity, op.args[0]
         regions = activity.pointers[pointer]
         return (
-            op.attrs["via"].startswith(("_ZdlPvm", "_ZdaPvm"))
-            and any(region.argument in activity.inputs for region in regions)
+            any(region.argument in activity.inputs for region in regions)
             and not any(activity.pointers.contents[region] for region in regions)
             and not any(activity.types.may_hold(pointer, None, kind) for kind in ("int", "ptr"))
         )
 
-    def free_shadow(self, op: Op) -> None:
+    def free_shadow(self, op: Op, watched: bool = False) -> None:
+        def free(shadow: Value) -> None:
+            effect("free", [shadow, *op.args[1:]], **op.attrs | {"watched": watched})
+
         if self.activity.is_shadowed(op.args[0]):
-            self.where_shadowed(op.args[0], lambda shadow: self.write(op, shadow, *op.args[1:]))
+            self.where_shadowed(op.args[0], free)
 
     def call(self, op: Op) -> None:
         activity = self.activity

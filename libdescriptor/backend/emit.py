@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import ClassVar
 
 from libdescriptor.backend import arithmetic, memory
-from libdescriptor.backend.scratch import SHARED_STATE, KernelScratch, ProgramScratch
+from libdescriptor.backend.scratch import SHARED_STATE, KernelScratch, ProgramScratch, announcement
 from libdescriptor.backend.syntax import global_variable, plain_abi, spell, symbol
 from libdescriptor.backend.target import Target
 from libdescriptor.backend.writer import Unit, Writer, signature
@@ -17,6 +17,7 @@ from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import I64, PTR, Abi, Block, Function, Module, Op, Symbol, Value
 
 _EFFECTS = {"none": "memory(none)", "reads": "memory(read)"}
+_LOST_GRADIENT = "frees an input, and with it the shadow that holds its gradient: work on a copy"
 
 # A predecessor's label, and what it hands to the phis.
 Edge = tuple[str, list[str]]
@@ -274,6 +275,11 @@ class _Emitter:
         via = via[:6] if via.startswith(("_ZdlPv", "_ZdaPv")) else via
         w.unit.declarations.setdefault(via, f"declare void {symbol(via)}(ptr)")
         w.external("__ld_defer", "void", [w.pair(op.args[0]), w.pair(Symbol(via))], "nounwind")
+        size = ops.freed_size(op)
+        if op.attrs.get("watched") and (size or via == "free"):
+            text = announcement(w, op, _LOST_GRADIENT)[0]
+            args = [w.pair(op.args[0]), w.pair(size) if size else ("i64", "-1"), ("ptr", text)]
+            w.external("__ld_watch", "void", args, "nounwind")
 
     def _mark(self, op: Op) -> None:
         token = self.scratch.mark()

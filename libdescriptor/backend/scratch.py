@@ -35,6 +35,12 @@ SHARED_STATE = [
 ]
 
 
+def announcement(w: Writer, op: Op, message: str) -> tuple[str, int]:
+    """A C string that says why the program stops at `op`, and its length."""
+    data = f"libdescriptor: {op.location}: this {message}\n".encode(errors="replace")
+    return w.unit.table(f"[{len(data) + 1} x i8] c{quoted(data + bytes(1))}"), len(data)
+
+
 class ProgramScratch:
     """The machine stack, and an arena whose functions the caller links in."""
 
@@ -78,9 +84,8 @@ class ProgramScratch:
 
     def fail(self, op: Op) -> None:
         if op.attrs.get("announce"):
-            data = f"libdescriptor: {op.location}: this {op.attrs['message']}\n".encode(errors="replace")
-            text = self.w.unit.table(f"[{len(data)} x i8] c{quoted(data)}")
-            self.w.external("write", "i64", [("i32", "2"), ("ptr", text), ("i64", str(len(data)))])
+            text, length = announcement(self.w, op, op.attrs["message"])
+            self.w.external("write", "i64", [("i32", "2"), ("ptr", text), ("i64", str(length))])
         self.w.external("llvm.trap", "void", [])
         self.w.do("unreachable")
 

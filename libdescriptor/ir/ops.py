@@ -29,7 +29,8 @@ Memory
         "arena"  until `release(token)`, for a token from an earlier `mark()`;
         "heap"   until `free(pointer)`. Both carry `via`, the function to call ("malloc", "_Znwm",
                  "free", "_ZdlPvm" ...), and pass it any further operands after the first.
-                 A `free` with `deferred` set waits for the `release`.
+                 A `free` with `deferred` set waits for the `release`. If it is also `watched`, the
+                 program stops where the block changes in the meantime.
 
 Calls
     `call(callee, *arguments)` carries `abi`, or none for the plain convention of `Function`.
@@ -116,3 +117,9 @@ def merges(op: Op) -> list[tuple[Value, list[Value]]]:
     for first, inside, after, result in zip(initial(op), carried(op), following(op), op.results, strict=True):
         pairs += [(inside, [first, after]), (result, [first, after])]
     return pairs
+
+
+def freed_size(free: Op) -> Value | None:
+    """The bytes that a `free` gives back, where it states them, as containers do."""
+    via = free.attrs.get("via", "")
+    return free.args[1] if via.startswith(("_ZdlPvm", "_ZdaPvm")) or via.endswith("__rust_dealloc") else None

@@ -26,6 +26,7 @@ void* __ld_alloc(long size, long align) {
     return push(memset(aligned_alloc(64, (size | 63) + 1), 0xff, size), size, free);
 }
 void __ld_defer(void* pointer, void (*release)(void*)) { push(pointer, 0, release); }
+void __ld_watch(void* shadow, long size, const char* message) {}  // Tested through `cc`.
 void __ld_escape(void* piece) {}
 void __ld_barrier(void) {}
 void* __ld_mark(void) { return top; }

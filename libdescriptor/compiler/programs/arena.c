@@ -1,5 +1,6 @@
 // The arena that holds the tapes of a general program: a stack of bytes for each thread, in chunks.
 // It is linked into each object of derivatives, where the quick paths are inlined.
+#include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,6 +129,38 @@ QUICK void __ld_defer(void* pointer, void (*release)(void*)) {
     *deferred = (struct Deferred){arena.chunk->deferred, pointer, release};
     arena.chunk->deferred = deferred;
     arena.floor = arena.top;
+}
+
+// A shadow of the caller's that is about to be freed. A gradient that still reaches it would be lost.
+struct Watch {
+    const char *shadow, *message;
+    uintptr_t size;
+    uint64_t digest;
+};
+
+static uint64_t digest(const struct Watch* watch) {
+    uint64_t sum = 0;
+    for (uintptr_t at = 0; at + 4 <= watch->size; at += 4) {
+        uint32_t word;
+        memcpy(&word, watch->shadow + at, 4);
+        sum = (sum + (word & 0x7fffffff)) * 0x9e3779b97f4a7c15;  // Less the sign of a -0.
+    }
+    return sum;
+}
+
+static void require_unchanged(void* pointer) {
+    const struct Watch* watch = pointer;
+    if (digest(watch) == watch->digest) return;
+    fputs(watch->message, stderr);
+    abort();
+}
+
+// Follows the shadow's own __ld_defer, and so runs before it. A size of -1 asks malloc.
+void __ld_watch(void* shadow, uintptr_t size, const char* message) {
+    struct Watch* watch = __ld_alloc(sizeof *watch, _Alignof(struct Watch));
+    *watch = (struct Watch){shadow, message, size == UINTPTR_MAX ? malloc_usable_size(shadow) : size};
+    watch->digest = digest(watch);
+    __ld_defer(watch, require_unchanged);
 }
 
 // The log of a rehearsal (see directions.py): the bytes that were overwritten, each run followed by its place.

@@ -172,6 +172,37 @@ def test_a_seed_that_would_be_lost_stops_the_program(shop):
     assert "holds a seed" in stopped.stderr
 
 
+REPLACED_INPUTS = {
+    "assigned": ("using V = std::vector<double>;", "x = V(2, x[0] * w);"),
+    "grown": ("using V = std::vector<double>;", "x[0] *= w; x.resize(99);"),
+    "reallocated": (
+        "struct V { double* p; V(int, double v) : p((double*)malloc(8)) { *p = v; }"
+        " double& operator[](int i) { return p[i]; } };",
+        "x[0] *= w; x.p = (double*)realloc(x.p, 800);",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPLACED_INPUTS)
+def test_a_gradient_that_would_be_lost_stops_the_program(name, shop):
+    container, step = REPLACED_INPUTS[name]
+    shop.write(
+        lost_cpp=f"""#include <cstdio>
+        #include <cstdlib>
+        #include <vector>
+        {container} double __enzyme_autodiff(void*, ...);
+        double f(V& x, double w) {{ {step} return x[0] + w; }}
+        int main(int argc, char**) {{ V x(1, 3.0), dx(1, 0.0);
+          std::printf("%g", __enzyme_autodiff((void*)f, &x, &dx, argc - 1.0)); }}"""
+    )
+    shop.cc("lost.cpp", "-O2")
+    assert shop.run("./a.out").stdout == "4"  # With w = 0, the gradient by x is zero.
+    stopped = shop.run("./a.out", "w = 1", check=False)
+    assert stopped.returncode < 0
+    assert "lost.cpp:5" in stopped.stderr
+    assert "its gradient" in stopped.stderr
+
+
 @pytest.mark.parametrize("level", levels("-O0"))
 def test_old_habits(shop, level):
     check_against_differences(shop.output(level, HERE / "habits.cpp"), 4)
