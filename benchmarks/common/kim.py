@@ -30,10 +30,9 @@ class Collection:
             self.variables[variable] = str(found[0]) if found else os.environ.get(variable, program)
 
     def install(self, model: Path, variables: Mapping[str, str] | None = None) -> None:
-        # KIM's tool would look online for a path that isn't a folder.
-        if not model.is_dir():
-            raise NotADirectoryError(model)
-        self.run(["kim-api-collections-management", "install", "environment", model.absolute()], variables)
+        # KIM's tool would look online for a path that has a space, or isn't a folder.
+        command = ["kim-api-collections-management", "install", "--force", "environment", "."]
+        self.run(command, variables, folder=model)
 
     def lmp(self, script: str, ranks: int = 1, variables: Mapping[str, str] | None = None) -> str:
         """Run an input in `folder`, and return what LAMMPS printed."""
@@ -42,12 +41,16 @@ class Collection:
         return self.run([*launch, "lmp", "-nocite", "-log", "none", "-in", "in.run"], variables)
 
     def run(
-        self, command: Sequence[str | Path], variables: Mapping[str, str] | None = None, seconds: float = 600
+        self,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str] | None = None,
+        seconds: float = 600,
+        folder: Path | None = None,
     ) -> str:
         """The output of a command, or a RuntimeError that holds it."""
         with subprocess.Popen(
             command,
-            cwd=self.folder,
+            cwd=folder or self.folder,
             env=os.environ | self.variables | dict(variables or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

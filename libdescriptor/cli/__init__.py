@@ -6,6 +6,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import libdescriptor
@@ -29,8 +30,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1] or ["--help"]).command
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        print(f"libdescriptor {command}: warning: {message}", file=sys.stderr)
+
     try:
-        status = importlib.import_module(f"{__name__}.{command}").main(arguments[1:])
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning  # A line of our source means nothing to the user.
+            status = importlib.import_module(f"{__name__}.{command}").main(arguments[1:])
         sys.stdout.flush()
         return status
     except libdescriptor.Error as error:

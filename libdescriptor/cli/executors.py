@@ -82,7 +82,7 @@ def _dask(scheduler: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise MissingDependencyError("--scheduler needs Dask: pip install 'libdescriptor[dask]'") from None
+        raise MissingDependencyError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
     # Given nothing, Dask would start a cluster of its own. Given a missing file, it would wait for ever.
     is_file = os.path.isfile(scheduler)
     if not is_file and ":" not in scheduler:
@@ -92,7 +92,8 @@ def _dask(scheduler: str) -> Iterator[Executor]:
     try:
         client = Client(**{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False)
     except Exception as error:
-        raise ExecutorError(f"cannot reach the Dask scheduler '{scheduler}': {error}") from error
+        cause = str(error) or ("this is not a scheduler file" if is_file else type(error).__name__)
+        raise ExecutorError(f"cannot reach the Dask scheduler '{scheduler}': {cause}") from error
     with client:
         if not client.nthreads():
             print("The scheduler has no workers yet: waiting for one", file=sys.stderr)

@@ -9,6 +9,7 @@ import shlex
 from typing import Any
 
 import libdescriptor
+from libdescriptor._parameters import unknown_name
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.cli import COMMANDS
 from libdescriptor.errors import InputError
@@ -39,6 +40,7 @@ def main(arguments: list[str]) -> int:
         "--elements",
         "--species",
         nargs="+",
+        action="extend",
         metavar="SYMBOL",
         help="some of a file's elements, or pairs such as 'Si=Si(D)'; a kernel's species, in its order",
     )
@@ -46,6 +48,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--parameters",
         nargs="+",
+        action="extend",
         default=[],
         metavar="NAME=VALUE",
         help="a kernel's, in its order, or changes to a file's. An array is written as '[1, 2]'",
@@ -54,13 +57,14 @@ def main(arguments: list[str]) -> int:
     if options.output is None and options.name is None:
         parser.error("give the model's --name, or its folder with -o")
 
-    folder = _calculator(options).export(
-        options.name if options.output is None else options.output, options.name
-    )
-    # Given a bare name that it can't find, KIM's tool would look for it online.
+    calculator = _calculator(options)
+    folder = calculator.export(options.name if options.output is None else options.output, options.name)
     path = shlex.quote(str(folder.absolute()))
-    print(f"Wrote {folder}. To install and try it:")
-    print(f"  kim-api-collections-management install user {path}\n  lmp -in {path}/in.lammps")
+    # KIM's tool splits a path at its spaces, and looks online for the pieces. Without --force it reports
+    # success, but keeps an earlier model of this name.
+    print(f"Wrote {folder}, a model of {' '.join(calculator.species)}. To install and try it:")
+    print(f"  (cd {path} && kim-api-collections-management install --force user .)")
+    print(f"  lmp -in {path}/in.lammps")
     return 0
 
 
@@ -94,6 +98,8 @@ def _calculator(options: argparse.Namespace) -> KernelCalculator:
         calculator = libdescriptor.EAM(files, chosen)
     else:
         calculator = (libdescriptor.EnzymeSW if kind == "sw" else libdescriptor.Tersoff)(files[0], chosen)
+    for name in parameters.keys() - calculator.parameters.keys():  # `set` would also take options.
+        raise unknown_name(name, calculator.parameters, "parameter")
     calculator.set(parameters)
     return calculator
 

@@ -9,7 +9,7 @@ import pickle
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from typing import TYPE_CHECKING, NamedTuple
 
 from ase import Atoms
@@ -114,7 +114,10 @@ def _result(future: Future[Floats]) -> Floats | None:
     except Exception as error:
         if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
             return None
-        raise ExecutorError(f"the executor failed: {type(error).__name__}: {error!s:.500}") from error
+        cause = f"{type(error).__name__}: {error!s:.500}"
+        if isinstance(error, CancelledError):
+            cause = "it dropped its work, as when it is shut down or its scheduler is lost"
+        raise ExecutorError(f"the executor failed: {cause}") from error
 
 
 class _Task:

@@ -68,20 +68,23 @@ def export_model(
 
 def _demonstration(species: Sequence[str]) -> dict[str, object]:
     """What in.lammps needs to run as it stands: the crystal of the first element that has a cubic one."""
-    numbers = [atomic_numbers[symbol] for symbol in species]
-    states = [reference_states[number] or {} for number in numbers]
-    cubic = [k for k, state in enumerate(states) if state.get("symmetry") in ("fcc", "bcc", "diamond")]
-    if cubic:
-        first, lattice = cubic[0], "{symmetry} {a}".format_map(states[cubic[0]])
-    else:
-        first, lattice = 0, f"fcc {2**0.5 * max(2 * covalent_radii[numbers[0]], 2.5):.2f}"
-    masses = atomic_masses[numbers]
+    masses = atomic_masses[[atomic_numbers[symbol] for symbol in species]]
+    lattices = [_cubic_lattice(symbol) or _dense_lattice(symbol) for symbol in species]
+    choice = 'if "${{elements}} == {}" then "variable lattice string \'{}\'"'
     return {
         "species": " ".join(species),
         "count": len(species),
-        "symbol": species[first],
-        "type": first + 1,
-        "lattice": lattice,
-        "masses": "\n".join(f"mass {k} {mass}" for k, mass in enumerate(masses, 1)),
+        "symbol": next(filter(_cubic_lattice, species), species[0]),
+        "lattices": "\n".join(map(choice.format, species, lattices)),
+        "masses": "\n".join(map("variable mass_of_{} equal {}".format, species, masses)),
         "timestep": 0.001 if masses.min() > 4 else 0.00025,
     }
+
+
+def _cubic_lattice(symbol: str) -> str | None:
+    state = reference_states[atomic_numbers[symbol]] or {}
+    return "{symmetry} {a}".format_map(state) if state.get("symmetry") in ("fcc", "bcc", "diamond") else None
+
+
+def _dense_lattice(symbol: str) -> str:
+    return f"fcc {2**0.5 * max(2 * covalent_radii[atomic_numbers[symbol]], 2.5):.2f}"

@@ -72,7 +72,7 @@ def model_files(kernel: Kernel, name: str, published: list[Published], cutoff_ru
         _lines(f"{{{c_string(p.name)}, {c_string(p.description)}, {p.begin}, {p.size}}}" for p in published),
         c_string(cutoff_rule),
         _braces(map(repr, kernel.cutoffs.ravel().tolist())),
-        str(min(kernel.max_scratch, 2**62)),
+        f"{min(kernel.max_scratch, 2**62)}, {min(kernel.max_neighbors, 2**62)}",
     ]
     numbers = list(map(repr, kernel.parameters.tolist()))
     lines = [

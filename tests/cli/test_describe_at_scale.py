@@ -171,7 +171,7 @@ def test_bad_options_are_refused(capsys, options, message):
 def test_without_dask_the_message_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert main([*COMMAND, "--scheduler", "cluster.json"]) == 1
-    assert "libdescriptor[dask]" in capsys.readouterr().err
+    assert "dask[distributed]" in capsys.readouterr().err
 
 
 @pytest.mark.slow

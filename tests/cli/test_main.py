@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 
 import libdescriptor
-from libdescriptor.cli import COMMANDS, main
+from libdescriptor.cli import COMMANDS, info, main
 
 
 def test_info_as_a_module(tmp_path):
@@ -32,6 +33,13 @@ def test_an_unknown_command(capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["describ"])
     assert stopped.value.code == 2 and "describe" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_plain_line(capsys, monkeypatch):
+    monkeypatch.setattr(info, "main", lambda _: warnings.warn("a worker died", stacklevel=1) or 0)
+    assert main(["info"]) == 0
+    assert capsys.readouterr().err == "libdescriptor info: warning: a worker died\n"
 
 
 def test_our_errors_have_no_traceback(capsys, monkeypatch):

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -78,6 +78,16 @@ def test_errors_name_their_cause(descriptor):
     for wrong in (4, "tcp://127.0.0.1:1", ThreadPoolExecutor):
         with pytest.raises(InputError, match="expected a concurrent"):
             descriptor.compute(structures(), executor=wrong)
+
+
+def test_an_executor_that_drops_its_work_is_named(descriptor):
+    class Dropping(Executor):
+        def submit(self, *_):
+            (future := Future()).cancel()
+            return future
+
+    with pytest.raises(Error, match="dropped its work"):
+        descriptor.compute(structures(), executor=Dropping())
 
 
 def test_a_worker_of_another_version_is_refused():

@@ -14,7 +14,7 @@ AWKWARD = 'r0"\n*/ ${x} \\'
 
 def morse():
     parameters = {"D": [0.3, 0.45], "none": [], "α": 1.4, AWKWARD: 2.4}
-    return Potential(HERE / "morse.cpp", cutoff=4.0, species=["Ge", "Si"], parameters=parameters)
+    return Potential(HERE / "morse.cpp", 4.0, ["Ge", "Si"], parameters, max_neighbors=80)
 
 
 def neural():

@@ -31,7 +31,7 @@ def test_a_model_holds_every_level_and_no_path_of_this_machine(model):
     files = snapshot(model)
     assert {f"kernels/forces-{level.name}.o" for level in levels()} == {n for n in files if n.endswith(".o")}
     assert len({files[name] for name in files if name.endswith(".o")}) == len(levels())
-    assert b"kim init Morse metal" in files["in.lammps"] and b"kim interactions Ge Si" in files["in.lammps"]
+    assert b"kim init Morse metal" in files["in.lammps"] and b"elements are Ge Si" in files["in.lammps"]
     assert not any(str(model.parent).encode() in data for data in files.values())
     assert [name for name, data in files.items() if b"${x}" in data] == ["README.txt"]
 
@@ -127,9 +127,10 @@ def test_a_compiler_reads_any_text_back(tmp_path):
 
 def test_the_command_exports_a_kernel(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    options = "--name Morse --cutoff 4 --species Ge Si --parameters D=[0.3,0.45] alpha=1.4 r0=2.4"
+    options = "--name Morse --cutoff 4 --species Ge --parameters D=[0.3,0.45] alpha=1.4"
+    options += " --species Si --parameters r0=2.4"  # A repeated option adds to the first.
     assert main(["export", str(HERE / "morse.cpp"), *options.split()]) == 0
-    assert f"install user {tmp_path}/Morse" in capsys.readouterr().out
+    assert "Wrote Morse, a model of Ge Si." in capsys.readouterr().out
     same = Potential(HERE / "morse.cpp", 4, ["Ge", "Si"], {"D": [0.3, 0.45], "alpha": 1.4, "r0": 2.4})
     assert snapshot(tmp_path / "Morse") == snapshot(same.export("again", "Morse"))
 
@@ -165,7 +166,8 @@ def test_the_command_tells_a_files_kind(monkeypatch, tmp_path, arguments, kind, 
         ("SiGe.sw --parameters sigma", "NAME=VALUE"),
         ("SiGe.sw --parameters sigma=big", "sigma must be a number"),
         ("SiGe.sw --parameters sigmaa=2", "did you mean 'sigma'"),
-        ("SiGe.sw --parameters a=2 a=3", "twice"),
+        ("SiGe.sw --parameters a=2 --parameters a=3", "twice"),
+        ("SiGe.sw --parameters skin=1", "skin"),
         ("mine.cpp", "needs --cutoff and --species"),
     ],
 )

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.build import bulk
 from ase.io import write
 
 from benchmarks.common import lammps
@@ -12,9 +13,10 @@ from benchmarks.common.kim import Collection
 from benchmarks.common.peers import Missing
 from benchmarks.common.worker import Worker, WorkerError
 from libdescriptor.backend.target import missing_features
+from libdescriptor.cli import main
 from libdescriptor.export.contents import levels
 from libdescriptor.export.names import identifiers
-from tests.calculators.cases import MODELS, assert_close, attach, diamond, strained
+from tests.calculators.cases import DATA, MODELS, assert_close, attach, diamond, strained
 from tests.export.cases import morse, neural
 
 pytestmark = pytest.mark.slow
@@ -132,6 +134,10 @@ def assert_agrees(results, calculator, atoms):
         assert_close(results[key], calculator.get_property(key, atoms), 1e-9)
 
 
+def first_energy(output):
+    return float(output.partition("Press")[2].split()[2])
+
+
 def changed(name):
     """A calculator with CHANGES made, and the new values under the names that KIM knows."""
     calculator = BUILDERS[name]()
@@ -247,6 +253,18 @@ def test_a_failure_on_one_rank_stops_the_run_with_its_cause(collection, installe
     assert '"closer" than ${half} an \\' in str(caught.value)
 
 
+def test_the_limit_on_neighbours_holds_but_leaves_out_the_skin(collection, installed):
+    def cubic(a):
+        return Atoms("Si", cell=[a, a, a], pbc=True)
+
+    # Within 4 Å, a simple cubic lattice has 80 neighbours at 1.6 Å, and 92 at 1.4 Å.
+    results = in_lammps(collection, installed("morse"), cubic(1.6))
+    (unlimited := morse()).set(max_neighbors=1000)
+    assert results["energy"] == pytest.approx(unlimited.get_potential_energy(cubic(1.6)), rel=1e-9)
+    with pytest.raises(RuntimeError, match=r"atom 0 has 92 neighbours, but .* max_neighbors=80"):
+        in_lammps(collection, "morse", cubic(1.4))
+
+
 def test_results_that_are_not_finite_are_refused(collection, installed):
     with pytest.raises(RuntimeError, match="not finite"):
         in_lammps(collection, installed("morse"), alloy(), after="kim param set D 1 1e308")
@@ -297,11 +315,38 @@ def test_a_model_shows_only_kims_symbols_and_needs_no_python(collection, install
 def test_the_included_input_runs(collection, installed):
     script = collection.folder / "sources" / installed("sw") / "in.lammps"
     assert "on 2 procs for 100 steps with 1000 atoms" in collection.lmp(script.read_text(), 2)
-    write(collection.folder / "mine.data", alloy(), format="lammps-data", specorder=BUILDERS["sw"]().species)
-    output = collection.run(["lmp", "-in", script, "-var", "data", "./mine.data", "-var", "steps", "10"])
+    output = collection.run(["lmp", "-in", script, "-var", "elements", "Ge", "-var", "steps", "0"])
+    expected = 500 * BUILDERS["sw"]().get_potential_energy(bulk("Ge"))
+    assert first_energy(output) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("elements", [["Si", "Ge"], ["Ge", "Si"]])
+def test_the_included_input_never_guesses_the_types_of_a_data_file(collection, installed, elements):
+    script = collection.folder / "mine.lammps"
+    included = collection.folder / "sources" / installed("sw") / "in.lammps"
+    script.write_text(included.read_text() + 'print "Mass $(mass(all))"\n')
+    (atoms := alloy()).symbols[:20] = "Ge"
+    write(collection.folder / "mine.data", atoms, format="lammps-data", specorder=elements)
+    command = ["lmp", "-in", script, "-var", "data", "./mine.data", "-var", "steps", "10"]
+    with pytest.raises(RuntimeError, match="name the element of each atom type"):
+        collection.run(command)
+    output = collection.run([*command, "-var", "elements", *elements])
     assert "for 10 steps with 64 atoms" in output
-    first = output.partition("Press")[2].split()
-    assert float(first[2]) == pytest.approx(BUILDERS["sw"]().get_potential_energy(alloy()), rel=1e-7)
+    assert first_energy(output) == pytest.approx(BUILDERS["sw"]().get_potential_energy(atoms), rel=1e-7)
+    assert float(output.rpartition("Mass")[2].split()[0]) == pytest.approx(atoms.get_masses().sum())
+
+
+def test_the_printed_commands_replace_an_earlier_model(collection, installed, capsys):
+    folder = collection.folder / "my models" / "Twice"
+    (collection.folder / "models" / "Twice").mkdir()
+    (library,) = (collection.folder / "models" / installed("sw")).iterdir()
+    shutil.copy(library, collection.folder / "models" / "Twice")
+    assert main(["export", str(DATA / "SiGe.sw"), "--parameters", "epsilon=1", "-o", str(folder)]) == 0
+    commands = capsys.readouterr().out.replace(" user ", " environment ").splitlines()[1:]
+    output = collection.run(["sh", "-c", " && ".join(commands)])
+    calculator = BUILDERS["sw"]()
+    calculator.set(epsilon=1)
+    assert first_energy(output) == pytest.approx(500 * calculator.get_potential_energy(bulk("Si")), rel=1e-7)
 
 
 def test_a_molecular_system_lends_one_buffer_for_all_its_lists(collection, installed):

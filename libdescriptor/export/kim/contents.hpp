@@ -36,7 +36,7 @@ struct Contents {
     std::vector<Published> published;
     const char* cutoff_rule;      // One of those in cutoffs.cpp.
     std::vector<double> cutoffs;  // [centre][neighbour], at the exported parameters.
-    int64_t max_scratch;
+    int64_t max_scratch, max_neighbors;
 };
 
 const Contents& contents();

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -130,6 +131,19 @@ T* pointer_to(const KIM::ModelComputeArguments* arguments, KIM::ComputeArgumentN
     return pointer;
 }
 
+// A user's kernel may count on this limit. The simulator's skin is not ours, so it is left out.
+void check_count(int atom, const NeighborList::Row& row, const double* positions, double cutoff) {
+    const double* const center = positions + 3 * int64_t{atom};
+    const int64_t within = std::count_if(row.neighbors, row.neighbors + row.count, [=](int64_t other) {
+        const double* const p = positions + 3 * other;
+        return std::hypot(p[0] - center[0], p[1] - center[1], p[2] - center[2]) < cutoff;
+    });
+    if (within <= contents().max_neighbors) return;
+    throw InputError("atom " + std::to_string(atom) + " has " + std::to_string(within) +
+                     " neighbours, but the model was exported with max_neighbors=" +
+                     std::to_string(contents().max_neighbors) + ". Are the lengths in the right unit?");
+}
+
 void take_neighbors(const Model& model, const KIM::ModelComputeArguments* arguments, int atoms,
                     Storage& storage) {
     const int* const contributing = pointer_to<const int>(arguments, argument::particleContributing);
@@ -145,10 +159,12 @@ void take_neighbors(const Model& model, const KIM::ModelComputeArguments* argume
     for (int atom = 0; atom < atoms; ++atom) {
         if (contributing[atom]) centers[count++] = atom;
     }
-    storage.list.give(atoms, positions, species, count, centers, [=](int32_t center) {
+    const int64_t most = contents().max_neighbors;
+    storage.list.give(atoms, positions, species, count, centers, [&](int32_t center) {
         NeighborList::Row row;
         if (arguments->GetNeighborList(0, centers[center], &row.count, &row.neighbors))
             check(true, "give a neighbour list");
+        if (row.count > most) check_count(centers[center], row, positions, model.program.cutoff);
         return row;
     });
 }
