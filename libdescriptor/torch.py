@@ -27,8 +27,7 @@ class _AtomisticModule(torch.nn.Module):
         names = (model.defaults if trainable else ()) if isinstance(trainable, bool) else trainable
         self._function = Atomistic(model, names)
         self._handle = Handle(self._function)
-        # PyTorch allows no dot in a name, and none that is one of a module's own attributes.
-        self._values = torch.nn.ParameterList(
+        self._hold(
             torch.nn.Parameter(torch.tensor(model.defaults[name], dtype=torch.float64))
             for name in self._function.names
         )
@@ -36,7 +35,7 @@ class _AtomisticModule(torch.nn.Module):
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         """The `nn.Parameter` of each name that was chosen."""
-        return dict(zip(self._function.names, self._values, strict=True))
+        return {name: self._values[_key(name)] for name in self._function.names}
 
     def forward(
         self, positions: Any, numbers: Any, cell: Any = None, pbc: Any = None, batch: Any = None
@@ -46,7 +45,17 @@ class _AtomisticModule(torch.nn.Module):
         With `batch` (N,), the structure of each atom, `cell` is (B, 3, 3) and `pbc` is (B, 3) or (3,).
         """
         inputs = structure_inputs(positions, numbers, cell, pbc, batch)
-        return self._handle([*map(_tensor, inputs), *self._values])
+        return self._handle([*map(_tensor, inputs), *self.trainable.values()])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(self._values, torch.nn.ParameterList):  # As the first pickles hold them.
+            self._hold(self._values)
+
+    def _hold(self, values: Iterable[torch.nn.Parameter]) -> None:
+        """By name, so that a `state_dict` can't put one parameter's value into another."""
+        pairs = zip(map(_key, self._function.names), values, strict=True)
+        self._values = torch.nn.ParameterDict(list(pairs))
 
     def _trained(self) -> Any:
         values = {name: value.numpy(force=True) for name, value in self.trainable.items()}
@@ -113,11 +122,21 @@ def wrap(thing: Any, **options: Any) -> Any:
     return lambda *arguments: handle([*map(_tensor, compiled.inputs(arguments))])
 
 
+def _key(name: str) -> str:
+    """PyTorch allows no dot in a name, and none that is one of a module's own attributes."""
+    return f"[{name.replace('.', '/')}]"
+
+
+def _holds_tensor(value: Any) -> bool:
+    nested = isinstance(value, list | tuple)
+    return any(map(_holds_tensor, value)) if nested else isinstance(value, torch.Tensor)
+
+
 def _tensor(value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
     if isinstance(value, int):
         return torch.tensor(value)
-    if isinstance(value, list | tuple) and value and all(isinstance(item, torch.Tensor) for item in value):
-        return torch.stack(value)
+    if _holds_tensor(value):
+        return torch.stack([_tensor(item) for item in value])
     return torch.from_numpy(numeric(value))  # PyTorch itself would round Python's floats to float32.

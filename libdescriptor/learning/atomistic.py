@@ -47,10 +47,6 @@ class Model:
     """A private copy of a descriptor or a calculator, with the neighbour lists of the last `keep` atoms."""
 
     def __init__(self, original: Any, *, keep: int = KEPT_ATOMS, cache_jacobian: bool = False) -> None:
-        if not is_model(original):
-            raise InputError(
-                f"expected one of libdescriptor's descriptors or potentials, not {original!r:.80}"
-            )
         self._copy = copy.deepcopy(original)
         self._is_descriptor = isinstance(original, DescriptorBase)
         self.row_shape = (original.width,) if self._is_descriptor else ()
@@ -61,6 +57,8 @@ class Model:
         self._potential: Kernel | None = None
 
     def checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
+        if not isinstance(names, Iterable):
+            raise InputError(f"expected the names of parameters, not {names!r:.80}")
         names = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
         for name in names:
             if name not in self.defaults:
@@ -124,29 +122,32 @@ class Atomistic:
             adjoints = kernel.vjp(structures.neighbors, weights, parameters=_has_parameters(wanted))
         return self._by_input(adjoints, inputs, structures, wanted)
 
-    def vjp_of_vjp(
-        self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
-    ) -> list[Floats]:
-        # Frameworks fill in zeros for gradients that the loss doesn't use, and each kind costs a compile.
-        tangents = {i: np.asarray(tangent, float) for i, tangent in tangents.items() if tangent.any()}
-        results = []
+    def jvp(self, inputs: Arrays, tangents: ByInput) -> Floats:
+        tangents = _nonzero(tangents)
         with self.model.lock:
-            kernel, structures = self._bound(inputs, [*wanted, *tangents])
-            direction = self._direction(tangents, kernel, structures)
-            if wanted:
-                weights = self._rows(cotangent, kernel, structures)
-                change, adjoints = kernel.vjp_tangent(
-                    structures.neighbors, direction, weights, parameters=_has_parameters(wanted)
-                )
-                if CELL in wanted or CELL in tangents:
-                    gradient = kernel.vjp(structures.neighbors, weights).positions
-                    adjoints = _without_cross_terms(adjoints, gradient, direction, structures)
-                results = self._by_input(adjoints, inputs, structures, wanted)
-            elif self.model.cache_jacobian and tangents.keys() == {POSITIONS}:
+            kernel, structures = self._bound(inputs, tangents)
+            if self.model.cache_jacobian and tangents.keys() == {POSITIONS}:
                 moved = structures.sorted(tangents[POSITIONS])
                 change = self._cached("jacobian", kernel, structures) @ moved.ravel()
             else:
-                change = kernel.jvp(structures.neighbors, direction)
+                change = kernel.jvp(structures.neighbors, self._direction(tangents, kernel, structures))
+        return structures.unsorted(change.reshape(-1, *self.model.row_shape))
+
+    def vjp_tangent(
+        self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
+    ) -> list[Floats]:
+        tangents = _nonzero(tangents)
+        with self.model.lock:
+            kernel, structures = self._bound(inputs, [*wanted, *tangents])
+            direction = self._direction(tangents, kernel, structures)
+            weights = self._rows(cotangent, kernel, structures)
+            change, adjoints = kernel.vjp_tangent(
+                structures.neighbors, direction, weights, parameters=_has_parameters(wanted)
+            )
+            if CELL in wanted or CELL in tangents:
+                gradient = kernel.vjp(structures.neighbors, weights).positions
+                adjoints = _without_cross_terms(adjoints, gradient, direction, structures)
+        results = self._by_input(adjoints, inputs, structures, wanted)
         return [structures.unsorted(change.reshape(-1, *self.model.row_shape)), *results]
 
     def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Kernel, Structures]:
@@ -188,6 +189,11 @@ class Atomistic:
             for i, name in enumerate(self.names, FIRST_PARAMETER):
                 found[i] = named[name] if inputs[i].ndim else np.sum(named[name])  # A number fills an array.
         return [found[i] if i in found else np.zeros(inputs[i].shape) for i in wanted]
+
+
+def _nonzero(tangents: ByInput) -> ByInput:
+    """Frameworks fill in zeros for gradients that the loss doesn't use, and each kind costs a compile."""
+    return {i: np.asarray(tangent, float) for i, tangent in tangents.items() if tangent.any()}
 
 
 def _has_parameters(positions: Iterable[int]) -> bool:

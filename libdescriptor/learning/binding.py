@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from libdescriptor._parameters import named_values
 from libdescriptor.learning.atomistic import Atomistic, Model, is_model, structure_inputs
 from libdescriptor.learning.functions import Function
 
+# Converts a function's inputs to the framework's arrays, and gives its value as one.
+Apply: TypeAlias = Callable[[Function, Sequence[Any]], Any]
 
-def bind(
-    thing: Any, apply: Callable[[Function, Sequence[Any]], Any], options: Mapping[str, Any]
-) -> Callable[..., Any]:
-    """`apply` converts a function's inputs to the framework's arrays, and gives its value as one."""
+
+def bind(thing: Any, apply: Apply, options: Mapping[str, Any]) -> Callable[..., Any]:
     if not is_model(thing):
         from libdescriptor.learning.compiled import Compiled  # It loads LLVM.
 
         compiled = Compiled(thing, **options)
         return lambda *arguments: apply(compiled, compiled.inputs(arguments))
-    model = Model(thing, **options)
+    return partial(_per_atom, apply, Model(thing, **options))
 
-    def per_atom(
-        positions: Any,
-        numbers: Any,
-        cell: Any = None,
-        pbc: Any = None,
-        batch: Any = None,
-        parameters: Mapping[str, Any] | None = None,
-    ) -> Any:
-        named = named_values(parameters, "parameters")
-        inputs = structure_inputs(positions, numbers, cell, pbc, batch)
-        return apply(Atomistic(model, named), [*inputs, *named.values()])
 
-    return per_atom
+def _per_atom(
+    apply: Apply,
+    model: Model,
+    positions: Any,
+    numbers: Any,
+    cell: Any = None,
+    pbc: Any = None,
+    batch: Any = None,
+    parameters: Mapping[str, Any] | None = None,
+) -> Any:
+    named = named_values(parameters, "parameters")
+    inputs = structure_inputs(positions, numbers, cell, pbc, batch)
+    return apply(Atomistic(model, named), [*inputs, *named.values()])

@@ -45,16 +45,18 @@ class Compiled:
     def vjp(self, inputs: Arrays, cotangent: NDArray[Any], wanted: Sequence[int]) -> list[Floats]:
         return list(self._derivative(ad.vjp, wanted)(*self._arguments(inputs), cotangent=cotangent))
 
-    def vjp_of_vjp(
+    def jvp(self, inputs: Arrays, tangents: ByInput) -> Floats:
+        varied = sorted(tangents)
+        direction = tuple(tangents[i] for i in varied)
+        return self._derivative(ad.jvp, varied)(*self._arguments(inputs), tangent=direction)
+
+    def vjp_tangent(
         self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
     ) -> list[Floats]:
         arguments, varied = self._arguments(inputs), sorted({*wanted, *tangents})
         direction = tuple(tangents.get(i, np.zeros(inputs[i].shape)) for i in varied)
-        change = self._derivative(ad.jvp, varied)(*arguments, tangent=direction)
-        if not wanted:
-            return [change]
         products = self._derivative(ad.hvp, varied)(*arguments, tangent=direction, cotangent=cotangent)
-        return [change, *(products[varied.index(i)] for i in wanted)]
+        return [self.jvp(inputs, tangents), *(products[varied.index(i)] for i in wanted)]
 
     def _derivative(self, transform: Callable[..., Any], wrt: Sequence[int]) -> Callable[..., Any]:
         if (key := (transform, *wrt)) not in self._derivatives:

@@ -1,4 +1,4 @@
-"""What the bindings need of a function, on NumPy arrays: its value and two derivatives in reverse mode."""
+"""What the bindings need of a function, on NumPy arrays: its value and its derivatives to second order."""
 
 from __future__ import annotations
 
@@ -16,8 +16,6 @@ Arrays: TypeAlias = Sequence[NDArray[Any]]
 # Arrays that are shaped like some of the inputs, by the position of that input.
 ByInput: TypeAlias = Mapping[int, NDArray[Any]]
 
-THIRD_DERIVATIVE = "libdescriptor's functions can be differentiated twice, but this asks for a third time"
-
 
 class Function(Protocol):
     """One array from several. Integer inputs have no derivative. No input is changed."""
@@ -30,13 +28,13 @@ class Function(Protocol):
     def vjp(self, inputs: Arrays, cotangent: NDArray[Any], wanted: Sequence[int]) -> list[Floats]:
         """The gradient of Σ cotangent·value by each of the `wanted` inputs."""
 
-    def vjp_of_vjp(
+    def jvp(self, inputs: Arrays, tangents: ByInput) -> Floats:
+        """The derivative of the value along `tangents`. It is all that a force loss needs besides."""
+
+    def vjp_tangent(
         self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
     ) -> list[Floats]:
-        """The gradient of Σ tangents·vjp by the cotangent, and then by each of the `wanted` inputs.
-
-        The first is the derivative of the value along `tangents`. It is all that a force loss needs.
-        """
+        """The `jvp`, and then the derivative of each result of `vjp` along `tangents`."""
 
 
 def framework(name: str) -> Any:
@@ -55,11 +53,6 @@ def framework(name: str) -> Any:
 def numeric(value: Any) -> NDArray[Any]:
     """A copy of an argument that is not one of the framework's own arrays."""
     return np.array(_numeric(value, "each argument", "numbers"), order="C")
-
-
-def like(results: Sequence[Floats], models: Sequence[Any]) -> list[NDArray[Any]]:
-    """Results in the precision and the shape of the arrays that they are gradients of."""
-    return [np.asarray(a, model.dtype).reshape(model.shape) for a, model in zip(results, models, strict=True)]
 
 
 def check_real(dtype: str, what: str) -> None:

@@ -1,22 +1,29 @@
-"""Any `Function`, and its two derivatives, as the PyTorch operator `libdescriptor::derivative`."""
+"""Any `Function`, and its derivatives, as the PyTorch operator `libdescriptor::derivative`."""
 
 from __future__ import annotations
 
 import itertools
+import secrets
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from libdescriptor.errors import NotDifferentiableError
-from libdescriptor.learning.functions import THIRD_DERIVATIVE, Function, check_real, framework
+import numpy as np
+
+from libdescriptor.errors import InputError, NotDifferentiableError
+from libdescriptor.learning.derivatives import Call, Derivative, sparse
+from libdescriptor.learning.functions import Function, check_real, framework
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = framework("torch")
 
+forward_ad = torch.autograd.forward_ad
+
 _handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+# Exported graphs and PyTorch's compile cache outlive a process, and must not meet another's function.
+_numbers = itertools.count(secrets.randbits(62))
 
 
 class Handle:
@@ -28,118 +35,126 @@ class Handle:
         _handles[self.number] = self
 
     def __call__(self, inputs: list[torch.Tensor]) -> torch.Tensor:
-        return (derivative if torch.compiler.is_compiling() else _eagerly)(self.number, 0, [], [], inputs)[0]
+        return _differentiable(self.number, [], [], inputs)[0]
 
     def __reduce__(self) -> tuple[type[Handle], tuple[Function]]:
         return Handle, (self.function,)
 
 
+def _find(handle: int) -> Handle:
+    if (found := _handles.get(handle)) is None:
+        raise InputError(
+            "this graph calls a libdescriptor module that was deleted, or is in another process. "
+            "Keep or pickle the module itself"
+        )
+    return found
+
+
 @torch.library.custom_op(
     "libdescriptor::derivative",
     mutates_args=(),
-    schema="(int handle, int order, int[] wanted, int[] moved, Tensor[] tensors) -> Tensor[]",
+    schema="(int handle, int[] wanted, int[] moved, Tensor[] tensors) -> Tensor[]",
 )
 def derivative(
-    handle: int, order: int, wanted: list[int], moved: list[int], tensors: list[torch.Tensor]
+    handle: int, wanted: list[int], moved: list[int], tensors: list[torch.Tensor]
 ) -> list[torch.Tensor]:
-    """Orders 0, 1 and 2 are the function's `value`, `vjp` and `vjp_of_vjp`.
-
-    `tensors` holds the inputs, then from order 1 on the cotangent, then the tangents of the `moved` inputs.
-    """
-    function = _handles[handle].function
-    models = _outputs(handle, order, wanted, moved, tensors)
+    """The `Derivative` with these `wanted` and `moved` inputs, on its arguments."""
+    if torch._C._is_fwd_grad_enabled() and forward_ad._current_level >= 0:
+        raise NotDifferentiableError("a compiled graph drops tangents: put forward mode inside it instead")
+    models = _outputs(handle, wanted, moved, tensors)
     arrays = [tensor.numpy(force=True) for tensor in tensors]
-    count = len(tensors) - len(moved) - 1
-    if order == 0:
-        results = [function.value(arrays)]
-    elif order == 1:
-        results = function.vjp(arrays[:count], arrays[count], wanted)
-    else:
-        tangents = dict(zip(moved, arrays[count + 1 :], strict=True))
-        results = function.vjp_of_vjp(arrays[:count], arrays[count], tangents, wanted)
+    results = Derivative(tuple(wanted), tuple(moved)).evaluate(_find(handle).function, arrays)
     return [
-        torch.as_tensor(result, dtype=model.dtype, device=model.device).reshape(model.shape).contiguous()
+        torch.as_tensor(np.reshape(result, model.shape), dtype=model.dtype, device=model.device).contiguous()
         for result, model in zip(results, models, strict=True)
     ]
 
 
-@derivative.register_fake
-def _fake(*arguments: Any) -> list[torch.Tensor]:
-    return _outputs(*arguments)
-
-
 def _outputs(
-    handle: int, order: int, wanted: list[int], moved: list[int], tensors: list[torch.Tensor]
+    handle: int, wanted: list[int], moved: list[int], tensors: list[torch.Tensor]
 ) -> list[torch.Tensor]:
-    if order > 0:
-        models = wanted if order == 1 else [len(tensors) - len(moved) - 1, *wanted]
-        return [tensors[i].new_empty(tensors[i].shape) for i in models]
-    reals = [x for x in tensors if x.is_floating_point() or x.is_complex()]
+    operation = Derivative(tuple(wanted), tuple(moved))
+    inputs = operation.split(tensors)[0]
+    gradients = [inputs[i].new_empty(inputs[i].shape) for i in wanted]
+    if not operation.has_value:
+        return gradients
+    reals = [x for x in inputs if x.is_floating_point() or x.is_complex()]
     for tensor in reals:
         check_real(str(tensor.dtype).removeprefix("torch."), "a tensor")
-    shape = _handles[handle].function.shape([tensor.shape for tensor in tensors])
-    return [reals[0].new_empty(shape) if reals else tensors[0].new_empty(shape, dtype=torch.float64)]
+    shape = _find(handle).function.shape([tensor.shape for tensor in inputs])
+    value = reals[0].new_empty(shape) if reals else inputs[0].new_empty(shape, dtype=torch.float64)
+    return [value, *gradients]
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: object) -> None:
-    handle, ctx.order, ctx.wanted, _, tensors = inputs
-    ctx.handle = _handles[handle]
+    handle, wanted, moved, tensors = inputs
+    ctx.handle, ctx.operation = _find(handle), Derivative(tuple(wanted), tuple(moved))
     ctx.save_for_backward(*tensors)
 
 
-def _gradients(ctx: Any, call: Callable[..., Any], needed: Sequence[bool], given: Sequence[Any]) -> list[Any]:
+def _caller(ctx: Any, operator: Callable[..., Any]) -> Call:
+    return lambda operation, tensors: operator(
+        ctx.handle.number, list(operation.wanted), list(operation.moved), tensors
+    )
+
+
+def _gradients(
+    ctx: Any, operator: Callable[..., Any], needed: Sequence[bool], given: Sequence[Any]
+) -> list[Any]:
     """The gradient by each of the operator's tensors, from those by its results."""
-    if ctx.order == 2:
-        raise NotDifferentiableError(THIRD_DERIVATIVE)
-    count = len(needed) - ctx.order
-    wanted = [i for i in range(count) if needed[i]]
-    results = call(ctx.handle.number, ctx.order + 1, wanted, ctx.wanted, [*ctx.saved_tensors, *given])
-    found = dict(zip([count, *wanted] if ctx.order else wanted, results, strict=True))
+    places = [i for i, need in enumerate(needed) if need]
+    found = ctx.operation.reverse(_caller(ctx, operator), ctx.saved_tensors, sparse(given), places)
     return [found.get(i) for i in range(len(needed))]
 
 
 def _backward(ctx: Any, given: list[torch.Tensor]) -> tuple[Any, ...]:
-    *_, wanted, moved, needed = ctx.needs_input_grad
+    _, wanted, moved, needed = ctx.needs_input_grad
     # An empty list of integers counts as a list of tensors, whose gradient must be a list too.
     nothing: list[Any] = [[] if numbers == [] else None for numbers in (wanted, moved)]
-    return None, None, *nothing, _gradients(ctx, derivative, needed, given)
+    return None, *nothing, _gradients(ctx, derivative, needed, given)
 
 
+derivative.register_fake(_outputs)
 derivative.register_autograd(_backward, setup_context=_remember)
 
 
-class _Eager(torch.autograd.Function):
-    """A bare custom operator fails under `torch.func`, and in forward mode it gives zeros in silence."""
+class _Differentiable(torch.autograd.Function):
+    """A bare custom operator fails under `torch.func`, and has no forward mode."""
 
     @staticmethod
     def forward(head: tuple[Any, ...], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(derivative(*head, list(tensors)))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[torch.Tensor]) -> None:
         _remember(ctx, (*inputs[0], inputs[1:]), output)
+        ctx.save_for_forward(*inputs[1:])
+        ctx.set_materialize_grads(False)
+        ctx.results = [(x.shape, x.dtype, x.device) for x in output]
 
     @staticmethod
-    def backward(ctx: Any, *given: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[Any, ...]:
         needed = [_is_used(node) for node, _ in ctx.next_functions]
-        return None, *_gradients(ctx, _eagerly, needed, given)
+        return None, *_gradients(ctx, _differentiable, needed, given)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: object) -> None:
-        raise NotDifferentiableError("in PyTorch, libdescriptor has reverse mode only: use vjp or jacrev")
+    def jvp(ctx: Any, _: None, *changes: torch.Tensor | None) -> tuple[torch.Tensor, ...]:
+        # PyTorch turns forward mode off here, and an enclosing one would then get zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            tensors = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
+            found = ctx.operation.forward(_caller(ctx, _differentiable), tensors, sparse(changes))
+        return tuple(
+            found[i] if i in found else torch.zeros(shape, dtype=dtype, device=device)
+            for i, (shape, dtype, device) in enumerate(ctx.results)
+        )
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], head: tuple[Any, ...], *tensors: torch.Tensor) -> Any:
-        rows = [
-            _Eager.apply(
-                head,
-                *(
-                    x if axis is None else x.select(axis, i)
-                    for x, axis in zip(tensors, axes[1:], strict=True)
-                ),
-            )
-            for i in range(info.batch_size)
-        ]
+        def row(i: int) -> list[torch.Tensor]:
+            pairs = zip(tensors, axes[1:], strict=True)
+            return [x if axis is None else x.select(axis, i) for x, axis in pairs]
+
+        rows = [_Differentiable.apply(head, *row(i)) for i in range(info.batch_size)]
         return tuple(map(torch.stack, zip(*rows, strict=True))), 0
 
 
@@ -151,5 +166,8 @@ def _is_used(node: Any) -> bool:
         return True
 
 
-def _eagerly(*arguments: Any) -> tuple[torch.Tensor, ...]:
-    return _Eager.apply(arguments[:-1], *arguments[-1])
+@torch.compiler.allow_in_graph  # Dynamo would not keep the function's forward mode and vmap.
+def _differentiable(
+    handle: int, wanted: list[int], moved: list[int], tensors: list[torch.Tensor]
+) -> tuple[torch.Tensor, ...]:
+    return _Differentiable.apply((handle, wanted, moved), *tensors)

@@ -35,9 +35,8 @@ class Structures:
             cells = floats(cell, "with batch=, the cell", None, 3, 3)
             batch = integers(batch, "batch", len(positions))
         else:
-            cells = floats(cell[0] if cell.shape == (1, 3, 3) else cell, "without batch=, the cell", 3, 3)[
-                None
-            ]
+            cell = cell[0] if cell.shape == (1, 3, 3) else cell
+            cells = floats(cell, "without batch=, the cell", 3, 3)[None]
             batch = np.zeros(len(positions), int)
         if (outside := batch[(batch < 0) | (batch >= len(cells))]).size:
             raise InputError(f"batch holds {outside[0]}, but there are {len(cells)} cells")

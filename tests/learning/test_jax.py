@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -50,12 +52,21 @@ def test_a_loss_on_forces_and_stress_has_the_gradients_of_plain_jax(describe, ji
         assert_close(np.asarray(actual), np.asarray(expected), 1e-12)
 
 
-def test_a_hessian_with_every_argument_traced(describe):
+@pytest.mark.parametrize("outer", ["jacrev", "jacfwd"])
+def test_a_hessian_with_every_argument_traced(describe, outer):
     def hessian(f):
-        energy = jax.jacrev(jax.grad(lambda *arguments: (f(*arguments) ** 2).sum()))
+        energy = getattr(jax, outer)(jax.grad(lambda *arguments: (f(*arguments) ** 2).sum()))
         return np.asarray(jax.jit(energy)(POSITIONS, NUMBERS, CELLS, PBC, BATCH))
 
     assert_close(hessian(describe), hessian(plain), 1e-12)
+
+
+def test_a_force_loss_has_a_hessian_by_the_weights_and_a_wrapper_pickles(describe):
+    ours, theirs = (
+        np.asarray(jax.jit(jax.hessian(force_loss(f)))(WEIGHTS, POSITIONS, CELLS, PARAMETERS))
+        for f in (pickle.loads(pickle.dumps(describe)), plain)
+    )
+    assert_close(ours, theirs, 1e-12)
 
 
 def test_single_precision(describe):
@@ -73,8 +84,8 @@ def test_refusals(describe):
 
     with pytest.raises(NotDifferentiableError, match="third time"):
         jax.grad(jax.grad(jax.grad(total)))(1.0)
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(total, (1.0,), (1.0,))
+    with pytest.raises(NotDifferentiableError, match="forward mode"):
+        jax.grad(jax.jacfwd(total))(1.0)
     with pytest.raises(InputError, match="batch holds 4"):
         describe(POSITIONS, NUMBERS, CELLS, PBC, BATCH + 1)
     with pytest.raises(InputError, match="did you mean 'eta'"):

@@ -78,6 +78,31 @@ def test_refusals(describe):
         tape.gradient(second, positions)
 
 
+def test_a_transform_that_bypasses_the_gradient_is_refused_and_never_zero(describe):
+    positions = tf.constant(POSITIONS)
+
+    def energy(x):
+        return tf.reduce_sum(describe(x, NUMBERS, CELLS, PBC, BATCH))
+
+    def forces(x):
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            value = energy(x)
+        return inner.jacobian(value, x)
+
+    for function in (lambda x: tf.vectorized_map(energy, tf.stack([x, x])), forces):
+        with pytest.raises(LookupError, match=r"tf\.map_fn"), tf.GradientTape() as tape:
+            tape.watch(positions)
+            tape.gradient(function(positions), positions)
+
+    def forward(x):
+        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+            return accumulator.jvp(energy(x))
+
+    with pytest.raises(LookupError, match="forward mode"):
+        tf.function(forward, autograph=False)(positions)
+
+
 def test_compiled_functions(tmp_path):
     (tmp_path / "functions.cpp").write_text(FUNCTIONS)
     module = ad.load(tmp_path / "functions.cpp")

@@ -75,46 +75,102 @@ def test_gradcheck_and_gradgradcheck(descriptor):
         return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), arguments)
 
     inputs = leaves(POSITIONS, CELLS, 1.5, [0.1, 0.2], 4.0)
-    assert torch.autograd.gradcheck(values, inputs, check_batched_grad=False)
-    assert torch.autograd.gradgradcheck(values, inputs)
+    assert torch.autograd.gradcheck(values, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(values, inputs, check_fwd_over_rev=True)
 
 
-@pytest.mark.parametrize("order", [0, 1])
-def test_opcheck(descriptor, order):
+@pytest.mark.parametrize(("wanted", "moved"), [([], []), ([0, 2], []), ([], [0])])
+def test_opcheck(descriptor, wanted, moved):
     layer = DescriptorModule(descriptor)
-    positions, cells, cotangent = leaves(POSITIONS, CELLS, np.ones((8, 3)))
+    positions, cells, ones = leaves(POSITIONS, CELLS, np.ones((8, 3)))
     tensors = [positions, torch.tensor(NUMBERS), cells, torch.tensor(PBC), torch.tensor(BATCH)]
-    arguments = (layer._handle.number, order, [0, 2] * order, [], tensors + [cotangent] * order)
+    arguments = (layer._handle.number, wanted, moved, tensors + [ones] * bool(wanted or moved))
     assert set(torch.library.opcheck(derivative, arguments).values()) == {"SUCCESS"}
 
 
-def test_torch_func_and_compile(descriptor):
+@pytest.fixture
+def energies(descriptor):
+    """Ours and plain PyTorch's, as functions of the positions."""
     layer = DescriptorModule(descriptor)
     rest = [torch.tensor(array) for array in (NUMBERS, CELLS, PBC, BATCH)]
+    return (
+        lambda positions: (layer(positions, *rest) ** 2).sum(),
+        lambda positions: (formula(torch, positions, NUMBERS, rest[1], PBC, BATCH) ** 2).sum(),
+    )
 
-    def energy(positions):
-        return (layer(positions, *rest) ** 2).sum()
 
-    def plain(positions):
-        return (formula(torch, positions, NUMBERS, rest[1], PBC, BATCH) ** 2).sum()
+def along(function, x):
+    return torch.func.jvp(function, (x,), (x.detach().cos(),))[1]
 
-    (positions,) = leaves(POSITIONS)
-    hessian, expected = (torch.func.jacrev(torch.func.grad(f))(positions).detach() for f in (energy, plain))
-    assert_close(hessian, expected.numpy(), 1e-12)
-    compiled = torch.compile(energy, backend="aot_eager", fullgraph=True)
-    ours, theirs = (torch.autograd.grad(f(positions), positions)[0] for f in (compiled, plain))
+
+def twice_by_a_weight(f, x):
+    """A force loss's curvature in a weight of the network, which takes none of the descriptor's."""
+    slope = torch.func.grad(lambda w: (torch.func.grad(lambda y: torch.sin(w * f(y)))(x) ** 2).sum())
+    return torch.func.grad(slope)(torch.tensor(0.1, dtype=torch.float64))
+
+
+TRANSFORMS = {
+    "reverse twice": lambda f, x: torch.func.jacrev(torch.func.grad(f))(x),
+    "hessian": lambda f, x: torch.func.hessian(f)(x),
+    "reverse of forward": lambda f, x: torch.func.grad(lambda y: along(f, y))(x),
+    "hvp": lambda f, x: torch.autograd.functional.hvp(f, x, x.cos())[1],
+    "weights": twice_by_a_weight,
+    "forward of a hvp": lambda f, x: along(lambda v: torch.func.jvp(torch.func.grad(f), (x,), (v,))[1], x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_torch_func(energies, name):
+    ours, theirs = (TRANSFORMS[name](f, torch.tensor(POSITIONS)) for f in energies)
     assert_close(ours, theirs.numpy(), 1e-12)
 
 
-def test_what_cannot_be_differentiated_is_refused_and_never_zero(descriptor):
-    layer = DescriptorModule(descriptor)
-    (positions,) = leaves(POSITIONS)
-    with pytest.raises(NotDifferentiableError, match="reverse mode only"):
-        torch.func.jvp(lambda x: layer(x, NUMBERS, CELLS, PBC, BATCH), (positions,), (positions,))
-    result = layer(positions, NUMBERS, CELLS, PBC, BATCH)
+def test_compile(energies):
+    (energy, plain), (x,) = energies, leaves(POSITIONS)
+    compiled = torch.compile(energy, backend="aot_eager", fullgraph=True)
+    ours, theirs = (torch.autograd.grad(f(x), x)[0] for f in (compiled, plain))
+    assert_close(ours, theirs.numpy(), 1e-12)
+    x, dual = x.detach(), torch.autograd.forward_ad
+    for transform in (along, lambda f, x: torch.func.grad(f)(x)):
+        ours = torch.compile(transform, backend="aot_eager", fullgraph=True)(energy, x)
+        assert_close(ours, transform(plain, x).numpy(), 1e-12)
+    with dual.dual_level(), pytest.raises(NotDifferentiableError, match="drops tangents"):
+        compiled(dual.make_dual(x, x))
+
+
+def test_what_cannot_be_differentiated_is_refused_and_never_zero(energies):
+    energy, (positions,) = energies[0], leaves(POSITIONS)
+    with pytest.raises(NotDifferentiableError, match="forward mode"):
+        along(lambda x: along(energy, x), positions)
+    result = energy(positions)
     with pytest.raises(NotDifferentiableError, match="third time"):
         for _ in range(3):
             (result,) = torch.autograd.grad((result**2).sum(), positions, create_graph=True)
+
+
+def test_a_cell_may_be_written_out_and_values_changed_in_place(descriptor):
+    layer, (a,) = DescriptorModule(descriptor), leaves(3.0)
+    listed, whole = (
+        torch.autograd.grad(layer([[0.0, 0, 0]], [14], cell, True).mul_(2).sum(), a)[0].item()
+        for cell in ([[a, 0, 0], [0, a, 0], [0, 0, a]], a * torch.eye(3, dtype=a.dtype))
+    )
+    assert listed == pytest.approx(whole, rel=1e-14) != 0
+
+
+def test_a_state_dict_knows_its_parameters_by_name(descriptor):
+    state = DescriptorModule(descriptor, ["scale", "cutoff"]).state_dict()
+    reordered = DescriptorModule(descriptor, ["cutoff", "scale"])
+    reordered.load_state_dict(state)
+    assert reordered.descriptor.parameters == descriptor.parameters
+    with pytest.raises(RuntimeError, match=r"Missing key.*cutoff"):
+        reordered.load_state_dict(DescriptorModule(descriptor, ["scale"]).state_dict())
+
+
+def test_a_graph_whose_module_is_gone_says_so(descriptor):
+    number = DescriptorModule(descriptor)._handle.number
+    gc.collect()
+    with pytest.raises(InputError, match="was deleted"):
+        derivative(number, [], [], leaves(POSITIONS))
 
 
 def test_float32_stays_float32(descriptor):
@@ -231,8 +287,8 @@ def test_compiled_functions(tmp_path):
 
     y = x * x[index].exp()
     assert both(x, k).item() == pytest.approx((k * (y[1:] * y[:-1]).sin().sum()).item(), rel=1e-14)
-    assert torch.autograd.gradcheck(both, (x, k), check_batched_grad=False)
-    assert torch.autograd.gradgradcheck(both, (x, k))
+    assert torch.autograd.gradcheck(both, (x, k), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(both, (x, k), check_fwd_over_rev=True)
     assert chain(x.float(), 3, 2.0).dtype == torch.float32
     with pytest.raises(InputError, match="takes 3 arguments"):
         chain(x, 3)
