@@ -4,7 +4,7 @@ import numpy as np
 from ase import units
 from ase.build import bulk
 from ase.md.verlet import VelocityVerlet
-from ase.optimize import BFGS
+from ase.optimize import LBFGS
 
 from libdescriptor import EnzymeSW
 
@@ -14,7 +14,7 @@ bulk_energy = atoms.get_potential_energy() / len(atoms)
 
 del atoms[0]
 atoms.rattle(0.02, seed=0)
-BFGS(atoms, logfile=None).run(fmax=1e-3)
+LBFGS(atoms, logfile=None).run(fmax=1e-3)
 print(f"Vacancy formation energy: {atoms.get_potential_energy() - len(atoms) * bulk_energy:.3f} eV")
 
 thermal_speed = np.sqrt(units.kB * 1000 / atoms.get_masses())[:, None]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -56,6 +57,17 @@ def test_the_tutorial_runs_as_written(tmp_path):
         blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
         (tmp_path / name).write_text("\n".join(blocks), encoding="utf-8")
     assert re.search(r"C12 = (\d+), C44 = \1 GPa\nAt X:", run("tutorial.py", tmp_path))
+
+
+@pytest.mark.slow
+def test_the_page_on_any_code_runs_as_written(monkeypatch):
+    page = (ROOT / "docs" / "any-code.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(ROOT / "examples" / "any_code")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    weights, x = names["weights"], names["x"]
+    slopes = names["w"] / np.cosh(weights @ x) ** 2
+    np.testing.assert_allclose(names["d_weights"], np.outer(slopes, x), rtol=1e-14)
+    np.testing.assert_allclose(names["d_x"], slopes @ weights, rtol=1e-14)
 
 
 @pytest.mark.slow
