@@ -29,7 +29,6 @@ from libdescriptor.learning.loss import Weights
 from libdescriptor.learning.training import Settings, Training, held_out
 
 _SECONDS_PER_SAVE = 10.0
-_WEAKEST_BINDING = 0.5  # eV an atom. Only noble gases and the like bind less.
 # By default each member visits this many atoms in all, within these counts of epochs.
 _ATOM_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2_000_000, 20, 500
 
@@ -81,12 +80,8 @@ def main(arguments: list[str]) -> int:
     parts = {"Training": fitted, "Validation": validation, "Test": test}
     comparisons = {title: report.compare(model._kernel, part) for title, part in parts.items() if part}
     print(report.table(comparisons))
-    if (binding := report.binding_energy(model._kernel, fitted)) < _WEAKEST_BINDING:
-        print(
-            f"Warning: this model's cohesive energy is {binding:.2f} eV an atom, so atoms may leave a "
-            "surface too easily. If that matters, add isolated atoms, dimers and expanded cells to the data.",
-            file=sys.stderr,
-        )
+    for doubt in report.doubts(model._kernel, fitted, comparisons["Training"]):
+        print(f"Warning: {doubt}", file=sys.stderr)
     report.plot(plot, comparisons)
     say(f"Wrote {output} and {plot}")
     return 0

@@ -28,6 +28,10 @@ _NAMES = {
 _OTHERS = re.compile(
     r"weight|sigma$|std|err|varian|fermi|kinetic|formation|hull|cutoff|per_?atom|atomi[sz]ation|gap|stresses"
 )
+# Numbers are read as eV and Å, so a name that says otherwise would be misread.
+_OTHER_UNIT = re.compile(
+    r"(?<![a-z])(hartree|ha|bohr|nm|ry|rydberg|mev|[mg]?pa|k?bar|kb|kcal|kj)(mol)?(?![a-z])"
+)
 
 # Given a quantity and its candidate names, says which to use.
 Ask = Callable[[str, list[str]], str]
@@ -66,6 +70,12 @@ def read_labelled(
             key = _choose(quantity, names, tables, path, ask)
         elif key is not None and key not in names:
             raise FileFormatError(f"{path}: {unknown_name(key, names, f'name for the {quantity}')}")
+        if key is not None and (unit := _OTHER_UNIT.search(key.lower())):
+            without = "" if quantity == "energy" else f", or do without: {OPTIONS[quantity]} none"
+            raise FileFormatError(
+                f"{path}: {key!r} names the unit {key[slice(*unit.span())]!r}, but the {quantity} must be in "
+                f"eV and Å, with ASE's sign. Convert and rename it{without}"
+            )
         found[quantity] = key
     frames = []
     for number, (atoms, table) in enumerate(zip(structures, tables, strict=True)):
@@ -87,9 +97,12 @@ def _choose(
     for name in names:
         plain = name.lower().replace("-", "_")
         if _NAMES[quantity].search(plain) and not _OTHERS.search(plain):
-            sample = np.asarray(next(table[name] for table in tables if name in table))
+            # In a frame of one atom, an array for each atom looks like one for the whole.
+            largest = max((table for table in tables if name in table), key=lambda x: len(x["numbers"]))
+            sample = np.asarray(largest[name])
             if _fits(quantity, sample) and not any(same(name, other) for other in candidates):
                 candidates.append(name)
+    candidates = [name for name in candidates if not _OTHER_UNIT.search(name.lower())] or candidates
     # Codes write these pairs for one calculation, so they leave no doubt about which data is meant.
     twins = {name.lower() for name in candidates}
     candidates = [

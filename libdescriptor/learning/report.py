@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,14 @@ from libdescriptor.learning.loss import predictions
 _UNITS = {"Energy": ("eV/atom", "meV/atom", 1e3), "Forces": ("eV/Å", "eV/Å", 1), "Stress": ("GPa", "GPa", 1)}
 _MOST_POINTS = 50_000
 _PLOT_FORMATS = ("png", "pdf", "svg")
+
+_WEAKEST_BINDING = 0.5  # eV an atom. Only noble gases and the like bind less.
+_UNLEARNT = 0.8  # An error of this share of the data's size is hardly better than that of predicting zeros.
+_NEGLIGIBLE = {"Forces": 0.05, "Stress": 0.5}  # Relaxed structures have next to nothing to learn.
+_ADVICE = {
+    "Forces": "the cutoff, and that they are in eV/Å and are not gradients",
+    "Stress": "that it is in eV/Å³, and positive under tension",
+}
 
 
 class Comparison(NamedTuple):
@@ -50,7 +58,25 @@ def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
     return Comparison(len(frames), sum(len(frame.atoms) for frame in frames), pairs)
 
 
-def binding_energy(kernel: Kernel, frames: Sequence[Frame]) -> float:
+def doubts(kernel: Kernel, frames: Sequence[Frame], comparison: Comparison) -> Iterator[str]:
+    """What a user must know of a model, from the frames that it was fitted to."""
+    for quantity, advice in _ADVICE.items():
+        if quantity in comparison.pairs:
+            size, error = (float(np.sqrt(np.mean(x**2))) for x in comparison.pairs[quantity])
+            if error > max(_UNLEARNT * size, _NEGLIGIBLE[quantity]):
+                yield (
+                    f"the model hasn't learnt the {quantity.lower()}: the data's root mean square is "
+                    f"{size:.3g} {_UNITS[quantity][0]}, and the error {error:.3g}. Unless the fit was too "
+                    f"short, check {advice}."
+                )
+    if (binding := _binding_energy(kernel, frames)) < _WEAKEST_BINDING:
+        yield (
+            f"this model's cohesive energy is {binding:.2f} eV an atom, so atoms may leave a surface too "
+            "easily. If that matters, add isolated atoms, dimers and expanded cells to the data."
+        )
+
+
+def _binding_energy(kernel: Kernel, frames: Sequence[Frame]) -> float:
     """How far the most strongly bound frame lies below the model's free atoms, in eV an atom."""
     lone = [Atoms([symbol]) for symbol in kernel.species]
     free = np.zeros(len(chemical_symbols))

@@ -129,6 +129,16 @@ def no_plot(monkeypatch):
     monkeypatch.setattr(train.report, "plot", lambda *arguments: None)
 
 
+def test_a_stress_of_the_wrong_sign_draws_a_warning(capsys, no_plot):
+    frames = ase.io.read("train.xyz", ":")
+    for atoms in frames:
+        atoms.calc.results["stress"] *= -1
+    ase.io.write("flipped.xyz", frames)
+    for data, expected in (("train.xyz", []), ("flipped.xyz", ["stress"])):
+        assert fit("-q", "--members", "1", epochs=15, data=data) == 0
+        assert re.findall(r"hasn't learnt the (\w+)", capsys.readouterr().err) == expected
+
+
 def weights(name):
     model = NeuralPotential.load(name)
     return [*model._values.flat, *model.descriptor.parameters.flat]

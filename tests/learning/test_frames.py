@@ -35,6 +35,7 @@ def read(tmp_path):
         (f'Energy=-3.0 Virial="{VIRIAL}" energy_per_atom=-1.5', "force"),
         (f'energy=-3 free_energy=-3.1 stress="{NINE}" virial="{VIRIAL}"', "forces"),
         (f'TotEnergy=-3 energy_dft=-3 stress_dft="{NINE}" cutoff=-1', "F"),
+        (f'energy_Ha=-0.11 energy_eV=-3 stress_GPa="{VIRIAL}" stress="{NINE}"', "forces_Au"),
     ],
 )
 def test_the_usual_names_are_found(read, info, column):
@@ -69,6 +70,26 @@ def test_a_bad_frame_is_named(read, bad, message):
     good = frame(f'REF_energy=-3 REF_stress="{NINE}"', "REF_forces")
     with pytest.raises(FileFormatError, match=rf"data\.xyz, frame 2 \(counting from 0\): .*{message}"):
         read(good, good, bad, good)
+
+
+@pytest.mark.parametrize(
+    ("info", "column", "unit"),
+    [
+        ("energy_hartree=-3", "forces", "hartree"),
+        ("energy=-3", "forces_kcal_mol", "kcal"),
+        (f'energy=-3 stress_GPa="{NINE}"', "forces", "GPa"),
+        (f'energy=-3 dft_stress_kB="{NINE}"', "forces", "kB"),
+    ],
+)
+def test_a_name_with_another_unit_is_refused(read, info, column, unit):
+    with pytest.raises(FileFormatError, match=f"names the unit '{unit}'.*eV and Å"):
+        read(frame(info, column))
+
+
+def test_energies_of_each_atom_are_not_mistaken_after_a_lone_atom(read):
+    header = "Properties=species:S:1:pos:R:3:local_energy:R:1 energy=-3"
+    frames = read(f"1\n{header}\nH 0 0 0 -3\n", f"2\n{header}\nH 0 0 0 -1\nH 1 0 0 -2\n", forces=None)
+    assert [each.energy for each in frames] == [-3, -3]
 
 
 def test_what_may_be_left_out(read):
