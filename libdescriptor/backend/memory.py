@@ -39,6 +39,15 @@ def _write(w: Writer, op: Op, value: Value) -> None:
     w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")
 
 
+def _store(w: Writer, op: Op) -> None:
+    value, target = _to_memory(w, op.args[1]), w.target
+    is_blend = value.type.is_float and value.type.lanes > 1 and value.op and value.op.name == "select"
+    if is_blend and target.has_avx2 and not target.has_avx512:
+        # Or LLVM makes a masked store of it, which AMD's processors run in microcode.
+        value = w.call(f"llvm.arithmetic.fence.{suffix(value.type)}", value.type, [value])
+    _write(w, op, value)
+
+
 def _accumulate(w: Writer, op: Op) -> None:
     term = op.args[1]
     _write(w, op, w.arithmetic("fadd", _read(w, op, term.type), term, "contract" if w.unit.contract else ""))
@@ -52,7 +61,7 @@ def _bulk(w: Writer, op: Op) -> None:
 
 RULES: dict[str, Callable[[Writer, Op], None]] = {
     "load": lambda w, op: _from_memory(w, _read(w, op, _stored(op.result.type)), op.result),
-    "store": lambda w, op: _write(w, op, _to_memory(w, op.args[1])),
+    "store": _store,
     "accumulate": _accumulate,
     "memcpy": _bulk,
     "memmove": _bulk,

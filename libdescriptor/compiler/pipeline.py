@@ -30,10 +30,13 @@ from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.verify import verify
 from libdescriptor.lanes.layout import NotWidenable, ignore_null_addresses
 from libdescriptor.lanes.maths import expand_maths
-from libdescriptor.lanes.widen import find_uniform, widen
+from libdescriptor.lanes.stages import stage_loops
+from libdescriptor.lanes.widen import find_uniform, unless_even, widen
 
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
+# Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
+_MOST_OPS_TO_COPY = 2500
 _SUMS = ("parameters_bar", "parameters_bar_dot")
 _PER_LANE = {"n": 4, "species": 4} | {
     name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
@@ -58,11 +61,13 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = 1 if mode.prepare else target.width, None
+    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
+    copies = not target.has_avx512 and not any(name.endswith("_dot") for name in mode.wants)
     try:
-        function = _finish(module, function, target, width, per_lane_sums)
+        function = _finish(module, function, target, width, per_lane_sums, copies)
     except NotWidenable as error:
         width, obstacle = 1, str(error)
-        function = _finish(module, function, target, width, per_lane_sums)
+        function = _finish(module, function, target, width, per_lane_sums, copies)
     verify(function)
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
@@ -215,8 +220,12 @@ def _bind_to_gang(function: Function, mode: Mode, sizes: dict[str, int]) -> Func
     return replace(function, body=body, distinct=distinct)
 
 
-def _finish(module: Module, function: Function, target: Target, width: int, per_lane_sums: bool) -> Function:
+def _finish(
+    module: Module, function: Function, target: Target, width: int, per_lane_sums: bool, copies: bool
+) -> Function:
     function = clone_function(function)
+    if not target.has_avx512:  # There its gain has not been measured.
+        stage_loops(module, function)
     sums = _SUMS if per_lane_sums else ()
     per_lane = {GANG_FIELDS.index(name): _PER_LANE.get(name, 8) for name in (*_PER_LANE, *sums)}
     varying = find_uniform(module, function, per_lane).varying
@@ -226,4 +235,13 @@ def _finish(module: Module, function: Function, target: Target, width: int, per_
     if width == 1:
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
-    return widen(module, function, width, per_lane, lasting, GANG_FIELDS.index("lanes"))
+    live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
+    masked = widen(module, function, width, per_lane, lasting, live)
+    if not copies or sum(1 for _ in function.body.walk()) > _MOST_OPS_TO_COPY:
+        return masked
+    del per_lane[count]
+    try:
+        even = widen(module, function, width, per_lane, lasting, None)
+    except NotWidenable:
+        return masked
+    return unless_even(masked, even, width, live, count)

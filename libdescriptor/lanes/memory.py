@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from libdescriptor.analysis.pointers import Region
 from libdescriptor.analysis.uniformity import Uniformity
-from libdescriptor.ir.build import accumulate, apply, cast, emit, load, offset, repeat, select, store
+from libdescriptor.ir.build import accumulate, apply, branch, cast, emit, load, offset, repeat, select, store
 from libdescriptor.ir.fold import made_by, record_and_field
 from libdescriptor.ir.nodes import F64, I64, PTR, Op, Type, Value, append, const, number
 from libdescriptor.lanes.layout import NotWidenable
 from libdescriptor.lanes.vectors import Scattered, for_each_distinct, largest, splat, write_lanes
+
+_MOST_ONE_BY_ONE = 4  # Lanes. For so few, scalar accesses cost less than a mispredicted search.
 
 
 def _in_memory(type: Type) -> Type:
@@ -148,8 +150,20 @@ class MemoryWidener:
                     )
             return found
 
-        types = [_in_memory(op.result.type).wide(self.width) for op in loads]
-        values = for_each_distinct(places[0].offsets, mask, types, visit)
+        def one_by_one() -> list[Value]:
+            found = []
+            for op, place in zip(group, places, strict=True):
+                if op.name == "load":
+                    found.append(place.read_own(_in_memory(op.result.type)))
+                else:
+                    place.write_own(op.name, splat(self._stored(op), self.width))
+            return found
+
+        if self.width <= _MOST_ONE_BY_ONE:
+            values = branch(places[0].disagree(), one_by_one, lambda: visit(places[0].leader(), mask))
+        else:
+            types = [_in_memory(op.result.type).wide(self.width) for op in loads]
+            values = for_each_distinct(places[0].offsets, mask, types, visit)
         self.values.update((op.result, self._loaded(op, x)) for op, x in zip(loads, values, strict=True))
 
     def _loaded(self, op: Op, value: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from libdescriptor.ir.build import (
@@ -48,7 +48,7 @@ def lane(vector: Value, index: int) -> Value:
     return emit("extract", [vector, const(I32, index)], vector.type.scalar)
 
 
-def _shuffle(a: Value, b: Value, lanes: range) -> Value:
+def _shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:
     return emit("shuffle", [a, b], a.type.wide(len(lanes)), lanes=tuple(lanes))
 
 
@@ -66,8 +66,8 @@ def for_each_distinct(
 ) -> list[Value]:
     """Call `visit(offset, lanes)` once for each offset that some lanes have, and blend its results.
 
-    Lanes that fill arrays of their own are seldom more than a few entries apart, and so a handful of
-    masked vector accesses measures quicker than the processors' gathers and scatters.
+    Lanes that fill arrays of their own are seldom more than a few entries apart. So with eight lanes, a
+    handful of masked vector accesses measures quicker than the processors' gathers and scatters.
     """
 
     def turn(_: Value, left: Value, *found: Value) -> list[Value]:
@@ -81,7 +81,7 @@ def for_each_distinct(
 
 
 class Scattered(NamedTuple):
-    """The addresses `base + offsets`, in shared memory, of the lanes in `mask`: at least one.
+    """The addresses `base + offsets` of the lanes in `mask`: at least one.
 
     Lanes often agree although no analysis can tell, as when all neighbours are of one species.
     A read tests for that first, and otherwise loads each lane's record and transposes.
@@ -95,16 +95,30 @@ class Scattered(NamedTuple):
     def width(self) -> int:
         return self.mask.type.lanes
 
-    def _leader(self) -> Value:
+    def leader(self) -> Value:
         return largest(self.offsets, self.mask)
 
-    def _disagree(self) -> Value:
-        return any_lane(both(self.mask, compare("ne", self.offsets, splat(self._leader(), self.width))))
+    def disagree(self) -> Value:
+        return any_lane(both(self.mask, compare("ne", self.offsets, splat(self.leader(), self.width))))
 
     def _each_lane(self) -> list[Value]:
         """An address for every lane that is safe to use."""
-        safe = select(self.mask, self.offsets, splat(self._leader(), self.width))
+        safe = select(self.mask, self.offsets, splat(self.leader(), self.width))
         return [offset(self.base, lane(safe, i)) for i in range(self.width)]
+
+    def _own_elements(self, type: Type) -> list[Value]:
+        return [offset(row, i * type.size) for i, row in enumerate(self._each_lane())]
+
+    def read_own(self, type: Type) -> Value:
+        """From per-lane memory, one lane after another."""
+        return _transposed([load(type, address) for address in self._own_elements(type)])[0]
+
+    def write_own(self, name: str, value: Value) -> None:
+        """As `write_lanes`, one lane after another."""
+        old = self.read_own(value.type.scalar)
+        new = select(self.mask, value if name == "store" else old + value, old)
+        for index, address in enumerate(self._own_elements(value.type.scalar)):
+            store(address, lane(new, index))
 
     def add_shared(self, value: Value) -> None:
         """One lane after another, since their addresses may be equal."""
@@ -116,7 +130,7 @@ class Scattered(NamedTuple):
         """The fields at ascending `starts` of one record per lane."""
 
         def together() -> list[Value]:
-            record = offset(self.base, self._leader())
+            record = offset(self.base, self.leader())
             return [splat(load(type, offset(record, at), align), self.width) for at in starts]
 
         def apart() -> list[Value]:
@@ -126,13 +140,14 @@ class Scattered(NamedTuple):
                     # Never read past the last field: the table may end there.
                     room = (starts[-1] - starts[0]) // type.size + 1
                     wanted = sum(at <= other < at + 4 * type.size for other in starts)
-                    count = next(k for k in (4, 2, 1) if k <= min(room, self.width) and k < 2 * wanted)
+                    most = min(room, max(2, self.width // 2))
+                    count = next(k for k in (4, 2, 1) if k <= most and k < 2 * wanted)
                     first = min(at, starts[-1] - (count - 1) * type.size)
                     rows = [load(type.wide(count), offset(record, first), align) for record in records]
                     fields.update((first + i * type.size, x) for i, x in enumerate(_transposed(rows)))
             return [fields[at] for at in starts]
 
-        return branch(self._disagree(), apart, together)
+        return branch(self.disagree(), apart, together)
 
 
 def _transposed(rows: list[Value]) -> list[Value]:
@@ -143,6 +158,9 @@ def _transposed(rows: list[Value]) -> list[Value]:
         for index, row in enumerate(rows):
             column = emit("insert", [column, row, const(I32, index)], column.type)
         return [column]
+    if (width, count) == (4, 2):  # Joining halves as they are loaded saves the slow shuffles across halves.
+        even, odd = (_shuffle(rows[i], rows[i + 2], range(4)) for i in (0, 1))
+        return [_shuffle(even, odd, [i, i + 4, i + 2, i + 6]) for i in (0, 1)]
     while len(rows) > count:
         rows = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
     for _ in range(count.bit_length() - 1):

@@ -15,16 +15,20 @@ from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.analysis.uniformity import Uniformity
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import (
+    apply,
     branch,
     compare,
     emit,
     into,
     iterate,
+    load,
     negate,
     repeat,
     select,
 )
 from libdescriptor.ir.nodes import (
+    I1,
+    I32,
     I64,
     Block,
     Function,
@@ -32,16 +36,17 @@ from libdescriptor.ir.nodes import (
     Op,
     Value,
     append,
+    const,
     is_undef,
     number,
     undef,
 )
-from libdescriptor.ir.rewrite import clone_function
+from libdescriptor.ir.rewrite import clone_function, substitute
 from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.symbols import readable
 from libdescriptor.lanes.layout import NotWidenable, equalise_access_sizes, spell_out_copies
 from libdescriptor.lanes.memory import MemoryWidener
-from libdescriptor.lanes.vectors import any_lane, both, largest, splat
+from libdescriptor.lanes.vectors import any_lane, both, lane, largest, splat
 
 _CHEAP = (ops.PURE - ops.MATHS - ops.DIVISIONS - {"fdiv"}) | {"fabs", "fmin", "fmax", "fma", "copysign"}
 _MOST_UNGUARDED = 16  # Cheap ops that cost less than testing whether any lane wants them.
@@ -60,12 +65,13 @@ def widen(
     width: int,
     per_lane: Mapping[int, int],
     lasting: Collection[int],
-    live: int,
+    live: int | None,
 ) -> Function:
     """A function of the same arguments, with no results, that does the work of `width` calls.
 
     `per_lane` gives the positions of the pointers to per-lane arrays, with their elements' sizes.
-    Those in `lasting` must keep their dead lanes' contents. Argument `live` counts the live lanes.
+    Those in `lasting` must keep their dead lanes' contents. Argument `live` counts the live lanes;
+    with None, all are.
     """
     function = clone_function(function)
     for op in function.body.walk():
@@ -80,11 +86,28 @@ def widen(
         facts = find_uniform(module, function, per_lane)
     body = Block(function.body.params)
     with into(body):
-        mask = compare("slt", emit("iota", [], I64.wide(width)), splat(body.params[live], width))
+        mask: Value = const(I1.wide(width), 1)
+        if live is not None:
+            mask = compare("slt", emit("iota", [], I64.wide(width)), splat(body.params[live], width))
         owners = {facts.pointers.arguments[i]: mask for i in per_lane if i not in lasting}
         _Widener(facts, width, owners).block(function.body, mask)
     simplify(body)
     return replace(function, body=body)
+
+
+def unless_even(masked: Function, even: Function, width: int, live: int, count: int) -> Function:
+    """Run `even` where every lane is live and has the same i32 behind argument `count`, and else `masked`."""
+    body = Block(masked.body.params)
+    substitute(even.body, dict(zip(even.body.params, body.params, strict=True)))
+    versions = [Block(), Block()]
+    versions[0].ops, versions[1].ops = even.body.ops, masked.body.ops
+    with into(body, masked.location):
+        counts = load(I32.wide(width), body.params[count])
+        differ = any_lane(compare("ne", counts, splat(lane(counts, 0), width)))
+        append(
+            Op("if", [apply("and", compare("eq", body.params[live], width), negate(differ))], [], versions)
+        )
+    return replace(masked, body=body)
 
 
 class _Widener(MemoryWidener):
@@ -183,7 +206,7 @@ class _Widener(MemoryWidener):
         count, diverges = self.get(op.args[0]), self.facts.diverges(op)
 
         def body(index: Value, *state: Value) -> list[Value]:
-            inner = both(mask, compare("slt", splat(index, self.width), count)) if diverges else mask
+            inner = compare("slt", splat(index, self.width), select(mask, count, 0)) if diverges else mask
             return self.iteration(op, inner, index, state)
 
         most = largest(count, mask, 0) if diverges else count

@@ -40,7 +40,8 @@ def needs(line, text):
     return header not in words or any(word in text for word in words[header].split())
 
 
-def neighbourhoods(counts=(5, 0, 7, 1, 3, 6, 2, 7, 4, 5, 3), seed=0):
+def neighbourhoods(counts=(5, 0, 7, 1, 3, 6, 2, 7, *[4] * 8, 4, 5, 3), seed=0):
+    """At every width: uneven gangs, even ones, and one with dead lanes."""
     rng = np.random.default_rng(seed)
     return [(rng.uniform(-1.5, 1.5, (n, 3)), rng.integers(0, 2, n).astype(np.int32)) for n in counts]
 

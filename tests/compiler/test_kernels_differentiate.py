@@ -95,6 +95,12 @@ def test_older_processors(name, level, tmp_path):
     check_gradient(kernel, reference(kernel, tmp_path), target)
 
 
+@pytest.mark.parametrize("name", cases())
+def test_eight_lanes_on_any_processor(name, tmp_path):
+    kernel = source(LENGTH + CASES[name])
+    check_gradient(kernel, reference(kernel, tmp_path), host_target().with_width(8))
+
+
 def test_widens_for_arm():
     mode = Mode(frozenset(["out", "r_bar"]))
     code, info = kernel_object(source(LENGTH + CASES[QUICK[0]]), mode, named_target("aarch64"))

@@ -51,8 +51,8 @@ def _assemble(machine: Machine, k: Value, code: Value, r: Value, halved: bool = 
     # Two factors, so that each is a normal number even where the result isn't.
     both = to_bits(code) - 1 if halved else to_bits(code)
     first = apply("lshr", both, 1)
-    value = mad(r * r, polynomial(r, c.EXP), r) + 1.0
-    return value * _power_of_two(first) * _power_of_two(both - first)
+    scale = _power_of_two(first)
+    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale) * _power_of_two(both - first)
 
 
 def _power_of_two(biased: Value) -> Value:
