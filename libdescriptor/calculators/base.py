@@ -272,8 +272,11 @@ class KernelCalculator(Calculator):
         """
         from libdescriptor.export import export_model
 
-        kernel = self._independent_kernel()
-        return export_model(kernel, self._values, self._cutoff_rule, folder, name)
+        self._follow_edits()
+        # The model refuses these combinations itself, when a simulator brings them.
+        uncovered = self._settings.get("uncovered", ())
+        kernel = self._kernel if uncovered else self._independent_kernel()
+        return export_model(kernel, self._values, self._cutoff_rule, folder, name, uncovered)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_edits()
@@ -356,7 +359,7 @@ class KernelCalculator(Calculator):
         return np.concatenate([values.flat, constants, [] if ends_with_cutoff else [cutoffs.max()]]), cutoffs
 
     def _independent_kernel(self) -> Kernel:
-        """A new `Kernel` with the current parameters, which needs no help from this class, as for export.
+        """A new `Kernel` with the current parameters, which needs no help from this class.
 
         Its flat parameters start with those of `parameters`, in that order.
         """

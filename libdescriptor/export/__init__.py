@@ -17,7 +17,7 @@ from libdescriptor import __version__
 from libdescriptor._output import checked_path
 from libdescriptor.compiler.sources import RUNTIME
 from libdescriptor.errors import InputError
-from libdescriptor.export.contents import levels, model_files, published_parameters
+from libdescriptor.export.contents import Uncovered, levels, model_files, published_parameters
 from libdescriptor.export.folder import check_folder, write_folder
 from libdescriptor.export.names import checked_model_name
 from libdescriptor.kernel import Kernel
@@ -36,6 +36,7 @@ def export_model(
     cutoff_rule: str,
     folder: str | os.PathLike[str],
     name: str | None = None,
+    uncovered: Uncovered = (),
 ) -> Path:
     """Write the model. `parameters` names the first of the kernel's flat ones, which are published.
 
@@ -48,7 +49,7 @@ def export_model(
     check_folder(path)
 
     published = published_parameters(parameters)
-    files = model_files(kernel, name, published, cutoff_rule)
+    files = model_files(kernel, name, published, cutoff_rule, uncovered)
     for subfolder, sources in (("model", _TEMPLATES), ("runtime", RUNTIME)):
         for source in sorted(sources.iterdir()):
             if source.suffix in (".h", ".hpp", ".cpp") and source.stem not in _UNUSED:

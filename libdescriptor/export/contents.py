@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from ase.data import chemical_symbols
 
 from libdescriptor.backend.target import TARGETS, Target, host_target
 from libdescriptor.compiler.abi import KernelInfo, Mode
@@ -17,6 +18,9 @@ from libdescriptor.export.names import c_string, identifiers
 from libdescriptor.kernel import FORCES_MODE, Kernel
 
 _PREPARE_MODE = Mode(frozenset({"out"}), prepare=True)
+
+# Sets of atomic numbers that have no parameters together. The message beside each may hold a local path.
+Uncovered = Sequence[tuple[Sequence[int], str]]
 
 
 class Published(NamedTuple):
@@ -50,7 +54,9 @@ def levels() -> list[Target]:
     return found
 
 
-def model_files(kernel: Kernel, name: str, published: list[Published], cutoff_rule: str) -> dict[str, bytes]:
+def model_files(
+    kernel: Kernel, name: str, published: list[Published], cutoff_rule: str, uncovered: Uncovered
+) -> dict[str, bytes]:
     """Compile the kernel for every level."""
     files, symbols, rows = {}, [], []
 
@@ -64,9 +70,11 @@ def model_files(kernel: Kernel, name: str, published: list[Published], cutoff_ru
         prepare = compiled("prepare", _PREPARE_MODE, target) if forces.derived_size else None
         rows.append(_braces([c_string(target.name), _code(forces), _code(prepare)]))
 
+    groups = [[kernel.species.index(chemical_symbols[z]) for z in numbers] for numbers, _ in uncovered]
     fields = [
         c_string(name),
         _braces(map(c_string, kernel.species)),
+        _braces(_braces(map(str, codes)) for codes in groups),
         _lines(rows),
         f"parameters, {len(kernel.parameters)}, {forces.derived_size or 0}",
         _lines(f"{{{c_string(p.name)}, {c_string(p.description)}, {p.begin}, {p.size}}}" for p in published),

@@ -12,6 +12,7 @@ from benchmarks.common import lammps
 from benchmarks.common.kim import Collection
 from benchmarks.common.peers import Missing
 from benchmarks.common.worker import Worker, WorkerError
+from libdescriptor import Tersoff
 from libdescriptor.backend.target import missing_features
 from libdescriptor.cli import main
 from libdescriptor.export.contents import levels
@@ -263,6 +264,16 @@ def test_the_limit_on_neighbours_holds_but_leaves_out_the_skin(collection, insta
     assert results["energy"] == pytest.approx(unlimited.get_potential_energy(cubic(1.6)), rel=1e-9)
     with pytest.raises(RuntimeError, match=r"atom 0 has 92 neighbours, but .* max_neighbors=80"):
         in_lammps(collection, "morse", cubic(1.4))
+
+
+def test_a_combination_that_the_file_leaves_out_stops_the_run(collection):
+    path = collection.folder / "apart.tersoff"
+    path.write_text("\n".join((DATA / "SiGe.tersoff").read_text().splitlines()[:4]) + "\n")
+    collection.install(Tersoff(path).export(collection.folder / "sources" / "apart"))
+    (pure := alloy()).symbols[:] = "Ge"
+    assert_agrees(in_lammps(collection, "apart", pure, 2), Tersoff(path), pure)
+    with pytest.raises(RuntimeError, match="no entries for Si with Ge"):
+        in_lammps(collection, "apart", alloy(), 2)
 
 
 def test_results_that_are_not_finite_are_refused(collection, installed):

@@ -30,7 +30,8 @@ struct Published {
 struct Contents {
     const char* name;
     std::vector<const char*> species;
-    std::vector<Level> levels;  // From the most portable to the fastest.
+    std::vector<std::vector<int>> uncovered;  // Sets of species that have no parameters together.
+    std::vector<Level> levels;                // From the most portable to the fastest.
     const double* parameters;
     int parameter_count, derived_size;
     std::vector<Published> published;

@@ -131,6 +131,17 @@ T* pointer_to(const KIM::ModelComputeArguments* arguments, KIM::ComputeArgumentN
     return pointer;
 }
 
+void check_species(const int* species, int atoms) {
+    const auto present = [=](int code) { return std::count(species, species + atoms, code) > 0; };
+    for (const std::vector<int>& group : contents().uncovered) {
+        if (!std::all_of(group.begin(), group.end(), present)) continue;
+        std::string names;
+        for (const int code : group)
+            names += (names.empty() ? "" : " with ") + std::string(contents().species[code]);
+        throw InputError("the potential's file has no entries for " + names);
+    }
+}
+
 // A user's kernel may count on this limit. The simulator's skin is not ours, so it is left out.
 void check_count(int atom, const NeighborList::Row& row, const double* positions, double cutoff) {
     const double* const center = positions + 3 * int64_t{atom};
@@ -149,6 +160,7 @@ void take_neighbors(const Model& model, const KIM::ModelComputeArguments* argume
     const int* const contributing = pointer_to<const int>(arguments, argument::particleContributing);
     const int* const species = pointer_to<const int>(arguments, argument::particleSpeciesCodes);
     const double* positions = pointer_to<const double>(arguments, argument::coordinates);
+    check_species(species, atoms);
     if (model.length != 1) {
         double* const converted = storage.positions.reserve(3 * int64_t{atoms});
         for (int64_t k = 0; k < 3 * int64_t{atoms}; ++k) converted[k] = positions[k] / model.length;
