@@ -59,7 +59,9 @@ def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iter
                 )
             yield atoms
     if number == 0:
-        raise FileFormatError(f"{path} holds no structure")
+        raise FileFormatError(
+            f"{path} holds no structure in the format '{format}': name another with --format"
+        )
 
 
 def _cause(error: Exception) -> str:
