@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from libdescriptor import _runtime
 from libdescriptor._neighbors import (
@@ -25,7 +25,6 @@ from libdescriptor._neighbors import (
     finite,
     floats,
     integers,
-    length,
     positive_integer,
     thread_count,
 )
@@ -37,27 +36,20 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 __all__ = [
-    "ENERGY",
-    "FORCES",
     "FORCES_MODE",
     "MAX_NEIGHBORS",
-    "STRESSES",
     "VALUES_MODE",
     "Adjoints",
     "Forces",
     "Kernel",
     "Neighbors",
     "Tangents",
-    "Tracker",
 ]
 
 T = TypeVar("T")
 
 VALUES_MODE = Mode(frozenset({"out"}))
-FORCES_MODE = Mode(frozenset({"out", "r_bar"}))
-
-# What Tracker.calculate gives. Each level includes those before it.
-ENERGY, FORCES, STRESSES = range(3)
+FORCES_MODE = Mode(frozenset({"out", "r_bar"}), plain_products=True)
 
 _PICKLE_VERSION = 1
 
@@ -143,6 +135,7 @@ class Kernel:
         self._elements = _runtime.Elements(chemical_symbols, self.species)
         self._foreign: _Foreign | None = None
         self._code: dict[Mode, _Code] = {}
+        self._singular: set[Mode] = set()  # Those whose plain products have failed where careful ones held.
         self.set_parameters(parameters, cutoff)
 
     @classmethod
@@ -437,13 +430,21 @@ class Kernel:
         return self._run(_runtime.evaluate, bound, mode, neighbors, inputs or {}, wanted)
 
     def _run(self, job: Callable[..., T], bound: _Bound, mode: Mode, neighbors: Neighbors, *rest: Any) -> T:
-        try:
-            return job(self._program(bound, mode), neighbors._list, *rest, self._threads)
-        except KernelError as error:
-            if not (mode.plain_products and "not finite" in str(error)):
-                raise
+        return self._attempt(
+            lambda tried: job(self._program(bound, tried), neighbors._list, *rest, self._threads), mode
+        )
+
+    def _attempt(self, run: Callable[[Mode], T], mode: Mode) -> T:
+        if mode not in self._singular:
+            try:
+                return run(mode)
+            except KernelError as error:
+                if not mode.plain_products or "not finite" not in str(error) or "gave a value" in str(error):
+                    raise
         # A zero may have met an infinite slope. That is rare, so the careful code is compiled only now.
-        return self._run(job, bound, replace(mode, plain_products=False), neighbors, *rest)
+        result = run(replace(mode, plain_products=False))
+        self._singular.add(mode)
+        return result
 
     def _cotangents(self, neighbors: Neighbors, **arrays: ArrayLike | None) -> dict[str, Floats]:
         shape = (neighbors.centers, self.source.outputs)
@@ -471,69 +472,3 @@ _SECOND_ORDER = frozenset({"out_dot", "r_bar", "r_bar_dot"})
 
 def _given(inputs: dict[str, Floats]) -> frozenset[str]:
     return frozenset(inputs.keys() - {"positions_dot", "strain_dot"} | {"r_dot"})
-
-
-class Tracker:
-    """Follows one structure from call to call for an ASE calculator, and keeps its neighbour list.
-
-    Its methods take atoms.arrays["positions"], atoms.arrays["numbers"], atoms.cell.array and atoms.pbc.
-    They are fastest on ASE's own dtypes, and convert any others. Copies and pickles start with no state.
-    """
-
-    def __init__(self, kernel: Kernel, skin: float = 0.3) -> None:
-        self.kernel = kernel
-        self.skin = length(skin, "skin")
-        self._state = _runtime.Tracker(kernel._elements, self.skin, kernel.max_neighbors)
-
-    def calculate(
-        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, level: int = FORCES
-    ) -> tuple[int, dict[str, Any] | None]:
-        """(changed, results), in one call into C++. `changed` is nonzero if `changes` would list anything.
-
-        `results` is None if the last results still hold: same structure, same parameters, and that level
-        or a higher one. Otherwise it is a new dictionary in ASE's conventions. ENERGY gives "energy",
-        "free_energy" and "energies" from the value-only code. FORCES adds "forces" and "stress" (6,).
-        STRESSES adds "stresses" (N, 6). Both stresses are absent where the cell has no volume.
-        An error leaves no state.
-        """
-        kernel = self.kernel
-        program = kernel._bound.by_level[level] or self._program(level)
-        return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
-
-    def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:
-        """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last calculation's."""
-        changed = self._state.changes(positions, numbers, cell, pbc)
-        return [
-            name for bit, name in enumerate(("positions", "numbers", "cell", "pbc")) if changed >> bit & 1
-        ]
-
-    def state(self) -> tuple[Floats, NDArray[np.int64], Floats, NDArray[np.bool_]] | None:
-        """Copies of the positions, numbers, cell and pbc last calculated, if any."""
-        return self._state.state()
-
-    def reset(self) -> None:
-        """Forget the last structure, so that the next call calculates. The neighbour list is kept."""
-        self._state.reset()
-
-    @property
-    def builds(self) -> int:
-        """How often a neighbour list has been built."""
-        return self._state.builds
-
-    def neighbors(
-        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
-    ) -> Neighbors:
-        """This structure for `Kernel`'s methods, on a second list that is also kept from call to call.
-
-        Later calls of the tracker don't disturb the result, and this call doesn't change `state`.
-        """
-        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.kernel._threads))
-
-    def _program(self, level: int) -> _runtime.Program:
-        bound = self.kernel._bound
-        program = self.kernel._program(bound, FORCES_MODE if level else VALUES_MODE)
-        bound.by_level[level] = program
-        return program
-
-    def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Kernel, float]]:
-        return Tracker, (self.kernel, self.skin)

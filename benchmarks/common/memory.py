@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import re
 from pathlib import Path
 
@@ -11,6 +13,10 @@ class Peak:
     """Watches how far memory rises above what is in use now."""
 
     def __init__(self) -> None:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(
+            0
+        )  # Or memory that was freed is used again, and goes uncounted.
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # Forget earlier peaks.
         self._before = _memory("VmRSS")

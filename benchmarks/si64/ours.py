@@ -13,8 +13,9 @@ from benchmarks.si64.moving import Moving
 from benchmarks.si64.silicon import SKIN, frames
 from libdescriptor import EnzymeSW
 from libdescriptor.backend.target import host_target
+from libdescriptor.calculators.tracker import Tracker
 from libdescriptor.compiler.kernels import compile_kernel
-from libdescriptor.kernel import FORCES_MODE, Kernel, Tracker
+from libdescriptor.kernel import FORCES_MODE, Kernel
 
 
 def calculator(threads: int = 1) -> EnzymeSW:

@@ -17,9 +17,10 @@ from libdescriptor._neighbors import Floats
 from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
+from libdescriptor.calculators.tracker import FORCES, STRESSES, Tracker
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.errors import InputError, KernelError
-from libdescriptor.kernel import FORCES, FORCES_MODE, MAX_NEIGHBORS, STRESSES, Kernel, Tracker
+from libdescriptor.kernel import FORCES_MODE, MAX_NEIGHBORS, Kernel
 
 if TYPE_CHECKING:
     import scipy.sparse

@@ -54,8 +54,8 @@ class Mode:
     With `prepare` set, the mode is of that function. It runs at width 1 on one gang with no
     neighbours: `parameters` are the user's, and `out` is what the kernel reads in their place.
 
-    With `plain_products`, zero times infinity is NaN in a derivative too. That spares forward mode
-    most of its comparisons. A result that is finite even so is the same as without.
+    With `plain_products`, zero times infinity is NaN in a derivative too. That spares many
+    comparisons. A result that is finite even so is the same as without.
     """
 
     wants: frozenset[str]

@@ -15,8 +15,10 @@ from libdescriptor.compiler.abi import KernelInfo, Mode
 from libdescriptor.compiler.kernels import kernel_object
 from libdescriptor.errors import InputError
 from libdescriptor.export.names import c_string, identifiers
-from libdescriptor.kernel import FORCES_MODE, Kernel
+from libdescriptor.kernel import Kernel
 
+# With careful products, since a model has no compiler to fall back on.
+_FORCES_MODE = Mode(frozenset({"out", "r_bar"}))
 _PREPARE_MODE = Mode(frozenset({"out"}), prepare=True)
 
 # Sets of atomic numbers that have no parameters together. The message beside each may hold a local path.
@@ -66,7 +68,7 @@ def model_files(
         return info
 
     for target in levels():
-        forces = compiled("forces", FORCES_MODE, target)
+        forces = compiled("forces", _FORCES_MODE, target)
         prepare = compiled("prepare", _PREPARE_MODE, target) if forces.derived_size else None
         rows.append(_braces([c_string(target.name), _code(forces), _code(prepare)]))
 

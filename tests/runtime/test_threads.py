@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from libdescriptor import _runtime
-from libdescriptor.kernel import Tracker
+from libdescriptor.calculators.tracker import Tracker
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

@@ -4,8 +4,10 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from numpy.testing import assert_allclose, assert_array_equal
 
+from libdescriptor.calculators.tracker import ENERGY, FORCES, STRESSES, Tracker
+from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.errors import InputError
-from libdescriptor.kernel import ENERGY, FORCES, STRESSES, Tracker
+from libdescriptor.kernel import Kernel
 
 
 def arrays(atoms):
@@ -111,3 +113,20 @@ def test_lent_neighbours_stay_as_they_were(embedding, alloy):
     )
     assert_fresh(tracker, alloy(2))
     assert_array_equal(kernel.values(lent), values)
+
+
+def test_forces_fall_back_to_the_careful_code_once():
+    text = """
+    #include <cmath>
+    extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
+        double sum = 0;
+        for (int j = 0; j < n; ++j)
+            sum += r[3 * j] * r[3 * j] + p[0] * std::sqrt(r[3 * j + 1] * r[3 * j + 1]);
+        return sum;
+    }
+    """
+    tracker = Tracker(Kernel(KernelSource("root.cpp", text, "energy", 1, 1, 2), ["H"], [0.0, 3.0]))
+    for x, y, modes in [(2, 1, [True]), (2, 0, [True, False]), (1, 0, [True, False]), (1, 1, [True, False])]:
+        forces = tracker.calculate(*arrays(Atoms("H2", [(0, 0, 0), (x, y, 0)])))[1]["forces"]
+        assert_array_equal(forces, [(4 * x, 0, 0), (-4 * x, 0, 0)])
+        assert [mode.plain_products for mode in tracker.kernel._code] == modes
