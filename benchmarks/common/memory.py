@@ -14,9 +14,7 @@ class Peak:
 
     def __init__(self) -> None:
         gc.collect()
-        ctypes.CDLL(None).malloc_trim(
-            0
-        )  # Or memory that was freed is used again, and goes uncounted.
+        ctypes.CDLL(None).malloc_trim(0)  # Or memory that was freed is used again, and goes uncounted.
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # Forget earlier peaks.
         self._before = _memory("VmRSS")

@@ -9,6 +9,7 @@ from libdescriptor.backend.syntax import symbol
 from libdescriptor.compiler.programs.markers import with_constant_markers
 from libdescriptor.compiler.programs.text import linkage, symbols
 from libdescriptor.errors import NotDifferentiableError
+from libdescriptor.frontend.calls import is_maths
 from libdescriptor.frontend.operands import read_attributes
 from libdescriptor.frontend.reader import Header, LlvmModule, Parameter
 from libdescriptor.frontend.syntax import NAME, Tokens, symbol_name
@@ -28,6 +29,7 @@ _CALL = re.compile(
     rf"^(  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) )([^@\n]*)(@{NAME})(\(.*(?:\n +to label .*)?)",
     re.MULTILINE,
 )
+_ON_NUMBERS = re.compile(r"(double|float) @\w+\(((?:(?:double|float|i32)(?:, )?)+)\)")
 _DISCARDABLE = {"internal", "private", "linkonce", "linkonce_odr"}
 _LONGEST_GETTER = 16  # Instructions.
 _DEEPEST_WRAPPER = 16
@@ -64,7 +66,7 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
     entries = {name for name in module.declarations if _OURS.search(name)}
     if not entries:
         return text, []
-    text = _with_constants_propagated(text, entries)
+    text = _with_maths_wrapped(_with_constants_propagated(text, entries), entries)
     module = LlvmModule(text)
     sites: list[Site] = []
 
@@ -136,6 +138,26 @@ def _with_constants_propagated(text: str, entries: set[str]) -> str:
         callers = {name for name, body in bodies.items() if any(x in body for x in wrappers)}
         text = propagate_constants(text, {*calls, *callers}, wrappers)
     return text
+
+
+def _with_maths_wrapped(text: str, entries: set[str]) -> str:
+    """A function of libm has no body to differentiate, but one that calls it has."""
+    module, wrappers = LlvmModule(text), dict[str, str]()
+
+    def wrap(call: re.Match[str]) -> str:
+        name = _read(module, call, "").target if symbol_name(call[3]) in entries else ""
+        line = module.declarations[name][0] if name in module.declarations else ""
+        declared = _ON_NUMBERS.search(re.sub(r" noundef| nofpclass\(.*?\)", "", line))
+        if not declared or not (is_maths(name) or is_maths(name.removesuffix("f"))):
+            return call[0]
+        result, listed = declared[1], ", ".join(f"{x} %x{i}" for i, x in enumerate(declared[2].split(", ")))
+        wrappers[name] = (
+            f"\ndefine internal {result} @{name}.call({listed}) {{\nentry:\n"
+            f"  %y = call {result} @{name}({listed})\n  ret {result} %y\n}}\n"
+        )
+        return call[1] + call[2] + call[3] + re.sub(rf"@{name}\b", f"@{name}.call", call[4], count=1)
+
+    return _CALL.sub(wrap, text) + "".join(wrappers.values())
 
 
 def _is_discardable(module: LlvmModule, name: str) -> bool:

@@ -172,6 +172,22 @@ def test_a_seed_that_would_be_lost_stops_the_program(shop):
     assert "holds a seed" in stopped.stderr
 
 
+@pytest.mark.parametrize("level", [*levels("-O2"), "-ffast-math"])
+def test_a_function_of_libm_itself(shop, level):
+    shop.write(
+        maths_c="""#include <math.h>
+        #include <stdio.h>
+        double __enzyme_autodiff(void*, ...); double __enzyme_fwddiff(void*, ...);
+        float __enzyme_autodiff_float(void*, float);
+        int main(void) {
+          printf("%g %g %g", __enzyme_autodiff((void*)log, 4.0),
+                 __enzyme_fwddiff((void*)pow, 2.0, 1.0, 3.0, 0.0),
+                 __enzyme_autodiff_float((void*)sqrtf, 4)); }"""
+    )
+    shop.cc("maths.c", level, "-lm")
+    assert shop.run("./a.out").stdout == "0.25 12 0.25"
+
+
 REPLACED_INPUTS = {
     "assigned": ("using V = std::vector<double>;", "x = V(2, x[0] * w);"),
     "grown": ("using V = std::vector<double>;", "x[0] *= w; x.resize(99);"),
