@@ -61,8 +61,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = 1 if mode.prepare else target.width, None
-    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
-    copies = not target.has_avx512 and not any(name.endswith("_dot") for name in mode.wants)
+    copies = _has_even_version(source, mode, target)
     try:
         function = _finish(module, function, target, width, per_lane_sums, copies)
     except NotWidenable as error:
@@ -85,6 +84,14 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
         failures=confine.number_failures(module),
         explanation=explain(source.name, target, width, obstacle, decisions),
     )
+
+
+def _has_even_version(source: KernelSource, mode: Mode, target: Target) -> bool:
+    # The versions may fuse different products. A descriptor's bits must not depend on how a dataset is cut.
+    if source.entry == "describe" and "out" in mode.wants:
+        return False
+    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
+    return not target.has_avx512 and not any(name.endswith("_dot") for name in mode.wants)
 
 
 def _derived_size(module: Module, source: KernelSource) -> int | None:
