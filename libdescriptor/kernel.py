@@ -439,7 +439,7 @@ class Kernel:
             try:
                 return run(mode)
             except KernelError as error:
-                if not mode.plain_products or "not finite" not in str(error) or "gave a value" in str(error):
+                if not (mode.plain_products and _may_be_singular(error)):
                     raise
         # A zero may have met an infinite slope. That is rare, so the careful code is compiled only now.
         result = run(replace(mode, plain_products=False))
@@ -468,6 +468,11 @@ class Kernel:
 
 # One mode serves hvp, elastic constants and the Hessian. The strain's second-order terms need r_bar.
 _SECOND_ORDER = frozenset({"out_dot", "r_bar", "r_bar_dot"})
+
+
+def _may_be_singular(error: KernelError) -> bool:
+    """Whether careful products might mend it."""
+    return "not finite" in str(error) and "gave a value" not in str(error)
 
 
 def _given(inputs: dict[str, Floats]) -> frozenset[str]:

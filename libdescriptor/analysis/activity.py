@@ -54,7 +54,7 @@ class Activity:
                 self._visit(op)
                 self._follow_suspects(op)
             program = [op for op in program if not self._is_settled(op)]
-        self._given = pointers.reachable(params[i] for i in inputs)
+        self.given = pointers.reachable(params[i] for i in inputs)
         self._shadowed = self._find_shadowed()
         self.active = self.varied & self._find_useful()
         self.involved = self._find_involved()
@@ -106,7 +106,7 @@ class Activity:
     def reuses(self, store: Op) -> bool:
         """Whether a store puts a float where our own memory at times holds a pointer, or the reverse."""
         pointer, type = store.args[0], store.args[1].type
-        is_ours = all(r.kind == "alloc" and r not in self._given for r in self.pointers[pointer])
+        is_ours = all(r.kind == "alloc" and r not in self.given for r in self.pointers[pointer])
         return is_ours and self.types.may_overlap(pointer, type.size, "ptr" if type.is_float else "float")
 
     def touches(self, op: Op) -> bool:
@@ -212,7 +212,7 @@ class Activity:
         self._shadowed = set(filter(self._is_ours, self._varied_regions))
         allocated = set(self.walk())
         self._shadowed.update(
-            r for r in self._given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
+            r for r in self.given if r.op in allocated and r.op and r.op.attrs["space"] == "heap"
         )
         count = -1
         while count != (count := len(self._shadowed)):

@@ -37,8 +37,9 @@ def _no_shadow(region: Region, op: Op) -> NotDifferentiableError:
 def require_seeds(activity: Activity) -> None:
     """Refuse a function whose outputs all lie in memory that it allocates, as their seeds are all zero."""
     pointers, body = activity.pointers, activity.pointers.root.body
-    given = pointers.reachable(body.params[i] for i in activity.inputs)
-    fresh = [r.op for r in given if r.op and r.op.attrs["space"] == "heap" and activity.region_varies(r)]
+    fresh = [
+        r.op for r in activity.given if r.op and r.op.attrs["space"] == "heap" and activity.region_varies(r)
+    ]
     if not fresh or not activity.varied.isdisjoint(body.yields):
         return
     for op in activity.walk():

@@ -12,7 +12,7 @@ from libdescriptor import _runtime
 from libdescriptor._neighbors import Floats, Neighbors, length
 from libdescriptor.compiler.abi import Mode
 from libdescriptor.errors import KernelError
-from libdescriptor.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound
+from libdescriptor.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound, _may_be_singular
 
 # What Tracker.calculate gives. Each level includes those before it.
 ENERGY, FORCES, STRESSES = range(3)
@@ -46,8 +46,9 @@ class Tracker:
         if program := bound.by_level[level]:
             try:
                 return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
-            except KernelError:
-                pass  # The long way round either knows a remedy, or raises it again.
+            except KernelError as error:
+                if not _may_be_singular(error):
+                    raise
         return self._find_program(bound, level, positions, numbers, cell, pbc)
 
     def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:

@@ -63,6 +63,11 @@ class Mode:
     prepare: bool = False
     plain_products: bool = False
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """The fields, in a form that prints alike in every process."""
+        return sorted(self.wants), sorted(self.given), self.prepare, self.plain_products
+
 
 @dataclass(frozen=True)
 class KernelInfo:

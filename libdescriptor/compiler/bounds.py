@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from libdescriptor.ir.build import branch, compare, effect
 from libdescriptor.ir.dead_code import base_pointer
-from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import I32, I64, Function, Op, Value, append, const, number
+from libdescriptor.ir.fold import base_and_position
+from libdescriptor.ir.nodes import I32, Function, Op, Value, append, number
 from libdescriptor.ir.ops import DIVISIONS
 from libdescriptor.ir.rewrite import clone_op, expand
 
@@ -49,10 +49,7 @@ def check_bounds(function: Function, sizes: Mapping[str, int], species: int) -> 
     def rule(op: Op) -> list[Value] | None:
         if op not in suspects:
             return None
-        pointer = op.args[0]
-        position: Value = const(I64, 0)
-        while parts := made_by(pointer, "ptradd"):
-            pointer, position = parts[0], position + parts[1]
+        pointer, position = base_and_position(op.args[0])
         size, verb = sizes[pointer.name], "reads" if op.name == "load" else "writes"
         name = pointer.name if "center" in arguments or pointer.name != "out" else "derived"
         message = f"{verb} past the end of '{name}', whose length is {size}"

@@ -72,8 +72,7 @@ def heap_to_scratch(pointers: Pointers) -> None:
             if op.name == "alloc" and op.attrs["space"] == "heap":
                 region = pointers.allocations[op]
                 lasts = any(region in pointers[x] for x in kept) or (in_loop and region in stored)
-                op.args = op.args[:1]
-                op.attrs = {"space": "arena" if lasts else "stack", "align": op.attrs.get("align") or 16}
+                _move_to(op, "arena" if lasts else "stack")
             for inner in op.blocks:
                 is_loop = op.name in ops.LOOPS
                 visit(inner, inner.yields if is_loop else kept, in_loop or is_loop)
@@ -86,7 +85,11 @@ def heap_to_scratch(pointers: Pointers) -> None:
             block.ops = [op for op in block.ops if op.name != "free"]
             for op in block.ops:
                 if op.name == "alloc" and op.attrs["space"] == "heap":
-                    op.args, op.attrs = op.args[:1], {"space": "arena", "align": op.attrs.get("align") or 16}
+                    _move_to(op, "arena")
+
+
+def _move_to(alloc: Op, space: str) -> None:
+    alloc.args, alloc.attrs = alloc.args[:1], {"space": space, "align": alloc.attrs.get("align") or 16}
 
 
 def share_divisions(body: Block) -> None:

@@ -65,14 +65,7 @@ def _load(source: KernelSource, mode: Mode, target: Target) -> CompiledKernel:
 
 
 def _key(source: KernelSource, mode: Mode, target: Target) -> tuple[object, ...]:
-    return (
-        source,
-        sorted(mode.wants),
-        sorted(mode.given),
-        mode.prepare,
-        mode.plain_products,
-        fingerprint(target),
-    )
+    return source, *mode.key, fingerprint(target)
 
 
 def _through_cache(

@@ -71,9 +71,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
 
-    identity = ascii(
-        (source, sorted(mode.wants), sorted(mode.given), mode.prepare, mode.plain_products, target)
-    )
+    identity = ascii((source, *mode.key, target))
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     module.functions[function.name] = function
     return module, KernelInfo(

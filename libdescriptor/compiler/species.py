@@ -8,8 +8,8 @@ from libdescriptor.analysis.uniformity import Uniformity
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, compare, load, offset, select
 from libdescriptor.ir.dead_code import base_pointer
-from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import I32, I64, Op, Value, append, const
+from libdescriptor.ir.fold import base_and_position
+from libdescriptor.ir.nodes import I32, Op, Value, append, const
 from libdescriptor.ir.rewrite import Renaming, clone_op, expand, substitute
 
 # Choosing among more entries than this costs more than fetching one for each lane.
@@ -45,10 +45,7 @@ class Species:
         def entry(op: Op, renaming: Renaming) -> Value:
             for step in plans[op][1]:
                 append(clone_op(step, renaming))
-            address = renaming[op.args[0]]
-            position: Value = const(I64, 0)
-            while parts := made_by(address, "ptradd"):
-                address, position = parts[0], position + parts[1]
+            _, position = base_and_position(renaming[op.args[0]])
             # A branch may have kept this species from this load, so its entry may not exist.
             position = apply("umin", position, size - op.result.type.size)
             return load(op.result.type, offset(parameters, position), op.attrs["align"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from libdescriptor.compiler.abi import KernelInfo, Mode
 from libdescriptor.compiler.kernels import kernel_object
 from libdescriptor.errors import InputError
 from libdescriptor.export.names import c_string, identifiers
-from libdescriptor.kernel import Kernel
+from libdescriptor.kernel import FORCES_MODE, Kernel
 
 # With careful products, since a model has no compiler to fall back on.
-_FORCES_MODE = Mode(frozenset({"out", "r_bar"}))
+_FORCES_MODE = replace(FORCES_MODE, plain_products=False)
 _PREPARE_MODE = Mode(frozenset({"out"}), prepare=True)
 
 # Sets of atomic numbers that have no parameters together. The message beside each may hold a local path.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from libdescriptor.ir.build import apply, offset, select
-from libdescriptor.ir.nodes import I1, Const, Op, Value, const, is_undef, number
+from libdescriptor.ir.nodes import I1, I64, Const, Op, Value, const, is_undef, number
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -44,6 +44,14 @@ def record_and_field(pointer: Value) -> tuple[Value, int]:
     while (step := made_by(pointer, "ptradd")) and number(step[1]) is not None:
         pointer, field = step[0], field + number(step[1])
     return pointer, field
+
+
+def base_and_position(pointer: Value) -> tuple[Value, Value]:
+    """The pointer that an address starts from, and the sum of all its offsets, built at the cursor."""
+    position: Value = const(I64, 0)
+    while parts := made_by(pointer, "ptradd"):
+        pointer, position = parts[0], position + parts[1]
+    return pointer, position
 
 
 def _unsigned(value: Value) -> int:

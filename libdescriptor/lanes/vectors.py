@@ -57,8 +57,11 @@ def write_lanes(name: str, pointer: Value, value: Value, mask: Value | None) -> 
     if mask is None:
         (store if name == "store" else accumulate)(pointer, value)
     else:
-        old = load(value.type, pointer)
-        store(pointer, select(mask, value if name == "store" else old + value, old))
+        store(pointer, _written(name, load(value.type, pointer), value, mask))
+
+
+def _written(name: str, old: Value, value: Value, mask: Value) -> Value:
+    return select(mask, value if name == "store" else old + value, old)
 
 
 def for_each_distinct(
@@ -115,8 +118,7 @@ class Scattered(NamedTuple):
 
     def write_own(self, name: str, value: Value) -> None:
         """As `write_lanes`, one lane after another."""
-        old = self.read_own(value.type.scalar)
-        new = select(self.mask, value if name == "store" else old + value, old)
+        new = _written(name, self.read_own(value.type.scalar), value, self.mask)
         for index, address in enumerate(self._own_elements(value.type.scalar)):
             store(address, lane(new, index))
 
