@@ -8,7 +8,7 @@ from libdescriptor.autodiff import program
 from tests.autodiff import random_programs
 from tests.autodiff.programs import FIRST, HERE, SECOND, build, check, names_in, oracle, translated
 
-SEEDS = range(*map(int, os.environ.get("LIBDESCRIPTOR_TEST_PROGRAMS", "0-25").split("-")))
+SEEDS = range(*map(int, os.environ.get("LIBDESCRIPTOR_TEST_PROGRAMS", "0-30").split("-")))
 BATCH = 5
 
 

@@ -42,7 +42,7 @@ def fit(*options, output="model.npz", epochs=3, data="train.xyz"):
 @pytest.fixture(scope="module")
 def model(folder):
     ase.io.write(folder / "more.xyz", alloys(160))
-    assert fit("-q", output=folder / "model.npz", epochs=15, data=folder / "more.xyz") == 0
+    assert fit("-q", output=folder / "model.npz", epochs=40, data=folder / "more.xyz") == 0
     return NeuralPotential.load(folder / "model.npz")
 
 
@@ -68,20 +68,15 @@ def interrupt_at(monkeypatch, count, action):
 
 def test_an_alloy_is_learnt(model):
     test = ase.io.read("test.xyz", ":")
-    spreads = [
-        np.std([1e3 * atoms.get_potential_energy() / len(atoms) for atoms in test]),
-        np.std([atoms.get_forces() for atoms in test]),
-        np.std([atoms.get_stress() / units.GPa for atoms in test]),
-    ]
-    # Even this small model and short fit must explain nine tenths of each variance.
-    assert np.all(np.square(errors(model, test)) < 0.1 * np.square(spreads))
+    assert np.std([atoms.get_forces() for atoms in test]) > 0.7
+    assert np.all(np.array(errors(model, test)) < [10, 0.06, 0.7])
 
 
 def test_the_model_conserves_energy_and_repels_at_short_range(model):
     atoms = alloys(1, seed=2)[0].repeat(2)
     atoms.calc = model
     start = atoms.get_total_energy()
-    VelocityVerlet(atoms, units.fs).run(400)
+    VelocityVerlet(atoms, 2 * units.fs).run(200)
     assert atoms.get_temperature() > 100
     assert abs(atoms.get_total_energy() - start) / len(atoms) < 1e-4
     for pair in ("Cu2", "CuAu", "Au2"):
