@@ -30,6 +30,7 @@ class Program:
         cutoffs: _Floats,
         name: str,
         failures: Sequence[str],
+        kinds: Sequence[str],
         max_scratch: int,
         /,
     ) -> None: ...

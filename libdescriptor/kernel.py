@@ -109,7 +109,7 @@ class Kernel:
     kernel that wants over `max_scratch` bytes a thread.
 
     It can be pickled, deep-copied, used after `fork`, and shared by threads. Bad structures and arrays raise
-    InputError. A kernel that throws, or gives a result that isn't finite, raises KernelError.
+    InputError. A kernel that throws, fails a check, or gives a result that isn't finite, raises KernelError.
     """
 
     def __init__(
@@ -386,6 +386,7 @@ class Kernel:
             cutoffs,
             self.source.name,
             info.failures,
+            info.kinds,
             self.max_scratch,
         )
 
@@ -439,7 +440,7 @@ class Kernel:
             try:
                 return run(mode)
             except KernelError as error:
-                if not (mode.plain_products and _may_be_singular(error)):
+                if not (mode.plain_products and error.kind == "derivative"):
                     raise
         # A zero may have met an infinite slope. That is rare, so the careful code is compiled only now.
         result = run(replace(mode, plain_products=False))
@@ -468,11 +469,6 @@ class Kernel:
 
 # One mode serves hvp, elastic constants and the Hessian. The strain's second-order terms need r_bar.
 _SECOND_ORDER = frozenset({"out_dot", "r_bar", "r_bar_dot"})
-
-
-def _may_be_singular(error: KernelError) -> bool:
-    """Whether careful products might mend it."""
-    return "not finite" in str(error) and "gave a value" not in str(error)
 
 
 def _given(inputs: dict[str, Floats]) -> frozenset[str]:

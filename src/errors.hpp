@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace ld {
 
@@ -12,7 +13,10 @@ struct InputError : std::runtime_error {
 };
 
 struct KernelError : std::runtime_error {
-    using std::runtime_error::runtime_error;
+    KernelError(const std::string& message, std::string kind_)
+        : std::runtime_error(message), kind(std::move(kind_)) {}
+
+    std::string kind;  // libdescriptor/errors.py lists them.
 };
 
 struct Interrupted : std::runtime_error {

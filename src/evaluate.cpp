@@ -283,7 +283,8 @@ void collect_totals(const Program& program, const NeighborList& list, const Requ
                 finite &= is_finite(request.strain_gradient[9 * s + k] += totals[k]);
             if (!finite) {
                 throw KernelError(list.structures.prefix(static_cast<int32_t>(s)) + program.name +
-                                  " gave an energy or a virial that is not finite");
+                                      " gave an energy or a virial that is not finite",
+                                  !request.sums || is_finite(request.sums[s]) ? "derivative" : "value");
             }
         }
     }
@@ -298,7 +299,8 @@ void collect_parameters(const Program& program, const Part* parts, int count,
             throw KernelError(
                 program.name +
                 " has a derivative that is not finite (NaN or infinity) with respect to parameters[" +
-                std::to_string(k) + "]");
+                std::to_string(k) + "]",
+                "derivative");
         }
     }
 }

@@ -66,7 +66,7 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     int64_t room = 0;
     for (int32_t page = begin / page_size; page <= (end - 1) / page_size; ++page)
         room += list.pages[page].size;
-    if (room > INT32_MAX) throw InputError("atoms have too many neighbours");
+    if (room > LD_MOST_NEIGHBORS) throw InputError("atoms have too many neighbours");
     // `sort` pads the last list to the length of the longest.
     kept.reserve(2 * room + slack);
     starts.reserve(size + 1);
@@ -115,13 +115,18 @@ bool Arena::grow(const Program& program) {
     return true;
 }
 
-std::string failure(const Program& program, int32_t status) {
+void throw_failure(const Program& program, int32_t status, const std::string& where) {
+    if (status == LD_INTERRUPTED) throw Interrupted();
+    const std::string start = program.name + " failed " + where + ": ";
     if (status == LD_ARENA_FULL) {
-        return "it ran out of scratch memory (max_scratch is " + std::to_string(program.max_scratch) +
-               " bytes a thread)";
+        throw KernelError(start + "it ran out of scratch memory (max_scratch is " +
+                              std::to_string(program.max_scratch) + " bytes a thread)",
+                          "scratch");
     }
-    const auto index = static_cast<size_t>(int64_t{status} - LD_FAILED);
-    return index < program.failures.size() ? program.failures[index] : "status " + std::to_string(status);
+    const auto k = static_cast<size_t>(int64_t{status} - LD_FAILED);
+    throw KernelError(
+        start + (k < program.failures.size() ? program.failures[k] : "status " + std::to_string(status)),
+        k < program.kinds.size() ? program.kinds[k] : "thrown");
 }
 
 void Worker::start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot) {
@@ -215,18 +220,17 @@ void Worker::blame(int32_t status, const std::function<void()>& fill) {
     const int32_t* const members = members_;
     const auto count = static_cast<int>(gang.lanes);
     int culprit = 0;
-    for (int lane = 0; lane < count && status != LD_ARENA_FULL; ++lane) {
+    for (int lane = 0; lane < count && status >= LD_FAILED; ++lane) {
         pack(members + lane, 1);
         fill();
         const int32_t alone = program_->kernel(&gang);
-        if (alone < LD_FAILED) continue;
+        if (alone == LD_OK || alone == LD_ARENA_FULL) continue;
         culprit = lane;
         status = alone;
         break;
     }
     const int32_t atom = list_->atom_in(list_->center_slots[batch.first + members[culprit]]);
-    throw KernelError(program_->name + " failed at " + list_->structures.name(atom) + ": " +
-                      failure(*program_, status));
+    throw_failure(*program_, status, "at " + list_->structures.name(atom));
 }
 
 void Worker::refuse_non_finite(int lane, const char* what) const {
@@ -239,8 +243,9 @@ void Worker::refuse_non_finite(int lane, const char* what) const {
     const std::string surroundings =
         lanes.n[lane] ? "whose nearest neighbour is " + show(nearest) + " Å away" : "which has no neighbours";
     throw KernelError(program_->name + " gave a " + what + " that is not finite (NaN or infinity) at " +
-                      list_->structures.name(list_->atom_in(slot_at(lanes.center[lane]))) + ", " +
-                      surroundings);
+                          list_->structures.name(list_->atom_in(slot_at(lanes.center[lane]))) + ", " +
+                          surroundings,
+                      what);
 }
 
 std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int64_t passes, Team& team,

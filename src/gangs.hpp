@@ -47,8 +47,26 @@ private:
     int64_t size_ = int64_t{1} << 20;
 };
 
-// What went wrong, for a status other than LD_OK.
-std::string failure(const Program& program, int32_t status);
+// Lets a kernel that runs for long ask its team whether to stop.
+class Caller {
+public:
+    void attend(LdGang& gang, Team& team, int worker) {
+        team_ = &team;
+        worker_ = worker;
+        gang.caller = this;
+        gang.interrupted = [](void* self) -> int32_t {
+            const auto& caller = *static_cast<Caller*>(self);
+            return caller.team_->stop_requested(caller.worker_);
+        };
+    }
+
+private:
+    Team* team_ = nullptr;
+    int worker_ = 0;
+};
+
+// Throws what went wrong, for a status other than LD_OK.
+[[noreturn]] void throw_failure(const Program& program, int32_t status, const std::string& where);
 
 // One thread's gang, with storage that is kept between calls.
 class Worker {
@@ -63,6 +81,7 @@ public:
     // packed.
     template <class OnBatch, class OnGang>
     void for_gangs(Range centers, Team& team, int worker, OnBatch on_batch, OnGang on_gang) {
+        caller_.attend(gang, team, worker);
         const auto last = static_cast<int32_t>(centers.end);
         for (auto begin = static_cast<int32_t>(centers.begin); begin < last; begin += batch.size) {
             load_batch(begin, batch_end(*list_, *program_, begin, last));
@@ -121,6 +140,7 @@ private:
     Buffer<double> vectors_, outputs_, sums_;
     Buffer<int32_t> species_storage_;
     Arena arena_;
+    Caller caller_;
 };
 
 // Updates the list for the program, and cuts its centres into parts of equal work. Returns their bounds.

@@ -17,7 +17,7 @@
 typedef struct LdGang {
     int64_t lanes;  /* Lanes 0 to lanes - 1 are live. At least 1. */
     int64_t center; /* The species of every centre. */
-    const int32_t* n;         /* [W] neighbour counts */
+    const int32_t* n;         /* [W] neighbour counts, each at most LD_MOST_NEIGHBORS */
     const double* r;          /* [3n][W] */
     const int32_t* species;   /* [n][W]. Not read by a kernel compiled for one species. */
     const double* parameters; /* Shared by the lanes. The output of `prepare`, if there is one. */
@@ -41,13 +41,20 @@ typedef struct LdGang {
 
     char* arena; /* Scratch, aligned to 64 bytes. Nothing in it outlives a call. */
     int64_t arena_size;
+
+    /* Optional. A long loop calls interrupted(caller) now and then, and stops unless that gives 0. */
+    int32_t (*interrupted)(void*);
+    void* caller;
 } LdGang;
 
+enum { LD_MOST_NEIGHBORS = 1 << 28 };
+
 enum {
+    LD_INTERRUPTED = -1,
     LD_OK = 0,
     /* Nothing written is valid, the sums included. Start again with a larger arena. */
     LD_ARENA_FULL = 1,
-    /* The kernel threw or aborted. status - LD_FAILED indexes its list of failure messages. */
+    /* The kernel threw, or failed a check. status - LD_FAILED indexes its list of failure messages. */
     LD_FAILED = 2
 };
 

@@ -8,7 +8,7 @@
 namespace ld {
 
 std::vector<double> run_prepare(const Program& program, const double* parameters_dot, const double* out_bar,
-                                const double* out_bar_dot) {
+                                const double* out_bar_dot, Team* team) {
     const size_t outputs = program.outputs;
     const size_t size = program.writes & (writes_out | writes_out_dot) ? outputs : program.parameters.size();
     alignas(64) const int32_t no_neighbors[max_width] = {};
@@ -19,6 +19,8 @@ std::vector<double> run_prepare(const Program& program, const double* parameters
     gang.n = no_neighbors;
     gang.parameters = program.parameters.data();
     gang.parameters_dot = parameters_dot;
+    Caller caller;
+    if (team) caller.attend(gang, *team, 0);
     for (;;) {
         result.zeros(size);
         if (program.writes & writes_out) gang.out = result.data();
@@ -30,15 +32,15 @@ std::vector<double> run_prepare(const Program& program, const double* parameters
         arena.lend(gang, program);
         const int32_t status = program.kernel(&gang);
         if (status == LD_OK) break;
-        if (status != LD_ARENA_FULL || !arena.grow(program)) {
-            throw KernelError(program.name + " failed in prepare: " + failure(program, status));
-        }
+        if (status != LD_ARENA_FULL || !arena.grow(program)) throw_failure(program, status, "in prepare");
     }
     for (size_t k = 0; k < size; ++k) {
         if (std::isfinite(result[k])) continue;
-        throw KernelError(
-            program.name + ": prepare gave a " + (program.writes & writes_out ? "value" : "derivative") +
-            " that is not finite (NaN or infinity) at index " + std::to_string(k) + ". Check the parameters");
+        const char* const what = program.writes & writes_out ? "value" : "derivative";
+        throw KernelError(program.name + ": prepare gave a " + what +
+                              " that is not finite (NaN or infinity) at index " + std::to_string(k) +
+                              ". Check the parameters",
+                          what);
     }
     return {result.data(), result.data() + size};
 }

@@ -27,6 +27,7 @@ struct Program {
     std::vector<double> parameters;  // What the kernel reads: the output of `prepare`, if it has one.
     std::string name = "the kernel";
     std::vector<std::string> failures;  // The messages for statuses from LD_FAILED on.
+    std::vector<std::string> kinds;     // Of the same failures, where anyone asks.
     int64_t max_scratch = int64_t{1} << 32;
 
     // `cutoffs` is [centre's species][neighbour's species].

@@ -233,7 +233,7 @@ class Pointers:
                 break
         return divisor
 
-    def _is_address(self, value: Value) -> bool:
+    def is_address(self, value: Value) -> bool:
         """Whether an integer is a pointer's, or null, on every path."""
         origins, found = [value], False
         for x in origins:
@@ -246,7 +246,7 @@ class Pointers:
         return found
 
     def _combine(self, op: Op, depth: int) -> Place:
-        if op.name == "sub" and all(map(self._is_address, op.args)):
+        if op.name == "sub" and all(map(self.is_address, op.args)):
             ends, starts = (self[x] for x in op.args)
             gaps = [place.minus(starts[region]) for region, place in ends.items() if region in starts]
             for gap in gaps[1:]:
@@ -386,7 +386,7 @@ class Pointers:
             if name == "inttoptr" and args[0].op is not None and args[0].op.name == "load":
                 self._load(args[0].op, True)
             self._flow([op.result] * len(args[-2:]), args[-2:])
-        elif name == "sub" and self._is_address(args[1]):
+        elif name == "sub" and self.is_address(args[1]):
             return
         elif name in ("add", "sub", "and", "or", "xor"):
             for x, other in (args, args[::-1]):

@@ -187,6 +187,7 @@ class Shadows:
     def mirror(self, op: Op, args: list[Value]) -> Value:
         """The same op on other operands, as the dual of its result."""
         twin = append(Op(op.name, args, [op.result.type], attrs=dict(op.attrs)))
+        twin.attrs.pop("unset", None)
         self.bind(op.result, twin.result)
         return twin.result
 

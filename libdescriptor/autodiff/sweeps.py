@@ -184,6 +184,8 @@ class Sweeps:
         body, backward = loop.blocks[0], mirror.blocks[0]
         copy = loop.blocks[0] = clone_block(body, {})
         _remove(copy, {twin for op, twin in zip(body.walk(), copy.walk(), strict=True) if op in self.sinks})
+        if loop.name == "for" and not shared and not loop.results:
+            copy.ops = []  # Only its checks are left, and the replay makes them too.
         _remove(body, shared)
         self.decisions.append(
             Decision("loop", "replayed" if shared or loop.results else "fused", loop.location)

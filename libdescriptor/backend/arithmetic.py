@@ -60,7 +60,7 @@ def _integer(w: Writer, op: Op) -> Value:
 
 def _shift(w: Writer, op: Op) -> Value:
     result = _integer(w, op)
-    return _frozen(w, result) if result.type.lanes > 1 and number(op.args[1]) is None else result
+    return _frozen(w, result) if number(op.args[1]) not in range(result.type.bits) else result
 
 
 def _frozen(w: Writer, value: Value) -> Value:
@@ -75,7 +75,7 @@ def _real(w: Writer, op: Op) -> Value:
 
 def _cast(w: Writer, op: Op) -> Value:
     result = w.convert(op.name, op.args[0], op.result.type)
-    return _frozen(w, result) if op.name in ("fptosi", "fptoui") and result.type.lanes > 1 else result
+    return _frozen(w, result) if op.name in ("fptosi", "fptoui") else result
 
 
 def _compare(w: Writer, op: Op) -> Value:

@@ -309,6 +309,7 @@ class _Emitter:
         "mark": _mark,
         "release": _release,
         "fail": _fail,
+        "poll": lambda self, op: self.scratch.poll(),
         "opaque": _opaque,
         "intrinsic": lambda self, op: arithmetic.intrinsic(self.w, op),
     }

@@ -6,7 +6,7 @@ from libdescriptor.backend.syntax import quoted
 from libdescriptor.backend.writer import Writer
 from libdescriptor.ir.nodes import I64, PTR, Op, Value, const, number
 
-ARENA_FULL, FAILED = 1, 2  # As in src/kernel_abi.h.
+INTERRUPTED, ARENA_FULL, FAILED = -1, 1, 2  # As in src/kernel_abi.h.
 
 # A kernel runs on other people's threads, whose stacks may be small.
 LARGEST_ALLOCA = 4096
@@ -25,10 +25,13 @@ define linkonce_odr hidden ptr @__ld_fresh(ptr %arena, i64 %offset) alwaysinline
 define linkonce_odr hidden void @__ld_escape(ptr %piece) alwaysinline nounwind { ret void }
 define linkonce_odr hidden void @__ld_barrier() alwaysinline nounwind { ret void }
 """
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 100000}'
 _HIDDEN_EFFECT = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 
 # The state of a kernel that is split over several functions.
 _STATE = {"arena": "ptr", "low": "i64", "high": "i64", "status": "i32", "top": "i64"}
+_STATE |= {"fuel": "i32", "interrupted": "ptr", "caller": "ptr"}
+_FUEL = 1024  # Polls between two questions to the caller.
 SHARED_STATE = [
     f"@__ld_state.{name} = internal thread_local global {type} zeroinitializer, align 8"
     for name, type in _STATE.items()
@@ -57,6 +60,9 @@ class ProgramScratch:
         pass
 
     def after_call(self) -> None:
+        pass
+
+    def poll(self) -> None:
         pass
 
     def allocate(self, op: Op, in_loop: bool) -> str:
@@ -124,12 +130,15 @@ class KernelScratch(ProgramScratch):
                 else w.alloca(type, 8)
             )
         if self.is_root:
-            arena, size = arguments[-2:]
+            arena, size, interrupted, caller = arguments[-4:]
             size = w.call("llvm.smax.i64", I64, [size, const(I64, 0)])
             self._set("arena", w.name(arena))
             self._set("low", 0)
             self._set("high", w.let(f"and {w.typed(size)}, -64"))
             self._set("status", 0)
+            self._set("fuel", _FUEL)
+            self._set("interrupted", w.name(interrupted))
+            self._set("caller", w.name(caller))
         if self.shared:
             self._watch_depth()
         self.first_low = self.save_stack()
@@ -146,6 +155,25 @@ class KernelScratch(ProgramScratch):
         code = 1 + max((op.attrs.get("code", 0) for op in steps if op.name == "fail"), default=-1)
         used = w.let(f"sub i64 {self._get('top')}, {here}")
         self._stop_if(w.let(f"icmp sgt i64 {used}, {DEEPEST_STACK}"), FAILED + code)
+        self.poll()
+
+    def poll(self) -> None:
+        w = self.w
+        due, ask, go_on = w.fresh("due"), w.fresh("ask"), w.fresh("go")
+        fuel = w.let(f"sub i32 {self._get('fuel')}, 1")
+        self._set("fuel", fuel)
+        w.do(f"br i1 {w.let(f'icmp eq i32 {fuel}, 0')}, label %{due}, label %{go_on}, !prof {_UNLIKELY}")
+        w.start(due)
+        self._set("fuel", _FUEL)
+        question = self._get("interrupted")
+        w.do(f"br i1 {w.let(f'icmp ne ptr {question}, null')}, label %{ask}, label %{go_on}")
+        w.start(ask)
+        answer = w.let(
+            f"call i32 {question}(ptr {self._get('caller')}) nounwind memory(inaccessiblemem: readwrite)"
+        )
+        self._stop_if(w.let(f"icmp ne i32 {answer}, 0"), INTERRUPTED)
+        w.do(f"br label %{go_on}")
+        w.start(go_on)
 
     def leave(self) -> None:
         if not self.is_root:
@@ -161,8 +189,7 @@ class KernelScratch(ProgramScratch):
     def _stop_if(self, condition: str, status: object) -> None:
         w = self.w
         stop, go_on = w.fresh("stop"), w.fresh("go")
-        unlikely = '!{!"branch_weights", i32 1, i32 100000}'
-        w.do(f"br i1 {condition}, label %{stop}, label %{go_on}, !prof {unlikely}")
+        w.do(f"br i1 {condition}, label %{stop}, label %{go_on}, !prof {_UNLIKELY}")
         w.start(stop)
         self._stop(status)
         w.start(go_on)

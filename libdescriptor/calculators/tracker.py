@@ -12,7 +12,7 @@ from libdescriptor import _runtime
 from libdescriptor._neighbors import Floats, Neighbors, length
 from libdescriptor.compiler.abi import Mode
 from libdescriptor.errors import KernelError
-from libdescriptor.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound, _may_be_singular
+from libdescriptor.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound
 
 # What Tracker.calculate gives. Each level includes those before it.
 ENERGY, FORCES, STRESSES = range(3)
@@ -47,7 +47,7 @@ class Tracker:
             try:
                 return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
             except KernelError as error:
-                if not _may_be_singular(error):
+                if error.kind != "derivative":  # Careful products may mend that.
                     raise
         return self._find_program(bound, level, positions, numbers, cell, pbc)
 

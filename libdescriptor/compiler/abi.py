@@ -24,7 +24,10 @@ GANG_FIELDS = (
     "parameters_bar_dot",
     "arena",
     "arena_size",
+    "interrupted",
+    "caller",
 )
+MOST_NEIGHBOURS = 1 << 28  # Of one atom, as in src/kernel_abi.h.
 
 
 @dataclass(frozen=True)
@@ -56,17 +59,20 @@ class Mode:
 
     With `plain_products`, zero times infinity is NaN in a derivative too. That spares many
     comparisons. A result that is finite even so is the same as without.
+
+    Only benchmarks turn `checked` off, to show what memory safety costs.
     """
 
     wants: frozenset[str]
     given: frozenset[str] = frozenset()
     prepare: bool = False
     plain_products: bool = False
+    checked: bool = True
 
     @property
     def key(self) -> tuple[object, ...]:
         """The fields, in a form that prints alike in every process."""
-        return sorted(self.wants), sorted(self.given), self.prepare, self.plain_products
+        return sorted(self.wants), sorted(self.given), self.prepare, self.plain_products, self.checked
 
 
 @dataclass(frozen=True)
@@ -79,3 +85,4 @@ class KernelInfo:
     derived_size: int | None  # None where the source has no `prepare`.
     failures: tuple[str, ...]  # Messages, with file and line, for the statuses from LD_FAILED on.
     explanation: str
+    kinds: tuple[str, ...] = ()  # The `kind` of each failure's KernelError.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from libdescriptor.analysis.overwrites import writes
-from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.analysis.pointers import Pointers, Region
+from libdescriptor.compiler.safety.sandbox import STREAMS
 from libdescriptor.errors import CompileError, NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import Block, Module, Op, Symbol, Value, number, undef
@@ -13,7 +14,6 @@ from libdescriptor.ir.rewrite import expand
 from libdescriptor.ir.symbols import readable
 
 _PARSERS = frozenset(["atof", "strtod", "strtof", "strtold"])
-_C_STREAMS = frozenset(["stdout", "stderr", "__stdoutp", "__stderrp"])
 _DISCRETE = ops.ROUNDINGS | {"fptosi", "fptoui", "fcmp", "fmod", "remainder", "bitcast"}
 
 
@@ -22,18 +22,19 @@ def drop_throws(module: Module) -> None:
     for function in module.functions.values():
         for block in function.body.blocks():
             if failure := next((op for op in block.ops if op.name == "fail"), None):
+                failure.attrs.setdefault("kind", "undefined")
                 block.ops, block.yields = [failure], [undef(x.type) for x in block.yields]
 
 
-def number_failures(module: Module) -> tuple[str, ...]:
-    """Give each `fail` its status, and return the messages in that order. The backend's own comes last."""
-    codes: dict[str, int] = {}
+def number_failures(module: Module) -> tuple[tuple[str, str], ...]:
+    """Give each `fail` its status, and return the kinds and messages in that order. The backend's comes last."""
+    codes: dict[tuple[str, str], int] = {}
     for function in module.functions.values():
         for op in function.body.walk():
             if op.name == "fail":
                 message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
-                op.attrs["code"] = codes.setdefault(message, len(codes))
-    return (*codes, "the kernel recurses too deeply")
+                op.attrs["code"] = codes.setdefault((op.attrs.get("kind", "undefined"), message), len(codes))
+    return (*codes, ("endless", "the kernel recurses too deeply"))
 
 
 def require_pure(pointers: Pointers, output: int | None) -> None:
@@ -47,7 +48,7 @@ def require_pure(pointers: Pointers, output: int | None) -> None:
             continue
         changed = {region for region, *_ in writes(op, pointers)}
         for region in (r for x in op.args[: 1 + (op.name in ops.COPIES)] for r in pointers[x]):
-            if region.kind == "global" and not region.constant and region.name not in _C_STREAMS:
+            if region.kind == "global" and not region.constant and region.name not in STREAMS:
                 name = readable(region.name)
                 if name in ("std::cout", "std::cerr", "std::clog"):
                     raise CompileError(f"a kernel can't use {name}", op.location, "print with printf")
@@ -56,40 +57,39 @@ def require_pure(pointers: Pointers, output: int | None) -> None:
                     op.location,
                     "make it a local variable, a constexpr constant or a parameter",
                 )
+            if region in changed and region.kind == "global":
+                raise CompileError(f"this writes to the constant '{readable(region.name)}'", op.location)
             if region in changed and region.kind == "argument" and region.argument != output:
                 raise CompileError(f"this writes to the input '{region.name}'", op.location, "change a copy")
 
 
 def heap_to_scratch(pointers: Pointers) -> None:
-    """An allocation goes on the stack unless its address may outlive a loop's iteration."""
-    stored = {region for slots in pointers.contents.values() for t in slots.values() for region in t}
+    """An allocation goes on the stack unless its address may outlive a loop's iteration, or a call."""
+    holders: defaultdict[Region, set[Op | None]] = defaultdict(set)
+    for holder, slots in pointers.contents.items():
+        for region in (region for targets in slots.values() for region in targets):
+            holders[region].add(holder.op)
 
-    def visit(block: Block, kept: list[Value], in_loop: bool) -> None:
+    def visit(block: Block, kept: list[Value], scope: Block | None) -> None:
         block.ops = [op for op in block.ops if op.name != "free"]
         for op in block.ops:
             if op.name == "call" and op.args[0] == Symbol("realloc"):
                 raise CompileError("a kernel can't call realloc", op.location, "use a std::vector")
-            if op.name == "alloc" and op.attrs["space"] == "heap":
-                region = pointers.allocations[op]
-                lasts = any(region in pointers[x] for x in kept) or (in_loop and region in stored)
-                _move_to(op, "arena" if lasts else "stack")
+            if op.name == "alloc" and op.attrs["space"] != "arena":
+                region, is_heap = pointers.allocations[op], op.attrs["space"] == "heap"
+                escapes = scope and holders[region] and (is_heap or not holders[region] <= set(scope.walk()))
+                op.attrs["space"] = (
+                    "arena" if escapes or any(region in pointers[x] for x in kept) else "stack"
+                )
+                if is_heap:
+                    op.args, op.attrs["name"] = op.args[:1], "a container's memory"
+                    op.attrs.pop("via", None)
             for inner in op.blocks:
                 is_loop = op.name in ops.LOOPS
-                visit(inner, inner.yields if is_loop else kept, in_loop or is_loop)
+                visit(inner, inner.yields if is_loop else kept, inner if is_loop else scope)
 
     for function in pointers.functions:
-        visit(function.body, function.body.yields, function is not pointers.root)
-    # A virtual function that is never called is still linked, and there is no `operator new` to link.
-    for function in pointers.module.functions.values():
-        for block in function.body.blocks() if function not in pointers.functions else ():
-            block.ops = [op for op in block.ops if op.name != "free"]
-            for op in block.ops:
-                if op.name == "alloc" and op.attrs["space"] == "heap":
-                    _move_to(op, "arena")
-
-
-def _move_to(alloc: Op, space: str) -> None:
-    alloc.args, alloc.attrs = alloc.args[:1], {"space": space, "align": alloc.attrs.get("align") or 16}
+        visit(function.body, function.body.yields, None if function is pointers.root else function.body)
 
 
 def share_divisions(body: Block) -> None:

@@ -84,7 +84,7 @@ def _through_cache(
             return make(source, mode, target)
     head, _, code = cached_bytes((kind, *_key(source, mode, target)), packed).partition(b"\n")
     fields = json.loads(head)
-    return code, KernelInfo(**fields | {"failures": tuple(fields["failures"])})
+    return code, KernelInfo(**fields | {name: tuple(fields[name]) for name in ("failures", "kinds")})
 
 
 def _object(source: KernelSource, mode: Mode, target: Target) -> Built:

@@ -15,9 +15,12 @@ from libdescriptor.autodiff.tape import Decision
 from libdescriptor.backend.target import Target
 from libdescriptor.compiler import confine
 from libdescriptor.compiler.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
-from libdescriptor.compiler.bounds import check_bounds, check_divisors
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.explain import explain
+from libdescriptor.compiler.safety.polls import USUAL_NEIGHBOURS, add_polls
+from libdescriptor.compiler.safety.ranges import Ranges
+from libdescriptor.compiler.safety.seal import seal
+from libdescriptor.compiler.safety.unset import fill_allocations
 from libdescriptor.compiler.sources import POTENTIALS
 from libdescriptor.compiler.species import Species
 from libdescriptor.errors import CompileError
@@ -44,7 +47,7 @@ _PER_LANE = {"n": 4, "species": 4} | {
 
 
 def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
-    text = cached_text(("llvm", source), lambda: kernel_llvm(source, POTENTIALS))
+    text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, POTENTIALS, mode.checked))
     entry = "prepare" if mode.prepare else source.entry
     module = translate(text, [source.entry, "prepare", "derived_size"])
     derived_size = _derived_size(module, source)
@@ -58,6 +61,9 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     function = _bind_to_gang(function, mode, sizes)
     if mode.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
+
+    if mode.checked:
+        _finish_checks(module, function, source.species)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = 1 if mode.prepare else target.width, None
@@ -74,12 +80,14 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     identity = ascii((source, *mode.key, target))
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     module.functions[function.name] = function
+    kinds, failures = zip(*confine.number_failures(module), strict=True)
     return module, KernelInfo(
         symbol=function.name,
         width=width,
         parameter_lanes=width if per_lane_sums else 1,
         derived_size=derived_size,
-        failures=confine.number_failures(module),
+        failures=failures,
+        kinds=kinds,
         explanation=explain(source.name, target, width, obstacle, decisions),
     )
 
@@ -128,11 +136,7 @@ def _normalise(
     function.distinct = frozenset(i for i, param in enumerate(body.params) if param.type == PTR)
     function.abi = None
     simplify(body)
-    pointers = Pointers(module, function)
-    confine.require_pure(pointers, _position(function, "out"))
-    confine.heap_to_scratch(pointers)
-    check_bounds(function, sizes, source.species)
-    check_divisors(function)
+    seal(module, function, sizes, source.species, mode.checked)
     if not mode.prepare:
         _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)
@@ -221,8 +225,19 @@ def _bind_to_gang(function: Function, mode: Mode, sizes: dict[str, int]) -> Func
     body.ops += function.body.ops
     substitute(body, {param: bound[param.name] for param in function.body.params})
     simplify(body)
-    distinct = frozenset(i for i, name in enumerate(GANG_FIELDS) if name not in (*scalars, "arena"))
+    distinct = frozenset(i for i, name in enumerate(GANG_FIELDS) if name not in (*scalars, "arena", "caller"))
     return replace(function, body=body, distinct=distinct)
+
+
+def _finish_checks(module: Module, root: Function, species: int) -> None:
+    """Add what differentiation has no need to see."""
+    fields = {param.name: param for param in root.body.params}
+    given = {op.result: (0, USUAL_NEIGHBOURS) for op in root.body.ops if op.args == [fields["n"]]}
+    for function in (root, *used_functions(module, [root])):
+        fill_allocations(function)
+        add_polls(
+            Ranges(module, function, given | {fields["center"]: (0, species - 1)}, fields["species"], species)
+        )
 
 
 def _finish(

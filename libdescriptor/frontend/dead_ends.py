@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
+from libdescriptor.frontend.expose import MISUSED
 from libdescriptor.frontend.graph import TRUE, Edge, Graph, Node, predecessors, reverse_postorder
 from libdescriptor.ir.nodes import Block, Function, Global, Op, Symbol, Value
 from libdescriptor.ir.rewrite import Renaming, clone_op
@@ -60,6 +61,7 @@ def describe_failures(function: Function, variables: Mapping[str, Global]) -> No
                 if last.name == "call":
                     op.location = last.location
                     op.attrs["message"] = _message(block.ops[:position], variables)
+                    op.attrs["kind"] = "bounds" if last.args[0].name == MISUSED else "thrown"
                 else:
                     op.attrs["message"] = "reaches code whose behaviour is undefined"
 
@@ -67,6 +69,9 @@ def describe_failures(function: Function, variables: Mapping[str, Global]) -> No
 def _message(path: list[Op], variables: Mapping[str, Global]) -> str:
     callee = path[-1].args[0].name
     start = len(path) - 1
+    if callee == MISUSED:
+        said = next(filter(None, (_text(x, variables) for x in path[-1].args[:0:-1])), "")
+        return "misuses a container: " + (said.partition(" failed: ")[2] or "a check of libc++ fails")
     if callee == "__cxa_throw":
         name = path[-1].args[2].name
         what = f"throws {kind if (kind := readable(name)) != name else 'an exception'}"

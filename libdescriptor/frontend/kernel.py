@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import Protocol
 
 from libdescriptor.errors import CompileError
+from libdescriptor.frontend import expose
 from libdescriptor.frontend.calls import is_maths
 from libdescriptor.frontend.clang import compile_file, named
 from libdescriptor.frontend.optimise import optimise
@@ -39,7 +40,7 @@ _FLAGS = (
 
 _OURS = "<libdescriptor>"
 # Without this, a plain `const int derived_size` would be private, and silently ignored.
-_BEFORE = 'extern "C" const int derived_size;\n'
+_BEFORE = 'extern "C" const int derived_size;\n' + expose.DECLARATIONS
 # LLVM's pointers have no types, so ask C++ whether each entry takes doubles and ints. A qualified
 # name finds the stand-ins only where the source declares nothing.
 _AFTER = """
@@ -80,25 +81,26 @@ class Source(Protocol):
     def headers(self) -> Sequence[tuple[str, str]]: ...
 
 
-def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None) -> str:
+def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None, checked: bool = True) -> str:
     """Compile a kernel, with the headers in the folder `include` in reach.
 
     The text defines `source.entry`, and `prepare` and `derived_size` where the source does.
     """
-    text = _compile(source, include)
+    text = _compile(source, include, expose.FLAGS if checked else ())
     module = LlvmModule(text)
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
     for name in roots:
         text = _with_distinct_arguments(text, name)
     text = _with_double_maths(_without_constant_guards(text))
-    text = optimise(text, [*roots, "derived_size"], whole=True)
+    text = optimise(expose.with_unset_values(text) if checked else text, [*roots, "derived_size"], whole=True)
+    text = expose.without_undefined(text) if checked else text
     _check_initialisers(text, roots, source)
     return text
 
 
-def _compile(source: Source, include: str | os.PathLike[str] | None) -> str:
+def _compile(source: Source, include: str | os.PathLike[str] | None, more: Sequence[str]) -> str:
     counts = {"LD_SPECIES": source.species, "LD_OUTPUTS": source.outputs, "LD_PARAMETERS": source.parameters}
-    flags = [*_FLAGS, *(f"-D{name}={value}" for name, value in (*counts.items(), *source.macros))]
+    flags = [*_FLAGS, *more, *(f"-D{name}={value}" for name, value in (*counts.items(), *source.macros))]
     # A header such as "../common.hpp" must land inside the temporary folder too.
     depth = max((PurePath(name).parts.count("..") for name, _ in source.headers), default=0)
     with tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:

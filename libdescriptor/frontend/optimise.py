@@ -179,6 +179,7 @@ def _run_passes(module: llvm.ModuleRef, whole: bool) -> None:
         if whole:
             first = llvm.create_new_module_pass_manager()
             first.add_lower_invoke_pass()
+            first.add_lower_atomic_pass()  # A kernel shares no memory that it writes.
             first.add_simplify_cfg_pass()
             first.add_global_dead_code_eliminate_pass()
             first.run(module, llvm.create_pass_builder(machine, tuning))

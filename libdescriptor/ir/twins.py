@@ -40,11 +40,14 @@ class Twins:
         made: list[Op] = []
         with into(made, op.location if op else None):
             if op is not None and op.name == "select":
-                twin = select(op.args[0], *(self.of(x, type, key) for x in op.args[1:]))
+                twin = self._select(op, type, key)
             else:
                 twin = self._leaf(value, type, key)
         self._after[value.op or (op.blocks[0] if op else self._body)] += made
         return twin
+
+    def _select(self, op: Op, type: Type, key: Hashable) -> Value:
+        return select(op.args[0], *(self.of(x, type, key) for x in op.args[1:]))
 
     def _carry(self, loop: Op, value: Value, type: Type, key: Hashable) -> Value:
         position = (loop.results if value.op else ops.carried(loop)).index(value)

@@ -6,6 +6,8 @@ arithmetic on it means what it did.
 
 from __future__ import annotations
 
+import struct
+
 from libdescriptor.analysis.pointers import Region
 from libdescriptor.analysis.uniformity import Uniformity
 from libdescriptor.ir.build import accumulate, apply, branch, cast, emit, load, offset, repeat, select, store
@@ -76,15 +78,16 @@ class MemoryWidener:
         return [emit("alloc", [size], PTR, space=op.attrs["space"], align=64)]
 
     def op_memset(self, op: Op, mask: Value) -> list[Value]:
-        """Of a whole region, with zeros. Most are too short to pay for a call."""
+        """Of a whole region, with a constant. Most are too short to pay for a call."""
         pointer, scale = self.get(op.args[0]), self.scale(op.args[0], op)
-        size, zeros = self.size(op.args[2], op.args[0], op, mask), const(F64.wide(scale), 0)
+        (word,) = struct.unpack("d", struct.pack("b", number(op.args[1])) * 8)
+        size, words = self.size(op.args[2], op.args[0], op, mask), const(F64.wide(scale), word)
         if op.args[0] in self.facts.varying:
             raise NotWidenable("it clears memory whose address differs between atoms", op.location)
         # Allocations are rounded up to whole vectors, and arguments hold doubles.
         repeat(
             apply("udiv", size + (8 * scale - 1), 8 * scale),
-            lambda i: store(offset(pointer, i * (8 * scale)), zeros),
+            lambda i: store(offset(pointer, i * (8 * scale)), words),
         )
         return []
 

@@ -54,7 +54,7 @@ struct BoundProgram : Program {
 BoundProgram bind_program(uintptr_t address, int width, int parameter_lanes, int outputs,
                           const std::set<std::string>& wants, const Doubles& parameters,
                           const Doubles& cutoffs, std::string name, std::vector<std::string> failures,
-                          int64_t max_scratch) {
+                          std::vector<std::string> kinds, int64_t max_scratch) {
     static const std::map<std::string, unsigned> bits{
         {"out", writes_out},
         {"out_dot", writes_out_dot},
@@ -79,6 +79,7 @@ BoundProgram bind_program(uintptr_t address, int width, int parameter_lanes, int
     program.set_cutoffs(static_cast<int>(cutoffs.shape(0)), cutoffs.data());
     program.name = std::move(name);
     program.failures = std::move(failures);
+    program.kinds = std::move(kinds);
     program.max_scratch = max_scratch;
     return program;
 }
@@ -231,7 +232,7 @@ py::array prepare(const BoundProgram& program, const Inputs& inputs) {
     const double *dot = find(inputs, "parameters_dot"), *bar = find(inputs, "out_bar"),
                  *bar_dot = find(inputs, "out_bar_dot");
     std::vector<double> result;
-    run_released(1, [&](Team&, Workspace&) { result = run_prepare(program, dot, bar, bar_dot); });
+    run_released(1, [&](Team& team, Workspace&) { result = run_prepare(program, dot, bar, bar_dot, &team); });
     return adopt(std::move(result));
 }
 
@@ -419,15 +420,16 @@ private:
 };
 
 void translate(std::exception_ptr thrown) {
-    const auto raise = [](const char* name, const char* message) {
-        PyErr_SetString(py::module_::import("libdescriptor.errors").attr(name).ptr(), message);
+    const auto raise = [](const char* name, const auto&... arguments) {
+        const py::object type = py::module_::import("libdescriptor.errors").attr(name);
+        PyErr_SetObject(type.ptr(), type(arguments...).ptr());
     };
     try {
         if (thrown) std::rethrow_exception(thrown);
     } catch (const InputError& error) {
         raise("InputError", error.what());
     } catch (const KernelError& error) {
-        raise("KernelError", error.what());
+        raise("KernelError", error.what(), error.kind);
     }
 }
 
