@@ -58,6 +58,12 @@ _LONG_MATHS = re.compile(
     r"^declare [^@\n]*(x86_fp80|fp128) @(?:llvm\.(\w+)\.f[\w.]+|(\w+)l)\((.+?)\).*", re.MULTILINE
 )
 _CONSTANT_STATIC = re.compile(r"\n.*@llvm\.invariant\.start\.p0\(i64 [1248], ptr @_ZZ([\w.]+)\).*")
+# Where libc++ asks how large a growing vector's next block should be.
+_VECTOR_GROWTH = re.compile(
+    r"^  %([\w.]+) = (call [^@\n]*@_ZNKSt3__16vectorI[^b]\w*11__recommend\w*\(.*, i64 noundef) ([%\w.]+)\)",
+    re.MULTILINE,
+)
+_FIRST_BLOCK = 8
 
 
 class Source(Protocol):
@@ -91,7 +97,7 @@ def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None, c
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
     for name in roots:
         text = _with_distinct_arguments(text, name)
-    text = _with_double_maths(_without_constant_guards(text))
+    text = _with_roomy_vectors(_with_double_maths(_without_constant_guards(text)))
     text = optimise(expose.with_unset_values(text) if checked else text, [*roots, "derived_size"], whole=True)
     text = expose.without_undefined(text) if checked else text
     _check_initialisers(text, roots, source)
@@ -158,6 +164,13 @@ def _without_constant_guards(text: str) -> str:
     for name in _CONSTANT_STATIC.findall(text):
         text = re.sub(rf"load i8, ptr @_ZGVZ{re.escape(name)},.*", "add i8 0, 0", text)
     return _CONSTANT_STATIC.sub("", text)
+
+
+def _with_roomy_vectors(text: str) -> str:
+    """Skip a growing std::vector's smallest blocks. Lanes outgrow them at different times, which is slow."""
+    test = rf"  %few.\1 = icmp ult i64 \3, {_FIRST_BLOCK}\n"
+    choice = rf"  %room.\1 = select i1 %few.\1, i64 {_FIRST_BLOCK}, i64 \3\n"
+    return _VECTOR_GROWTH.sub(test + choice + r"  %\1 = \2 %room.\1)", text)
 
 
 def _with_double_maths(text: str) -> str:

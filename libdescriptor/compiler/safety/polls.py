@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from libdescriptor.analysis.pointers import accesses
 from libdescriptor.compiler.safety.ranges import Ranges
 from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import Block, Op
@@ -19,7 +20,7 @@ def add_polls(ranges: Ranges) -> None:
         for op in ranges.ops(block):
             inside = sum(iterations(inner) for inner in ranges.blocks(op))
             if op.name in ops.LOOPS:
-                inside = (inside + 1) * (ranges.span(ranges.form(op.blocks[0].params[0]))[1] + 1)
+                inside = (inside + 1) * _length(ranges, op)
                 if inside > _MOST_UNPOLLED:
                     polled.append(op)
                     inside = 0
@@ -29,3 +30,11 @@ def add_polls(ranges: Ranges) -> None:
     iterations(ranges.function.body)
     for loop in polled:
         loop.blocks[0].ops.append(Op("poll", [], location=loop.location))
+
+
+def _length(ranges: Ranges, loop: Op) -> int:
+    """One that steps through an array ends where the array does, whatever its count."""
+    index, most = loop.blocks[0].params[0], ranges.span(ranges.form(loop.blocks[0].params[0]))[1] + 1
+    positions = (ranges.position(access.pointer) for op in loop.blocks[0].ops for access in accesses(op))
+    is_walk = most > _MOST_UNPOLLED and any(position.terms.get(index) for position in positions)
+    return USUAL_NEIGHBOURS if is_walk else most

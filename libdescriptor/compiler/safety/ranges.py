@@ -18,7 +18,20 @@ from libdescriptor.frontend.induction import Sum
 from libdescriptor.ir import ops
 from libdescriptor.ir.dead_code import base_pointer
 from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import F64, I1, I32, Block, Function, Module, Op, Symbol, Value, is_undef, number
+from libdescriptor.ir.nodes import (
+    F64,
+    I1,
+    I32,
+    I64,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    is_undef,
+    number,
+)
 
 LONGEST_LOOP = 1 << 48  # Days of running.
 _MOST_STEPS = 300  # Of one proof.
@@ -252,11 +265,21 @@ class Ranges:
             self._forms[value] = found
         return self._forms[value]
 
+    def modular(self, value: Value) -> Sum:
+        """An i64 modulo 2⁶⁴, which is how addresses add up."""
+        total = form = self.form(value)
+        for atom, factor in form.terms.items():
+            if atom.type == I64 and atom.op is not None and atom.op.name in ("add", "sub", "mul", "shl"):
+                for x, k in [] if (inner := self._atoms[atom].unwrapped) is None else inner.terms.items():
+                    total = total.plus(self.modular(x) if x.type == I64 else self.form(x), k * factor)
+                total = total if inner is None else total.plus(Sum({atom: -1}, inner.constant), factor)
+        return total
+
     def position(self, pointer: Value) -> Sum:
         """The offset from `base_pointer`, modulo 2⁶⁴."""
         total = ZERO
         while parts := made_by(pointer, "ptradd"):
-            pointer, total = parts[0], total.plus(self.form(parts[1]))
+            pointer, total = parts[0], total.plus(self.modular(parts[1]))
         return total
 
     def _read(self, value: Value) -> Sum | _Atom | None:

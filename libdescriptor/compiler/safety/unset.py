@@ -55,7 +55,9 @@ def check_unset(pointers: Pointers, ranges_of: Callable[[Function], Ranges]) -> 
     fills = {op for op in pointers.walk() if op.name == "memset" and _is_source(op.args[1].op)}
     # Memory that is filled through a pointer of several origins is never known to be set.
     spoilt = {r for op in fills if len(pointers[op.args[0]]) > 1 for r in pointers[op.args[0]]}
-    proven = {op for function in pointers.functions for op in proven_reads(ranges_of(function), fills)}
+    proven = {
+        op for function in pointers.functions for op in proven_reads(ranges_of(function), pointers, fills)
+    }
     while True:
         doubtful = {op for op in pointers.walk() if _is_doubtful(pointers, op, proven, spoilt)}
         flows = [_Flow(pointers, function, doubtful) for function in pointers.functions]
@@ -135,7 +137,7 @@ class _Flow(Twins):
                 self._visit(inner)
             if op.blocks:
                 for value, sources in ops.merges(op):
-                    causes = self._of(sources[0]) | (self._of(sources[1]) - self._due(op, sources[1]))
+                    causes = _NONE.union(*(self._of(x) - self._due(op, x) for x in sources))
                     if causes:
                         self.causes[value] = causes
             elif _is_source(op) or (op.name == "load" and op in self.doubtful and self._is_telling(op)):
@@ -155,7 +157,7 @@ class _Flow(Twins):
         return [(x, c, c or (None if x in copies else place)) for x in op.args for c in self._of(x)]
 
     def _due(self, op: Op, value: Value) -> Causes:
-        """A computed float that a loop carries on is tested at once, or the loop would have to run twice."""
+        """A computed float that a loop carries is tested at once, or the loop would have to run twice."""
         return self._of(value) - {None} if op.name in ops.LOOPS and value.type.is_float else _NONE
 
     def _is_telling(self, read: Op) -> bool:
@@ -220,7 +222,7 @@ class _Flow(Twins):
         used = (
             op.args[:1] if op.name in ("if", "for") else [] if op.name in ops.PURE or op.blocks else op.args
         )
-        uses = [(x, self._of(x)) for x in used]
+        uses = [(x, self._of(x)) for x in used] + [(x, self._due(op, x)) for x in op.args]
         if op.name in ("store", "memset") and self._is_local(op.args[0]):
             # Integer arithmetic may only be setting some bits of a word.
             uses[1] = op.args[1], self._of(op.args[1]) - {None} if op.args[1].type.is_float else _NONE
@@ -254,7 +256,9 @@ class _Flow(Twins):
 
 
 def _any(flags: list[Value]) -> Value:
-    return reduce(lambda a, b: apply("or", a, b), [x for x in flags if number(x) != 0] or [const(I1, 0)])
+    return reduce(
+        lambda a, b: apply("or", a, b), [x for x in dict.fromkeys(flags) if number(x) != 0] or [const(I1, 0)]
+    )
 
 
 def _check_words(source: Value, size: Value) -> None:

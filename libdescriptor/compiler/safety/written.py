@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from libdescriptor.analysis.pointers import accesses
+from libdescriptor.analysis.pointers import Pointers, accesses
 from libdescriptor.compiler.safety.cases import MOST_CASES, Cases
 from libdescriptor.compiler.safety.ranges import Ranges, Step, failing_side, largest_step, quotient, times
 from libdescriptor.frontend.induction import Sum
@@ -38,14 +38,15 @@ class _Set:
 _State = dict[Value, _Set]
 
 
-def proven_reads(ranges: Ranges, resets: Collection[Op]) -> set[Op]:
+def proven_reads(ranges: Ranges, pointers: Pointers, resets: Collection[Op]) -> set[Op]:
     """The loads and copies that find all their bytes written. `resets` make all of an allocation unset."""
-    return _Written(ranges, resets).proven
+    return _Written(ranges, pointers, resets).proven
 
 
 class _Written:
-    def __init__(self, ranges: Ranges, resets: Collection[Op]) -> None:
+    def __init__(self, ranges: Ranges, pointers: Pointers, resets: Collection[Op]) -> None:
         self.ranges, self.cases, self.resets = ranges, Cases(ranges), resets
+        self.pointers = pointers
         self.proven: set[Op] = set()
         self._block(ranges.function.body, {})
 
@@ -57,7 +58,11 @@ class _Written:
             if op.name != "if":
                 state |= dict.fromkeys(reset, _Set())
             for pointer, size, writes in accesses(op):
-                if not writes and size and self._is_set(state.get(base_pointer(pointer)), pointer, size):
+                if writes:
+                    continue
+                arrays = (r.op and state.get(r.op.result) for r in self.pointers[pointer])
+                is_whole = all(x and x.mask is not None and x.mask.all() for x in arrays)
+                if is_whole or (size and self._is_set(state.get(base_pointer(pointer)), pointer, size)):
                     self.proven.add(op)
             first = len(self.ranges.rank)
             ends = [self._block(inner, state) for inner in self.ranges.blocks(op)]
