@@ -1,8 +1,11 @@
 """What an export writes and refuses. test_simulators.py runs the models."""
 
+import itertools
+import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -62,6 +65,7 @@ def test_a_name_that_kim_cannot_take_is_refused(tmp_path, name):
         ("notes.txt", "mine"),
         ("model/notes.txt", "mine"),
         (".git/HEAD", "mine"),
+        (".part-abcdefgh/notes.txt", "mine"),
         ("in.lammps", "run 1000000"),
         (folders.MANIFEST, "[]"),
         (folders.MANIFEST, '{"version": 2, "sha256": {}}'),
@@ -97,6 +101,47 @@ def test_a_full_disk_leaves_the_earlier_export(model, monkeypatch):
     with pytest.raises(Error, match="No space left"):
         morse().export(model, "Other")
     assert snapshot(model) == before
+
+
+def test_an_export_that_is_killed_at_any_step_can_be_repeated(tmp_path, monkeypatch):
+    old = {"CMakeLists.txt": b"old", "model/a": b"old", "model/gone": b"old"}
+    new = {"CMakeLists.txt": b"new", "model/a": b"new", "kernels/b": b"new"}
+    folders.write_folder(tmp_path / "clean", new)
+    folders.write_folder(tmp_path / "used", old)
+
+    # A kill leaves the folder as it is at that moment, so take a copy before each change to it.
+    numbers, states, copying = itertools.count(), [], []
+
+    def watched(function):
+        def call(*arguments, **options):
+            if not copying:
+                copying.append(True)
+                if folder.exists():
+                    states.append(shutil.copytree(folder, tmp_path / str(next(numbers))))
+                copying.clear()
+            return function(*arguments, **options)
+
+        return call
+
+    for folder in (tmp_path / "new", tmp_path / "used"):
+        with monkeypatch.context() as patch:
+            for name in ("mkdir", "replace", "rmdir", "unlink"):
+                patch.setattr(os, name, watched(getattr(os, name)))
+            patch.setattr(folders.Path, "write_bytes", watched(folders.Path.write_bytes))
+            folders.write_folder(folder, new)
+    assert len(states) > 25
+    for state in states:
+        folders.check_folder(state)
+        folders.write_folder(state, new)
+        assert snapshot(state) == snapshot(tmp_path / "clean")
+        assert sorted(os.listdir(state)) == sorted(os.listdir(tmp_path / "clean"))
+
+
+def test_exports_to_one_folder_take_turns(tmp_path):
+    files = {f"model/{n}": b"text" for n in range(20)}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(folders.write_folder, [tmp_path] * 20, [files] * 20))
+    assert snapshot(tmp_path).keys() == {folders.MANIFEST, *files}
 
 
 def test_other_mistakes_are_named(tmp_path):
