@@ -31,7 +31,10 @@ class _ThreeBody(KernelCalculator):
         super().__init__(table.species, columns, {"uncovered": uncovered}, **options)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the current parameters as a LAMMPS file in metal units, labelled by chemical symbol."""
+        """Write the current parameters as a LAMMPS file in metal units, labelled by chemical symbol.
+
+        The file gives the same forces in LAMMPS. Where none could, the error says which entries to tie.
+        """
         self._follow_edits()
         uncovered = [
             tuple(symbol for symbol in self._species if atomic_numbers[symbol] in numbers)

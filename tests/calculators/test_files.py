@@ -353,3 +353,30 @@ def test_written_files_read_back_exactly(load, tmp_path, name):
     assert path.read_text() == text
     with pytest.raises(Error, match="cannot write"):
         load("SiGe.sw").write(tmp_path / "gone" / "a.sw")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        (
+            "SiGe.sw",
+            {("sigma", 0, 1, 1): 2, ("p", 1, 0, 0): 4},
+            "sigma, p in Si Ge Ge [0, 1, 1] and Ge Si Si",
+        ),
+        ("SiGe.sw", {("B", 0, 1, 1): 0.5, ("tol", 0, 1, 1): 0.01}, "B, tol in Si Ge Ge"),
+        ("SiGe.sw", {("tol", 0, 1, 1): 0.01, ("tol", 1, 0, 0): 0.01, ("gamma", 0, 1, 1): 0.5}, "gamma in"),
+        ("SiGe.sw", {("costheta0", 1, 0, 1): 0}, "costheta0 in Ge Si Ge [1, 0, 1] and Ge Ge Si [1, 1, 0]"),
+        ("SiGe.sw", {("epsilon", 0, 0, 1): 0}, "epsilon in Si Si Ge"),
+        ("SiGe.sw", {("a", 1, 1, 1): 0.1}, "entry Ge Ge Ge: tol cuts the range to below 0"),
+        ("SiGe.tersoff", {("D", 0, 1, 1): 0.30001, ("lambda1", 0, 1, 1): 3}, "D, lambda1 in Si Ge Ge"),
+        ("SiGe.tersoff", {("n", 0, 0, 0): 0, ("gamma", 0, 0, 1): 0}, "entry Si Si Ge: with gamma = 0"),
+        ("SiGe.tersoff", {("n", 0, 0, 0): 0.1, ("lambda3", 0, 0, 0): 9}, "entry Si Si Si: it drops terms"),
+    ],
+)
+def test_a_file_that_would_give_other_forces_in_lammps_is_not_written(load, tmp_path, name, changes, message):
+    calc = load(name)
+    for (column, *index), value in changes.items():
+        calc.parameters[column][tuple(index)] = value
+    with pytest.raises(InputError, match=f"(?s)other forces.*{re.escape(message)}"):
+        calc.write(tmp_path / "new")
+    assert not (tmp_path / "new").exists()

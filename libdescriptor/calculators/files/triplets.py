@@ -12,6 +12,7 @@ from libdescriptor._neighbors import Floats
 from libdescriptor._output import replacing
 from libdescriptor.calculators.elements import Elements, choose_labels
 from libdescriptor.calculators.files.text import StrPath, TextFile, is_number
+from libdescriptor.calculators.files.ties import for_lammps
 from libdescriptor.errors import InputError
 
 MAX_ELEMENTS = 64
@@ -118,13 +119,12 @@ def write(path: StrPath, style: Style, table: Table) -> None:
     if fault := _lammps_fault(style, table.columns):
         triplet = " ".join(table.species[i] for i in fault.triplet)
         raise InputError(f"LAMMPS would refuse the entry {triplet}: {fault.message}")
+    columns = for_lammps(style.name, table.species, table.columns)
     lines = [f"# UNITS: metal\n# For pair_style {style.name}\n# i j k {' '.join(style.columns)}"]
     for index in itertools.product(range(len(table.species)), repeat=3):
         labels = [table.species[i] for i in index]
         if not any(set(group) == set(labels) for group in table.uncovered):
-            lines.append(
-                " ".join(labels + [repr(float(table.columns[name][index])) for name in style.columns])
-            )
+            lines.append(" ".join(labels + [repr(float(columns[name][index])) for name in style.columns]))
     with replacing(path) as file:
         file.write("".join(f"{line}\n" for line in lines).encode())
 
