@@ -9,6 +9,10 @@ using namespace ld;
 
 constexpr int S = LD_SPECIES;
 
+// A knot past VAST stands for a file's INF or NAN. Each cubic that it shapes becomes the constant NO_VALUE,
+// which outweighs all else, so one test of an atom's energy finds it.
+constexpr double VAST = 1e200, NO_VALUE = 1e300;
+
 struct Parameters {
     double F[S][NRHO];
     double rho[S][HOSTS][NR];          // By [source][host].
@@ -44,6 +48,7 @@ static double knot_slope(const double* y, int n, int m) {
 
 static Cubic hermite(const double* y, int n, int m) {
     const double rise = y[m + 1] - y[m], left = knot_slope(y, n, m), right = knot_slope(y, n, m + 1);
+    if (std::fabs(y[m]) + std::fabs(rise) + std::fabs(left) + std::fabs(right) > VAST) return {NO_VALUE, 0, 0, 0};
     return {y[m], left, 3 * rise - 2 * left - right, left + right - 2 * rise};
 }
 
@@ -97,5 +102,8 @@ extern "C" double energy(int n, const double* r, const int* species, int center,
         rho += interval.rho(t);
         phi += interval.rphi(t) / r_ij;
     }
-    return embed(model, center, rho) + 0.5 * phi;
+    // A density that has no value must not be taken for one past the table.
+    const double E = rho + phi > VAST ? NO_VALUE : embed(model, center, rho) + 0.5 * phi;
+    if (E > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
+    return E;
 }

@@ -32,6 +32,7 @@ inline Pair pair(double Z_i, double Z_j, double inner, double outer) {
         E2 += term * (rate * rate + 1 / (outer * outer));
     }
     const double w = outer - inner;
+    if (w <= 0) return {strength, inverse_a, 0.0, 0.0, -E0 + w * E1 / 2};
     return {strength, inverse_a, (w * E2 - 3 * E1) / (3 * w * w), (2 * E1 - w * E2) / (4 * w * w * w),
             -E0 + w * E1 / 2 - w * w * E2 / 12};
 }

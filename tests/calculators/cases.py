@@ -78,17 +78,17 @@ def _pair(style, files, elements="Si Ge"):
 
 MODELS = {
     "silicon": Model(EnzymeSW, _pair("sw", "../../../potentials/Si.sw", "Si"), ("Si",)),
-    "sw": Model(lambda: EnzymeSW(DATA / "SiGe.sw"), _pair("sw", "SiGe.sw")),
-    "tersoff": Model(lambda: Tersoff(DATA / "SiGe.tersoff"), _pair("tersoff", "SiGe.tersoff")),
-    "eam/fs": Model(lambda: EAM(DATA / "SiGe.eam.fs"), _pair("eam/fs", "SiGe.eam.fs")),
-    "eam/alloy": Model(lambda: EAM(DATA / "SiGe.eam.alloy"), _pair("eam/alloy", "SiGe.eam.alloy")),
+    "sw": Model(lambda data=DATA: EnzymeSW(data / "SiGe.sw"), _pair("sw", "SiGe.sw")),
+    "tersoff": Model(lambda data=DATA: Tersoff(data / "SiGe.tersoff"), _pair("tersoff", "SiGe.tersoff")),
+    "eam/fs": Model(lambda data=DATA: EAM(data / "SiGe.eam.fs"), _pair("eam/fs", "SiGe.eam.fs")),
+    "eam/alloy": Model(lambda data=DATA: EAM(data / "SiGe.eam.alloy"), _pair("eam/alloy", "SiGe.eam.alloy")),
     "funcfl": Model(
-        lambda: EAM([DATA / "Si.eam", DATA / "Ge.eam"]),
+        lambda data=DATA: EAM([data / "Si.eam", data / "Ge.eam"]),
         ["pair_style eam", "pair_coeff 1 1 Si.eam", "pair_coeff 2 2 Ge.eam"],
     ),
-    "snap": Model(lambda: SNAP(DATA / "SiGe.snap"), ["include SiGe.snap"], ("Ge", "Si")),
+    "snap": Model(lambda data=DATA: SNAP(data / "SiGe.snap"), ["include SiGe.snap"], ("Ge", "Si")),
     "chem": Model(
-        lambda: SNAP(DATA / "chem.snapcoeff", DATA / "chem.snapparam"),
+        lambda data=DATA: SNAP(data / "chem.snapcoeff", data / "chem.snapparam"),
         _pair("snap", "chem.snapcoeff chem.snapparam"),
     ),
 }

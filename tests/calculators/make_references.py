@@ -1,16 +1,18 @@
-"""Write the made-up tables in data/, and LAMMPS's results for every model there.
+"""Write the made-up tables in data/, and LAMMPS's results for every model there and for each dialect.
 
 python -m tests.calculators.make_references
 """
 
 import itertools
 import json
-import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import lammps
 from tests.calculators.cases import DATA, MODELS, STRUCTURES
+from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 
 
 def rows(values):
@@ -67,8 +69,8 @@ def write_snap_coefficients():
         (DATA / f"{name}.snapcoeff").write_text(text)
 
 
-def reference(model, atoms):
-    results = lammps.evaluate(atoms, model.commands, model.types)
+def reference(model, atoms, folder=DATA):
+    results = lammps.evaluate(atoms, [f'shell cd "{folder}"', *model.commands], model.types)
     keys = [key for key in ("energy", "forces", "stress") if key in results]
     return {key: np.vectorize(lambda x: float(f"{x:.13e}"))(results[key]).tolist() for key in keys}
 
@@ -76,10 +78,15 @@ def reference(model, atoms):
 if __name__ == "__main__":
     write_eam_files()
     write_snap_coefficients()
-    os.chdir(DATA)
     lines = [
         f'"{name} {kind}": {json.dumps(reference(model, model.decorate(atoms)))}'
         for name, model in MODELS.items()
         for kind, atoms in STRUCTURES.items()
     ]
     (DATA / "lammps.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    lines = []
+    for name in DIALECTS:
+        with tempfile.TemporaryDirectory() as folder:
+            results = reference(copy_with(name, Path(folder)), ATOMS, folder)
+        lines.append(f'"{name}": {json.dumps(results)}')
+    (DATA / "dialects.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -10,6 +10,7 @@ import pytest
 
 from libdescriptor import EAM, SNAP, EnzymeSW, Error, FileFormatError, InputError, Tersoff
 from tests.calculators.cases import DATA
+from tests.calculators.dialects import INNER, end, first_word, on_line, start, swap
 
 KCAL = 1 / 23.060549
 READERS = {
@@ -42,23 +43,6 @@ def assert_same(calc, expected):
     assert calc.species == expected.species and list(calc.parameters) == list(expected.parameters)
     for name, value in expected.parameters.items():
         np.testing.assert_array_equal(calc.parameters[name], value, err_msg=name)
-
-
-def swap(old, new):
-    def edit(text):
-        assert old in text
-        return text.replace(old, new, 1)
-
-    return edit
-
-
-def on_line(number, edit):
-    def apply(text):
-        lines = text.splitlines(keepends=True)
-        lines[number - 1] = edit(lines[number - 1])
-        return "".join(lines)
-
-    return apply
 
 
 def accented(text):
@@ -180,13 +164,70 @@ def test_a_script_maps_charges_by_atom_type(load):
 
 
 def test_retired_and_tuning_keywords_are_accepted(load):
-    extra = "diagonalstyle 3\nchunksize 32768\nparallelthresh 8192\n"
+    extra = "diagonalstyle 3\nchunksize 32768\nparallelthresh 8192\ngamma 1\nbzeroflag 1\n"
     assert_same(load("chem.snapparam", lambda text: text + extra), load("chem.snapparam"))
 
 
 def test_lammps_potentials_is_searched(monkeypatch):
     monkeypatch.setenv("LAMMPS_POTENTIALS", str(DATA))
     assert_same(SNAP("SiGe.snap"), SNAP(DATA / "SiGe.snap"))
+    assert_same(EnzymeSW("../gone/potentials/SiGe.sw"), EnzymeSW(DATA / "SiGe.sw"))
+
+
+def test_a_units_tag_that_lammps_would_miss_gets_a_warning(load):
+    for tag in ("#UNITS: real", "# UNITS:real", "# units: real"):
+        with pytest.warns(UserWarning, match="line 2: taking energies as eV"):
+            assert_same(load("SiGe.sw", start(f"\n{tag}\n")), load("SiGe.sw"))
+
+
+def test_entries_of_other_elements_are_not_parsed(load):
+    assert_same(load("SiGe.sw", end("C C C" + " ?" * 11), elements=["Si", "Ge"]), load("SiGe.sw"))
+
+
+def test_a_sixth_number_is_refused_only_where_it_may_be_that_of_eam_he(load):
+    sixth = swap("0.115 4.6", "0.115 4.6 3")
+    assert_same(load("SiGe.eam.alloy", sixth, "a.txt"), load("SiGe.eam.alloy"))
+    assert_same(load("SiGe.eam.fs", swap("0.115 4.6", "0.115 4.6 8.0"), "a.txt"), load("SiGe.eam.fs"))
+    with pytest.raises(FileFormatError, match=r"line 5: .*eam/he.*end its name in"):
+        load("SiGe.eam.fs", sixth, "a.txt")
+
+
+def test_knots_with_no_value_count_when_a_files_kind_is_told(load):
+    edit = first_word(14, "INF")
+    assert_same(load("SiGe.eam.fs", edit, "a.txt"), load("SiGe.eam.fs", edit))
+
+
+def test_a_label_that_a_setfl_file_repeats_means_the_first(load):
+    assert_same(load("SiGe.eam.fs", swap("2 Si Ge", "2 Si Si")), load("SiGe.eam.fs", elements=["Si"]))
+
+
+def test_the_inner_switch_follows_the_order_of_pair_coeff(load, tmp_path):
+    data = [tmp_path / "SiGe.snapcoeff", tmp_path / "SiGe.snapparam"]
+    data[1].write_text(data[1].read_text() + INNER.format(0.4, 0.3))
+    assert load("SiGe.snap", elements=["Si", "Ge"]).parameters["sinner"].tolist() == [1.9, 2.3]
+    assert load("SiGe.snap", swap("Ge Si", "NULL Si NULL Ge"), elements=["Ge"]).parameters["sinner"] == [1.9]
+    assert SNAP(*data, elements=["Ge", "Si"]).parameters["sinner"].tolist() == [1.9, 2.3]
+    data[1].write_text((DATA / "SiGe.snapparam").read_text() + "switchinnerflag 1\nsinner 2\ndinner 0.1")
+    assert load("SiGe.snap", swap("Ge Si", "Ge NULL")).parameters["sinner"] == [2]
+    assert SNAP(*data, elements=["Ge"]).parameters["sinner"] == [2]
+
+
+def test_scripts_that_mean_the_same_read_the_same(load, tmp_path):
+    expected = load("SiGe.snap")
+    assert_same(load("SiGe.snap", lambda _: "include 'SiGe.snap'", "potential.mod"), expected)
+    for edit in (
+        swap("snapcoeff", "snapcoeff Si Ge"),
+        swap("SiGe.snapcoeff", '"""SiGe.snapcoeff"""'),
+        lambda text: text.replace("zbl", "zbl/kk").replace("overlay", "overlay/kk"),
+    ):
+        assert_same(load("SiGe.snap", edit), expected)
+    plain = SNAP(DATA / "SiGe.snapcoeff", DATA / "SiGe.snapparam", elements=["Ge"])
+    for script in (
+        "pair_style snap\npair_coeff * * SiGe.snapcoeff Si Ge SiGe.snapparam Ge",
+        "pair_style snap\npair_coeff * * SiGe.snapcoeff SiGe.snapparam Ge NULL",
+        "pair_style hybrid snap\npair_coeff * * snap SiGe.snapcoeff SiGe.snapparam Ge",
+    ):
+        assert_same(load("SiGe.snap", lambda _, script=script: script), plain)
 
 
 def with_numbers(extra):
@@ -211,16 +252,15 @@ def with_numbers(extra):
         ("SiGe.sw", lambda text: (DATA / "SiGe.tersoff").read_text(), "line 3: .*read it with Tersoff"),
         ("SiGe.tersoff", swap("Ge Ge Ge 1", "Ge Ge Ge 2"), "line 4: m must be 1 or 3"),
         ("SiGe.tersoff", swap("2.85 0.15", "2.85 3"), "line 3: D must not exceed R"),
-        ("SiGe.tersoff", swap("0.79", "0"), "line 3: n must be positive"),
+        ("SiGe.tersoff", swap("0.79", "-1"), "line 3: n must not be negative"),
         ("SiGe.tersoff", with_numbers(" 14 14 0.95 14"), "line 3: .*tersoff/zbl"),
         ("SiGe.tersoff", with_numbers("\n 1 1 26"), "line 3: .*tersoff/mod"),
         ("Si.eam", lambda text: text[:-200], r"line 25: the file ends after 30 of the 41 values of rho"),
         ("Si.eam", swap("32 0.3", "32 -0.3"), "line 3: drho must be positive"),
         ("SiGe.eam.alloy", swap("33 0.25", "1000000000 0.25"), "line 5: Nrho must be a whole number from"),
         ("SiGe.eam.alloy", swap("33 0.25", "38 0.25"), "line 23: expected a number for rho of Si"),
-        ("SiGe.eam.alloy", swap("2 Si Ge", "3 Si Ge"), "line 4: expected 3 different elements"),
+        ("SiGe.eam.alloy", swap("2 Si Ge", "3 Si Ge"), "line 4: expected 3 elements"),
         ("SiGe.eam.alloy", swap("0.115 4.6", "0.115"), "line 5: expected Nrho, drho, Nr, dr and the cutoff"),
-        ("SiGe.eam.alloy", swap("0.115 4.6", "0.115 4.6 137"), "line 5: .*eam/he"),
         ("SiGe.eam.alloy", lambda text: text + "0\n" * (6 * 42), "line 67: .*adp"),
         ("SiGe.eam.alloy", on_line(30, swap("e", "x")), "line 30: expected a number for F of Ge"),
         (
@@ -231,13 +271,16 @@ def with_numbers(extra):
         ("SiGe.snapcoeff", swap("2 15", "2 16"), "line 2: there are 16 coefficients.*twojmax 4.* needs 15"),
         ("SiGe.snapcoeff", on_line(5, lambda line: ""), "line 18: expected coefficient 15 of 15 for Si"),
         ("SiGe.snapcoeff", on_line(5, lambda line: 2 * line), "line 19: .*more than 15 coefficients"),
-        ("SiGe.snapcoeff", lambda text: text + "0\n", "line 35: the file goes on"),
+        ("SiGe.snapcoeff", swap("Ge 0.55", "Si 0.55"), "line 19: Si is given twice"),
         ("SiGe.snapcoeff", swap("\n", " UNITS: real\n"), "line 1: .*UNITS: real"),
         ("chem.snapparam", swap("twojmax", "twojmx"), "line 3: .*did you mean 'twojmax'"),
         ("chem.snapparam", swap("twojmax 1", "twojmax 1000000000"), "line 3: twojmax must be"),
         ("chem.snapparam", swap("rcutfac", "#"), "line 9: the file ends without rcutfac"),
-        ("chem.snapparam", swap("2.3 2.1", "2.3"), "line 8: sinner takes 2 values"),
-        ("chem.snapparam", swap("0.4 0.3", "0.4 0"), "line 9: dinner must be positive"),
+        ("chem.snapparam", swap("2.3 2.1", "2.3"), "line 8: sinner takes a value for each of Si, Ge"),
+        ("chem.snapparam", swap("0.4 0.3", "0.4 -1"), "line 9: dinner must not be negative"),
+        ("chem.snapparam", swap("rcutfac 4.0", "rcutfac"), "line 2: rcutfac has no value"),
+        ("chem.snapparam", end("gamma 1\n"), "line 10: .*add the line 'bzeroflag 0'"),
+        ("chem.snapparam", end("gamma 2\nbzeroflag 0\n"), "line 10: only gamma 1"),
         ("chem.snapparam", swap("bnormflag 1", "diagonalstyle 2"), "line 6: only diagonalstyle 3"),
         (
             "SiGe.snap",
@@ -246,12 +289,18 @@ def with_numbers(extra):
         ),
         ("SiGe.snap", swap("hybrid/overlay", "hybrid"), "line 5: pair style 'hybrid' is not supported"),
         ("SiGe.snap", swap("${inner}", "${innr}"), r"line 5: \${innr} is not a variable"),
-        ("SiGe.snap", swap("equal 3.1", "equal 3+0.1"), "line 5: expected a number"),
+        ("SiGe.snap", swap("equal 3.1", "equal 2^2"), r"line 5: cannot evaluate '2\^2'"),
+        ("SiGe.snap", swap("equal 3.1", "equal v_inner"), "line 5: cannot evaluate 'v_inner'"),
+        ("SiGe.snap", swap("equal 3.1", "equal 1/0"), "line 5: cannot evaluate"),
+        ("SiGe.snap", swap("equal 3.1", "loop 3"), "line 5: only variables of style"),
+        ("SiGe.snap", swap("32 32", "32 14"), "line 8: two atoms of type 1 can't have different charges"),
+        ("SiGe.snap", end("pair_coeff 1 2 none\n"), "line 12: this pair_coeff is for 'none'"),
+        ("SiGe.snap", end("include SiGe.snap\n"), "line 12: .*at most 16 files"),
         ("SiGe.snap", swap("equal 3.1", "equal 5"), "line 5: the inner radius"),
         ("SiGe.snap", swap("2 2 zbl", "2 3 zbl"), "line 10: an atom type must be"),
         ("SiGe.snap", swap("Ge Si", "Ge Ge"), "line 10: .*different charges"),
         ("SiGe.snap", swap("SiGe.snapcoeff", "gone.snapcoeff"), "line 11: cannot read 'gone.snapcoeff'"),
-        ("SiGe.snap", lambda text: text + "pair_modify shift yes\n", "line 12: .*not supported"),
+        ("SiGe.snap", lambda text: text + "pair_modify compute no\n", "line 12: .*not supported"),
         ("SiGe.snap", lambda text: text + "variable z string $z$z$z$z\n" * 40, "at most 100000 characters"),
     ],
 )

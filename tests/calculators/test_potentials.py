@@ -9,8 +9,9 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 
-from libdescriptor import EAM, SNAP, EnzymeSW, InputError, Tersoff
+from libdescriptor import EAM, SNAP, EnzymeSW, InputError, KernelError, Tersoff
 from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close, attach, diamond, dimer
+from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 
 REFERENCES = json.loads((DATA / "lammps.json").read_text())
 
@@ -36,6 +37,30 @@ def test_results_equal_lammps(name):
         if "stress" in expected:
             assert_close(atoms.get_stress(), expected["stress"], 1e-10)
             assert_close(atoms.get_stresses().sum(axis=0), expected["stress"], 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:.*as LAMMPS does")
+@pytest.mark.parametrize("name", DIALECTS)
+def test_unusual_files_equal_lammps(name, tmp_path):
+    calc = copy_with(name, tmp_path).build(tmp_path)
+    for key, expected in json.loads((DATA / "dialects.json").read_text())[name].items():
+        assert_close(calc.get_property(key, ATOMS), expected, 1e-10)
+
+
+@pytest.mark.parametrize("name", ["sw", "tersoff"])
+def test_unequal_strengths_are_written_as_their_mean(name, tmp_path):
+    calc = MODELS[name].build()
+    calc.parameters["A"][0, 1, 1] *= 1.5
+    if name == "sw":
+        calc.parameters["epsilon"][0, 0, 1] = calc.parameters["epsilon"][1, 0, 0] = 3
+    calc.write(tmp_path / "new")
+    written = type(calc)(tmp_path / "new")
+    assert_close(written.get_forces(ATOMS), calc.get_forces(ATOMS), 1e-13)
+    pair, angle = (
+        written.parameters.get(x, 1) * written.parameters.get("epsilon", 1) for x in ("A", "lambda")
+    )
+    assert pair[0, 1, 1] == pytest.approx(pair[1, 0, 0], rel=1e-15)
+    assert name == "tersoff" or angle[0, 0, 1] == pytest.approx(angle[0, 1, 0], rel=1e-15)
 
 
 def test_default_is_the_papers_silicon():
@@ -147,6 +172,20 @@ def test_funcfl_loses_its_last_point(tmp_path):
     calc = EAM(saved(tmp_path / "T.eam", "\n14 28\n5 1 5 1 3\n0 1 4 9 16\n1 1 1 1 1\n0 0 0 0 0\n"))
     assert calc.get_potential_energy(dimer(2)) == pytest.approx(7.1944)
     assert [embedding(calc, x) for x in (3, 3.5, 4, 6)] == pytest.approx([9, 9, 9, 19])
+
+
+@pytest.mark.filterwarnings("error")
+def test_eam_stops_where_a_table_has_no_value(tmp_path):
+    calc = copy_with("knots with no value", tmp_path).build(tmp_path)
+    # The first knot shapes three intervals. On a knot, only the slope has no value.
+    for atoms in (dimer(0.1), dimer(2 * calc.dr), dimer(0.3, "SiGe")):
+        with pytest.raises(KernelError, match="holds INF or NAN"):
+            calc.get_forces(atoms)
+    clean = MODELS["eam/fs"].build()
+    assert_close(calc.get_forces(dimer(3.01 * calc.dr)), clean.get_forces(dimer(3.01 * calc.dr)), 1e-14)
+    calc.set(rho=7.5)
+    with pytest.raises(KernelError, match="holds INF or NAN"):
+        calc.get_forces(dimer(2))
 
 
 def test_a_lone_eam_atom_has_the_energy_f_of_0():

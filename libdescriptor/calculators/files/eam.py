@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ MAX_POINTS = 10_000_000
 MAX_ELEMENTS = 118
 # Hartree times bohr in eV Å, rounded as the format's fits assumed.
 _COULOMB = 27.2 * 0.529
+# Parameters are finite, so this stands for a knot that isn't. eam.cpp stops at an atom that needs one.
+NO_VALUE = 1e250
+_NOT_FINITE = re.compile(r"(?i)[+-]?(?:inf|infinity|nan(?:\(\w*\))?)")
 
 
 class Tables(NamedTuple):
@@ -37,6 +41,7 @@ class _Grid(NamedTuple):
     nr: int
     dr: float
     cutoff: float
+    sixth: float  # The next number on the line, or 0.
 
 
 class _Funcfl(NamedTuple):
@@ -51,12 +56,17 @@ def read_eam(paths: Sequence[StrPath], elements: Elements) -> Tables:
     if not paths:
         raise InputError("EAM needs at least one file")
     files = [TextFile(path, "eam") for path in paths]
-    for file in files:
-        if _is_setfl(file):
-            if len(files) > 1:
-                raise InputError(f"{file.path} is a setfl file, and only funcfl files can be mixed")
-            return _read_setfl(file, elements)
-    return _mix([_read_funcfl(file) for file in files], elements, ", ".join(str(file.path) for file in files))
+    setfl = next(filter(_is_setfl, files), None)
+    if setfl and len(files) > 1:
+        raise InputError(f"{setfl.path} is a setfl file, and only funcfl files can be mixed")
+    with np.errstate(invalid="ignore", over="ignore"):
+        if setfl:
+            tables = _read_setfl(setfl, elements)
+        else:
+            tables = _mix(list(map(_read_funcfl, files)), elements, ", ".join(str(f.path) for f in files))
+    for table in (tables.F, tables.rho, tables.rphi):
+        table[~(np.abs(table) < NO_VALUE)] = NO_VALUE
+    return tables
 
 
 def _is_setfl(file: TextFile) -> bool:
@@ -129,13 +139,19 @@ def _read_setfl(file: TextFile, elements: Elements) -> Tables:
     line = file.expect("the list of elements")
     count = file.integer(line.number, line.words[0], "the number of elements", 1, MAX_ELEMENTS)
     labels = line.words[1:]
-    if len(labels) != count or len(set(labels)) != count:
-        raise file.error(
-            line.number, f"expected {count} different elements, but found {' '.join(labels)!r:.200}"
-        )
+    if len(labels) != count:
+        raise file.error(line.number, f"expected {count} elements, but found {' '.join(labels)!r:.200}")
     chosen = choose_labels(labels, elements, file.path)
     grid = _grid(file, least=3)
     by_host = _is_finnis_sinclair(file, count, grid)
+    # eam/he has the layout of eam/fs, and a sixth number that moves the start of F below 0.
+    shifted = 0 < grid.sixth < (grid.nrho - 1.5) * grid.drho
+    if shifted and (by_host or count == 1) and not file.path.name.lower().endswith((".fs", ".alloy")):
+        raise file.error(
+            file.position,
+            "the sixth number suggests pair style eam/he, which is not supported. "
+            "If the file is for eam/alloy or eam/fs, end its name in .alloy or .fs",
+        )
     F, rho = [], []
     for label in labels:
         _element_line(file, label)
@@ -177,33 +193,39 @@ def _is_finnis_sinclair(file: TextFile, count: int, grid: _Grid) -> bool:
     )
 
 
+def _header(file: TextFile, count: int, what: str) -> Line:
+    """A line of at least `count` words. As in LAMMPS, it runs on if it is short."""
+    number, words = file.expect(what)
+    while len(words) < count:
+        words += file.expect(f"the end of {what}").words
+    return Line(number, words)
+
+
 def _element_line(file: TextFile, name: str) -> int:
     """Its atomic number. The line is checked mostly because a table of the wrong length ends up here."""
-    line = file.expect(f"the line for {name}")
+    line = _header(file, 2, f"the line for {name}")
     hint = f"{name} (is the table before it the right length?)"
-    if "e" in line.words[0].lower():
+    # A table's value may be whole too, but then it has an exponent, or stands alone on its line.
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}" + r"(\.0*)?" * (file.position == line.number), line.words[0]):
         raise file.error(
             line.number, f"expected the atomic number of {hint}, but found {line.words[0][:40]!r}"
         )
-    number = file.integer(line.number, line.words[0], f"the atomic number of {hint}", 0, 1000)
-    file.number(line.number, line.words[1] if len(line.words) > 1 else "", f"the mass of {hint}")
-    return number
+    file.number(line.number, line.words[1], f"the mass of {hint}")
+    return int(float(line.words[0]))
 
 
 def _grid(file: TextFile, least: int) -> _Grid:
-    number, words = file.expect("the line with Nrho, drho, Nr, dr and the cutoff")
-    if len(words) < 5:
-        raise file.error(
-            number, f"expected Nrho, drho, Nr, dr and the cutoff, but found {' '.join(words)!r:.80}"
-        )
-    if len(words) == 6 and is_number(words[5]):
-        raise file.foreign("eam/he", number)
+    number, words = _header(file, 5, "the line with Nrho, drho, Nr, dr and the cutoff")
+    # Where a number is missing, the line runs on into the element's, or into a table.
+    if file.position > number and len(words) > 5:
+        raise file.error(number, "expected Nrho, drho, Nr, dr and the cutoff, but the line is short")
     grid = _Grid(
         file.integer(number, words[0], "Nrho", least, MAX_POINTS),
         file.positive(number, words[1], "drho"),
         file.integer(number, words[2], "Nr", least, MAX_POINTS),
         file.positive(number, words[3], "dr"),
         file.positive(number, words[4], "the cutoff"),
+        file.number(number, words[5], "the sixth word") if len(words) > 5 and is_number(words[5]) else 0.0,
     )
     if not all(1e-100 < step < 1e100 for step in (grid.drho, grid.dr)):
         raise file.error(number, "drho and dr must lie between 1e-100 and 1e100")
@@ -241,13 +263,14 @@ def _numbers(file: TextFile, lines: list[Line], words: list[str], name: str) -> 
         except ValueError:
             pass
     placed = [(line.number, word) for line in lines for word in line.words][: len(words)]
-    return np.array([file.number(number, word, name) for number, word in placed])
+    return np.array(
+        [math.nan if _NOT_FINITE.fullmatch(word) else file.number(n, word, name) for n, word in placed]
+    )
 
 
 def _numbers_left(file: TextFile) -> int:
-    return sum(
-        is_number(word) for line in file.lines[file.position :] for word in line.partition("#")[0].split()
-    )
+    words = (word for line in file.lines[file.position :] for word in line.partition("#")[0].split())
+    return sum(is_number(word) or bool(_NOT_FINITE.fullmatch(word)) for word in words)
 
 
 def _finish(file: TextFile) -> None:

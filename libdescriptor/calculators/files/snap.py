@@ -9,7 +9,7 @@ import numpy as np
 
 from libdescriptor._parameters import unknown_name
 from libdescriptor.calculators.elements import Elements, choose_labels
-from libdescriptor.calculators.files.text import Line, StrPath, TextFile
+from libdescriptor.calculators.files.text import Line, StrPath, TextFile, is_number
 from libdescriptor.descriptors.bispectrum_tables import MAX_COMPONENTS, MAX_TWOJMAX, component_indices
 from libdescriptor.errors import InputError
 
@@ -20,7 +20,8 @@ _FLAGS = {"switchflag": True, "bzeroflag": True} | dict.fromkeys(
 )
 _NUMBERS = {"rcutfac": None, "rfac0": 0.99363, "rmin0": 0.0}
 _PER_ELEMENT = ("sinner", "dinner")
-_KEYS = ("twojmax", *_NUMBERS, *_FLAGS, *_PER_ELEMENT, "diagonalstyle", "chunksize", "parallelthresh")
+_RETIRED = {"diagonalstyle": 3, "gamma": 1}  # With the value that LAMMPS has kept.
+_KEYS = ("twojmax", *_NUMBERS, *_FLAGS, *_PER_ELEMENT, *_RETIRED, "chunksize", "parallelthresh")
 
 
 class Model(NamedTuple):
@@ -32,10 +33,11 @@ class Model(NamedTuple):
 def read_snap(
     coefficient_path: StrPath, parameter_path: StrPath, elements: Elements, used: Sequence[str] | None = None
 ) -> Model:
-    """`used` limits the choice of elements to these labels, as a script does."""
+    """`used` is a script's labels, in the order of its `pair_coeff`. It limits the choice of elements."""
     coefficients, parameters = TextFile(coefficient_path, "snap"), TextFile(parameter_path, "snap")
     for file in (coefficients, parameters):
         file.energy_unit()
+        file.lines = [text.replace('"', " ").replace("'", " ") for text in file.lines]
     header = coefficients.expect("the numbers of elements and of coefficients")
     if len(header.words) != 2 or header.words[0] in _KEYS:
         raise coefficients.error(
@@ -44,7 +46,7 @@ def read_snap(
     count = coefficients.integer(header.number, header.words[0], "the number of elements", 1, MAX_ELEMENTS)
     size = coefficients.integer(header.number, header.words[1], "the number of coefficients", 1, 10**9)
 
-    lines = _keyed_lines(parameters, count)
+    lines = _keyed_lines(parameters)
     settings, values = _parameters(parameters, lines)
     linear = len(component_indices(settings["twojmax"])) * (count**3 if settings["chemflag"] else 1)
     expected = 1 + linear + (linear * (linear + 1) // 2 if settings["quadraticflag"] else 0)
@@ -58,7 +60,7 @@ def read_snap(
         raise coefficients.error(header.number, f"{linear} components are over the limit of {MAX_COMPONENTS}")
 
     blocks = _blocks(coefficients, count, size)
-    labels = list(blocks)
+    labels = [block[0].words[0] for block in blocks]
     if absent := [label for label in used or () if label not in labels]:
         raise InputError(f"{coefficients.path} has no {absent[0]!r}. Its labels are: {', '.join(labels)}")
     chosen = choose_labels([x for x in labels if used is None or x in used], elements, coefficients.path)
@@ -69,12 +71,18 @@ def read_snap(
             raise InputError(
                 f"{coefficients.path}: a model with chemflag needs each of {', '.join(labels)} once"
             )
-    rows = np.array([blocks[label] for label in chosen.values()])
-    inner = {
-        key: values.pop(key)[[labels.index(x) for x in chosen.values()]]
-        for key in _PER_ELEMENT
-        if key in values
-    }
+    rows = np.array([_row(coefficients, blocks, label) for label in chosen.values()])
+    inner = {}
+    # LAMMPS gives these to the elements as `pair_coeff` names them, whatever the coefficient file's order.
+    orders = (used, labels) if used else (labels, list(chosen.values()))
+    for key in _PER_ELEMENT if settings["switchinnerflag"] else ():
+        given = values.pop(key)
+        if (order := next((order for order in orders if len(order) == len(given)), None)) is None:
+            raise parameters.error(
+                lines[key].number,
+                f"{key} takes a value for each of {', '.join(orders[0])}, but has {len(given)}",
+            )
+        inner[key] = given[[order.index(label) for label in chosen.values()]]
     values |= {"radii": rows[:, 0], "weights": rows[:, 1], "beta": rows[:, 2 : 3 + linear]}
     if settings["quadraticflag"]:
         values["alpha"] = rows[:, 3 + linear :]
@@ -86,24 +94,30 @@ def read_snap(
 
 def snap_fault(values: Mapping[str, Any]) -> tuple[str, str] | None:
     """The name of the first value for which the formulas make no sense, and why."""
-    for name in ("rcutfac", "radii", "dinner", "zbl.inner"):
+    for name in ("rcutfac", "radii", "zbl.inner"):
         if name in values and np.min(values[name]) <= 0:
             return name, f"{name} must be positive, but is {np.min(values[name]):g}"
+    if (least := np.min(values.get("dinner", 0))) < 0:
+        return "dinner", f"dinner must not be negative, but is {least:g}"
     if values["rmin0"] >= (shortest := 2 * values["rcutfac"] * np.min(values["radii"])):
         return "rmin0", f"rmin0 must be below the shortest cutoff, {shortest:g}, but is {values['rmin0']:g}"
-    if "zbl.inner" in values and values["zbl.inner"] >= values["zbl.outer"]:
-        return "zbl.inner", "zbl.inner must be below zbl.outer"
+    if "zbl.inner" in values and values["zbl.inner"] > values["zbl.outer"]:
+        return "zbl.inner", "zbl.inner must not exceed zbl.outer"
     return None
 
 
-def _keyed_lines(file: TextFile, elements: int) -> dict[str, Line]:
+def _keyed_lines(file: TextFile) -> dict[str, Line]:
     lines = {}
     while line := file.next():
         key, *words = line.words
         if key not in _KEYS:
             raise file.error(line.number, str(unknown_name(key[:40], _KEYS, "keyword")))
-        if len(words) != (needed := elements if key in _PER_ELEMENT else 1):
-            raise file.error(line.number, f"{key} takes {needed} value{'s' * (needed > 1)}, not {len(words)}")
+        if not words:
+            raise file.error(line.number, f"{key} has no value")
+        if key not in _PER_ELEMENT:
+            if any(map(is_number, words[1:2])):
+                file.warn(line.number, f"ignoring the numbers after the first of {key}, as LAMMPS does")
+            del words[1:]
         lines[key] = Line(line.number, words)
     return lines
 
@@ -127,32 +141,48 @@ def _parameters(file: TextFile, lines: dict[str, Line]) -> tuple[dict[str, Any],
     for key in _PER_ELEMENT:
         if key in lines and not inner:
             raise file.error(lines[key].number, f"{key} needs switchinnerflag 1")
-    if "diagonalstyle" in lines and numbers("diagonalstyle") != [3]:
-        raise file.error(lines["diagonalstyle"].number, "only diagonalstyle 3 is supported")
+    for key, only in _RETIRED.items():
+        if key in lines and numbers(key) != [only]:
+            raise file.error(lines[key].number, f"only {key} {only} is supported")
+    if "gamma" in lines and "bzeroflag" not in lines:
+        raise file.error(
+            lines["gamma"].number,
+            "a file with gamma may be older than bzeroflag, whose default would shift its energies. "
+            "If it is, add the line 'bzeroflag 0'",
+        )
     settings["twojmax"] = integer("twojmax", 0, MAX_TWOJMAX)
     values = {key: numbers(key)[0] if key in lines else _NUMBERS[key] for key in _NUMBERS}
     return settings, values | {key: np.array(numbers(key)) for key in inner}
 
 
-def _blocks(file: TextFile, count: int, size: int) -> dict[str, list[float]]:
-    """By label: the radius, the weight and the coefficients."""
-    blocks: dict[str, list[float]] = {}
+def _blocks(file: TextFile, count: int, size: int) -> list[list[Line]]:
+    """Each element's line, and those of its coefficients."""
+    blocks: list[list[Line]] = []
     for index in range(count):
-        number, words = file.expect(f"element {index + 1} of {count}")
-        if len(words) != 3:
+        head = file.expect(f"element {index + 1} of {count}")
+        if len(head.words) != 3:
             hint = f". Are there more than {size} coefficients before it?" if blocks else ""
-            raise file.error(number, f"expected an element, its radius and its weight{hint}")
-        label = words[0]
-        if label in blocks:
-            raise file.error(number, f"{label} is given twice")
-        block = [file.positive(number, words[1], "the radius"), file.number(number, words[2], "the weight")]
+            raise file.error(head.number, f"expected an element, its radius and its weight{hint}")
+        blocks.append([head])
         for k in range(size):
-            what = f"coefficient {k + 1} of {size} for {label}"
-            number, words = file.expect(what)
-            if len(words) != 1:
-                raise file.error(number, f"expected {what} alone on its line, but found {len(words)} words")
-            block.append(file.number(number, words[0], what))
-        blocks[label] = block
-    if line := file.next():
-        raise file.error(line.number, f"the file goes on after its {count} × {size} coefficients")
+            line = file.expect(what := f"coefficient {k + 1} of {size} for {head.words[0]}")
+            if len(line.words) != 1:
+                raise file.error(
+                    line.number, f"expected {what} alone on its line, but found {len(line.words)} words"
+                )
+            blocks[-1].append(line)
+    if (rest := file.next()) and is_number(rest.words[0]):
+        file.warn(rest.number, f"ignoring the numbers after {count} × {size} coefficients, as LAMMPS does")
     return blocks
+
+
+def _row(file: TextFile, blocks: list[list[Line]], label: str) -> list[float]:
+    """The radius, the weight and the coefficients."""
+    (head, *lines), *others = (block for block in blocks if block[0].words[0] == label)
+    if others:
+        raise file.error(others[0][0].number, f"{label} is given twice")
+    return [
+        file.positive(head.number, head.words[1], "the radius"),
+        file.number(head.number, head.words[2], "the weight"),
+        *(file.number(number, words[0], f"a coefficient of {label}") for number, words in lines),
+    ]

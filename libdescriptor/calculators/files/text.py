@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 KCAL_PER_MOL = 1 / 23.060549  # In eV, as LAMMPS rounds it.
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eEdD][+-]?[0-9]+)?")
-_UNITS = re.compile(r"(?:^|[\s#])UNITS:\s+(\S+)")
+_UNITS = re.compile(r"(?<!\S)UNITS:\s+(\S+)")
 
 # Pair styles by the ends of their files' names. Several would parse as one of ours, and give wrong energies.
 _STYLES = {
@@ -61,7 +61,8 @@ class TextFile:
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
         if from_lammps and not os.path.exists(self.path):
             folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))
-            self.path = next(filter(os.path.isfile, (Path(f, self.path) for f in folders)), self.path)
+            places = (Path(folder, name) for folder in folders for name in (self.path, self.path.name))
+            self.path = next(filter(os.path.isfile, places), self.path)
         # Text pasted from a paper has true minus signs.
         self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
@@ -81,13 +82,20 @@ class TextFile:
         return FileFormatError(f"{self.path}: {message}") if line is None else self.error(line, message)
 
     def energy_unit(self) -> float:
-        """The file's unit of energy in eV, by the tag on its first line."""
-        tag = _UNITS.search(self.lines[0])
+        """The file's unit of energy in eV, by the tag on its first line that isn't blank."""
+        number, text = next(((n, text) for n, text in enumerate(self.lines, 1) if text.strip()), (1, ""))
+        tag = _UNITS.search(text)
+        if tag is None and re.search(r"(?i)units:\s*real", text):
+            self.warn(
+                number, "taking energies as eV, as LAMMPS does: it knows only the two words 'UNITS: real'"
+            )
         if tag is None or tag[1] == "metal":
             return 1.0
         if tag[1] == "real" and self.style != "snap":
             return KCAL_PER_MOL
-        raise self.error(1, f"can't convert {self.style} parameters from UNITS: {tag[1]:.40} to eV and Å")
+        raise self.error(
+            number, f"can't convert {self.style} parameters from UNITS: {tag[1]:.40} to eV and Å"
+        )
 
     def next(self) -> Line | None:
         """The next line that holds more than a comment, if any."""

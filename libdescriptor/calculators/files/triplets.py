@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from libdescriptor.calculators.files.ties import for_lammps
 from libdescriptor.errors import InputError
 
 MAX_ELEMENTS = 64
+_EXPONENT = re.compile(r"[13](\.0*)?([eEdD][+-]?0+)?")
 
 
 class Style(NamedTuple):
@@ -60,8 +62,7 @@ class Fault(NamedTuple):
 class _Entry(NamedTuple):
     line: int
     labels: tuple[str, ...]
-    values: list[float]
-    lines: list[int]  # Of each value.
+    cells: list[tuple[int, str]]  # The line and the word of each column.
     extra: int  # How many numbers follow it.
 
 
@@ -82,8 +83,12 @@ def read(path: StrPath, style: Style, elements: Elements) -> Table:
             if symbol in elements or all(frozenset({label, other}) in combined for other in elements.values())
         }
     by_triplet: dict[tuple[str, ...], _Entry] = {}
+    values = {}
     for entry in entries:
         if set(entry.labels) <= set(chosen.values()):
+            where = f"in the entry {' '.join(entry.labels):.80} from line {entry.line}"
+            cells = zip(entry.cells, style.columns, strict=True)
+            values[entry.labels] = [file.number(*cell, f"{name} {where}") for cell, name in cells]
             first = by_triplet.setdefault(entry.labels, entry)
             if first is not entry:
                 raise file.error(
@@ -98,20 +103,21 @@ def read(path: StrPath, style: Style, elements: Elements) -> Table:
         triplet = tuple(chosen[species[i]] for i in index)
         group = tuple(species[i] for i in sorted(set(index)))
         if triplet in by_triplet:
-            rows[index] = by_triplet[triplet].values
+            rows[index] = values[triplet]
         elif len(group) > 1 and frozenset(triplet) not in combined and not asked.issuperset(group):
             uncovered.add(group)
             rows[index][0] = style is TERSOFF  # Even an unused m is 1 or 3.
         else:
+            hint = "" if asked.issuperset(group) else ". Leave an element out with elements=[...]"
             raise file.error(
-                len(file.lines), f"the file ends with no entry for the triplet {' '.join(triplet)}"
+                len(file.lines), f"the file ends with no entry for the triplet {' '.join(triplet)}{hint}"
             )
     columns = {
         name: rows[..., n] * (unit if name in style.energies else 1) for n, name in enumerate(style.columns)
     }
     if fault := _lammps_fault(style, columns):
         entry = by_triplet[tuple(chosen[species[i]] for i in fault.triplet)]
-        raise file.error(entry.lines[style.columns.index(fault.column)], fault.message)
+        raise file.error(entry.cells[style.columns.index(fault.column)][0], fault.message)
     return Table(str(file.path), species, columns, sorted(uncovered, key=lambda group: (len(group), group)))
 
 
@@ -131,12 +137,13 @@ def write(path: StrPath, style: Style, table: Table) -> None:
 
 def tersoff_fault(columns: Mapping[str, Floats]) -> Fault | None:
     """The first value for which Tersoff's formulas make no sense, if any."""
-    used = columns["R"] + columns["D"] > 0
+    ranged = columns["R"] + columns["D"] > 0
+    used = ranged & np.einsum("ijj->ij", ranged)[..., None]
     bonds = used & np.eye(len(used), dtype=bool)
     rules = [
         ("m", (columns["m"] != 1) & (columns["m"] != 3), "be 1 or 3"),
         ("d", used & (columns["d"] == 0), "differ from 0"),
-        ("n", bonds & (columns["n"] <= 0), "be positive in an entry i j j"),
+        ("n", bonds & (columns["n"] < 0), "not be negative"),
         ("beta", bonds & (columns["beta"] < 0), "not be negative"),
         ("gamma", used & (columns["gamma"] < 0), "not be negative"),
     ]
@@ -177,21 +184,20 @@ def _entries(file: TextFile, style: Style) -> list[_Entry]:
             raise file.error(
                 line.number, f"an entry starts with three element labels, not {' '.join(labels)!r:.80}"
             )
-        where = f"in the entry {' '.join(labels):.80} from line {line.number}"
-        cells = list(zip(words[3:size], style.columns, strict=True))
-        values = [file.number(number, word, f"{name} {where}") for (number, word), name in cells]
         extra = len(list(itertools.takewhile(is_number, (word for _, word in words[size:]))))
         # A longer style may wrap its entries just where ours end.
         while not labels[0].isdigit() and (following := file.peek()) and all(map(is_number, following.words)):
             stray = stray or following.number
             extra += len(file.expect("").words)
-        entries.append(_Entry(line.number, labels, values, [number for number, _ in words[3:size]], extra))
+        entries.append(_Entry(line.number, labels, words[3:size], extra))
     if not entries:
         raise file.error(len(file.lines), "the file has no entries")
 
     other = style.longer.get(entries[0].extra)
     # Every style of Tersoff's family starts with an exponent that is 1 or 3.
-    if other and all(entry.extra == entries[0].extra and entry.values[0] in (1, 3) for entry in entries):
+    if other and all(
+        entry.extra == entries[0].extra and _EXPONENT.fullmatch(entry.cells[0][1]) for entry in entries
+    ):
         raise file.foreign(other, entries[0].line)
     if stray:
         raise file.error(
@@ -199,6 +205,6 @@ def _entries(file: TextFile, style: Style) -> list[_Entry]:
         )
     if longer := next((entry for entry in entries if entry.extra), None):
         file.warn(
-            longer.lines[-1], f"ignoring the numbers after the {size} words of this entry, as LAMMPS does"
+            longer.cells[-1][0], f"ignoring the numbers after the {size} words of this entry, as LAMMPS does"
         )
     return entries

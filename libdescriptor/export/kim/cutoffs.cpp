@@ -54,10 +54,11 @@ std::vector<double> tersoff(const Named& p, int species) {
     std::vector<double> cutoffs(species * species, 0.0);
     for (int ijk = 0; ijk < species * species * species; ++ijk) {
         const int i = ijk / species / species, j = ijk / species % species, k = ijk % species;
-        const bool used = R[ijk] + D[ijk] > 0, bond = used && j == k;
+        const int ijj = ijk - k + j;
+        const bool used = R[ijk] + D[ijk] > 0 && R[ijj] + D[ijj] > 0, bond = used && j == k;
         require(m[ijk] == 1 || m[ijk] == 3, "m", "be 1 or 3", m[ijk]);
         require(!used || d[ijk] != 0, "d", "differ from 0", d[ijk]);
-        require(!bond || n[ijk] > 0, "n", "be positive in an entry i j j", n[ijk]);
+        require(!bond || n[ijk] >= 0, "n", "not be negative", n[ijk]);
         require(!bond || beta[ijk] >= 0, "beta", "not be negative", beta[ijk]);
         require(!used || gamma[ijk] >= 0, "gamma", "not be negative", gamma[ijk]);
         cutoffs[i * species + k] = std::max(cutoffs[i * species + k], R[ijk] + D[ijk]);
@@ -66,11 +67,12 @@ std::vector<double> tersoff(const Named& p, int species) {
 }
 
 std::vector<double> snap(const Named& p) {
-    for (const char* name : {"rcutfac", "radii", "dinner", "zbl_inner"}) {
+    for (const char* name : {"rcutfac", "radii", "zbl_inner"}) {
         for (const double value : p[name]) require(value > 0, name, "be positive", value);
     }
+    for (const double value : p["dinner"]) require(value >= 0, "dinner", "not be negative", value);
     const auto radii = p["radii"], inner = p["zbl_inner"], outer = p["zbl_outer"];
-    if (!outer.empty()) require(inner[0] < outer[0], "zbl_inner", "be below zbl_outer", inner[0]);
+    if (!outer.empty()) require(inner[0] <= outer[0], "zbl_inner", "not exceed zbl_outer", inner[0]);
     const double rcutfac = p["rcutfac"][0], rmin0 = p["rmin0"][0];
     std::vector<double> cutoffs;
     for (const double first : radii) {
