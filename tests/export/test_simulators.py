@@ -183,7 +183,13 @@ def test_a_cell_may_be_smaller_than_the_cutoff(collection, installed):
 
 
 @pytest.mark.parametrize(
-    ("system", "length", "energy"), [("real", 1, units.mol / units.kcal), ("si", 1e-10, 1 / units.J)]
+    ("system", "length", "energy"),
+    [
+        ("real", 1, units.mol / units.kcal),
+        ("si", 1e-10, 1 / units.J),
+        ("cgs", 1e-8, 1e7 / units.J),
+        ("electron", 1 / 0.5291772109217171, 1 / units.Hartree),  # The bohr of KIM.
+    ],
 )
 def test_units_are_converted(collection, installed, system, length, energy):
     atoms = attach(alloy(), morse())
@@ -194,6 +200,12 @@ def test_units_are_converted(collection, installed, system, length, energy):
     assert_close(results["forces"], atoms.get_forces() * factor / length, 1e-9)
     assert_close(results["energies"], atoms.get_potential_energies() * factor, 1e-9)
     assert_close(results["stresses"].sum(axis=0) * length**-3, results["stress"], 1e-9)
+
+
+@pytest.mark.parametrize("system", ["lj", "micro", "nano"])
+def test_units_that_kim_lacks_are_refused(collection, installed, system):
+    with pytest.raises(RuntimeError, match=f"{system} not supported"):
+        in_lammps(collection, installed("morse"), alloy(), system=system, plain=True)
 
 
 @pytest.mark.parametrize("name", ["sw", "morse"])
@@ -227,7 +239,7 @@ def test_ase_agrees_reads_parameters_and_changes_them(installed, simulator, name
     [
         ("sw", "sigma 1 -1", "sigma must not be negative, but is -1"),
         ("tersoff", "m 3 2", "m must be 1 or 3, but is 2"),
-        ("snap", "zbl_inner 1 99", "zbl_inner must be below zbl_outer"),
+        ("snap", "zbl_inner 1 99", "zbl_inner must not exceed zbl_outer"),
         ("morse", "cutoff 1 0", "cutoff must be positive"),
         ("neural", "repulsion 2 9", "repulsion must be positive and within the cutoff"),
     ],
@@ -347,8 +359,18 @@ def test_the_included_input_never_guesses_the_types_of_a_data_file(collection, i
     assert float(output.rpartition("Mass")[2].split()[0]) == pytest.approx(atoms.get_masses().sum())
 
 
+@pytest.mark.parametrize("name", ["a b", 'it\'s "mine" #1', "$x ${steps} $(1) &"])
+def test_the_included_input_takes_any_path(collection, installed, name):
+    folder = shutil.copytree(collection.folder / "sources" / installed("sw"), collection.folder / name)
+    write(folder / "mine.data", alloy(), format="lammps-data", specorder=["Si", "Ge"])
+    data = (folder / "mine.data").rename(folder / name)
+    variables = ["-var", "data", data, "-var", "elements", "Si", "Ge", "-var", "steps", "0"]
+    output = collection.run(["lmp", "-in", folder / "in.lammps", *variables])
+    assert first_energy(output) == pytest.approx(BUILDERS["sw"]().get_potential_energy(alloy()), rel=1e-7)
+
+
 def test_the_printed_commands_replace_an_earlier_model(collection, installed, capsys):
-    folder = collection.folder / "my models" / "Twice"
+    folder = collection.folder / 'it\'s "my" $models #1 &' / "Twice"
     (collection.folder / "models" / "Twice").mkdir()
     (library,) = (collection.folder / "models" / installed("sw")).iterdir()
     shutil.copy(library, collection.folder / "models" / "Twice")

@@ -269,16 +269,19 @@ void set_units(KIM::ModelCreate* handle, KIM::LengthUnit length, KIM::EnergyUnit
     const auto charge = KIM::CHARGE_UNIT::unused;
     const auto temperature = KIM::TEMPERATURE_UNIT::unused;
     const auto time = KIM::TIME_UNIT::unused;
+    // KIM takes the erg for 10⁷ J. Going by way of the joule stays right if that is ever mended.
+    const bool ergs = energy == KIM::ENERGY_UNIT::erg;
+    const auto through = ergs ? KIM::ENERGY_UNIT::J : energy;
     const auto factor = [&](double length_power, double energy_power) {
         double result = 1;
         check(handle->ConvertUnit(KIM::LENGTH_UNIT::A, KIM::ENERGY_UNIT::eV, charge, temperature, time,
-                                  length, energy, charge, temperature, time, length_power, energy_power, 0, 0,
-                                  0, &result),
+                                  length, through, charge, temperature, time, length_power, energy_power, 0,
+                                  0, 0, &result),
               "convert the units");
         return result;
     };
     model.length = length == KIM::LENGTH_UNIT::A ? 1 : factor(1, 0);
-    model.energy = energy == KIM::ENERGY_UNIT::eV ? 1 : factor(0, 1);
+    model.energy = energy == KIM::ENERGY_UNIT::eV ? 1 : factor(0, 1) * (ergs ? 1e7 : 1);
     check(handle->SetUnits(length, energy, charge, temperature, time), "take the units");
 }
 
