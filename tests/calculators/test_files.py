@@ -181,7 +181,7 @@ def test_a_units_tag_that_lammps_would_miss_gets_a_warning(load):
 
 
 def test_entries_of_other_elements_are_not_parsed(load):
-    assert_same(load("SiGe.sw", end("C C C" + " ?" * 11), elements=["Si", "Ge"]), load("SiGe.sw"))
+    assert_same(load("SiGe.sw", end("C C C 1" + " ?" * 10), elements=["Si", "Ge"]), load("SiGe.sw"))
 
 
 def test_a_sixth_number_is_refused_only_where_it_may_be_that_of_eam_he(load):
@@ -250,6 +250,8 @@ def with_numbers(extra):
         ("SiGe.sw", swap("Si Ge Si", "Si Si Ge"), "line 8: Si Si Ge was already given on line 7"),
         ("SiGe.sw", swap("\n", " UNITS: lj\n"), "line 1: .*UNITS: lj"),
         ("SiGe.sw", lambda text: (DATA / "SiGe.tersoff").read_text(), "line 3: .*read it with Tersoff"),
+        ("SiGe.sw", start("Silicon germanium\n"), "'Silicon germanium Si' from line 1 .*starts with #"),
+        ("SiGe.sw", swap("Si Si Si", "SI Si Si"), "triplet Si Si Si. Its labels are 'SI, Si, Ge'"),
         ("SiGe.tersoff", swap("Ge Ge Ge 1", "Ge Ge Ge 2"), "line 4: m must be 1 or 3"),
         ("SiGe.tersoff", swap("2.85 0.15", "2.85 3"), "line 3: D must not exceed R"),
         ("SiGe.tersoff", swap("0.79", "-1"), "line 3: n must not be negative"),

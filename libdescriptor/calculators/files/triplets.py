@@ -108,7 +108,9 @@ def read(path: StrPath, style: Style, elements: Elements) -> Table:
             uncovered.add(group)
             rows[index][0] = style is TERSOFF  # Even an unused m is 1 or 3.
         else:
-            hint = "" if asked.issuperset(group) else ". Leave an element out with elements=[...]"
+            hint = f". Its labels are {', '.join(labels)!r:.200}"
+            if len(species) > 1 and not asked.issuperset(group):
+                hint += ". Leave an element out with elements=[...]"
             raise file.error(
                 len(file.lines), f"the file ends with no entry for the triplet {' '.join(triplet)}{hint}"
             )
@@ -184,6 +186,9 @@ def _entries(file: TextFile, style: Style) -> list[_Entry]:
             raise file.error(
                 line.number, f"an entry starts with three element labels, not {' '.join(labels)!r:.80}"
             )
+        # Other elements' entries are never parsed, so a title would pass for one, and hide the next.
+        where = f"in the entry {' '.join(labels)!r:.80} from line {line.number} (a comment starts with #)"
+        file.number(*words[3], f"{style.columns[0]} {where}")
         extra = len(list(itertools.takewhile(is_number, (word for _, word in words[size:]))))
         # A longer style may wrap its entries just where ours end.
         while not labels[0].isdigit() and (following := file.peek()) and all(map(is_number, following.words)):
