@@ -10,7 +10,7 @@ using namespace ld;
 constexpr int S = LD_SPECIES;
 
 // A knot past VAST stands for a file's INF or NAN. Each cubic that it shapes becomes the constant NO_VALUE,
-// which outweighs all else, so one test of an atom's energy finds it.
+// which outweighs all else, so one test for each atom finds it.
 constexpr double VAST = 1e200, NO_VALUE = 1e300;
 
 struct Parameters {
@@ -63,7 +63,11 @@ extern "C" void prepare(const double* parameters, double* derived) {
         for (int j = 0; j < S; ++j) {
             const double* rho = p.rho[j][HOSTS == 1 ? 0 : i];
             const double* rphi = p.rphi[i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i];
-            for (int m = 0; m < NR - 1; ++m) model.pair[i][j][m] = {hermite(rho, NR, m), hermite(rphi, NR, m)};
+            for (int m = 0; m < NR - 1; ++m) {
+                // Only the density is tested for NO_VALUE, so it carries that of r phi too.
+                const Cubic pair = hermite(rphi, NR, m);
+                model.pair[i][j][m] = {pair.c0 > VAST ? pair : hermite(rho, NR, m), pair};
+            }
         }
     }
     model.inverse_drho = 1 / p.drho;
@@ -87,6 +91,7 @@ static Place locate(double x, int n) {
 static double embed(const Model& model, int center, double rho) {
     const auto [m, t] = locate(rho * model.inverse_drho, NRHO);
     const double F = model.F[center][m](t);
+    if (rho + F > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
     if (!(rho > model.rho_max)) return F;
     if (model.extrapolate == 0) throw "the density is past the end of the table";
     return F + model.end_slope[center] * (rho - model.rho_max);
@@ -102,8 +107,5 @@ extern "C" double energy(int n, const double* r, const int* species, int center,
         rho += interval.rho(t);
         phi += interval.rphi(t) / r_ij;
     }
-    // A density that has no value must not be taken for one past the table.
-    const double E = rho + phi > VAST ? NO_VALUE : embed(model, center, rho) + 0.5 * phi;
-    if (E > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
-    return E;
+    return embed(model, center, rho) + 0.5 * phi;
 }

@@ -20,8 +20,7 @@ struct Parameters {
 struct Bond {
     double R, D, half_A, lambda1, half_B, lambda2, beta, n;
     double power;       // -1/2n
-    double saturation;  // The beta zeta past which (beta zeta)^n swamps the 1.
-    double b0, b1;      // b = b0 + b1 beta zeta, next to 0.
+    double saturation;  // The beta zeta past which (beta zeta)^n swamps the 1. It is 0 where n is.
 };
 
 struct Triplet {
@@ -41,13 +40,12 @@ extern "C" void prepare(const double* parameters, double* derived) {
     for (int i = 0; i < S; ++i) {
         for (int j = 0; j < S; ++j) {
             // An entry with no range is never used, and may have n = 0 and d = 0.
-            // For one that has a range, n = 0 means what it does in LAMMPS: b = 1 / sqrt(beta zeta), but 0 at 0.
+            // Elsewhere n = 0 means what it does in LAMMPS: b = 1 / sqrt(beta zeta), but 0 at 0.
             const bool usual = p.n[i][j][j] > 0;
-            const double n = usual ? p.n[i][j][j] : 1.0;
+            const double n = usual ? p.n[i][j][j] : 2.0;  // Any stand-in but 1.
             model.bond[i][j] = {p.R[i][j][j],       p.D[i][j][j],       0.5 * p.A[i][j][j], p.lambda1[i][j][j],
                                 0.5 * p.B[i][j][j], p.lambda2[i][j][j], p.beta[i][j][j],    n,
-                                -0.5 / n,           usual ? std::exp(std::fmin(40 / n, 600.0)) : 0.0,
-                                usual ? 1.0 : 0.0,  usual && n == 1 ? -0.5 : 0.0};
+                                -0.5 / n,           usual ? std::exp(std::fmin(40 / n, 600.0)) : 0.0};
             for (int k = 0; k < S; ++k) {
                 const double gamma = p.gamma[i][j][k], d2 = p.d[i][j][k] != 0 ? square(p.d[i][j][k]) : 1.0;
                 model.triplet[i][j][k] = {p.R[i][j][k], p.D[i][j][k], gamma, gamma * square(p.c[i][j][k]) / d2,
@@ -77,7 +75,7 @@ static double stretch(const Triplet& t, double difference) {
 static double bond_order(const Bond& bond, double zeta) {
     const double x = bond.beta * zeta;
     // The two limits. At 0 the slope of x^n may be infinite, and for large x the power overflows.
-    if (x < 1e-100) return bond.b0 + bond.b1 * x;
+    if (x < 1e-100) return bond.n == 1 ? 1 - 0.5 * x : bond.saturation > 0 ? 1.0 : 0.0;
     if (x > bond.saturation) return 1 / std::sqrt(x);
     return std::pow(1 + std::pow(x, bond.n), bond.power);
 }

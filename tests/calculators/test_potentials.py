@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.build import bulk
 
 from libdescriptor import EAM, SNAP, EnzymeSW, InputError, KernelError, Tersoff
+from libdescriptor.calculators.files.eam import NO_VALUE
 from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close, attach, diamond, dimer
 from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 
@@ -184,6 +185,14 @@ def test_eam_stops_where_a_table_has_no_value(tmp_path):
     clean = MODELS["eam/fs"].build()
     assert_close(calc.get_forces(dimer(3.01 * calc.dr)), clean.get_forces(dimer(3.01 * calc.dr)), 1e-14)
     calc.set(rho=7.5)
+    with pytest.raises(KernelError, match="holds INF or NAN"):
+        calc.get_forces(dimer(2))
+
+
+@pytest.mark.parametrize("table", ["F", "rho", "rphi"])
+def test_any_table_with_no_value_stops_eam(table):
+    calc = MODELS["eam/fs"].build()
+    calc.parameters[table][:] = NO_VALUE
     with pytest.raises(KernelError, match="holds INF or NAN"):
         calc.get_forces(dimer(2))
 
