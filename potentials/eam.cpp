@@ -9,6 +9,10 @@ using namespace ld;
 
 constexpr int S = LD_SPECIES;
 
+// A knot past VAST stands for a file's INF or NAN. Each cubic that it shapes becomes the constant NO_VALUE,
+// which outweighs all else, so one test for each atom finds it.
+constexpr double VAST = 1e200, NO_VALUE = 1e300;
+
 struct Parameters {
     double F[S][NRHO];
     double rho[S][HOSTS][NR];          // By [source][host].
@@ -44,6 +48,7 @@ static double knot_slope(const double* y, int n, int m) {
 
 static Cubic hermite(const double* y, int n, int m) {
     const double rise = y[m + 1] - y[m], left = knot_slope(y, n, m), right = knot_slope(y, n, m + 1);
+    if (std::fabs(y[m]) + std::fabs(rise) + std::fabs(left) + std::fabs(right) > VAST) return {NO_VALUE, 0, 0, 0};
     return {y[m], left, 3 * rise - 2 * left - right, left + right - 2 * rise};
 }
 
@@ -58,7 +63,11 @@ extern "C" void prepare(const double* parameters, double* derived) {
         for (int j = 0; j < S; ++j) {
             const double* rho = p.rho[j][HOSTS == 1 ? 0 : i];
             const double* rphi = p.rphi[i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i];
-            for (int m = 0; m < NR - 1; ++m) model.pair[i][j][m] = {hermite(rho, NR, m), hermite(rphi, NR, m)};
+            for (int m = 0; m < NR - 1; ++m) {
+                // Only the density is tested for NO_VALUE, so it carries that of r phi too.
+                const Cubic pair = hermite(rphi, NR, m);
+                model.pair[i][j][m] = {pair.c0 > VAST ? pair : hermite(rho, NR, m), pair};
+            }
         }
     }
     model.inverse_drho = 1 / p.drho;
@@ -82,6 +91,7 @@ static Place locate(double x, int n) {
 static double embed(const Model& model, int center, double rho) {
     const auto [m, t] = locate(rho * model.inverse_drho, NRHO);
     const double F = model.F[center][m](t);
+    if (rho + F > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
     if (!(rho > model.rho_max)) return F;
     if (model.extrapolate == 0) throw "the density is past the end of the table";
     return F + model.end_slope[center] * (rho - model.rho_max);
