@@ -35,14 +35,15 @@ class NotDifferentiableError(CompileError):
 class KernelError(Error, ValueError):
     """A kernel that stopped, or whose result can't be used. `kind` says which way:
 
-    "bounds"      It reached outside an array or a container.
-    "unset"       It used a value that it never set.
-    "undefined"   It did something else that C++ gives no meaning, such as dividing an integer by zero.
-    "endless"     It loops or recurses without end.
-    "thrown"      It threw, aborted, or failed an `assert`.
-    "scratch"     It ran out of scratch memory.
-    "value"       A value isn't finite.
-    "derivative"  A derivative isn't finite.
+    "bounds"         It reached outside an array or a container.
+    "unset"          It used a value that it never set.
+    "undefined"      It did something else that has no meaning, such as dividing an integer by zero.
+    "endless"        It loops or recurses without end.
+    "thrown"         It threw, aborted, or failed an `assert`.
+    "extrapolation"  It threw `ld::Extrapolation`.
+    "scratch"        It ran out of scratch memory.
+    "value"          A value isn't finite.
+    "derivative"     A derivative isn't finite.
     """
 
     def __init__(self, message: str, kind: str = "thrown") -> None:

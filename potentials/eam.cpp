@@ -93,7 +93,7 @@ static double embed(const Model& model, int center, double rho) {
     const double F = model.F[center][m](t);
     if (rho + F > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
     if (!(rho > model.rho_max)) return F;
-    if (model.extrapolate == 0) throw "the density is past the end of the table";
+    if (model.extrapolate == 0) throw Extrapolation{"the density is past the end of the table"};
     return F + model.end_slope[center] * (rho - model.rho_max);
 }
 

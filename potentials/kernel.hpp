@@ -1,4 +1,4 @@
-// Conveniences for writing a kernel. Nothing here is special to the compiler, and using it is optional.
+// Conveniences for writing a kernel. Using them is optional.
 #ifndef LIBDESCRIPTOR_KERNEL_HPP
 #define LIBDESCRIPTOR_KERNEL_HPP
 
@@ -28,6 +28,7 @@ inline double square(double x) { return x * x; }
 inline Vector neighbor(const double* r, int j) { return {r[3 * j], r[3 * j + 1], r[3 * j + 2]}; }
 
 // An array of doubles seen as a struct of doubles, so that parameters have names.
+// Keys of the parameters' dictionary that are the struct's field names go to those fields, in any order.
 template <class T>
 const T& view(const double* values) {
     return *reinterpret_cast<const T*>(values);
@@ -37,6 +38,11 @@ template <class T>
 T& view(double* values) {
     return *reinterpret_cast<T*>(values);
 }
+
+// Throw this where the input lies beyond what a model covers. The KernelError's kind is "extrapolation".
+struct Extrapolation {
+    const char* what;
+};
 
 // The number of doubles in such a struct.
 template <class T>

@@ -7,7 +7,6 @@ import importlib.util
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from libdescriptor._scratch import scratch_folder
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.loader import load_library
 from libdescriptor.backend.scratch import ARENA_MARKERS
@@ -116,7 +116,7 @@ def link_modules(
 
 def link_library(*objects: bytes) -> bytes:
     """A shared library that needs nothing but the C library."""
-    with tempfile.TemporaryDirectory(prefix="libdescriptor-") as folder:
+    with scratch_folder(2 * sum(map(len, objects))) as folder:
         inputs = [Path(folder, f"{i}.o") for i in range(len(objects))]
         for path, data in zip(inputs, objects, strict=True):
             path.write_bytes(data)

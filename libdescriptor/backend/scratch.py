@@ -31,6 +31,7 @@ _HIDDEN_EFFECT = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 # The state of a kernel that is split over several functions.
 _STATE = {"arena": "ptr", "low": "i64", "high": "i64", "status": "i32", "top": "i64"}
 _STATE |= {"fuel": "i32", "interrupted": "ptr", "caller": "ptr"}
+_POLLING = ("interrupted", "caller")  # The fields of LdGang that follow the arena's.
 _FUEL = 1024  # Polls between two questions to the caller.
 SHARED_STATE = [
     f"@__ld_state.{name} = internal thread_local global {type} zeroinitializer, align 8"
@@ -130,15 +131,16 @@ class KernelScratch(ProgramScratch):
                 else w.alloca(type, 8)
             )
         if self.is_root:
-            arena, size, interrupted, caller = arguments[-4:]
+            polling = {x.name: w.name(x) for x in arguments if x.name in _POLLING}
+            arena, size = arguments[: len(arguments) - len(polling)][-2:]
             size = w.call("llvm.smax.i64", I64, [size, const(I64, 0)])
             self._set("arena", w.name(arena))
             self._set("low", 0)
             self._set("high", w.let(f"and {w.typed(size)}, -64"))
             self._set("status", 0)
             self._set("fuel", _FUEL)
-            self._set("interrupted", w.name(interrupted))
-            self._set("caller", w.name(caller))
+            for name in _POLLING:
+                self._set(name, polling.get(name, "null"))
         if self.shared:
             self._watch_depth()
         self.first_low = self.save_stack()

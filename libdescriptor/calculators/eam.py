@@ -74,7 +74,7 @@ class EAM(KernelCalculator):
         return self.drho, self.dr, self._settings["rho_max"], float(self._warned)
 
     def _recover(self, error: KernelError) -> bool:
-        if self._warned or error.kind != "thrown":  # The kernel throws for nothing else.
+        if self._warned or error.kind != "extrapolation":
             return False
         warnings.warn(
             f"an atom's density is past the end of the embedding table ({self._settings['rho_max']:g}), "

@@ -14,6 +14,7 @@ from libdescriptor._parameters import Parameters, named_values
 from libdescriptor._species import checked_symbols
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.binding import in_kernels_order
 from libdescriptor.compiler.sources import read_source
 from libdescriptor.errors import InputError
 
@@ -25,9 +26,10 @@ class Potential(KernelCalculator):
                                  const double* parameters);
 
     `r` holds the vectors to the n neighbours closer than `cutoff`. `species` and `center` index the `species`
-    list. `parameters` holds the dictionary's values, flattened in its order, and then the cutoff. `macros`
-    are defined when the file is compiled. The file is read now, and compiled on first use. The other options
-    are `threads`, `skin` and `max_neighbors`.
+    list. `parameters` holds the dictionary's values, flattened in its order, and then the cutoff. With
+    `ld::view`, keys that name the struct's fields go in the struct's order. `macros` are defined when the
+    file is compiled. The file is read now, and compiled on first use. The other options are `threads`,
+    `skin` and `max_neighbors`.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class Potential(KernelCalculator):
             parameters=count,
             macros=named_values(macros, "macros"),
         )
-        super().__init__(symbols, values, {"source": dict(vars(source))}, **options)
+        super().__init__(symbols, in_kernels_order(source, values), {"source": dict(vars(source))}, **options)
 
     def _source(self, count: int) -> KernelSource:
         return KernelSource(**self._settings["source"])

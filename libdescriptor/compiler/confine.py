@@ -27,7 +27,7 @@ def drop_throws(module: Module) -> None:
 
 
 def number_failures(module: Module) -> tuple[tuple[str, str], ...]:
-    """Give each `fail` its status, and return the kinds and messages in that order. The backend's comes last."""
+    """Give each `fail` its status, and return kinds and messages in that order. The backend's is last."""
     codes: dict[tuple[str, str], int] = {}
     for function in module.functions.values():
         for op in function.body.walk():
@@ -71,8 +71,11 @@ def heap_to_scratch(pointers: Pointers) -> None:
             holders[region].add(holder.op)
 
     def visit(block: Block, kept: list[Value], scope: Block | None) -> None:
-        block.ops = [op for op in block.ops if op.name != "free"]
+        # What a function puts in the arena may be its result, so nothing is released before the kernel ends.
+        block.ops = [op for op in block.ops if op.name not in ("free", "mark", "release")]
         for op in block.ops:
+            if "align" in op.attrs:  # An access that claims more than it has could crash.
+                op.attrs["align"] = min(op.attrs["align"], 64 if op.name == "alloc" else 8)
             if op.name == "call" and op.args[0] == Symbol("realloc"):
                 raise CompileError("a kernel can't call realloc", op.location, "use a std::vector")
             if op.name == "alloc" and op.attrs["space"] != "arena":

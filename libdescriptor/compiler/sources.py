@@ -7,10 +7,12 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.ir.symbols import SEARCHED_HEADERS, SYSTEM_HEADERS
 
 PACKAGE = Path(__file__).resolve().parents[1]
 MAX_SOURCE_BYTES = 64 << 20
@@ -35,6 +37,9 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _INCLUDE = re.compile(r'^([ \t]*(?:/\*.*?\*/[ \t]*)*#[ \t]*include[ \t]*)"([^"\n\0]+)"', re.MULTILINE)
+# The name is empty where a macro gives it.
+_ANY_INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:[<"]([^>"\n\0]+)|\b\w)')
+_SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
 
 
 def read_source(
@@ -52,7 +57,7 @@ def read_source(
     generated = {name: str(text) for name, text in dict(headers).items()}
     gathered = _Headers(path.parent, generated)
     text = gathered.gather(read_text(path), path.name, path.parent)
-    return KernelSource(
+    source = KernelSource(
         name=path.name,
         text=text,
         entry=entry,
@@ -62,6 +67,36 @@ def read_source(
         macros=tuple((name, str(value)) for name, value in dict(macros).items()),
         headers=tuple(sorted(gathered.texts.items())),
     )
+    return source if gathered.is_confined else _with_searched_headers(source)
+
+
+def _with_searched_headers(source: KernelSource) -> KernelSource:
+    """Add the headers that come from CPATH or /usr/include. Editing one then changes the source."""
+    paths = (os.environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
+    searched = [os.path.abspath(folder) for path in paths if path for folder in path.split(os.pathsep)]
+    folders = dict.fromkeys(searched, SEARCHED_HEADERS) | dict.fromkeys(_SYSTEM_FOLDERS, SYSTEM_HEADERS)
+    names = {name for _, text in (("", source.text), *source.headers) for name in _ANY_INCLUDE.findall(text)}
+    found = [
+        (name, folder) for name in names for folder in folders if os.path.exists(os.path.join(folder, name))
+    ]
+    if not found:
+        return source
+
+    from libdescriptor.frontend.clang import toolchain_folders
+    from libdescriptor.frontend.files import headers_used
+
+    standard = toolchain_folders()
+    if all(
+        name and folder not in searched and any(os.path.isfile(os.path.join(x, name)) for x in standard)
+        for name, folder in found
+    ):
+        return source
+    headers = dict(source.headers)
+    for path in map(os.path.abspath, headers_used(source, POTENTIALS)):
+        folder = next((x for x in folders if path.startswith(os.path.join(x, ""))), None)
+        if folder and os.path.isfile(path) and not path.startswith(tuple(standard)):
+            headers.setdefault(folders[folder] + os.path.relpath(path, folder), read_text(Path(path)))
+    return replace(source, headers=tuple(sorted(headers.items())))
 
 
 def read_text(path: Path) -> str:
@@ -108,6 +143,8 @@ class _Headers:
     def __init__(self, root: Path, generated: dict[str, str]) -> None:
         self.root = root
         self.generated = generated
+        # Our kernels take in the texts of stored ones, which must not lead to the reader's files.
+        self.is_confined = root == POTENTIALS
         self.texts: dict[str, str] = {}
         self.names: dict[str, str] = {}  # By real path, so that `#pragma once` sees one file.
         self.pending = [(text, name, (root / name).parent) for name, text in generated.items()]
@@ -139,9 +176,11 @@ class _Headers:
         if name in self.generated:
             return name
         path = folder / written
-        if not os.path.isfile(path):
-            return None
         real = os.path.realpath(path)
+        if not os.path.isfile(path) or (
+            self.is_confined and not Path(real).is_relative_to(self.root.resolve())
+        ):
+            return None
         if real not in self.names:
             if len(self.names) == MAX_HEADERS:
                 raise InputError(f"{path}: a kernel may include at most {MAX_HEADERS} local headers")

@@ -202,7 +202,7 @@ class DescriptorBase:
     def load(cls, path: str | os.PathLike[str], **options: Any) -> DescriptorBase:
         """Read what `save` wrote. `Descriptor.load` reads any kind.
 
-        A file of a user's own descriptor holds C++ that will run, so load only those that you trust.
+        A file of a user's own descriptor holds its C++, which can only compute and print.
         """
         stored = storage.read_json(checked_path(path))
         _check_options(options)  # Their faults are not the file's.

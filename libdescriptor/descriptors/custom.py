@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from libdescriptor._output import checked_path
 from libdescriptor._parameters import Parameters, named_values
 from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.binding import in_kernels_order
 from libdescriptor.compiler.sources import read_source
 from libdescriptor.descriptors import arguments, storage
 from libdescriptor.descriptors.base import MAX_WIDTH, DescriptorBase
@@ -64,6 +65,7 @@ class Descriptor(DescriptorBase):
         else:
             defined = named_values(macros, "macros")
             self._text = read_source(checked_path(path), entry="describe", macros=defined, **counts)
+            checked = Parameters(in_kernels_order(self._text, checked))
         super().__init__(symbols, width, checked, options)
 
     def _source(self, parameter_derivatives: bool) -> KernelSource:

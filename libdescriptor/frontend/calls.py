@@ -37,7 +37,11 @@ _RENAMED = {
 _ARITY = dict.fromkeys(
     "pow powi ldexp hypot atan2 copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter".split(), 2
 ) | {"fma": 3}
-_OUT_OF_BOUNDS = 18  # Clang's number for the check of -fsanitize=array-bounds.
+# By clang's numbers for the checks of -fsanitize.
+_TRAPS = {
+    3: {"message": "divides an integer by zero"},
+    18: {"message": "uses an index outside the bounds of an array", "kind": "bounds"},
+}
 _PURE_INTEGER = re.compile(r"ctpop|ctlz|cttz|bswap|bitreverse|fsh[lr]|[su](add|sub|shl)\.sat")
 _NEW = re.compile(r"malloc$|_Zn[wa]m(St11align_val_t)?(RKSt9nothrow_t)?$|.*__rust_alloc(_zeroed)?$")
 _DELETE = re.compile(r"free$|_Zd[la]Pvm?(St11align_val_t)?(RKSt9nothrow_t)?$|.*__rust_dealloc$")
@@ -144,10 +148,7 @@ def _same(types: Sequence[Type], x: Value, *rest: Value) -> list[Value]:
 
 
 def _trap(types: Sequence[Type], *args: Value) -> list[Value]:
-    if args and number(args[0]) == _OUT_OF_BOUNDS:
-        effect("fail", [], message="uses an index outside the bounds of an array", kind="bounds")
-    else:
-        effect("fail", [], message="traps")
+    effect("fail", [], **_TRAPS.get(number(args[0]) if args else 0, {"message": "traps"}))
     return []
 
 

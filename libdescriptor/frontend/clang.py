@@ -26,6 +26,8 @@ FLAGS = (
     "-fno-color-diagnostics",
     "-U_FORTIFY_SOURCE",
 )
+SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
+SEARCH_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH")
 _STANDARDS = {"c": "-std=gnu17", "c++": "-std=gnu++20"}
 
 # Zig's libc++ has no __config_site: its driver passes these instead.
@@ -67,8 +69,19 @@ def command(language: str = "c++") -> list[str]:
         folders = ["libcxx/include", "libcxxabi/include", *folders]
         flags += [f"-D_LIBCPP_{setting}" for setting in _LIBCXX]
     flags += [f"-isystem{zig / 'lib' / folder}" for folder in folders]
-    flags += ["-idirafter/usr/local/include", "-idirafter/usr/include"]
+    flags += [f"-idirafter{folder}" for folder in SYSTEM_FOLDERS]
     return [str(zig / "zig"), "clang", "-nostdinc", *flags]
+
+
+def toolchain_folders() -> list[str]:
+    """Where the standard C++ headers are."""
+    clang = command()
+    if len(clang) > 1:
+        return [flag.removeprefix("-isystem") for flag in clang if flag.startswith("-isystem")]
+    plain = {name: value for name, value in os.environ.items() if name not in SEARCH_PATHS}
+    said = os.fsdecode(_start([*clang, "-E", "-v", "-x", "c++", "-"], b"", plain).stderr)
+    listed = said.partition("<...> search starts here:\n")[2].partition("End of search list")[0]
+    return [os.path.normpath(line.strip()) for line in listed.splitlines()]
 
 
 def compile_file(path: str | os.PathLike[str], flags: Sequence[str] = (), language: str | None = None) -> str:
@@ -92,14 +105,20 @@ def named(text: str, name: str) -> bytes:
 def _run(path: str, source: bytes | None, flags: Sequence[str], language: str) -> str:
     clang = command(language)
     arguments = [*FLAGS, _STANDARDS[language], *flags, "-S", "-emit-llvm", "-o", "-", "-x", language, path]
-    try:
-        done = subprocess.run([*clang, *arguments], input=source or b"", capture_output=True)
-    except OSError as error:
-        raise MissingDependencyError(
-            f"cannot run the C++ compiler {clang[0]!r} ({error.strerror}): "
-            "check LIBDESCRIPTOR_CLANG, or unset it and run `pip install ziglang`"
-        ) from None
+    done = _start([*clang, *arguments], source or b"")
     if done.returncode:
         diagnostics = done.stderr.decode(errors="replace").strip()
         raise CompileError(diagnostics or f"{clang[0]} stopped with status {done.returncode}")
     return done.stdout.decode(errors="replace")
+
+
+def _start(
+    line: list[str], source: bytes, env: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(line, input=source, capture_output=True, env=env)
+    except OSError as error:
+        raise MissingDependencyError(
+            f"cannot run the C++ compiler {line[0]!r} ({error.strerror}): "
+            "check LIBDESCRIPTOR_CLANG, or unset it and run `pip install ziglang`"
+        ) from None

@@ -16,6 +16,7 @@ from libdescriptor.ir.symbols import readable
 
 # Several branches may share a dead end, and each gets a copy. A larger one stays in the graph.
 _MOST_COPIED = 200
+_KINDS = {MISUSED: "bounds", "_ZTIN2ld13ExtrapolationE": "extrapolation"}  # By a callee or a thrown type.
 
 
 def fold_dead_ends(graph: Graph, structure: Callable[[Graph], Block]) -> None:
@@ -61,7 +62,7 @@ def describe_failures(function: Function, variables: Mapping[str, Global]) -> No
                 if last.name == "call":
                     op.location = last.location
                     op.attrs["message"] = _message(block.ops[:position], variables)
-                    op.attrs["kind"] = "bounds" if last.args[0].name == MISUSED else "thrown"
+                    op.attrs["kind"] = next((_KINDS[x.name] for x in last.args if x.name in _KINDS), "thrown")
                 else:
                     op.attrs["message"] = "reaches code whose behaviour is undefined"
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
+
+from libdescriptor.frontend.optimise import optimise
 
 UNSET = "__ld_unset."  # With a type after it, a function that gives what a variable holds before it is set.
 MISUSED = "__ld_misused"
 
 FLAGS = (
-    "-fsanitize=array-bounds",
-    "-fsanitize-trap=array-bounds",
+    "-fsanitize=array-bounds,integer-divide-by-zero",
+    "-fsanitize-trap=all",
     "-fno-sanitize-merge",  # Each keeps its line.
     "-ftrivial-auto-var-init=zero",  # Only to mark the variables: `with_unset_values` replaces the zeros.
     "-fno-finite-loops",
@@ -30,6 +33,59 @@ _FILL = re.compile(r"(  call void @llvm\.memset\.p0\.i64\(ptr [^,]+, i8) 0, (.*)
 _ALLOCATORS = {"malloc": "L", "_Znwm": "L", "_Znam": "L", "aligned_alloc": "lL"}
 _ALLOCATORS |= {f"_Zn{kind}mSt11align_val_t": "Ll" for kind in "wa"}
 _UNDEFINED = re.compile(r"\b(?:undef|poison)\b")
+
+_FUNCTION = re.compile(r"^define .*?^\}", re.MULTILINE | re.DOTALL)
+_STEP = re.compile(r"^  (%[\w.]+) = getelementptr .*?, ptr ([%@][\w.]+), i\d+ ([^,\n]+)(, i)?", re.MULTILINE)
+_ACCESS = re.compile(r"^  (?:%[\w.]+ = load|store) .*, ptr (%[\w.]+), align \d+(, !dbg !\d+)?", re.MULTILINE)
+_FIXED = re.compile(r"^  (%[\w.]+) = alloca (?!.*, i\d+ %)", re.MULTILINE)
+_REACHES = re.compile(r"^  call void @__ld_reaches\(ptr ([^\n]+?)\)(, !.*)?\n", re.MULTILINE)
+# Until LLVM knows how much of the object is left, this keeps it in memory. If it never knows, this goes.
+_GUARD = """
+define internal void @__ld_reaches(ptr %address) alwaysinline {
+  %room = call i64 @llvm.objectsize.i64.p0(ptr %address, i1 false, i1 true, i1 false)
+  %none = icmp eq i64 %room, 0
+  br i1 %none, label %outside, label %inside
+outside:
+  call void @llvm.ubsantrap(i8 18) nomerge
+  unreachable
+inside:
+  ret void
+}
+"""
+
+
+def with_guarded_arrays(text: str, keep: Collection[str]) -> str:
+    """Guard what is indexed through a pointer, and turns out to be an array of fixed size.
+
+    Where such an index becomes a constant that is too large, LLVM drops the access without a word.
+    """
+
+    def mark(function: re.Match[str]) -> str:
+        indexed = set()
+        for result, base, _, more in _STEP.findall(function[0]):
+            if not more or base in indexed:
+                indexed.add(result)
+        return _ACCESS.sub(
+            lambda x: f"  call void @__ld_reaches(ptr {x[1]}){x[2] or ''}\n" * (x[1] in indexed) + x[0],
+            function[0],
+        )
+
+    def thin(function: re.Match[str]) -> str:
+        bases = {result: base for result, base, *_ in _STEP.findall(function[0])}
+        fixed = set(_FIXED.findall(function[0]))
+
+        def is_fixed(address: str) -> bool:
+            for _ in bases:
+                if address not in bases:
+                    break
+                address = bases[address]
+            return address in fixed or "@" in address
+
+        return _REACHES.sub(lambda call: call[0] * is_fixed(call[1]), function[0])
+
+    text = _FUNCTION.sub(mark, text) + "\ndeclare void @__ld_reaches(ptr)\n"
+    text = _FUNCTION.sub(thin, optimise(text, keep, whole=True, only_inline=True))
+    return re.sub(r"^declare void @__ld_reaches.*", _GUARD, text, flags=re.MULTILINE)
 
 
 def with_unset_values(text: str) -> str:
@@ -74,7 +130,7 @@ define internal noalias ptr @unset.{name}({passed}) alwaysinline {{
 
 
 def without_undefined(text: str) -> str:
-    """An undefined integer or pointer could be one thing where it is checked, and another where it is used."""
+    """An undefined integer or pointer could be one thing when checked, and another when used."""
 
     def replace(line: re.Match[str]) -> str:
         is_real = re.search(

@@ -355,6 +355,8 @@ class FunctionReader:
     def _on_br(self, tokens: Tokens) -> None:
         labels = self._successors(self.label)
         if len(set(labels)) == 1:
+            if labels[0] == self.label:
+                build.emit("bitcast", [TRUE], I1)  # Only to hold the line of a loop with nothing left in it.
             self._jump(TRUE, labels[0])
         else:
             (condition,) = self.operands.typed(tokens)[1]

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path, PurePath
-from typing import Protocol
 
 from libdescriptor.errors import CompileError
 from libdescriptor.frontend import expose
 from libdescriptor.frontend.calls import is_maths
-from libdescriptor.frontend.clang import compile_file, named
+from libdescriptor.frontend.files import Folder, Source, compile_alone
 from libdescriptor.frontend.optimise import optimise
 from libdescriptor.frontend.reader import LlvmModule
 from libdescriptor.frontend.translate import translate
@@ -38,7 +33,6 @@ _FLAGS = (
     "-fcx-fortran-rules",
 )
 
-_OURS = "<libdescriptor>"
 # Without this, a plain `const int derived_size` would be private, and silently ignored.
 _BEFORE = 'extern "C" const int derived_size;\n' + expose.DECLARATIONS
 # LLVM's pointers have no types, so ask C++ whether each entry takes doubles and ints. A qualified
@@ -66,63 +60,27 @@ _VECTOR_GROWTH = re.compile(
 _FIRST_BLOCK = 8
 
 
-class Source(Protocol):
-    """The fields of `compiler.abi.KernelSource`."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def entry(self) -> str: ...
-    @property
-    def species(self) -> int: ...
-    @property
-    def outputs(self) -> int: ...
-    @property
-    def parameters(self) -> int: ...
-    @property
-    def macros(self) -> Sequence[tuple[str, str]]: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, str]]: ...
-
-
-def kernel_llvm(source: Source, include: str | os.PathLike[str] | None = None, checked: bool = True) -> str:
+def kernel_llvm(source: Source, include: Folder = None, checked: bool = True) -> str:
     """Compile a kernel, with the headers in the folder `include` in reach.
 
     The text defines `source.entry`, and `prepare` and `derived_size` where the source does.
     """
-    text = _compile(source, include, expose.FLAGS if checked else ())
+    text = compile_alone(source, include, [*_FLAGS, *(expose.FLAGS if checked else ())], _BEFORE, _AFTER)
+    if "\nmodule asm " in text:
+        raise CompileError("a kernel can't hold assembly", source.name, "write plain C++")
     module = LlvmModule(text)
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
     for name in roots:
         text = _with_distinct_arguments(text, name)
     text = _with_roomy_vectors(_with_double_maths(_without_constant_guards(text)))
-    text = optimise(expose.with_unset_values(text) if checked else text, [*roots, "derived_size"], whole=True)
-    text = expose.without_undefined(text) if checked else text
+    keep = [*roots, "derived_size"]
+    if checked:
+        text = expose.with_guarded_arrays(expose.with_unset_values(text), keep)
+    text = optimise(text, keep, whole=True)
+    if checked:
+        text = expose.without_undefined(text)
     _check_initialisers(text, roots, source)
     return text
-
-
-def _compile(source: Source, include: str | os.PathLike[str] | None, more: Sequence[str]) -> str:
-    counts = {"LD_SPECIES": source.species, "LD_OUTPUTS": source.outputs, "LD_PARAMETERS": source.parameters}
-    flags = [*_FLAGS, *more, *(f"-D{name}={value}" for name, value in (*counts.items(), *source.macros))]
-    # A header such as "../common.hpp" must land inside the temporary folder too.
-    depth = max((PurePath(name).parts.count("..") for name, _ in source.headers), default=0)
-    with tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:
-        folder = Path(temporary, *["_"] * depth)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in source.headers:
-            if not os.path.isabs(name):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shown = os.path.normpath(os.path.join(os.path.dirname(source.name), name))
-                (folder / name).write_bytes(named(text, shown))
-        main = folder / "libdescriptor-kernel.cpp"
-        main.write_bytes(
-            named(_BEFORE, _OURS) + named(source.text, source.name) + b"\n\n" + named(_AFTER, _OURS)
-        )
-        flags += [f"-I{path}" for path in (folder, include) if path is not None]
-        return compile_file(main, flags)
 
 
 def _check_entry(module: LlvmModule, name: str, source: Source) -> bool:

@@ -45,11 +45,13 @@ def optimise(
     *,
     whole: bool = False,
     outlined: Collection[str] = (),
+    only_inline: bool = False,
 ) -> str:
     """Link modules, given as LLVM text or bitcode, and return optimised text.
 
     With `keep`, every other definition becomes internal, and goes if nothing uses it. With `whole`,
     every call that can be inlined is, unless it is of one of `outlined`, and exceptions are never caught.
+    With `only_inline` as well, no more is done than that, and freeing variables from memory.
     """
     modules = [sources] if isinstance(sources, str | bytes) else sources
     with _LOCK, llvm.create_context() as context, _link(modules, context, whole) as module:
@@ -66,7 +68,7 @@ def optimise(
             for function in module.functions:
                 if not function.is_declaration and function.name not in outlined:
                     function.add_function_attribute("alwaysinline")
-        _run_passes(module, whole)
+        _run_passes(module, whole, only_inline)
         return str(module)
 
 
@@ -169,7 +171,7 @@ def _with_sizes_folded(text: str) -> str:
     return text
 
 
-def _run_passes(module: llvm.ModuleRef, whole: bool) -> None:
+def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool) -> None:
     llvm.initialize_native_target()
     triple = llvm.get_process_triple()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -182,9 +184,14 @@ def _run_passes(module: llvm.ModuleRef, whole: bool) -> None:
             first.add_lower_atomic_pass()  # A kernel shares no memory that it writes.
             first.add_simplify_cfg_pass()
             first.add_global_dead_code_eliminate_pass()
+            if only_inline:
+                first.add_sroa_pass()
+                first.add_always_inliner_pass()
+                first.add_sroa_pass()
             first.run(module, llvm.create_pass_builder(machine, tuning))
-        builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
+        if not only_inline:
+            builder = llvm.create_pass_builder(machine, tuning)
+            builder.getModulePassManager().run(module, builder)
 
 
 @contextmanager

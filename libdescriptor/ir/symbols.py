@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import re
 
+OUR_HEADERS = "/libdescriptor/include"  # Where clang sees them.
+# The folders, among a kernel's own headers, of those that came from CPATH and from /usr/include.
+SEARCHED_HEADERS, SYSTEM_HEADERS = "(searched)/", "(system)/"
+
 _SYSTEM = re.compile(
     r"^/usr/(local/)?(include|lib)|^/rustc/|^library/|(^|/)ziglang/lib/|/include/c\+\+/|/lib/clang/"
+    rf"|^{OUR_HEADERS}/|{re.escape(SYSTEM_HEADERS)}"
 )
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.errors import CompileError, MissingDependencyError
+from libdescriptor.frontend.expose import UNSET
 from libdescriptor.frontend.kernel import kernel_llvm
 from libdescriptor.frontend.translate import translate
 from libdescriptor.ir import ops
@@ -84,7 +85,8 @@ def test_a_users_kernel_is_inlined_whole_with_its_own_lines():
     assert failures["throws std::runtime_error: atoms overlap"] == 13
     assert failures["throws std::out_of_range: vector"] == 18
     failing = [b for b in module.functions["energy"].body.blocks() if b.ops and b.ops[-1].name == "fail"]
-    assert {op for block in failing for op in block.ops} >= set(named(module, "call", "opaque"))
+    calls = {op for op in named(module, "call", "opaque") if not op.args[0].name.startswith(UNSET)}
+    assert {op for block in failing for op in block.ops} >= calls
     assert [op.location[:2] for op in named(module, "exp")] == [(name, 7)]
     assert {op.location.file for op in module.functions["energy"].body.walk()} == {name}
     assert [op.attrs["space"] for op in named(module, "alloc")] == ["heap", "heap"]

@@ -148,7 +148,7 @@ class Cases:
         if op.name == "if":
             return [op.args[0], *dict(ops.merges(op))[value]]
         if op.name == "load" and self.ranges.table(base_pointer(op.args[0])) and value.type.bits > 1:
-            pointer, offsets = op.args[0], []
+            pointer, offsets = op.args[0], list[Value]()
             while parts := made_by(pointer, "ptradd"):
                 pointer, offsets = parts[0], [*offsets, parts[1]]
             return offsets

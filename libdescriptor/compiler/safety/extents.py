@@ -23,7 +23,7 @@ _TWINS = {"position": I64, "size": I64, "ledger": PTR}
 
 
 def mark_accesses(pointers: Pointers, sizes: Mapping[Value, Value], names: Mapping[Region, str]) -> None:
-    """Put `within(position, length, size)` before each access. `sizes` gives those of the root's arguments."""
+    """Put `within(position, length, size)` before each access. `sizes` has those of the root's arguments."""
     extents = [_Extents(pointers, function, sizes) for function in pointers.functions]
     for each in extents:
         each.mark(names)

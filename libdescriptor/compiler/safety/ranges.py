@@ -358,7 +358,8 @@ class Ranges:
                 return (
                     _Atom((0, self.span(caps[0])[1]), [caps[0].plus(Sum({value: 1}), -1)]) if caps else None
                 )
-            guards = [(a.plus(b, -1),), (b.plus(a, -1),)][:: 1 if op.name[1:] == "max" else -1]
+            lead = times(a.plus(b, -1), 1 if op.name[1:] == "max" else -1)
+            guards = [(lead,), (times(lead, -1),)]
         cases = [(self.form(x), more) for x, more in zip(sources, guards, strict=True) if not is_undef(x)]
         if not cases:
             return None

@@ -45,7 +45,7 @@ _MATHEMATICS = re.compile(
     re.VERBOSE,
 )
 _CONVERSION = re.compile(rb"%[-+ #0]*(\*|\d{0,3})(?:\.(\*|\d{0,3}))?(hh|h|ll|l|z|t|j|L|)(.?)", re.DOTALL)
-_BY_VALUE = re.compile(r"byval\(\[(\d+) x i8\]\)")
+_BY_VALUE = re.compile(r"byval\((.*?)\)")
 
 
 def make_calls_plain(pointers: Pointers) -> bool:
@@ -93,8 +93,8 @@ def _copied_arguments(parameters: Sequence[tuple[str, str]]) -> dict[int, int]:
     """The sizes of the structs that are passed by value in memory, by their positions."""
     sizes, position = {}, 0
     for type, attributes in parameters:
-        if size := _BY_VALUE.search(attributes):
-            sizes[position] = int(size[1])
+        if copied := _BY_VALUE.search(attributes):
+            sizes[position] = Types({}).read(Tokens(copied[1])).size
         position += len(Types({}).read(Tokens(type)).leaves)
     return sizes
 

@@ -21,8 +21,23 @@ from libdescriptor.frontend.expose import UNSET
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, compare, effect, into, load, negate, offset, repeat, select
 from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import F32, F64, I1, I8, I32, I64, Block, Function, Location, Op, Type, Value
-from libdescriptor.ir.nodes import append, const, number
+from libdescriptor.ir.nodes import (
+    F32,
+    F64,
+    I1,
+    I8,
+    I32,
+    I64,
+    Block,
+    Function,
+    Location,
+    Op,
+    Type,
+    Value,
+    append,
+    const,
+    number,
+)
 from libdescriptor.ir.rewrite import clone_op, expand
 from libdescriptor.ir.twins import Twins
 
@@ -238,7 +253,9 @@ class _Flow(Twins):
                     with into(tests[where], cause or place):
                         fail_if(flag, _MESSAGE, "unset")
 
-        everything = [(op, self._uses(op), op.blocks and op.blocks[0].yields[:]) for op in self.body.walk()]
+        everything = [
+            (op, self._uses(op), [x for b in op.blocks for x in b.yields]) for op in self.body.walk()
+        ]
         for op, uses, yields in everything:
             test(op, op.location, uses)
             if op.name in ops.LOOPS:

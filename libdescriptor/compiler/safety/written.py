@@ -29,7 +29,7 @@ class _Run:
 
 @dataclass(frozen=True)
 class _Set:
-    """What is known to be set in one allocation. `mask` has an entry for each byte, if their number is fixed."""
+    """What is known to be set in one allocation. `mask` marks the bytes of one of fixed size."""
 
     mask: NDArray[np.bool_] | None = None
     runs: tuple[_Run, ...] = ()
