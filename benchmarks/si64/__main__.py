@@ -13,6 +13,7 @@ SECTIONS = {
     "codes": "codes.measure",
     "md": "dynamics.hot",
     "user": "user_kernel.measure",
+    "checks": "checks.measure",
     "threads": "scaling.threads",
     "million": "scaling.million",
     "start": "startup.measure",

@@ -11,7 +11,11 @@ struct Bond {
 extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
     const double epsilon = p[0], sigma = p[1], cut = p[2] * sigma, lambda = p[3], gamma = p[4], cos0 = p[5];
     const double A = p[6], B = p[7];
+#ifdef PUSH_BACK
+    std::vector<Bond> a;
+#else
     std::vector<Bond> a(n);
+#endif
     int m = 0;
     double e = 0;
     for (int j = 0; j < n; j++) {
@@ -19,7 +23,13 @@ extern "C" double energy(int n, const double* r, const int*, int, const double* 
         double d = std::sqrt(x * x + y * y + z * z);
         if (d < cut) {
             e += 0.5 * A * epsilon * (B * std::pow(sigma / d, 4) - 1) * std::exp(sigma / (d - cut));
-            a[m++] = {x / d, y / d, z / d, std::exp(gamma * sigma / (d - cut))};
+            const Bond bond{x / d, y / d, z / d, std::exp(gamma * sigma / (d - cut))};
+#ifdef PUSH_BACK
+            a.push_back(bond);
+#else
+            a[m] = bond;
+#endif
+            ++m;
         }
     }
     for (int j = 0; j < m; j++) {

@@ -7,11 +7,13 @@ IR, its LLVM IR before and after optimising, its assembly and its shared library
 from __future__ import annotations
 
 import ctypes
+import gc
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -87,6 +89,19 @@ def _through_cache(
     return code, KernelInfo(**fields | {name: tuple(fields[name]) for name in ("failures", "kinds")})
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The IR is a great many small objects that all stay in use, so a search for garbage only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
 def _object(source: KernelSource, mode: Mode, target: Target) -> Built:
     from libdescriptor.backend.emit import emit_module
     from libdescriptor.backend.machine import Program

@@ -139,8 +139,8 @@ SOUND = {
         {EACH} f[j].a = j; {EACH} e += f[n - 1 - j].a * r[j]; return e; }}""",
     "guarded reach": f"""ENERGY {{ double e = 0; {EACH} {{ if (j + 1 < n) e += r[3 * j + 3] * r[j];
         if (r[j] * r[j] < 0.6) e += p[int(10 * r[j] * r[j])] * r[j]; }} return e; }}""",
-    "one past the end": """ENERGY { double e = 0; for (const double* x = r + 3 * n; x != r;) e = 0.5 * e + *--x;
-        return e * e; }""",
+    "one past the end": """ENERGY { double e = 0;
+        for (const double* x = r + 3 * n; x != r;) e = 0.5 * e + *--x; return e * e; }""",
     "rows": f"""ENERGY {{ std::vector<std::vector<double>> v(2);
         {EACH} v[species[j]].push_back(r[j]);
         double e = 0; for (auto& row : v) for (double x : row) e += x * x * row.size(); return e; }}""",
