@@ -75,7 +75,7 @@ class NeuralPotential(KernelCalculator):
     def load(cls, path: str | os.PathLike[str], **options: Any) -> NeuralPotential:
         """Read what `save` or `libdescriptor train` wrote.
 
-        A model of a user's own descriptor holds C++ that will run, so load only those that you trust.
+        A model of a user's own descriptor holds its C++, which can only compute and print.
         """
         record, arrays = model_file.read(path, model_file.MODEL)
         try:
