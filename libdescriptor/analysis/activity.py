@@ -15,7 +15,7 @@ from libdescriptor.ir.nodes import Function, Op, Value
 from libdescriptor.ir.rewrite import definitions, operands
 
 # Results that are constant wherever they are differentiable.
-_STEPS = ops.ROUNDINGS | {"logb", "fcmp", "icmp", "fptosi", "fptoui", "sitofp", "uitofp", "ptradd"}
+_STEPS = ops.ROUNDINGS | {"logb", "fcmp", "icmp", "fptosi", "fptoui", "sitofp", "uitofp", "ptradd", "detach"}
 
 
 def is_inactive(op: Op) -> bool:

@@ -30,6 +30,11 @@ _HARMLESS_INSTRUCTIONS = re.compile(
     | call\ void\ asm\ (sideeffect\ )?"(\#[^"]*)?"[^{]*$""",
     re.VERBOSE,
 )
+_OUTPUT = re.compile(
+    r"""_*(v?f?printf(_chk)?|f?puts|f?putc|putchar|fwrite|fflush)$ | _ZN?(So|St.*ostream)
+    | _FortranAio(BeginExternal\w*Output|Output\w+|EndIoStatement)$""",
+    re.VERBOSE,
+)
 _VA_LIST = re.compile(r"llvm\.va_(start|end|copy)")
 _PARALLEL = {
     "OpenMP": re.compile(r"__kmpc_|GOMP_|__tgt_"),
@@ -41,10 +46,17 @@ _MPI_QUERIES = re.compile(r"P?MPI_(Wtime|Comm_rank|Comm_size|Abort)$")
 
 def is_harmless(op: Op) -> bool:
     """Whether a call or an opaque instruction is one that we know to leave floats alone."""
+    if op.attrs.get("trial"):
+        return True
     if op.name == "opaque":
         return _HARMLESS_INSTRUCTIONS.match(op.attrs["text"]) is not None
     is_named = isinstance(op.args[0], Symbol) and not op.attrs.get("own")
     return is_named and _HARMLESS_FUNCTIONS.match(op.args[0].name) is not None
+
+
+def is_output(call: Op) -> bool:
+    """Whether it writes to a stream. It returns that stream, or a count that hardly matters."""
+    return not call.attrs.get("own") and _OUTPUT.match(call.args[0].name) is not None
 
 
 def only_prints(function: Function) -> bool:
@@ -80,7 +92,7 @@ def fits(call: Op, function: Function) -> bool:
 
 def direct_callee(module: Module, op: Op) -> Function | None:
     """The body that a call names, unless a rule of the user's stands for it."""
-    if op.name != "call" or not isinstance(op.args[0], Symbol) or "custom" in op.attrs:
+    if op.name != "call" or not isinstance(op.args[0], Symbol) or op.attrs.keys() & {"custom", "trial"}:
         return None
     function = module.functions.get(op.args[0].name)
     # A call to a derivative is under construction, and so may not fit yet.

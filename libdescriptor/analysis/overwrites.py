@@ -64,7 +64,8 @@ def writes(op: Op, pointers: Pointers) -> list[Write]:
             spans.append((inner.args[0], None))
         for pointer, size in spans:
             found += [Write(*target, size, _moves_floats(inner)) for target in pointers[pointer].items()]
-        if inner.name in ("call", "opaque") and has_effect(inner) and pointers.callees(inner)[1]:
+        is_call = inner.name in ("call", "opaque") and not inner.attrs.get("trial")
+        if is_call and has_effect(inner) and pointers.callees(inner)[1]:
             floats = False if is_harmless(inner) else None
             regions = (r for r in (pointers.unknown, *pointers.reachable(inner.args)) if not r.constant)
             found += [Write(region, ANYWHERE, None, floats) for region in regions]

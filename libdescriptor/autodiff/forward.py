@@ -10,25 +10,33 @@ from libdescriptor.autodiff.custom import Custom
 from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS
 from libdescriptor.autodiff.shadows import Shadows
+from libdescriptor.autodiff.shortcuts import Kernel
 from libdescriptor.autodiff.typed_memory import analyse
 from libdescriptor.ir.build import emit, load
 from libdescriptor.ir.nodes import I8, Function, Module, Op, Value, const
 from libdescriptor.ir.simplify import simplify
 
 
-def forward(module: Module, function: Function, inputs: Collection[int], strict: bool = False) -> Function:
+def forward(
+    module: Module,
+    function: Function,
+    inputs: Collection[int],
+    strict: bool = False,
+    kernel: Kernel | None = None,
+) -> Function:
     """The function and its directional derivative.
 
     It takes the arguments, and then a tangent (for a float) or a shadow (for a pointer) for each
     position in `inputs`, in order. It returns the results, and then the tangent of each float one.
     The derivatives of callees, and the shadows of globals, are added to the module.
     """
-    activity = analyse(module, function, inputs, "forward")
+    activity, detour = analyse(module, function, inputs, "forward", kernel)
     function = activity.pointers.root
     tangents = _Tangents(module, activity, Products(activity.walk(), strict))
     tangents.run()
     function.body.ops[:0] = tangents.prologue
     function.body.yields += [tangents.dual(y) for y in function.body.yields if y.type.is_float]
+    detour.wrap(function)
     publish(module, {callee.name: callee for callee in activity.involved}, function)
     simplify(function.body)
     return function

@@ -22,6 +22,8 @@ def _lower(op: Op) -> list[Value] | None:
         quotient = power * (1 / x)
         extreme = apply("or", extreme, compare("olt", apply("fabs", x), 1 / limit))
         return branch(extreme, lambda: [apply("pow", x, y - 1)], lambda: [quotient])
+    if op.name in ("pin", "detach"):
+        return op.args[:1]
     if op.name == "refuse":
         raise op.attrs["error"]
     return None

@@ -13,6 +13,7 @@ from libdescriptor.autodiff.program import publish
 from libdescriptor.autodiff.rules import PARTIALS, Slope
 from libdescriptor.autodiff.scatters import mark_unordered
 from libdescriptor.autodiff.shadows import Shadows, require_seeds
+from libdescriptor.autodiff.shortcuts import Kernel
 from libdescriptor.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.autodiff.tape import Decision
 from libdescriptor.autodiff.typed_memory import analyse
@@ -33,6 +34,7 @@ def reverse(
     unwanted: Collection[int] = (),
     strict: bool = False,
     results: bool = True,
+    kernel: Kernel | None = None,
 ) -> tuple[Function, list[Decision]]:
     """The function and its vector-Jacobian product, with a record of what the tape holds.
 
@@ -42,7 +44,7 @@ def reverse(
     without `results` need the results, which are then undefined.
     The two sweeps of each callee, and the shadows of globals, are added to the module.
     """
-    activity = analyse(module, function, inputs, "gradient")
+    activity, detour = analyse(module, function, inputs, "gradient", kernel)
     require_seeds(activity)
     function = activity.pointers.root
     body = function.body
@@ -65,6 +67,7 @@ def reverse(
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
+    detour.wrap(function, unwanted)
     publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions

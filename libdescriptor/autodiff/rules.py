@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from libdescriptor.ir.build import apply, cast, compare, emit, negate, select
-from libdescriptor.ir.nodes import Const, Value, const, number
+from libdescriptor.ir.build import apply, as_value, cast, compare, emit, negate, select
+from libdescriptor.ir.nodes import I1, Const, Value, const, number
 from libdescriptor.ir.ops import words
 
 Slope = Value | float | None
@@ -50,7 +50,7 @@ def _first_wins(predicate: str) -> Callable[..., tuple[Slope, Slope]]:
 
 
 def _sign(x: Value) -> Value:
-    return select(compare("oeq", x, 0), const(x.type, 0), apply("copysign", 1, x))
+    return select(_is(x, 0), const(x.type, 0), apply("copysign", 1, x))
 
 
 def _angle(out: Value, y: Value, x: Value) -> tuple[Slope, Slope]:
@@ -99,6 +99,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "smul": lambda out, x, y: (y, x),
     "fma": lambda out, x, y, z: (y, x, 1.0),
     "fdiv": _quotient,
+    "pin": lambda out, x, y: (None, 1.0),
     "fpext": lambda out, x: (1.0,),
     "fptrunc": lambda out, x: (1.0,),
     "select": lambda out, condition, x, y: (None, condition, negate(condition)),
@@ -155,3 +156,21 @@ SINGULAR = words(
     """fdiv sqrt pow pow_below powi ldexp exp exp2 exp10 expm1 log log2 log10 log1p asin acos sinh cosh
     acosh atanh lgamma tgamma y0 y1 fmod remainder"""
 )
+
+
+def _is(x: Value, y: Value | float) -> Value:
+    """An equality that is never taken for a shortcut."""
+    return emit("fcmp", [x, as_value(y, x.type)], I1, predicate="oeq", settled=True)
+
+
+# Where these are finite, but a first or a higher slope is not.
+SINGULAR_POINTS: dict[str, Callable[..., Value]] = {
+    "sqrt": lambda x: _is(x, 0),
+    "cbrt": lambda x: _is(x, 0),
+    "pow": lambda x, y: apply("and", _is(x, 0), negate(_is(apply("floor", y), y))),
+    "hypot": lambda x, y: apply("and", _is(x, 0), _is(y, 0)),
+    "atan2": lambda y, x: apply("and", _is(x, 0), _is(y, 0)),
+    "asin": lambda x: _is(apply("fabs", x), 1),
+    "acos": lambda x: _is(apply("fabs", x), 1),
+    "acosh": lambda x: _is(x, 1),
+}

@@ -9,6 +9,7 @@ from libdescriptor.analysis.memory_types import MemoryTypes, is_complete, moves_
 from libdescriptor.analysis.origins import Origins
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.program import settle_fallbacks, working_copy
+from libdescriptor.autodiff.shortcuts import Detour, Kernel, take_general_paths
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, effect, emit, load, offset, store
@@ -19,8 +20,10 @@ from libdescriptor.ir.simplify import simplify
 from libdescriptor.ir.twins import Twins
 
 
-def analyse(module: Module, function: Function, inputs: Collection[int], rule: str) -> Activity:
-    """The facts about a typed `working_copy`, whose root is `pointers.root`."""
+def analyse(
+    module: Module, function: Function, inputs: Collection[int], rule: str, kernel: Kernel | None
+) -> tuple[Activity, Detour]:
+    """The facts about a typed `working_copy`, whose root is `pointers.root`, and what its shortcuts need."""
     work, root = working_copy(module, function, rule)
 
     def facts() -> Activity:
@@ -33,7 +36,9 @@ def analyse(module: Module, function: Function, inputs: Collection[int], rule: s
     changed = [f for f in (root, *activity.involved) if _Retyping(f, activity).run()]
     for retyped in changed:
         simplify(retyped.body)
-    return facts() if changed else activity
+    activity = facts() if changed else activity
+    detour = take_general_paths(module, activity, kernel)
+    return (facts(), detour) if detour else (activity, Detour())
 
 
 def _bytes_of(value: Value, start: int, size: int) -> Value:

@@ -10,6 +10,7 @@ from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.autodiff.forward import forward
 from libdescriptor.autodiff.lowering import lower_derivatives
 from libdescriptor.autodiff.reverse import reverse
+from libdescriptor.autodiff.shortcuts import Kernel
 from libdescriptor.autodiff.sums import accumulate_result, recognise_accumulates
 from libdescriptor.autodiff.tape import Decision
 from libdescriptor.backend.target import Target
@@ -54,7 +55,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
     function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
-    function, decisions = _differentiate(module, function, mode)
+    function, decisions = _differentiate(module, function, mode, sizes["out"])
     function = _bind_to_gang(function, mode, sizes)
     if mode.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
@@ -157,7 +158,9 @@ def _use_species(module: Module, function: Function, count: int, table_size: int
         species.choose_instead_of_gathering(arguments["parameters"], table_size)
 
 
-def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Function, list[Decision] | None]:
+def _differentiate(
+    module: Module, function: Function, mode: Mode, outputs: int
+) -> tuple[Function, list[Decision] | None]:
     """Each new argument is named as the field of LdGang that it will be."""
 
     def name_duals(function: Function, inputs: list[int], suffix: str) -> None:
@@ -167,9 +170,15 @@ def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Func
 
     decisions = None
     wanted = {name.removesuffix("_dot") for name in mode.wants}
+    varied = [x for x in ("r", "parameters") if f"{x}_bar" in wanted or f"{x}_dot" in mode.given]
+    kernel = Kernel(
+        [_position(function, x) for x in (*varied, "out")], _position(function, "out"), 8 * outputs
+    )
     if sources := [name for name in ("r", "parameters") if f"{name}_bar" in wanted]:
         inputs = [_position(function, name) for name in (*sources, "out")]
-        function, decisions = reverse(module, function, inputs, [] if "out" in wanted else inputs[-1:])
+        function, decisions = reverse(
+            module, function, inputs, [] if "out" in wanted else inputs[-1:], kernel=kernel
+        )
         name_duals(function, inputs, "_bar")
         if "out_bar" not in mode.given:
             _seed_with_ones(function)
@@ -183,7 +192,7 @@ def _differentiate(module: Module, function: Function, mode: Mode) -> tuple[Func
             for position, param in enumerate(function.body.params)
             if f"{param.name}_dot" in mode.given | mode.wants or param.name == "out" or position in summed
         ]
-        function = forward(module, function, inputs)
+        function = forward(module, function, inputs, kernel=kernel)
         name_duals(function, inputs, "_dot")
     return function, decisions
 

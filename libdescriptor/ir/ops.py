@@ -8,6 +8,7 @@ Arithmetic
     `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
     `pow_below(x, y, power)` is x^(y-1), where `power` is x^y and only makes it quicker.
+    `pin(x, y)` is x with the derivative of y, and `detach(x)` is x with none.
     `refuse()` stands for a derivative that doesn't exist. It raises its `error` if it is ever used.
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
     operand's type as its suffix, or is used whole where `exact` is set. `flag`, if present, is a
@@ -36,6 +37,7 @@ Calls
     `call(callee, *arguments)` carries `abi`, or none for the plain convention of `Function`.
     `effects` is "none" or "reads" where LLVM knows that the callee writes nothing.
     No derivative passes through an `inactive` call. An `own` callee isn't the library's of that name.
+    A `trial` call, with all that it leads to, leaves memory as it was, to within rounding.
     `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
     It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
     `fail` never returns. It carries `message`, and follows any call that throws or aborts. The
@@ -70,7 +72,7 @@ def words(text: str) -> frozenset[str]:
 
 DIVISIONS = frozenset(["sdiv", "udiv", "srem", "urem"])
 INTEGER = DIVISIONS | words("add sub mul and or xor shl lshr ashr smin smax umin umax")
-FLOAT = words("fadd fsub fmul fdiv fneg smul pow_below fmuladd")
+FLOAT = words("fadd fsub fmul fdiv fneg smul pow_below fmuladd pin detach")
 CASTS = words("trunc zext sext fptrunc fpext fptosi fptoui sitofp uitofp bitcast ptrtoint inttoptr")
 ROUNDINGS = frozenset(["floor", "ceil", "ftrunc", "round", "rint"])  # libm's trunc is "ftrunc"
 # fminimum and fmaximum propagate NaN; fmin and fmax drop it.

@@ -1,6 +1,8 @@
 // The oracle: hyper-dual numbers v + a e1 + b e2 + ab e1 e2, where e1^2 = e2^2 = 0.
 #include <cmath>
 
+#define SHORTCUT(test) false
+
 struct real {
     double v, a, b, ab;
     real() = default;

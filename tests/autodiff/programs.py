@@ -30,12 +30,16 @@ from libdescriptor.ir.rewrite import clone_function
 from libdescriptor.ir.verify import verify
 
 HERE = Path(__file__).parent
+TRIALS = HERE.parents[1] / "libdescriptor/compiler/programs/trial.c"
 SIZE = 8
 FIRST, SECOND = ("forward", "reverse"), ("forward over reverse", "reverse over reverse")
 HEAD = """#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifndef SHORTCUT
+#define SHORTCUT(test) (test)
+#endif
 #define APART __attribute__((noinline))
 #define PROGRAM(name) extern "C" real name(real* x, int n)
 #line 1 "case.cpp"
@@ -106,7 +110,7 @@ def link(module, exports, folder, optimised=False):
     declared = re.findall(r'^(?:declare [^@]*@"?(_Z\w+)|@"?(_Z\w+)"? = external)', text, re.MULTILINE)
     absent = [name for name in map("".join, declared) if not hasattr(system, name)]
     stubs = "".join(f"void {name}(void) {{ abort(); }}\n" for name in absent)
-    (folder / "support.c").write_text((HERE / "arena.c").read_text() + stubs)
+    (folder / "support.c").write_text((HERE / "arena.c").read_text() + TRIALS.read_text() + stubs)
     return run_compiler(folder, "ours.o", "-x", "c", "support.c", "-o", "ours.so")
 
 
@@ -145,10 +149,12 @@ def expected(theirs, name, x, n, direction):
     return columns[0, :, 0], columns[:, :, 1].T, columns[:, :, 3].T
 
 
-def check(ours, theirs, name, modes, counts=(0, 1, 5), seed=0):
+def check(ours, theirs, name, modes, counts=(0, 1, 5), seed=0, exact=()):
+    """`exact` gives the last elements of x."""
     rng = np.random.default_rng(seed)
     for n in counts:
         start, direction, weights = rng.uniform(-1, 1, SIZE), rng.normal(size=SIZE), rng.normal(size=SIZE + 1)
+        start[SIZE - len(exact) :] = exact
         values, jacobian, change = expected(theirs, name, start, n, direction)
         for mode in modes:
             x, bar, other, symbol = start.copy(), weights[:SIZE].copy(), direction.copy(), f"{name} {mode}"

@@ -1,7 +1,8 @@
 """Seeded random programs and kernels, in terms of a type `real`.
 
 Every value stays bounded, every index is in range, and no expression has a side effect, so that
-two compilers must agree on what a program computes.
+two compilers must agree on what a program computes. `zero` and `one` are inputs that often have
+those very values, and the oracle takes no branch that is marked `SHORTCUT`.
 """
 
 import random
@@ -77,7 +78,37 @@ class Writer:
             lambda: f"({part()} / (2 + sin({part()})))",
             lambda: f"exp(soft({part()}))",
             lambda: f"({self.test(s, 0)} ? {part()} : {part()})",
+            lambda: self.at_equality(s, part()),
         )
+
+    def at_equality(self, s, x):
+        """A shortcut in a smooth expression, or a guard against a singularity."""
+        z = self.pick("zero", "zero", "(one - 1)", lambda: self.place(s))
+        return self.pick(
+            f"(SHORTCUT({z} == 0) ? real(0) : {z} * {x})",
+            f"(SHORTCUT({z} * {z} <= 2.3e-308) ? {x} : {x} * exp(soft({z})))",
+            f"(SHORTCUT(one == 1) ? {x} : {x} / one)",
+            f"({z} * (SHORTCUT({z} == 0) ? real(0) : cos({x})))",
+            f"(zero == 0 ? 1 + zero * {x} : sin(zero) / zero)",
+            f"(zero != 0 ? sqrt(fabs(zero)) : zero * {x})",
+        )
+
+    def skip(self, s, depth, ends):
+        """Work that changes nothing at equality."""
+        z, i, array = self.fresh("z"), self.fresh("i"), self.rng.choice(s.arrays)
+        first = self.pick("zero", "zero", "one - 1", "one - 1 - zero", lambda: self.place(s))
+        each = f"for (int {i} = 0; {i} < {self.count(s)} % 5; ++{i})"
+        term = self.bounded(s.inner([i]))
+        work = self.pick(
+            f"if (!SHORTCUT({z} == 0)) {each} {array}[{i}] += {z} * {term};",
+            f"{each} {{ if (SHORTCUT({z} == 0 || zero == 0)) continue; {self.place(s)} -= {z} * zero * {term}; }}",
+            f"{each} {{ if (SHORTCUT({z} == 0)) break; {array}[{i}] *= cos({z}) + {z} * {term} / 4; }}",
+            f"if (SHORTCUT(fabs({z}) < 2.2250738585072014e-308)) {array}[1] = 0; else {array}[1] *= {z};",
+            # Mirrored twice, or not at all.
+            f"""real {z}s = 1; if (!SHORTCUT({z} * {z} <= 2.3e-308)) {{ {z}s = -1; {array}[2] = {z} - {array}[2]; }}
+            {array}[2] *= {z}s;""",
+        )
+        return f"{{ const real {z} = soft({first}); {work} }}"
 
     def bounded(self, s):
         return f"{self.pick('sin', 'soft')}({self.value(s)})"
@@ -90,6 +121,7 @@ class Writer:
     def statement(self, s, depth, ends):
         kinds = [self.assign] * 4 + [self.declare, self.declare, self.move, self.leave]
         kinds += [self.loop] * 4 + [self.choose] * 2 if depth else []
+        kinds += [self.skip] * 2
         kinds += [self.call] * 2 if self.helpers else []
         return self.rng.choice(kinds)(s, depth - 1, ends)
 
@@ -164,7 +196,7 @@ class Writer:
         name, first, second = self.fresh("t"), self.rng.choice(self.helpers), self.rng.choice(self.helpers)
         callee = self.pick(first, first, f"({self.test(s)} ? {first} : {second})")
         arrays = ", ".join(self.rng.choice(s.arrays) for _ in range(2))
-        result = f"{callee}({arrays}, {self.bounded(s)}, {self.count(s)} % 3)"
+        result = f"{callee}({arrays}, {self.bounded(s)}, {self.count(s)} % 3, zero, one)"
         return f"{{ real {name} = {result}; {self.place(s)} += soft({name}); }}"
 
     def body(self, s, depth):
@@ -174,10 +206,12 @@ class Writer:
 
     def helper(self):
         name = self.fresh("f")
-        s = Scope(["y"], ["k"], ["a", "b"] + ["shared"] * (not self.is_kernel))
-        again = f"if (k) {{ real t = {name}(b, a, {self.bounded(s)}, k - 1); a[k] += soft(t) * y; }}"
+        s = Scope(["y"], ["k"], ["a", "b"] + ["shared"] * (not self.is_kernel), ["zero", "one"])
+        again = (
+            f"if (k) {{ real t = {name}(b, a, {self.bounded(s)}, k - 1, zero, one); a[k] += soft(t) * y; }}"
+        )
         recursion = again if self.rng.random() < (0.1 if self.is_kernel else 0.4) else ""
-        text = f"{self.pick('APART', '')} static real {name}(real* a, real* b, real y, int k) {{\n"
+        text = f"{self.pick('APART', '')} static real {name}(real* a, real* b, real y, int k, real zero, real one) {{\n"
         text += f"{self.assign(s, 0, [])} {recursion}\n{self.body(s, 1)}\n}}\n"
         self.helpers.append(name)
         return text
@@ -189,10 +223,10 @@ class Writer:
 def program(seed):
     writer = Writer(seed)
     # The volatile read says what x holds, where a program only copies it.
-    start = "real u = x[0], w = x[5]; double seen = *(volatile double*)(x + n);\n"
+    start = "real u = x[0], w = x[5], zero = x[6], one = x[7]; double seen = *(volatile double*)(x + n);\n"
     start += "for (int i = 0; i < 4; ++i) shared[i] = i * 0.25;"
     helpers = writer.helpers_text()
-    body = writer.body(Scope(["u", "w"], ["n"], ["x", "(x + 2)", "(x + 4)", "shared"]), 3)
+    body = writer.body(Scope(["u", "w"], ["n"], ["x", "(x + 2)", "(x + 4)", "shared"], ["zero", "one"]), 3)
     return f"{helpers}PROGRAM(random{seed}) {{\n{start}\n{body}\n}}\n"
 
 
@@ -200,7 +234,8 @@ def kernel(seed):
     """The body of an energy, after its helpers."""
     writer = Writer(seed, is_kernel=True)
     start = """real u = p[0], w = n ? r[1] : p[1], h[6] = {p[2], 0.5, p[3], 0, 0, 0};
+        const real zero = n % 3 ? r[0] : p[3], one = n % 2 ? r[2] : p[0] * p[0] + 0.5;
         for (int j = 0; j < n; ++j) h[j % 6] += r[3 * j] * r[3 * j + 2];"""
     helpers = writer.helpers_text()
-    body = writer.body(Scope(["u", "w"], ["n", "center"], ["h", "(h + 2)"], ["p[4]"]), 3)
+    body = writer.body(Scope(["u", "w"], ["n", "center"], ["h", "(h + 2)"], ["p[4]", "zero", "one"]), 3)
     return helpers, f"{{\n{start}\n{body}\n}}\n"

@@ -16,13 +16,15 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def check_all(source, level, inline, modes, folder, monkeypatch, optimised=False):
+def check_all(source, level, inline, modes, folder, monkeypatch, optimised=False, exact=()):
     if not inline:
         monkeypatch.setattr(program, "GROWTH", (-1, -1))
     ours = build(translated(source, level), names_in(source), modes, folder, optimised)
     theirs = oracle(source, folder)
     for name in names_in(source):
         check(ours, theirs, name, modes)
+        if exact:
+            check(ours, theirs, name, modes, exact=exact)
 
 
 @pytest.mark.parametrize(
@@ -48,4 +50,6 @@ def test_random_programs(batch, tmp_path, monkeypatch):
         ("-O2", "-O0", "-O3")[batch % 3],
         (*FIRST, "gradient alone", *(SECOND if batch % 5 == 1 else ())),
     )
-    check_all(source, level, batch % 2 == 0, modes, tmp_path, monkeypatch, optimised=batch % 5 == 0)
+    check_all(
+        source, level, batch % 2 == 0, modes, tmp_path, monkeypatch, optimised=batch % 5 == 0, exact=(0, 1)
+    )

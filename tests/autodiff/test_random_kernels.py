@@ -14,6 +14,8 @@ from tests.compiler.gangs import PARAMETERS, neighbourhoods, run
 
 ARGUMENTS = "int n, const real* r, const int* species, int center, const real* p"
 ATOMS = neighbourhoods()
+for positions, _ in ATOMS[::2] + ATOMS[1::4]:
+    positions[:1, ::2] = 0, 1
 FIRST, LAST = map(int, os.environ.get("LIBDESCRIPTOR_TEST_KERNELS", "0-6").split("-"))
 
 

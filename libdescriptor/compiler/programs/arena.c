@@ -1,5 +1,5 @@
 // The arena that holds the tapes of a general program: a stack of bytes for each thread, in chunks.
-// It is linked into each object of derivatives, where the quick paths are inlined.
+// Its quick paths are inlined into derivatives.
 #include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>

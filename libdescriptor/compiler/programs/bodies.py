@@ -1,4 +1,4 @@
-"""The C files beside this one, as LLVM text: the arena, and bodies for functions of other libraries."""
+"""The C files beside this one, as LLVM text: the runtime, and bodies for functions of other libraries."""
 
 from __future__ import annotations
 
@@ -24,10 +24,9 @@ def _compiled(name: str) -> str:
     return cached_text([name], make)
 
 
-def arena() -> str:
-    return re.sub(
-        r"^define (?!internal)", "define linkonce_odr hidden ", _compiled("arena.c"), flags=re.MULTILINE
-    )
+def runtime() -> str:
+    text = _compiled("runtime.c")
+    return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
 
 
 def library_bodies(used: Collection[str], callers: Sequence[str]) -> list[str]:

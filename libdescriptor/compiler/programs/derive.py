@@ -17,7 +17,7 @@ from libdescriptor.autodiff.sums import recognise_accumulates
 from libdescriptor.backend.emit import emit_module
 from libdescriptor.backend.machine import Program, link_modules
 from libdescriptor.backend.target import Target, named_target
-from libdescriptor.compiler.programs.bodies import arena
+from libdescriptor.compiler.programs.bodies import runtime
 from libdescriptor.compiler.programs.convention import Request, site_function
 from libdescriptor.compiler.programs.directions import rehearsal
 from libdescriptor.compiler.programs.gather import Gathered, Sources
@@ -190,4 +190,4 @@ class Derivatives:
             ]
         generated = emit_module(module, names, target, linked=linked)
         text = link_modules(self.gathered.text, generated, self.gathered.natives, names, hidden=not visible)
-        return Program(text, target, vectorise=True, runtime=arena()).object()
+        return Program(text, target, vectorise=True, runtime=runtime()).object()

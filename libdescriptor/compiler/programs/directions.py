@@ -6,8 +6,7 @@ to put it back afterwards. Only the shadows keep what was written to them.
 
 from __future__ import annotations
 
-import re
-
+from libdescriptor.analysis.calls import is_output
 from libdescriptor.analysis.pointers import Pointers
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
@@ -15,8 +14,6 @@ from libdescriptor.ir.build import effect, emit, into
 from libdescriptor.ir.dead_code import has_effect
 from libdescriptor.ir.nodes import I64, PTR, Function, Module, Op, Symbol, Value, const
 from libdescriptor.ir.rewrite import clone_module, expand
-
-_OUTPUT = re.compile(r"_*(v?f?printf(_chk)?|f?puts|f?putc|putchar|fwrite|fflush)$|_ZN?(So|St.*ostream)")
 
 
 def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
@@ -52,10 +49,9 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
             raise refuse(op, "this frees the caller's memory")
         elif op.name == "call" and op.args[0] in names:
             op.args[0] = names[op.args[0]]  # type: ignore[index]
-        elif op.name in ("call", "opaque") and has_effect(op) and op not in fatal:
-            if op.name == "opaque" or not _OUTPUT.match(op.args[0].name):
+        elif op.name in ("call", "opaque") and has_effect(op) and op not in fatal and "trial" not in op.attrs:
+            if op.name == "opaque" or not is_output(op):
                 raise refuse(op, "this call may have effects that cannot be undone")
-            # Streams return themselves, and C's functions a count that hardly matters.
             return [op.args[1] if x.type == PTR else const(x.type, 0) for x in op.results]
         return None
 

@@ -1,0 +1,3 @@
+// What the derivatives of a general program call. It is linked into each object of them.
+#include "arena.c"
+#include "trial.c"

@@ -1,0 +1,226 @@
+// The log under which a general program's trials run (see autodiff/trials.py). It undoes what a run
+// wrote, compares that with the first run, and keeps a run away from memory that isn't there.
+#include <errno.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { BYTES, INTEGER, POINTER, FLOAT = 32, DOUBLE = 64 };
+enum { PAGE = 4096, KNOWN_PAGES = 256, MARGIN = 64, CHUNKS = 18 };
+
+// Up to 8 bytes of the caller's: as they were, and as the first run left them.
+struct Word {
+    char* address;
+    uint64_t before, first;
+    uint8_t size, kind, is_written, is_kept;
+};
+
+// Chunk k holds 64 KB << k.
+struct Heap {
+    char* chunks[CHUNKS];
+    int current, count;
+    uintptr_t used;
+};
+
+struct Log {
+    struct Word* words;
+    uint32_t* index;  // Open addressing. An entry is a word's position plus one.
+    uint32_t count, capacity;
+    int is_strict, has_first, moves_memory;
+    // What a run allocates for itself, and for the caller. Each run gets the same addresses.
+    struct Heap scratch, results;
+    void* spare[64];  // Freed scratch, by the logarithm of its size.
+};
+
+// Pages that were found readable, plus one if writable too.
+static _Thread_local uintptr_t known[KNOWN_PAGES];
+static _Thread_local int knows_pages;
+
+// When a derivative starts, as pages may have been unmapped since the last.
+void __ld_trial_start(void) {
+    if (knows_pages) memset(known, 0, sizeof known);
+    knows_pages = 0;
+}
+
+// The kernel answers EFAULT where we would crash. These futex calls wake nobody, and add 0 or only compare.
+static int has_page(uintptr_t address, int writes) {
+    const uintptr_t page = address & -(uintptr_t)PAGE;
+    uintptr_t* slot = &known[page / PAGE % KNOWN_PAGES];
+    if (!page) return 0;
+    if (*slot == page + 1 || (*slot == page && !writes)) return 1;
+    enum { COMPARE_AND_REQUEUE = 128 + 4, WAKE_AND_CHANGE = 128 + 5, ADD_ZERO = 1 << 28 };
+    const int saved = errno;
+    int idle = 0;
+    void* word = (void*)(address & -(uintptr_t)4);
+    const long answer = writes ? syscall(SYS_futex, &idle, WAKE_AND_CHANGE, 0, 0L, word, ADD_ZERO)
+                               : syscall(SYS_futex, word, COMPARE_AND_REQUEUE, 0, 0L, &idle, 0);
+    const int found = answer >= 0 || errno == EAGAIN;
+    errno = saved;
+    if (found) *slot = page + writes, knows_pages = 1;
+    return found;
+}
+
+int __ld_trial_reach(struct Log* log, char* pointer, uintptr_t size, int writes) {
+    const uintptr_t end = (uintptr_t)pointer + size;
+    for (uintptr_t at = (uintptr_t)pointer; at < end; at = (at | (PAGE - 1)) + 1)
+        if (!has_page(at, writes)) return 0;
+    return end >= size;
+}
+
+static uintptr_t chunk_size(int k) { return (uintptr_t)1 << (16 + k); }
+
+static int holds(const struct Heap* heap, const char* pointer) {
+    for (int k = heap->count; k--;)
+        if (heap->chunks[k] && (uintptr_t)(pointer - heap->chunks[k]) < chunk_size(k)) return 1;
+    return 0;
+}
+
+static char* take(struct Heap* heap, uintptr_t size) {
+    for (; heap->current < CHUNKS; heap->current++, heap->used = 0) {
+        const int k = heap->current;
+        if (size + MARGIN > chunk_size(k) - heap->used) continue;
+        if (!heap->chunks[k] && !(heap->chunks[k] = calloc(1, chunk_size(k)))) return 0;
+        if (heap->count <= k) heap->count = k + 1;
+        char* block = heap->chunks[k] + heap->used;
+        heap->used += size;
+        return block + -(uintptr_t)block % MARGIN;
+    }
+    return 0;
+}
+
+void* __ld_trial_allocate(struct Log* log, uintptr_t size, int is_result) {
+    if (size >> 32) return 0;
+    if (is_result) return take(&log->results, (size | (MARGIN - 1)) + 1);
+    const int order = 64 - __builtin_clzll(size + 2 * MARGIN - 1);
+    void** block = log->spare[order];
+    if (block)
+        log->spare[order] = block[0];
+    else if (!(block = (void**)take(&log->scratch, (uintptr_t)1 << order)))
+        return 0;
+    block[1] = (void*)(uintptr_t)order;
+    return (char*)block + MARGIN;
+}
+
+void __ld_trial_free(struct Log* log, char* pointer) {
+    if (holds(&log->scratch, pointer)) {
+        void** block = (void**)(pointer - MARGIN);
+        void** spare = &log->spare[(uintptr_t)block[1] % 64];
+        block[0] = *spare, *spare = block;
+    } else if (pointer) {
+        log->moves_memory = 1;
+    }
+}
+
+static uint32_t* slot_of(const struct Log* log, const char* address, uintptr_t size) {
+    const uint32_t last = 2 * log->capacity - 1;
+    const uintptr_t bits = (uintptr_t)address;
+    // Neighbours in memory stay neighbours here, for the cache's sake.
+    for (uint32_t at = (bits >> 8) * 0x9e3779b97f4a7c15 >> 32 ^ (bits >> 2 & 63);; at++) {
+        uint32_t* slot = &log->index[at & last];
+        if (!*slot || (log->words[*slot - 1].address == address && log->words[*slot - 1].size == size)) return slot;
+    }
+}
+
+static int grow_log(struct Log* log) {
+    const uint32_t capacity = log->capacity ? 4 * log->capacity : 64;
+    uint32_t* index = capacity ? calloc(capacity, 2 * sizeof *index) : 0;
+    struct Word* words = index ? realloc(log->words, capacity * sizeof *words) : 0;
+    if (!words) return free(index), 0;
+    free(log->index);
+    log->words = words, log->index = index, log->capacity = capacity;
+    for (uint32_t i = 0; i < log->count; i++) *slot_of(log, words[i].address, words[i].size) = i + 1;
+    return 1;
+}
+
+static uint64_t current(const struct Word* word) {
+    uint64_t bits = 0;
+    word->size == 8 ? memcpy(&bits, word->address, 8) : memcpy(&bits, word->address, word->size);
+    return bits;
+}
+
+// Before a run writes there. 0 ends the run.
+int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind) {
+    if (holds(&log->scratch, pointer)) return !size || holds(&log->scratch, pointer + size - 1);
+    if (!log->has_first ? 0 : !__ld_trial_reach(log, pointer, size, 1)) return 0;
+    for (uintptr_t at = 0; at < size; at += 8) {
+        if (log->count == log->capacity && !grow_log(log)) return 0;
+        const uintptr_t part = size - at < 8 ? size - at : 8;
+        uint32_t* slot = slot_of(log, pointer + at, part);
+        if (!*slot) {
+            struct Word* word = &log->words[log->count];
+            *word = (struct Word){pointer + at, .size = part};
+            word->before = word->first = current(word);
+            *slot = ++log->count;
+        }
+        struct Word* word = &log->words[*slot - 1];
+        word->is_written = 1;
+        if (kind) word->kind = kind;
+    }
+    log->moves_memory |= kind == POINTER;
+    return 1;
+}
+
+static void undo(struct Log* log, int keep) {
+    for (struct Word* word = log->words + log->count; word != log->words;) {
+        if (!(--word)->is_written) continue;
+        memcpy(word->address, &word->before, word->size);
+        word->is_kept |= keep, word->is_written = 0;
+    }
+    log->scratch.current = log->results.current = 0;
+    log->scratch.used = log->results.used = 0;
+    memset(log->spare, 0, sizeof log->spare);
+}
+
+struct Log* __ld_trial_open(int is_strict) {
+    struct Log* log = calloc(1, sizeof *log);
+    if (!log) abort();
+    log->is_strict = is_strict;
+    return log;
+}
+
+static void discard(struct Log* log) {
+    for (int k = 0; k < CHUNKS; k++) free(log->scratch.chunks[k]), free(log->results.chunks[k]);
+    free(log->words), free(log->index), free(log);
+}
+
+void __ld_trial_close(struct Log* log) { undo(log, 0), discard(log); }
+
+void __ld_trial_record(struct Log* log) {
+    for (uint32_t i = 0; i < log->count; i++) log->words[i].first = current(&log->words[i]);
+    log->has_first = 1;
+    undo(log, 1);
+}
+
+static double as_number(uint64_t bits, int kind) {
+    union { uint64_t bits; float single; double both; } word = {bits};
+    return kind == FLOAT ? word.single : word.both;
+}
+
+int __ld_trial_agrees(struct Log* log, int is_good, double relative, double absolute) {
+    for (uint32_t i = 0; is_good && i < log->count; i++) {
+        const struct Word* word = &log->words[i];
+        const uint64_t bits = current(word);
+        if (bits == word->first || !(word->is_written || word->is_kept)) continue;
+        if (word->kind == FLOAT || word->kind == DOUBLE) {
+            const double a = as_number(word->first, word->kind), b = as_number(bits, word->kind);
+            is_good = fabs(a - b) <= relative * fabs(a) + absolute || (a != a && b != b);
+        } else {
+            // A count of calls may differ, as it will be put back.
+            is_good = word->kind == INTEGER && !log->is_strict && !log->moves_memory;
+        }
+    }
+    undo(log, is_good);
+    return is_good;
+}
+
+// After the real run. Where that has moved the caller's memory, the log's addresses are stale.
+void __ld_trial_finish(struct Log* log) {
+    for (uint32_t i = 0; !log->moves_memory && i < log->count; i++) {
+        const struct Word* word = &log->words[i];
+        if (word->is_kept && current(word) != word->first) memcpy(word->address, &word->first, word->size);
+    }
+    discard(log);
+}
