@@ -147,7 +147,11 @@ class Equalities:
             open_sides = {
                 op: x for op, x in decided.items() if x is None or not _is_hopeless(op, x, equality)
             }
-            if is_all and all(x is not None and _is_constant(op, x) for op, x in open_sides.items()):
+            # A constant is no general form of something that varies, even where they meet.
+            if is_all and all(
+                side is not None and _is_constant(op, side) and not _is_constant(op, 1 - side)
+                for op, side in open_sides.items()
+            ):
                 continue
             # What one branch leaves undefined, or a tape unwritten, the next must not read.
             is_tied = test.attrs.get("repeated") or any(is_undef(x) for op in decided for x in _chosen(op))
@@ -180,6 +184,9 @@ class Equalities:
             elif inner.name in ("call", "opaque"):
                 return False
         if equality.is_bound or equality.value in self.roots or self._is_size(equality.value):
+            return False
+        pairs = zip(_side(op, side), _side(op, 1 - side), strict=True)
+        if any(isinstance(own, Const) and not _vanishes(general, equality) for general, own in pairs):
             return False
         used = [x for inner in op.blocks[side].walk() for x in inner.args] if op.blocks else []
         used += _side(op, side)
@@ -225,21 +232,23 @@ def _is_constant(op: Op, side: int) -> bool:
     return is_idle and all(isinstance(x, Const) and x.type.is_float for x in _side(op, side))
 
 
+def _vanishes(value: Value, equality: Equality, depth: int = 0) -> bool:
+    """Whether it is plainly zero at equality."""
+    if value is equality.value:
+        return equality.is_bound or number(equality.other) == 0
+    op = value.op
+    if op is not None and op.name == "fsub":
+        return set(op.args) == {equality.value, equality.other}
+    passes = op is not None and op.name in ("fmul", "fneg", "fabs", "sqrt") and depth < 4
+    return op is not None and passes and any(_vanishes(x, equality, depth + 1) for x in op.args)
+
+
 def _is_hopeless(op: Op, side: int, equality: Equality) -> bool:
-    """Whether the general side is plainly no use at equality: it fails, or is singular."""
+    """Whether the general side plainly fails at equality, or is singular."""
     if op.blocks:
         steps = op.blocks[side].ops
     else:
         steps = arithmetic(_side(op, side))
         steps = [] if any(x.name == "select" for x in steps) else steps
-
-    def is_zero(value: Value, depth: int = 0) -> bool:
-        if value is equality.value:
-            return equality.is_bound or number(equality.other) == 0
-        made = value.op
-        if made is not None and made.name == "fsub":
-            return set(made.args) == {equality.value, equality.other}
-        passes = made is not None and made.name in ("fmul", "fneg", "fabs", "sqrt") and depth < 4
-        return made is not None and passes and any(is_zero(x, depth + 1) for x in made.args)
-
-    return any(x.name == "fail" or (x.name in ("fdiv", "log", "sqrt") and is_zero(x.args[-1])) for x in steps)
+    singular = (x for x in steps if x.name in ("fdiv", "log", "sqrt") and _vanishes(x.args[-1], equality))
+    return any(x.name == "fail" for x in steps) or any(singular)

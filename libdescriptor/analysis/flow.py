@@ -26,7 +26,7 @@ def closure(edges: Edges, starts: Iterable[Node]) -> set[Node]:
 
 
 class Flow:
-    """`copies` leads from a value to those that it may equal but for the sign, and `uses` to all the rest too."""
+    """`copies` leads from a value to those that it may equal but for the sign. `uses` leads to all."""
 
     def __init__(self, activity: Activity) -> None:
         self.activity = activity

@@ -211,9 +211,7 @@ class _Rewriter:
 
             def run(mask: Value, context: Context) -> tuple[list[Value], State]:
                 trial = start(True, mask, context)
-                values = trial.block(body)
-                trial.keep(body.yields, is_final=True)
-                return values, trial.state
+                return trial.results(body), trial.state
 
             def decide() -> Verdict:
                 # Equalities are rare, so a plain run, of only what they depend on, looks for them first.
@@ -262,9 +260,8 @@ class _Rewriter:
             )
             trial.define(outside, outside)
             op.args[0] = apply("xor", condition, cast("trunc", mask, I1))
-            values = trial.block(scope)
+            values = trial.results(scope)
             op.args[0] = condition
-            trial.keep(scope.yields, is_final=True)
             return values, trial.state._replace(hits=const(I64, 1))
 
         before: list[Op] = []

@@ -84,6 +84,10 @@ def nothing(values: Iterable[Value]) -> list[Value]:
     return [undef(PTR) if x.type == PTR else const(x.type, 0) for x in values]
 
 
+def _blank(values: Sequence[Value]) -> list[Value]:
+    return [*nothing(values), *[NO] * len(values)]
+
+
 def is_finite(value: Value) -> Value:
     return compare("olt", apply("fabs", value), math.inf)
 
@@ -132,7 +136,7 @@ class Trials:
             with into(body, function.location):
                 trial = Trial(self, {}, Context(*groups[1]), State(YES, *groups[2][1:]))
                 trial.define(function.body.params, groups[0])
-                body.yields = [*trial.block(function.body), *trial.state]
+                body.yields = [*trial.results(function.body), *trial.state]
             simplify(body)
         return self._copies[function]
 
@@ -166,24 +170,29 @@ class Trial:
                 root = both(self.state.has_zero_root, compare("oeq", copy, 0)) if is_root else None
                 self._singular[value] = _either([negate(is_finite(copy)), root])
 
-    def keep(self, values: Iterable[Value], *, is_final: bool) -> None:
-        """Count those that are singular, unless `define` will find that out again."""
-        for value in values:
-            singular = self._singular.get(value)
-            if singular is not None and (is_final or value not in self.how.facts.roots):
-                self._count(singular)
+    def keep(self, values: Iterable[Value]) -> None:
+        """Count those that are singular."""
+        for singular in filter(None, map(self._singular.get, values)):
+            self._count(singular)
+
+    def results(self, block: Block) -> list[Value]:
+        """Copy a block that nothing here holds."""
+        if not self.block(block):
+            return nothing(block.yields)
+        self.keep(block.yields)
+        return [self[x] for x in block.yields]
 
     def _count(self, condition: Value) -> None:
         self.update(singular=self.state.singular + cast("zext", both(self.state.alive, condition), I64))
 
-    def block(self, block: Block, wanted: Callable[[Op], bool] | None = None) -> list[Value]:
-        """With `wanted`, stop after the last op that it accepts."""
+    def block(self, block: Block, wanted: Callable[[Op], bool] | None = None) -> bool:
+        """Whether it has copied the yields. With `wanted`, it stops after the last op that this accepts."""
         if failure := next((op for op in block.ops if op.name == "fail"), None):
             if self.how.wary or self.how.logged:
                 self.update(alive=NO)
             else:
                 self._clone(failure)  # As the kernel itself is about to.
-            return nothing(block.yields)
+            return False
         end = len(block.ops)
         while wanted and end and not wanted(block.ops[end - 1]):
             end -= 1
@@ -200,10 +209,7 @@ class Trial:
                     self._effect(op)
             for new in made:
                 append(new)
-        if wanted:
-            return nothing(block.yields)
-        self.keep(block.yields, is_final=False)
-        return [self[x] for x in block.yields]
+        return wanted is None
 
     def _clone(self, op: Op, args: Sequence[Value] | None = None) -> list[Value]:
         attrs = {key: value for key, value in op.attrs.items() if key not in ("flags", "custom", "foreign")}
@@ -227,48 +233,61 @@ class Trial:
         self.state = State(*results[-len(self.state) :])
         return list(results[: -len(self.state)])
 
+    def _flagged(self, values: Sequence[Value]) -> list[Value]:
+        """Their copies, and then whether each is singular."""
+        return [*(self[x] for x in values), *(self._singular.get(x) or NO for x in values)]
+
+    def _merge(self, values: Sequence[Value], flagged: Sequence[Value]) -> None:
+        self.renaming.update(zip(values, flagged, strict=False))
+        flags = zip(values, flagged[len(values) :], strict=True)
+        self._singular.update((x, flag) for x, flag in flags if x.type.is_float and self.how.wary)
+
     def _conditional(self, op: Op, wanted: Callable[[Op], bool] | None) -> None:
         def run() -> list[Value]:
-            before = self.state
+            before, lives = self.state, []
 
             def side(block: Block) -> list[Value]:
                 self.state = before
-                return [*self.block(block, wanted), *self.state]
+                is_whole = self.block(block, wanted)
+                lives.append(self.state.alive == YES)
+                return [*(self._flagged(block.yields) if is_whole else _blank(block.yields)), *self.state]
 
-            results = branch(self[op.args[0]], lambda: side(op.blocks[0]), lambda: side(op.blocks[1]))
-            after = self._resume(results)
-            if all(block.yields[len(after)] == YES for block in results[0].op.blocks):  # type: ignore[union-attr]
-                self.update(alive=YES)
-            return after
+            results = self._resume(
+                branch(self[op.args[0]], lambda: side(op.blocks[0]), lambda: side(op.blocks[1]))
+            )
+            self.update(alive=YES if all(lives) else self.state.alive)
+            return results
 
-        self.define(op.results, self._if_alive(op.results, run))
+        self._merge(op.results, self._if_alive(_blank(op.results), run))
 
     def _loop(self, op: Op) -> None:
-        body = op.blocks[0]
+        body, is_open = op.blocks[0], op.name == "while"
+        blank = [*[NO] * is_open, *_blank(op.results)]
 
         def step(index: Value, *carried: Value) -> list[Value]:
-            values = self._resume(carried)
+            self.renaming[body.params[0]] = index
+            self._merge(ops.carried(op), self._resume(carried))
 
             def run() -> list[Value]:
-                self.define(body.params, [index, *values])
-                return self.block(body)
+                if not self.block(body):
+                    return blank
+                return [*(self[x] for x in body.yields[:is_open]), *self._flagged(ops.following(op))]
 
-            following = self._if_alive(body.yields, run)
-            if op.name == "while":
+            following = self._if_alive(blank, run)
+            if is_open:
                 self._spend()
                 following[0] = both(self.state.alive, following[0])
             return [*following, *self.state]
 
         def run() -> list[Value]:
-            self.keep(ops.initial(op), is_final=False)
-            first = [*(self[x] for x in ops.initial(op)), *self.state]
-            if op.name == "while":
+            first = [*self._flagged(ops.initial(op)), *self.state]
+            if is_open:
                 return self._resume(iterate(step, first))
             return self._resume(repeat(self[op.args[0]], step, first, bool(op.attrs.get("reverse"))))
 
-        if op.name == "for" and self.how.wary:
+        if not is_open and self.how.wary:
             self.require(compare("slt", self[op.args[0]], _LONGEST))
-        self.define(op.results, self._if_alive(op.results, run))
+        self._merge(op.results, self._if_alive(_blank(op.results), run))
 
     def _spend(self) -> None:
         if self.how.wary:
@@ -327,7 +346,7 @@ class Trial:
         elif op.name in ("call", "opaque"):
             run = lambda: self._call(op)  # noqa: E731
         elif op.name in ("store", "accumulate"):
-            self.keep(op.args[1:], is_final=True)
+            self.keep(op.args[1:])
             self._measure(op, self[op.args[1]])
         elif op.name == "alloc" and self.how.wary:
             self.require(compare("ult", self[op.args[0]], _LONGEST))
@@ -381,7 +400,7 @@ class Trial:
         if op.name == "call" and is_output(op):
             return [self[op.args[1]] if x.type == PTR else const(x.type, 0) for x in op.results]
         if callee := self.how.callees.get(op):
-            self.keep(op.args, is_final=False)
+            self.keep(x for x in op.args if x not in self.how.facts.roots)  # `define` finds those again.
             self._spend()
             self.require(compare("slt", self.context.depth, _DEEPEST) if self.how.wary else YES)
             context = self.context._replace(depth=self.context.depth + 1)

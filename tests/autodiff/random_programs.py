@@ -101,11 +101,13 @@ class Writer:
         term = self.bounded(s.inner([i]))
         work = self.pick(
             f"if (!SHORTCUT({z} == 0)) {each} {array}[{i}] += {z} * {term};",
-            f"{each} {{ if (SHORTCUT({z} == 0 || zero == 0)) continue; {self.place(s)} -= {z} * zero * {term}; }}",
+            f"{each} {{ if (SHORTCUT({z} == 0 || zero == 0)) continue; "
+            f"{self.place(s)} -= {z} * zero * {term}; }}",
             f"{each} {{ if (SHORTCUT({z} == 0)) break; {array}[{i}] *= cos({z}) + {z} * {term} / 4; }}",
             f"if (SHORTCUT(fabs({z}) < 2.2250738585072014e-308)) {array}[1] = 0; else {array}[1] *= {z};",
             # Mirrored twice, or not at all.
-            f"""real {z}s = 1; if (!SHORTCUT({z} * {z} <= 2.3e-308)) {{ {z}s = -1; {array}[2] = {z} - {array}[2]; }}
+            f"""real {z}s = 1;
+            if (!SHORTCUT({z} * {z} <= 2.3e-308)) {{ {z}s = -1; {array}[2] = {z} - {array}[2]; }}
             {array}[2] *= {z}s;""",
         )
         return f"{{ const real {z} = soft({first}); {work} }}"
@@ -211,7 +213,8 @@ class Writer:
             f"if (k) {{ real t = {name}(b, a, {self.bounded(s)}, k - 1, zero, one); a[k] += soft(t) * y; }}"
         )
         recursion = again if self.rng.random() < (0.1 if self.is_kernel else 0.4) else ""
-        text = f"{self.pick('APART', '')} static real {name}(real* a, real* b, real y, int k, real zero, real one) {{\n"
+        text = f"{self.pick('APART', '')} static real {name}"
+        text += "(real* a, real* b, real y, int k, real zero, real one) {\n"
         text += f"{self.assign(s, 0, [])} {recursion}\n{self.body(s, 1)}\n}}\n"
         self.helpers.append(name)
         return text
