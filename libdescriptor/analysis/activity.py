@@ -39,13 +39,13 @@ class Activity:
         self._varied_regions: set[Region] = set()
         # Integers that come from varied memory and are harmless until they are taken for floats.
         self._suspects: set[Value | Region] = set()
-        self._functions = [pointers.root]
+        self.functions = [pointers.root]
         self._callees: dict[Op, list[Function]] = {}
-        for function in self._functions:
+        for function in self.functions:
             for op in function.body.walk():
                 if op.name == "call" and not is_inactive(op):
                     self._callees[op] = pointers.callees(op)[0]
-                    self._functions += [f for f in self._callees[op] if f not in self._functions]
+                    self.functions += [f for f in self._callees[op] if f not in self.functions]
         self._moves_floats = cache(self._may_move_floats)
         count, program = -1, list(self.walk())
         self._merges = {op: ops.merges(op) for op in program if op.name in ops.CONTROL}
@@ -60,7 +60,7 @@ class Activity:
         self.involved = self._find_involved()
 
     def walk(self) -> Iterator[Op]:
-        for function in self._functions:
+        for function in self.functions:
             yield from function.body.walk()
 
     def callees(self, op: Op) -> list[Function]:
@@ -116,7 +116,7 @@ class Activity:
         ):
             return True
         sees_globals = op.name == "call" and op.attrs.get("effects") != "none" and "custom" not in op.attrs
-        return sees_globals and any(region.kind == "global" for region in self._varied_regions)
+        return sees_globals and any(region.kind in ("global", "unknown") for region in self._varied_regions)
 
     def _may_vary(self, region: Region) -> bool:
         is_exempt = region.kind == "global" and region.name in self.pointers.module.inactive
@@ -224,9 +224,10 @@ class Activity:
     def _find_involved(self) -> list[Function]:
         def is_involved(function: Function) -> bool:
             values = chain(definitions(function.body), operands(function.body))
-            return any(x in self.varied or self.is_shadowed(x) for x in values)
+            is_guarded = any("guard" in op.attrs for op in function.body.walk())
+            return is_guarded or any(x in self.varied or self.is_shadowed(x) for x in values)
 
-        callees = self._functions[1:]
+        callees = self.functions[1:]
         found = set(filter(is_involved, callees))
         calls = {f: {g for op in f.body.walk() for g in self.callees(op)} for f in callees}
         while more := [f for f in callees if f not in found and not found.isdisjoint(calls[f])]:
@@ -236,7 +237,7 @@ class Activity:
     def _find_useful(self) -> set[Value]:
         """The values that may reach a result or memory through differentiable steps."""
         sources: defaultdict[Value, list[Value]] = defaultdict(list)
-        pending = [y for function in self._functions for y in function.body.yields]
+        pending = [y for function in self.functions for y in function.body.yields]
         for op in self.walk():
             if op.name in ops.CONTROL:
                 sources.update(ops.merges(op))

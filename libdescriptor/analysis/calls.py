@@ -46,7 +46,7 @@ _MPI_QUERIES = re.compile(r"P?MPI_(Wtime|Comm_rank|Comm_size|Abort)$")
 
 def is_harmless(op: Op) -> bool:
     """Whether a call or an opaque instruction is one that we know to leave floats alone."""
-    if op.attrs.get("trial"):
+    if op.attrs.get("aside"):
         return True
     if op.name == "opaque":
         return _HARMLESS_INSTRUCTIONS.match(op.attrs["text"]) is not None
@@ -92,7 +92,7 @@ def fits(call: Op, function: Function) -> bool:
 
 def direct_callee(module: Module, op: Op) -> Function | None:
     """The body that a call names, unless a rule of the user's stands for it."""
-    if op.name != "call" or not isinstance(op.args[0], Symbol) or op.attrs.keys() & {"custom", "trial"}:
+    if op.name != "call" or not isinstance(op.args[0], Symbol) or op.attrs.keys() & {"custom", "aside"}:
         return None
     function = module.functions.get(op.args[0].name)
     # A call to a derivative is under construction, and so may not fit yet.

@@ -64,7 +64,7 @@ def writes(op: Op, pointers: Pointers) -> list[Write]:
             spans.append((inner.args[0], None))
         for pointer, size in spans:
             found += [Write(*target, size, _moves_floats(inner)) for target in pointers[pointer].items()]
-        is_call = inner.name in ("call", "opaque") and not inner.attrs.get("trial")
+        is_call = inner.name in ("call", "opaque") and not inner.attrs.get("aside")
         if is_call and has_effect(inner) and pointers.callees(inner)[1]:
             floats = False if is_harmless(inner) else None
             regions = (r for r in (pointers.unknown, *pointers.reachable(inner.args)) if not r.constant)

@@ -184,7 +184,7 @@ class Pointers:
 
     def callees(self, call: Op) -> tuple[list[Function], bool]:
         """The functions with bodies that a call may reach, and whether it may reach another."""
-        if call.name != "call" or call.attrs.get("foreign") or call.attrs.get("trial"):
+        if call.name != "call" or call.attrs.get("foreign") or call.attrs.get("aside"):
             return [], True
         if isinstance(call.args[0], Symbol):
             callee = direct_callee(self.module, call)
@@ -333,7 +333,7 @@ class Pointers:
                         self._put(destination, place.plus(position), targets)
 
     def _call(self, op: Op) -> None:
-        if op.attrs.get("fallback") or op.attrs.get("trial"):
+        if op.attrs.get("fallback") or op.attrs.get("aside"):
             return
         functions, foreign = self.callees(op)
         arguments = op.args[1:] if op.name == "call" else op.args

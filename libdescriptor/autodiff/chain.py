@@ -6,19 +6,20 @@ import math
 from collections.abc import Collection, Iterable
 
 from libdescriptor.analysis.calls import parallel_library
-from libdescriptor.autodiff.rules import PARTIALS, SINGULAR, Slope
+from libdescriptor.autodiff.rules import PARTIALS, SINGULAR, Slope, flat_root
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, select
-from libdescriptor.ir.nodes import Block, Const, Op, Symbol, Type, Value, number
+from libdescriptor.ir.nodes import Block, Const, Module, Op, Symbol, Type, Value, number
 from libdescriptor.ir.symbols import readable
 
 
-def slopes(op: Op) -> list[tuple[Value, Slope]]:
+def slopes(op: Op, module: Module) -> list[tuple[Value, Slope]]:
     """Pair each operand with the result's derivative by it, built at the cursor."""
     if op.name not in PARTIALS:
         raise no_rule(op)
-    return list(zip(op.args, PARTIALS[op.name](op.result, *op.args), strict=True))
+    rule = flat_root if module.flat_roots and op.name == "sqrt" else PARTIALS[op.name]
+    return list(zip(op.args, rule(op.result, *op.args), strict=True))
 
 
 def no_rule(op: Op) -> NotDifferentiableError:

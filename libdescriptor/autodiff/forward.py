@@ -94,7 +94,7 @@ class _Tangents(Shadows):
         if op.name not in PARTIALS:
             return emit("refuse", [], result.type, error=no_rule(op))
         tangent = None
-        for x, slope in slopes(op):
+        for x, slope in slopes(op, self.module):
             if x in self.duals and x.type.is_float:
                 seed = convert(self.duals[x], result.type)
                 tangent = total(tangent, self.products.scale(seed, slope, op, self.products.is_wild(x)))

@@ -39,7 +39,7 @@ from libdescriptor.ir.symbols import is_system_file
 # In instructions: what the copies of one function may add, and what those of all functions may.
 GROWTH = (1500, 6000)
 
-_CAPACITY = Symbol("malloc_size" if sys.platform == "darwin" else "malloc_usable_size")
+CAPACITY = Symbol("malloc_size" if sys.platform == "darwin" else "malloc_usable_size")
 _NEVER_CALLED = ("__cxa_pure_virtual", "__cxa_deleted_virtual")
 _SIZES = {"half": 2, "float": 4, "double": 8, "ptr": 8, "x86_fp80": 16, "fp128": 16}
 
@@ -192,7 +192,7 @@ def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] 
     """`realloc`, and the functions that the front end couldn't see were called, as they went by pointer."""
     types = [x.type for x in (*results, *args)]
     if name == "realloc" and types == [PTR, PTR, I64]:
-        capacity = emit("call", [_CAPACITY, args[0]], I64, effects="reads", capacity=True)
+        capacity = emit("call", [CAPACITY, args[0]], I64, effects="reads", capacity=True)
         return [_move(args[0], capacity, args[1:], "malloc", args[:1], "free")]
     if name.endswith("__rust_realloc") and types == [PTR, PTR, I64, I64, I64]:
         prefix = name.removesuffix("14___rust_realloc")

@@ -103,7 +103,7 @@ class _Adjoint:
         for op in [op for op in block.ops if op.name in PARTIALS and op.result in self.activity.active]:
             made: list[Op] = []
             with into(made, op.location):
-                pairs = slopes(op)
+                pairs = slopes(op, self.shadows.module)
             same: dict[Value, Value] = {}
             for new in made:
                 new.args = [same.get(x, x) for x in new.args]

@@ -25,6 +25,11 @@ def _quotient(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:
     return 1 / y, -(out * (1 / y))
 
 
+def flat_root(out: Value, x: Value) -> tuple[Slope]:
+    """`sqrt` as programs for Enzyme expect it."""
+    return (select(_is(x, 0), 0.0, 0.5 * (1 / out)),)
+
+
 def _power(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:
     # Strong products: pow(x, 0) has slope 0 at x = 0, and 0^y has slope 0 in y.
     return apply("smul", y, _power_below(x, y, out)), apply("smul", out, apply("log", x))

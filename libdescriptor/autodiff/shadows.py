@@ -14,13 +14,41 @@ from libdescriptor.analysis.calls import parallel_library
 from libdescriptor.analysis.pointers import Region, may_hold_pointer
 from libdescriptor.autodiff.chain import no_rule
 from libdescriptor.autodiff.custom import Custom
+from libdescriptor.autodiff.program import CAPACITY
 from libdescriptor.autodiff.variables import reset, shadow_globals
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import apply, branch, clear, compare, effect, emit, into, offset, repeat
+from libdescriptor.ir.build import (
+    apply,
+    branch,
+    cast,
+    clear,
+    compare,
+    effect,
+    emit,
+    into,
+    offset,
+    repeat,
+    select,
+)
 from libdescriptor.ir.dead_code import has_effect
-from libdescriptor.ir.nodes import I32, Block, Function, Module, Op, Symbol, Value, append, const, cursor
+from libdescriptor.ir.nodes import (
+    I1,
+    I32,
+    I64,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    append,
+    const,
+    cursor,
+)
 from libdescriptor.ir.symbols import readable
+
+_SLACK = 28  # Bytes at the end of a block, of which malloc may have added all but the first 4.
 
 
 def _no_shadow(region: Region, op: Op) -> NotDifferentiableError:
@@ -60,11 +88,21 @@ def require_seeds(activity: Activity) -> None:
     )
 
 
-def _require_no_seed(shadow: Value, size: Value) -> None:
-    """A seed in a shadow that is freed would silently count as zero."""
+def _require_no_seed(shadow: Value, size: Value | None) -> None:
+    """A seed in a shadow that is freed would silently count as zero.
+
+    Without a size, the allocator knows one that may be too large. The rest then holds whatever it did
+    before, so only the upper half of a double, and only one of a seed's size, counts there.
+    """
+    extent = size or emit("call", [CAPACITY, shadow], I64, effects="reads", aside=True)
 
     def gather(i: Value, bits: Value) -> list[Value]:
-        return [apply("or", bits, emit("load", [offset(shadow, i * 4)], I32, align=4, inert=True))]
+        word = emit("load", [offset(shadow, i * 4)], I32, align=4, inert=True)
+        if size is None:
+            is_sure = apply("or", compare("eq", i, 0), compare("sle", i * 4 + _SLACK, extent))
+            is_modest = compare("ult", apply("and", apply("lshr", word, 20), 0x7FF) - (1023 - 100), 200)
+            word = select(apply("or", is_sure, apply("and", cast("trunc", i, I1), is_modest)), word, 0)
+        return [apply("or", bits, word)]
 
     def stop() -> None:
         effect(
@@ -74,7 +112,7 @@ def _require_no_seed(shadow: Value, size: Value) -> None:
             announce=True,
         )
 
-    (bits,) = repeat(apply("lshr", size, 2), gather, [const(I32, 0)])
+    (bits,) = repeat(apply("lshr", extent, 2), gather, [const(I32, 0)])
     branch(compare("ne", apply("and", bits, 2**31 - 1), 0), stop)  # Less the sign of a -0.
 
 
@@ -245,8 +283,8 @@ class Shadows:
     def free(self, op: Op) -> None:
         op.attrs["deferred"] = True  # The reverse sweep may still read it.
         watched = self._frees_callers_floats(op)
-        if watched and ops.freed_size(op):
-            self.where_shadowed(op.args[0], lambda shadow: _require_no_seed(shadow, op.args[1]))
+        if watched:
+            self.where_shadowed(op.args[0], lambda shadow: _require_no_seed(shadow, ops.freed_size(op)))
         self.free_shadow(op, watched=watched)
 
     def _frees_callers_floats(self, op: Op) -> bool:
@@ -272,6 +310,9 @@ class Shadows:
             self._call_derivative(op, *self._signatures[callee])
         elif "custom" in op.attrs and activity.touches(op):
             self.call_rule(Custom(self.module, activity, op, self.dual))
+        elif twin := op.attrs.pop("twin", 0):
+            op.args[-2:] = self.dual(op.args[1]), const(I32, twin)
+            append(op)
         elif op.attrs.get("capacity") and self.has_dual(op.args[1]):
             # A block and its shadow may have been rounded up differently, and only the least is safe.
             pointers = op.args[1], self.dual(op.args[1])

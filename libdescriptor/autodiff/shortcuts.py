@@ -15,8 +15,9 @@ from operator import or_
 from libdescriptor.analysis.activity import Activity
 from libdescriptor.analysis.calls import direct_callee
 from libdescriptor.analysis.equalities import Equalities, Shortcut, arithmetic, is_logic, read_equality
+from libdescriptor.autodiff.guards import enclose
 from libdescriptor.autodiff.program import unused_name
-from libdescriptor.autodiff.trials import Context, State, Trial, Trials, placeholder, runtime, trial_call
+from libdescriptor.autodiff.trials import Context, State, Trial, Trials, runtime, trial_call
 from libdescriptor.autodiff.verdicts import Judge, LoggedMemory, Memory, OutputMemory, Verdict, pinned
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, cast, compare, emit, into, select
@@ -45,9 +46,12 @@ class Detour:
     before: list[Op] = field(default_factory=list)
     verdict: Verdict | None = None
     memory: Memory | None = None
+    is_guarded: bool = False
 
     def wrap(self, function: Function, unwanted: Collection[int] = ()) -> None:
         body = function.body
+        if self.is_guarded:
+            enclose(function)
         body.ops[:0] = self.before
         if self.choice is None or self.verdict is None or self.memory is None:
             return
@@ -106,7 +110,9 @@ class _Rewriter:
                 runtime("start", [])
         start: list[Op] = []
         with into(start):
-            self.masks[self.root] = placeholder()
+            # It stands for the verdict, which only the finished derivative gets.
+            is_far = any(x.far for x in shortcuts)
+            self.masks[self.root] = emit("intrinsic", [], I64, name="mask") if is_far else const(I64, 0)
         self.root.body.ops[:0] = start
         if in_callees := any(self.homes[x.op][0] is not self.root for x in shortcuts):
             self._pass_mask()

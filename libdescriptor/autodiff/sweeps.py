@@ -74,7 +74,7 @@ class Sweeps:
         read: set[Region] = set()
         overwritten: set[Region] = set()
         for op in pointers.walk():
-            if op.name in ("call", "opaque"):
+            if op.name in ("call", "opaque") and not op.attrs.get("guard"):
                 read |= pointers.reachable(op.args)
             for pointer, _, is_write in accesses(op):
                 if op.name != "accumulate":
@@ -143,6 +143,9 @@ class Sweeps:
         inside = set(loop.blocks[0].walk())
         shared = set()
         for op in inside:
+            if op.attrs.get("guard"):
+                shared.add(op)
+                continue
             if op.name == "alloc" and op.attrs["space"] != "stack":
                 return None
             if has_effect(op) and op.name not in ops.WRITES and op.name != "fail":
@@ -161,7 +164,9 @@ class Sweeps:
 
     def _worth_replaying(self, loop: Op, mirror: Op, shared: set[Op]) -> bool:
         body = loop.blocks[0]
-        if not shared and not any(result.type.is_float for result in loop.results):
+        if all(op.attrs.get("guard") for op in shared) and not any(
+            result.type.is_float for result in loop.results
+        ):
             return True
         if any(op.name == "alloc" for op in _outside_loops(body)):
             return True

@@ -19,7 +19,7 @@ from libdescriptor.analysis.pointers import Region, accesses
 from libdescriptor.autodiff.program import unused_name
 from libdescriptor.autodiff.rules import SINGULAR, SINGULAR_POINTS
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import apply, branch, cast, compare, emit, into, iterate, negate, repeat, select
+from libdescriptor.ir.build import apply, branch, cast, compare, into, iterate, negate, repeat, select
 from libdescriptor.ir.dead_code import base_pointer
 from libdescriptor.ir.nodes import (
     F64,
@@ -72,7 +72,7 @@ def runtime(name: str, args: Sequence[Value], *types: Type) -> list[Value]:
 
 
 def trial_call(name: str, args: Sequence[Value], types: Sequence[Type]) -> list[Value]:
-    return append(Op("call", [Symbol(name), *args], types, attrs={"trial": True})).results
+    return append(Op("call", [Symbol(name), *args], types, attrs={"aside": True})).results
 
 
 def both(a: Value, b: Value) -> Value:
@@ -397,7 +397,7 @@ class Trial:
         return [block]
 
     def _call(self, op: Op) -> list[Value]:
-        if op.name == "call" and is_output(op):
+        if op.name == "call" and (is_output(op) or op.attrs.get("guard")):
             return [self[op.args[1]] if x.type == PTR else const(x.type, 0) for x in op.results]
         if callee := self.how.callees.get(op):
             self.keep(x for x in op.args if x not in self.how.facts.roots)  # `define` finds those again.
@@ -416,7 +416,7 @@ class Trial:
         if op.name == "opaque":
             is_repeatable = is_harmless(op) and not op.attrs["text"].startswith("atomicrmw")
         else:
-            is_known = op.attrs.get("trial") or op.attrs.get("effects") in ("none", "reads")
+            is_known = op.attrs.get("aside") or op.attrs.get("effects") in ("none", "reads")
             takes_numbers = all(r.constant for r in self.pointers.reachable(op.args[1:]))
             if op.attrs.get("inactive") and takes_numbers and not op.results and not is_known:
                 return []  # A logger of the user's.
@@ -427,7 +427,3 @@ class Trial:
             return self._clone(op)
         self.update(alive=NO)
         return nothing(op.results)
-
-
-def placeholder() -> Value:
-    return emit("intrinsic", [], I64, name="choice")

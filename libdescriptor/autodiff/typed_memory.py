@@ -8,8 +8,11 @@ from libdescriptor.analysis.activity import Activity
 from libdescriptor.analysis.memory_types import MemoryTypes, is_complete, moves_integers
 from libdescriptor.analysis.origins import Origins
 from libdescriptor.analysis.pointers import Pointers
+from libdescriptor.autodiff.aliases import guard_aliases
+from libdescriptor.autodiff.guards import Guards
 from libdescriptor.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.autodiff.shortcuts import Detour, Kernel, take_general_paths
+from libdescriptor.autodiff.streams import guard_streams
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import apply, cast, effect, emit, load, offset, store
@@ -38,7 +41,13 @@ def analyse(
         simplify(retyped.body)
     activity = facts() if changed else activity
     detour = take_general_paths(module, activity, kernel)
-    return (facts(), detour) if detour else (activity, Detour())
+    activity, detour = (facts(), detour) if detour else (activity, Detour())
+    if kernel is None:
+        guards = Guards(module, activity)
+        guard_aliases(guards)
+        guard_streams(guards)
+        detour.is_guarded = guards.commit()
+    return facts() if detour.is_guarded else activity, detour
 
 
 def _bytes_of(value: Value, start: int, size: int) -> Value:

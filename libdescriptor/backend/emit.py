@@ -276,7 +276,7 @@ class _Emitter:
         w.unit.declarations.setdefault(via, f"declare void {symbol(via)}(ptr)")
         w.external("__ld_defer", "void", [w.pair(op.args[0]), w.pair(Symbol(via))], "nounwind")
         size = ops.freed_size(op)
-        if op.attrs.get("watched") and (size or via == "free"):
+        if op.attrs.get("watched"):
             text = announcement(w, op, _LOST_GRADIENT)[0]
             args = [w.pair(op.args[0]), w.pair(size) if size else ("i64", "-1"), ("ptr", text)]
             w.external("__ld_watch", "void", args, "nounwind")

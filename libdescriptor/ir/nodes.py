@@ -315,6 +315,7 @@ class Module:
     inactive: set[str] = field(default_factory=set)
     custom: dict[str, CustomRule] = field(default_factory=dict)
     address_taken: set[str] = field(default_factory=set)
+    flat_roots: bool = False  # Whether the slope of sqrt is 0 at 0, as in Enzyme.
 
 
 # Where `append` puts instructions, and the source line that they get. Set by `build.into`.

@@ -37,7 +37,7 @@ Calls
     `call(callee, *arguments)` carries `abi`, or none for the plain convention of `Function`.
     `effects` is "none" or "reads" where LLVM knows that the callee writes nothing.
     No derivative passes through an `inactive` call. An `own` callee isn't the library's of that name.
-    A `trial` call, with all that it leads to, leaves memory as it was, to within rounding.
+    A call `aside`, such as a trial or a `guard`, leaves the program's memory as it was, to within rounding.
     `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
     It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
     `fail` never returns. It carries `message`, and follows any call that throws or aborts. The

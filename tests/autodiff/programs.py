@@ -30,7 +30,7 @@ from libdescriptor.ir.rewrite import clone_function
 from libdescriptor.ir.verify import verify
 
 HERE = Path(__file__).parent
-TRIALS = HERE.parents[1] / "libdescriptor/compiler/programs/trial.c"
+RUNTIME = [HERE.parents[1] / "libdescriptor/compiler/programs" / name for name in ("trial.c", "guards.c")]
 SIZE = 8
 FIRST, SECOND = ("forward", "reverse"), ("forward over reverse", "reverse over reverse")
 HEAD = """#include <math.h>
@@ -110,7 +110,7 @@ def link(module, exports, folder, optimised=False):
     declared = re.findall(r'^(?:declare [^@]*@"?(_Z\w+)|@"?(_Z\w+)"? = external)', text, re.MULTILINE)
     absent = [name for name in map("".join, declared) if not hasattr(system, name)]
     stubs = "".join(f"void {name}(void) {{ abort(); }}\n" for name in absent)
-    (folder / "support.c").write_text((HERE / "arena.c").read_text() + TRIALS.read_text() + stubs)
+    (folder / "support.c").write_text("".join(x.read_text() for x in (HERE / "arena.c", *RUNTIME)) + stubs)
     return run_compiler(folder, "ours.o", "-x", "c", "support.c", "-o", "ours.so")
 
 

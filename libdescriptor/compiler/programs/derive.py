@@ -21,6 +21,7 @@ from libdescriptor.compiler.programs.bodies import runtime
 from libdescriptor.compiler.programs.convention import Request, site_function
 from libdescriptor.compiler.programs.directions import rehearsal
 from libdescriptor.compiler.programs.gather import Gathered, Sources
+from libdescriptor.compiler.programs.stack import make_room
 from libdescriptor.compiler.programs.units import Unit, source_names
 from libdescriptor.errors import CompileError, NotDifferentiableError
 from libdescriptor.ir.build import into
@@ -35,6 +36,7 @@ def derive_sites(units: Sequence[Unit], foreign: Collection[str] = ()) -> bytes:
     with in_source_terms():
         sources = Sources(units, foreign)
         derivatives = Derivatives(sources, list(sources.sites))
+        derivatives.module.flat_roots = True
         holder = next(unit for unit in units if unit.sites)
         return derivatives.object([derivatives.site(name) for name in sources.sites], _target(holder.text))
 
@@ -177,6 +179,8 @@ class Derivatives:
         nested = [name for name in llvm.declarations if name in self.sources.sites and name not in names]
         if visible:
             names += [self.site(name).name for name in nested]
+        for name in names:
+            make_room(module, module.functions[name])
         pending = list(names)
         for name in pending:
             separate_scatters(module.functions[name])

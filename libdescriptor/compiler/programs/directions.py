@@ -49,7 +49,7 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
             raise refuse(op, "this frees the caller's memory")
         elif op.name == "call" and op.args[0] in names:
             op.args[0] = names[op.args[0]]  # type: ignore[index]
-        elif op.name in ("call", "opaque") and has_effect(op) and op not in fatal and "trial" not in op.attrs:
+        elif op.name in ("call", "opaque") and has_effect(op) and op not in fatal and "aside" not in op.attrs:
             if op.name == "opaque" or not is_output(op):
                 raise refuse(op, "this call may have effects that cannot be undone")
             return [op.args[1] if x.type == PTR else const(x.type, 0) for x in op.results]

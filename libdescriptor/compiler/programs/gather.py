@@ -9,6 +9,7 @@ from functools import cached_property
 
 from libdescriptor.backend.syntax import symbol
 from libdescriptor.compiler.programs.bodies import library_bodies
+from libdescriptor.compiler.programs.directives import Directives
 from libdescriptor.compiler.programs.eigen import with_plain_packets
 from libdescriptor.compiler.programs.registrations import read_registrations
 from libdescriptor.compiler.programs.sites import PREFIX
@@ -135,6 +136,7 @@ class Gathered:
         self._pointed_to: set[str] = set()
         self._named: set[str] = set()
         self._reach()
+        self._refuse_directives()
         defined = {name for _, name in self._calls}
         ruled = defined & sources.opaque & sources.registered.custom.keys()
         required = sorted((self._required & defined) - sources.opaque)
@@ -188,6 +190,16 @@ class Gathered:
                     if other not in self._pointed_to:
                         self._pointed_to.add(other)
                         pending.append((other, None))
+
+    def _refuse_directives(self) -> None:
+        """In any unit, as a declaration may carry one. A registration overrides it."""
+        sources = self.sources
+        for position, module in enumerate(sources.modules):
+            directives = Directives(module)
+            for name in sorted(self._named - sources.opaque):
+                key = sources.find(name, position)
+                if key is None or key in self._calls:
+                    directives.refuse(name)
 
     def _refuse_handlers(self, roots: list[str]) -> None:
         """Derivatives never catch. A handler that only cleans up and throws again won't be missed."""

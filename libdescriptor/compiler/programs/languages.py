@@ -48,7 +48,21 @@ def to_llvm(
     else:
         raw = ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", str(output)]
         source = [path] if language == language_of(path) else ["-x", language, path]
-        run([*tools.clang(language), *flags, *clang_flags(path), *raw, *source], quiet=quiet)
+        listing, ours = folder / "headers", clang_flags(path)
+        listing.write_bytes(b"")
+        command = [
+            *tools.clang(language),
+            *flags,
+            *raw,
+            "-Xclang",
+            "-header-include-file",
+            "-Xclang",
+            listing,
+        ]
+        run([*command, *ours, *source], quiet=quiet)
+        headers = dict.fromkeys(os.fsdecode(listing.read_bytes()).splitlines())
+        if (more := clang_flags(path, *headers)) != ours and path != "-":
+            run([*command, *more, *source], quiet=quiet)
         return output.read_text(errors="replace")
     return printed(output.read_bytes(), path)
 
@@ -60,16 +74,22 @@ def contents(path: str, language: str, flags: Sequence[str], tools: Toolchain, f
     return run([*tools.clang(language), *flags, "-w", "-E", path])
 
 
-def clang_flags(path: str) -> list[str]:
-    """What Enzyme's plugin would do, and names, which tell the parts of a struct passed by value."""
+def clang_flags(*paths: str) -> list[str]:
+    """What Enzyme's plugin would do for a source and its headers.
+
+    The names of values are kept too, as they tell the parts of a struct passed by value.
+    """
     flags = ["-fno-discard-value-names", '-Denzyme_inactive=annotate("enzyme_inactive")']
-    with suppress(OSError):
-        source = Path(path).read_bytes() if os.path.isfile(path) else b""
-        if _REGISTRATION.search(source):
-            # Otherwise clang drops a static registration, which nothing uses.
-            flags += ["-fkeep-static-consts", "-fkeep-persistent-storage-variables"]
-        if re.search(rb"\[\[\s*enzyme::", source):
-            flags.append("-Werror=unknown-attributes")  # Ignoring one would change the derivative.
+    flags.append('-Denzyme_function_like(name)=annotate("enzyme_function_like")')
+    source = b""
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError):
+            source += Path(path).read_bytes()
+    if _REGISTRATION.search(source):
+        # Otherwise clang drops a static registration, which nothing uses.
+        flags += ["-fkeep-static-consts", "-fkeep-persistent-storage-variables"]
+    if re.search(rb"\[\[[^]]*\benzyme(::|_function_like)", source):
+        flags.append("-Werror=unknown-attributes")  # Ignoring one would change the derivative.
     return flags
 
 

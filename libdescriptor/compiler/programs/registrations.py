@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from libdescriptor.compiler.programs.directives import annotations
 from libdescriptor.compiler.programs.text import symbols
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.reader import LlvmModule
@@ -28,7 +29,9 @@ def read_registrations(modules: Iterable[LlvmModule]) -> Registrations:
         for variable, line in module.variables.items():
             kind = _KIND.search(variable)
             if variable == "llvm.global.annotations":
-                found.inactive.update(_annotated(module, line))
+                found.inactive.update(
+                    name for name, label in annotations(module) if label == "enzyme_inactive"
+                )
             elif other := _UNSUPPORTED.search(variable):
                 raise NotDifferentiableError(
                     f"the registration {other[0]} is not supported",
@@ -52,10 +55,3 @@ def _register(found: Registrations, variable: str, kind: str, names: list[str]) 
         found.custom[names[0]] = rule._replace(**dict(zip(fields, names[1:], strict=True)))
     else:
         found.inactive.update(names)
-
-
-def _annotated(module: LlvmModule, line: str) -> list[str]:
-    """Each entry names what is annotated, then the annotation's text."""
-    entries = [[name for name, _ in symbols(entry)] for entry in line.split("}, {")]
-    labels = {name for name, text in module.variables.items() if 'c"enzyme_inactive\\00"' in text}
-    return [module.resolve(names[0]) for names in entries if len(names) > 1 and names[1] in labels]

@@ -1,3 +1,5 @@
 // What the derivatives of a general program call. It is linked into each object of them.
 #include "arena.c"
+#include "guards.c"
+#include "stack.c"
 #include "trial.c"
