@@ -250,5 +250,5 @@ def _is_hopeless(op: Op, side: int, equality: Equality) -> bool:
     else:
         steps = arithmetic(_side(op, side))
         steps = [] if any(x.name == "select" for x in steps) else steps
-    singular = (x for x in steps if x.name in ("fdiv", "log", "sqrt") and _vanishes(x.args[-1], equality))
+    singular = (x for x in steps if x.name in ("fdiv", "log") and _vanishes(x.args[-1], equality))
     return any(x.name == "fail" for x in steps) or any(singular)

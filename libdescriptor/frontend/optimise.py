@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 
 from libdescriptor.errors import CompileError
+from libdescriptor.frontend.equalities import disguise
 from libdescriptor.frontend.library import missing_bodies
 from libdescriptor.frontend.reader import LlvmModule
 from libdescriptor.frontend.syntax import Tokens
@@ -151,7 +152,7 @@ def _parse(source: str | bytes, context: llvm.ContextRef, whole: bool) -> llvm.M
             return re.sub(r" (noinline|optnone)\b", "", group[0]).replace("{ }", '{ "optimise" }')
         return group[0]
 
-    text = _ATTRIBUTES.sub(free_to_optimise, _with_sizes_folded(text))
+    text = _ATTRIBUTES.sub(free_to_optimise, disguise(_with_sizes_folded(text)))
     # A bare `#pragma unroll` would otherwise also unroll in part, and obey our limit on the count.
     text = text.replace('!"llvm.loop.unroll.enable"', '!"llvm.loop.unroll.full"')
     return llvm.parse_assembly(_IGNORED_HINTS.sub(r'!"ignored.\1', text), context)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from libdescriptor.frontend.equalities import plain_test
 from libdescriptor.frontend.graph import FALSE, TRUE, negated
 from libdescriptor.ir.build import apply, cast, compare, select
 from libdescriptor.ir.dead_code import drop_dead_code
@@ -34,6 +35,8 @@ def _simplify(op: Op) -> Sequence[Value] | None:
         return op.args[:1]
     if op.name == "add" and number(op.args[0]) == 0:
         return op.args[1:]
+    if plain := plain_test(op):
+        return [plain]
     if op.name == "xor" and op.args[1] == TRUE:
         test = op.args[0].op
         if test is not None and test.name in _OPPOSITES:
