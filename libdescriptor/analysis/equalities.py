@@ -155,6 +155,9 @@ class Equalities:
                 continue
             # What one branch leaves undefined, or a tape unwritten, the next must not read.
             is_tied = test.attrs.get("repeated") or any(is_undef(x) for op in decided for x in _chosen(op))
+            # Nor may one go without a check that another makes.
+            checks = (x for op in decided for block in op.blocks for x in block.walk() if x.name == "fail")
+            is_tied = is_tied or (len(decided) > 1 and any(checks))
             is_plain = all(x.type.is_float for op in decided for x in op.results)
             is_whole = is_tied or not is_all or not is_plain
             if is_whole and (open_sides or not is_all):

@@ -12,9 +12,9 @@ import re
 import struct
 from itertools import count
 
-from libdescriptor.ir.build import compare
+from libdescriptor.ir.build import emit
 from libdescriptor.ir.fold import made_by
-from libdescriptor.ir.nodes import Op, Value, number
+from libdescriptor.ir.nodes import Op, Value, const, number
 
 _LITERAL = r"-?\d\.\d+e[-+]\d+|0x[0-9A-F]{16}"
 _TEST = re.compile(
@@ -45,7 +45,7 @@ def disguise(text: str) -> str:
 
 
 def plain_test(op: Op) -> Value | None:
-    """The test that `op` is a disguise of, built at the cursor."""
+    """The test that `op` is a disguise of, built at the cursor. Its `origin` keeps it apart from others."""
     if op.name != "fcmp" or op.attrs["predicate"] not in ("oeq", "une") or number(op.args[1]) is None:
         return None
     product = made_by(op.args[0], "fmul")
@@ -53,4 +53,5 @@ def plain_test(op: Op) -> Value | None:
     scaled = number(op.args[1])
     if mantissa != 0.5 or power - 1 not in _POWERS or not (scaled == 0 or 1e-10 < abs(scaled) < math.inf):
         return None
-    return compare(op.attrs["predicate"], product[0], math.ldexp(scaled, 1 - power))
+    args = [product[0], const(product[0].type, math.ldexp(scaled, 1 - power))]
+    return emit("fcmp", args, op.result.type, predicate=op.attrs["predicate"], origin=power)

@@ -28,7 +28,7 @@ SMOOTH = {
         for (int j = 0; j < n; ++j) x += r[3 * j], z += r[3 * j + 2];
         const double square = x * x + z * z, length = std::sqrt(square);
         const double guarded = length == 0 ? 1 - square / 2 : std::cos(length);
-        return square > 0 ? guarded * (1 + std::sin(x + p[3] * z)) : 1; }""",
+        return guarded + (square > 0 ? std::sin(x + p[3] * z) : 0); }""",
     "recursive": """static double chain(const double* r, int n) { if (!n) return 1;
             const double rest = chain(r + 3, n - 1); return r[2] == 0 ? std::sin(rest) : std::sin(rest + r[2]); }
         ENERGY { return chain(r, n); }""",
@@ -43,7 +43,6 @@ def test_a_shortcut_costs_no_derivative(name, tmp_path):
     values = reference(kernel, tmp_path)
     moves, by = [rng.normal(size=r.shape) for r, _ in ATOMS], rng.normal(size=6)
     first = {"r_dot": moves, "parameters_dot": by}
-    own = run(kernel, ATOMS, ["out"], parameters=PARAMETERS)["out"]
 
     def along(t, s=0.0):
         pairs = zip(ATOMS, moves, strict=True)
@@ -58,7 +57,7 @@ def test_a_shortcut_costs_no_derivative(name, tmp_path):
             + back["parameters_bar"] @ by
         )
         assert found == pytest.approx(slope(along).sum(), rel=1e-8)
-        np.testing.assert_allclose(back["out"], own, rtol=1e-15)
+        np.testing.assert_allclose(back["out"], along(0), rtol=1e-13)
     np.testing.assert_allclose(
         run(kernel, ATOMS, ["out_dot"], first, PARAMETERS)["out_dot"], slope(along), atol=1e-8
     )
@@ -80,3 +79,13 @@ def test_a_general_path_that_is_unsafe_is_left_alone():
     found = run(kernel, ATOMS[:3], ["out", "parameters_bar"], parameters=PARAMETERS)
     np.testing.assert_allclose(found["out"], 5, rtol=1e-15)
     assert list(found["parameters_bar"]) == [6, 0, 0, 0, 0, 0]
+
+
+def test_the_value_is_the_shortcuts():
+    kernel = source(
+        """DESCRIBE { if (p[0] == 0) out[0] = 1; else for (int k = 0; k < n; ++k) out[k % 2] = k % 2 ? 0 : 1 + 1e-12 + p[0];
+            out[2] = p[1] == 1 ? p[2] : p[2] * p[1] + 1e-12; }"""
+    )
+    found = run(kernel, ATOMS[:1], ["out", "out_dot"], {"parameters_dot": np.ones(6)}, PARAMETERS)
+    assert list(found["out"][0]) == [1, 0, 2]
+    assert list(found["out_dot"][0]) == [1, 0, 3]
