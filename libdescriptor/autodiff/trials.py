@@ -364,17 +364,18 @@ class Trial:
                 extent = self[base.op.args[0]]
                 self.require(apply("and", compare("ule", size, extent), compare("ule", at, extent - size)))
             return
+        span = self[pointer], self[size]
         if writes and not self.how.is_private(pointer):
             type = op.args[1].type if op.name in ("store", "accumulate") else I1
             kind = type.bits if type.is_float else 2 if type == PTR else int(type != I1)
-            name, rest = "write", [const(I32, kind)]
+            name, args = "write", [self.context.log, *span, const(I32, kind)]
         elif self.how.wary:
-            name, rest = "reach", [const(I32, writes)]
+            name, args = "reach", [*span, const(I32, writes)]
         else:
             return
 
         def ask() -> list[Value]:
-            (answer,) = runtime(name, [self.context.log, self[pointer], self[size], *rest], I32)
+            (answer,) = runtime(name, args, I32)
             self.require(compare("ne", answer, 0))
             return []
 

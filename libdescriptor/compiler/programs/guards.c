@@ -2,6 +2,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 enum { MARKED_USES = 4, LISTED_SPANS = 16, LISTED_FILES = 16, GRAIN = 4, GRAINS = 64 };
@@ -107,21 +108,19 @@ static int meets(struct Marks* marks, const struct Span* span) {
 }
 
 static void mark(struct Marks* marks, const struct Span* span) {
+    if (span->start < marks->low) marks->low = span->start;
+    if (span->end > marks->high) marks->high = span->end;
+    if (marks->used && span->end - span->start <= GRAIN * GRAINS) return (void)visit(marks, span, 1);
     for (struct Span* old = marks->spans + marks->listed; old != marks->spans;) {
         if (span->start < (--old)->start || span->start > old->end) continue;
         if (old->count == 1 && (span->count == 1 || span->end <= old->end)) {
             if (span->end > old->end) old->end = span->end, old->size = old->end - old->start;
-            if (span->end > marks->high) marks->high = span->end;
             return;
         }
-        if (span->start == old->start && span->end == old->end && span->stride == old->stride &&
-            span->size == old->size)
-            return;
+        if (!memcmp(old, span, sizeof *old)) return;
     }
     if (marks->listed == LISTED_SPANS) flush(marks);
     marks->spans[marks->listed++] = *span;
-    if (span->start < marks->low) marks->low = span->start;
-    if (span->end > marks->high) marks->high = span->end;
 }
 
 // `marked` and `tested` have a bit for each use. A `twin` of 1 counts only memory with a shadow, and 2 the rest.
@@ -132,8 +131,8 @@ void __ld_guard_touch(char* pointer, intptr_t stride, intptr_t count, uintptr_t 
     if (stride < 0) span.start += stride * (count - 1), span.stride = -stride;
     span.end = span.start + span.stride * (count - 1) + size;
     if (span.stride <= size) span.count = 1, span.size = span.end - span.start;
-    for (int use = 0; use < MARKED_USES; use++)
-        if (tested >> use & 1 && meets(&guards->marks[use], &span)) stop(message);
+    for (; tested; tested &= tested - 1)
+        if (meets(&guards->marks[__builtin_ctz(tested)], &span)) stop(message);
     if (marked) mark(&guards->marks[__builtin_ctz(marked)], &span);
 }
 

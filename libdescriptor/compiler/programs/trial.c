@@ -35,7 +35,7 @@ struct Log {
     void* spare[64];  // Freed scratch, by the logarithm of its size.
 };
 
-// Pages that were found readable, plus one if writable too.
+// Pages that were found, plus 1 if readable and 2 if writable too.
 static _Thread_local uintptr_t known[KNOWN_PAGES];
 static _Thread_local int knows_pages;
 
@@ -46,11 +46,8 @@ void __ld_trial_start(void) {
 }
 
 // The kernel answers EFAULT where we would crash. These futex calls wake nobody, and add 0 or only compare.
-static int has_page(uintptr_t address, int writes) {
+__attribute__((noinline)) static int ask_for_page(uintptr_t address, int writes) {
     const uintptr_t page = address & -(uintptr_t)PAGE;
-    uintptr_t* slot = &known[page / PAGE % KNOWN_PAGES];
-    if (!page) return 0;
-    if (*slot == page + 1 || (*slot == page && !writes)) return 1;
     enum { COMPARE_AND_REQUEUE = 128 + 4, WAKE_AND_CHANGE = 128 + 5, ADD_ZERO = 1 << 28 };
     const int saved = errno;
     int idle = 0;
@@ -59,11 +56,16 @@ static int has_page(uintptr_t address, int writes) {
                                : syscall(SYS_futex, word, COMPARE_AND_REQUEUE, 0, 0L, &idle, 0);
     const int found = answer >= 0 || errno == EAGAIN;
     errno = saved;
-    if (found) *slot = page + writes, knows_pages = 1;
+    if (found) known[page / PAGE % KNOWN_PAGES] = page + 1 + writes, knows_pages = 1;
     return found;
 }
 
-int __ld_trial_reach(struct Log* log, char* pointer, uintptr_t size, int writes) {
+static inline int has_page(uintptr_t address, int writes) {
+    const uintptr_t state = known[address / PAGE % KNOWN_PAGES] - (address & -(uintptr_t)PAGE);
+    return state == 2 || (state == 1 && !writes) || ask_for_page(address, writes);
+}
+
+int __ld_trial_reach(char* pointer, uintptr_t size, int writes) {
     const uintptr_t end = (uintptr_t)pointer + size;
     for (uintptr_t at = (uintptr_t)pointer; at < end; at = (at | (PAGE - 1)) + 1)
         if (!has_page(at, writes)) return 0;
@@ -116,16 +118,14 @@ void __ld_trial_free(struct Log* log, char* pointer) {
 
 static uint32_t* slot_of(const struct Log* log, const char* address, uintptr_t size) {
     const uint32_t last = 2 * log->capacity - 1;
-    const uintptr_t bits = (uintptr_t)address;
-    // Neighbours in memory stay neighbours here, for the cache's sake.
-    for (uint32_t at = (bits >> 8) * 0x9e3779b97f4a7c15 >> 32 ^ (bits >> 2 & 63);; at++) {
+    for (uint32_t at = (uintptr_t)address * 0x9e3779b97f4a7c15 >> 32;; at++) {
         uint32_t* slot = &log->index[at & last];
         if (!*slot || (log->words[*slot - 1].address == address && log->words[*slot - 1].size == size)) return slot;
     }
 }
 
 static int grow_log(struct Log* log) {
-    const uint32_t capacity = log->capacity ? 4 * log->capacity : 64;
+    const uint32_t capacity = log->capacity ? 4 * log->capacity : 256;
     uint32_t* index = capacity ? calloc(capacity, 2 * sizeof *index) : 0;
     struct Word* words = index ? realloc(log->words, capacity * sizeof *words) : 0;
     if (!words) return free(index), 0;
@@ -137,14 +137,22 @@ static int grow_log(struct Log* log) {
 
 static uint64_t current(const struct Word* word) {
     uint64_t bits = 0;
-    word->size == 8 ? memcpy(&bits, word->address, 8) : memcpy(&bits, word->address, word->size);
+    if (word->size == 8) return memcpy(&bits, word->address, 8), bits;
+    for (int i = 0; i < word->size; i++) bits |= (uint64_t)(uint8_t)word->address[i] << 8 * i;
     return bits;
+}
+
+static void put(const struct Word* word, uint64_t bits) {
+    if (word->size == 8)
+        memcpy(word->address, &bits, 8);
+    else
+        for (int i = 0; i < word->size; i++) word->address[i] = bits >> 8 * i;
 }
 
 // Before a run writes there. 0 ends the run.
 int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind) {
     if (holds(&log->scratch, pointer)) return !size || holds(&log->scratch, pointer + size - 1);
-    if (!log->has_first ? 0 : !__ld_trial_reach(log, pointer, size, 1)) return 0;
+    if (log->has_first && !__ld_trial_reach(pointer, size, 1)) return 0;
     for (uintptr_t at = 0; at < size; at += 8) {
         if (log->count == log->capacity && !grow_log(log)) return 0;
         const uintptr_t part = size - at < 8 ? size - at : 8;
@@ -166,12 +174,12 @@ int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind) {
 static void undo(struct Log* log, int keep) {
     for (struct Word* word = log->words + log->count; word != log->words;) {
         if (!(--word)->is_written) continue;
-        memcpy(word->address, &word->before, word->size);
+        put(word, word->before);
         word->is_kept |= keep, word->is_written = 0;
     }
     log->scratch.current = log->results.current = 0;
     log->scratch.used = log->results.used = 0;
-    memset(log->spare, 0, sizeof log->spare);
+    if (log->scratch.count) memset(log->spare, 0, sizeof log->spare);
 }
 
 struct Log* __ld_trial_open(int is_strict) {
@@ -182,7 +190,8 @@ struct Log* __ld_trial_open(int is_strict) {
 }
 
 static void discard(struct Log* log) {
-    for (int k = 0; k < CHUNKS; k++) free(log->scratch.chunks[k]), free(log->results.chunks[k]);
+    for (int k = 0; k < log->scratch.count; k++) free(log->scratch.chunks[k]);
+    for (int k = 0; k < log->results.count; k++) free(log->results.chunks[k]);
     free(log->words), free(log->index), free(log);
 }
 
@@ -220,7 +229,7 @@ int __ld_trial_agrees(struct Log* log, int is_good, double relative, double abso
 void __ld_trial_finish(struct Log* log) {
     for (uint32_t i = 0; !log->moves_memory && i < log->count; i++) {
         const struct Word* word = &log->words[i];
-        if (word->is_kept && current(word) != word->first) memcpy(word->address, &word->first, word->size);
+        if (word->is_kept && current(word) != word->first) put(word, word->first);
     }
     discard(log);
 }
