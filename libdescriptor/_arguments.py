@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from libdescriptor.compiler.programs.library import Library
 from libdescriptor.compiler.programs.signatures import Parameter, Signature
 from libdescriptor.errors import InputError
 
 # ctypes has no public name for the base of its types.
 _CTYPES = (ctypes.c_int.__mro__[-2], type(ctypes.byref(ctypes.c_int())))
+_ARGUMENT = re.compile(r"argument (\d+)")
+_ARENA_FULL, _LARGEST_ARENA = 1, 1 << 28
 
 
 def label(signature: Signature, position: int) -> str:
@@ -49,6 +53,41 @@ def checked(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
         except InputError as error:
             raise InputError(f"{label(signature, position)} {error}") from None
     return values
+
+
+class Lengths:
+    """Stops a call that would reach outside one of its arrays."""
+
+    def __init__(self, code: Library, signature: Signature) -> None:
+        self.code, self.signature = code, signature
+        self.probes: dict[tuple[int, ...], tuple[Any, list[str]] | None] = {}
+        self.slots = [ctypes.c_uint64 if x.pointer else c_type(x) for x in signature.parameters]
+
+    def check(self, values: Sequence[Any]) -> None:
+        arrays = tuple(i for i, value in enumerate(values) if isinstance(value, np.ndarray))
+        if arrays not in self.probes:
+            self.probes[arrays] = self.code.probe(self.signature.symbol, arrays) if arrays else None
+        if (probe := self.probes[arrays]) is None:
+            return
+        block = (ctypes.c_int64 * (len(values) + len(arrays) + 2))()
+        for position, (slot, value) in enumerate(zip(self.slots, values, strict=True)):
+            if not self.signature.parameters[position].pointer:
+                slot.from_buffer(block, 8 * position).value = value
+            elif position in arrays:
+                block[position] = value.ctypes.data
+            else:
+                block[position] = ctypes.cast(value, ctypes.c_void_p).value or 0
+        block[len(values) : -2] = [values[i].nbytes for i in arrays]
+        status, size = probe[0](block), 1 << 16
+        while status == _ARENA_FULL and size <= _LARGEST_ARENA + 2 * sum(block[len(values) : -2]):
+            arena = np.empty(size + 64, np.uint8)
+            block[-2:] = [arena.ctypes.data + -arena.ctypes.data % 64, size]
+            status, size = probe[0](block), 4 * size
+        if status > _ARENA_FULL and (message := probe[1][status - 2]):
+            raise InputError(_ARGUMENT.sub(lambda found: self._describe(int(found[1]), values), message))
+
+    def _describe(self, position: int, values: Sequence[Any]) -> str:
+        return f"{label(self.signature, position)}, whose length is {values[position].size}"
 
 
 def _number(dtype: str, value: Any) -> int | float:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._arguments import c_type, c_value, checked, label
+from libdescriptor._arguments import Lengths, c_type, c_value, checked, label
 from libdescriptor.compiler.programs import library
 from libdescriptor.compiler.programs.signatures import Parameter, Signature
 from libdescriptor.errors import InputError
@@ -119,7 +119,12 @@ class Function:
                 raise InputError(
                     f"{label(self._signature, position)} is written to, but the array is read-only"
                 )
+        self._lengths.check(values)
         return self._entry(*map(c_value, values))
+
+    @cached_property
+    def _lengths(self) -> Lengths:
+        return Lengths(self._code, self._signature)
 
     def __repr__(self) -> str:
         names = ", ".join(parameter.name or "_" for parameter in self._declared.parameters)
@@ -206,6 +211,7 @@ class _Plan:
         if not isinstance(function, Function):
             raise InputError(f"expected a function of a module from ad.load, not {type(function).__name__}")
         self.signature = signature = function._signature
+        self.lengths = function._lengths
         self.modes, self.name = modes, function.__name__
         parameters = signature.parameters
         self.written = [i for i, parameter in enumerate(parameters) if parameter.written]
@@ -338,6 +344,7 @@ class _Plan:
     def run(self, arguments: Sequence[Any], cotangent: Any, tangent: Any) -> tuple[Any, Any]:
         """The outputs, and the derivative."""
         values = self.private(arguments)
+        self.lengths.check(values)
         passed = list(values)
         found: dict[str, dict[int, Any]] = {"value": dict(enumerate(values))}
         if "reverse" in self.modes:

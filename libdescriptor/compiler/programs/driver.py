@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from libdescriptor._scratch import scratch_folder
 from libdescriptor.compiler.programs import objects
 from libdescriptor.compiler.programs.arguments import CommandLine, Input, parse
 from libdescriptor.compiler.programs.languages import clang_flags, printed, runtime_libraries, to_llvm
@@ -34,8 +34,7 @@ def cc(arguments: Sequence[str]) -> None:
     for item in line.inputs:
         if item.path != "-" and not os.path.exists(item.path):
             raise InputError(f"no such file: {item.path}")
-    with tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:
-        folder = Path(temporary)
+    with scratch_folder() as folder:
         for number, source in enumerate(sources):
             usual = Path(source.path).stem + ".o"
             output = (line.output or usual) if line.compile_only else str(folder / f"{number}-{usual}")

@@ -10,13 +10,13 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from libdescriptor._scratch import scratch_folder
 from libdescriptor.backend.loader import load_library
 from libdescriptor.backend.target import fingerprint, host_target, require_runnable
 from libdescriptor.compiler.cache import cached_bytes, cached_text, compiling
@@ -62,9 +62,9 @@ def load(paths: Sequence[str], flags: Sequence[str]) -> Library:
     line.items = list(line.options)
     compiler_flags = ["-O2", *line.compiler_flags(), "-g", "-fPIC", "-fvisibility=default"]
     tools = Toolchain(compiler_flags)
-    with compiling, tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:
+    with compiling, scratch_folder() as temporary:
         try:
-            parts = [_read(path, compiler_flags, tools, Path(temporary)) for path in paths]
+            parts = [_read(path, compiler_flags, tools, temporary) for path in paths]
             code, natives = b"".join(code for code, _ in parts), [x for _, native in parts for x in native]
             stamps = [(path, os.stat(path).st_mtime_ns, os.stat(path).st_size) for path in natives]
             described = ascii((stamps, line.spelt(), fingerprint(host_target()), tools.clang()))
@@ -143,8 +143,7 @@ class Library:
         from libdescriptor.compiler.programs.driver import assemble
 
         cpu = ("-march=" if self._target.architecture == "x86_64" else "-mcpu=") + self._target.cpu
-        with tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:
-            folder = Path(temporary)
+        with scratch_folder(4 * len(self._code)) as folder:
             paths = [str(folder / f"{i}.o") for i in range(len(self._units))]
             for unit, path in zip(self._units, paths, strict=True):
                 text = re.sub(r"emissionKind: \w+", "emissionKind: NoDebug", unit.text)
@@ -187,6 +186,24 @@ class Library:
             return signature
         return _signature(*json.loads(cached_text(("signature", self._key, signature.symbol), make)))
 
+    def probe(self, symbol: str, arrays: tuple[int, ...]) -> tuple[Any, list[str]] | None:
+        """The entry and the messages of `lengths.probe`, if the function can be read."""
+
+        def make() -> bytes:
+            from libdescriptor.compiler.programs.gather import Gathered, Sources
+            from libdescriptor.compiler.programs.lengths import probe
+
+            try:
+                image, messages = probe(
+                    Gathered(Sources(self._units), [symbol]).module, symbol, arrays, self._target
+                )
+            except (CompileError, KeyError):
+                return b""  # It can still be called.
+            return json.dumps(messages).encode() + b"\n" + image
+
+        messages, _, image = cached_bytes(("probe", self._key, symbol, arrays), make).partition(b"\n")
+        return (load_library(image)["__ld_probe"], json.loads(messages)) if image else None
+
     def derivative(self, wanted: Derivative) -> Any:
         with compiling:
             if wanted not in self._entries:
@@ -210,11 +227,11 @@ class Library:
             if "forward" in wanted.modes:
                 function = derivatives.forward(function, inputs)
             code = derivatives.object([_as_entry(function)], self._target, visible=True)
-        with tempfile.TemporaryDirectory(prefix="libdescriptor-") as temporary:
+        with scratch_folder() as temporary:
             paths = [Path(temporary, "derivative.o"), Path(temporary, "original.so")]
             for path, data in zip(paths, (code, self._image), strict=True):
                 path.write_bytes(data)
-            return self._link(Path(temporary), ["-Wl,--no-as-needed", *map(str, paths)])
+            return self._link(temporary, ["-Wl,--no-as-needed", *map(str, paths)])
 
 
 def _as_entry(function: Function) -> Function:

@@ -22,11 +22,16 @@ from libdescriptor.ir.twins import Twins
 _TWINS = {"position": I64, "size": I64, "ledger": PTR}
 
 
-def mark_accesses(pointers: Pointers, sizes: Mapping[Value, Value], names: Mapping[Region, str]) -> None:
-    """Put `within(position, length, size)` before each access. `sizes` has those of the root's arguments."""
+def mark_accesses(
+    pointers: Pointers, sizes: Mapping[Value, Value], names: Mapping[Region, str], only_named: bool = False
+) -> None:
+    """Put `within(position, length, size)` before each access, or each to the regions that have `names`.
+
+    `sizes` has those of the root's arguments.
+    """
     extents = [_Extents(pointers, function, sizes) for function in pointers.functions]
     for each in extents:
-        each.mark(names)
+        each.mark(names, only_named)
     for each in extents:
         each.commit()
 
@@ -53,7 +58,7 @@ class _Extents:
     def _all_of(self, value: Value) -> list[Value]:
         return [self._of(value, key) for key in _TWINS]
 
-    def mark(self, names: Mapping[Region, str]) -> None:
+    def mark(self, names: Mapping[Region, str], only_named: bool) -> None:
         body = self.function.body
         if self.function is not self.pointers.root:
             for param in filter(may_hold_pointer, self.params):
@@ -68,9 +73,14 @@ class _Extents:
             elif op in self.calls:
                 op.args += [twin for x in op.args[1:] if may_hold_pointer(x) for twin in self._all_of(x)]
             else:
-                self._mark(op, names)
+                self._mark(op, names, only_named)
         if self.function is not self.pointers.root:
             body.yields += [twin for x in self.results if may_hold_pointer(x) for twin in self._all_of(x)]
+
+    def _is_traced(self, pointer: Value) -> bool:
+        """Whether its twins are known, though foreign code and the program's variables keep no ledger."""
+        regions = self.pointers[pointer]
+        return all(r.kind == "alloc" or (r.kind == "argument" and not r.indirect) for r in regions)
 
     def _in_one_object(self, end: Value, start: Value) -> bool:
         regions = {*self.pointers[end], *self.pointers[start]}
@@ -79,9 +89,15 @@ class _Extents:
         )
         return is_single and all(self.pointers[x] and self.pointers.is_address(x) for x in (end, start))
 
-    def _mark(self, op: Op, names: Mapping[Region, str]) -> None:
+    def _mark(self, op: Op, names: Mapping[Region, str], only_named: bool) -> None:
         steps: list[Callable[[], object]] = []
         for pointer, size, writes in (*accesses(op), *((x, None, False) for x in buffers(op))):
+            if only_named and not (
+                self._is_traced(pointer)
+                and op.name != "call"
+                and names.keys() & self.pointers[pointer].keys()
+            ):
+                continue
             what = " or ".join(sorted({names.get(r) or _describe(r) for r in self.pointers[pointer]}))
             extent = self._of(pointer, "position"), self._of(pointer, "size")
             steps.append(partial(_check, op, size, *extent, "writes" if writes else "reads", what))
