@@ -8,13 +8,15 @@ import io
 import itertools
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import ase.io
 from ase import Atoms
 from ase.data import chemical_symbols
 from ase.io.formats import filetype, get_ioformat, open_with_compression
 
+from libdescriptor import _comment_line
 from libdescriptor._output import checked_path
 from libdescriptor.errors import FileFormatError, InputError
 
@@ -40,7 +42,11 @@ def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iter
         ) from None
 
     if format in ("xyz", "extxyz"):
-        frames = (ase.io.read(io.StringIO(text), format=format, parallel=False) for text in _xyz_texts(name))
+        hook = {"properties_parser": _comment_line.parse} if format == "extxyz" else {}
+        texts = map(io.StringIO, _xyz_texts(name))
+        frames = (ase.io.read(text, format=format, parallel=False, **hook) for text in texts)
+    elif format in ("db", "json"):
+        frames = _rows(name, format)
     else:
         frames = ase.io.iread(name, ":", format, parallel=False, do_not_split_by_at_sign=True)
     with contextlib.closing(frames):
@@ -62,6 +68,34 @@ def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iter
         raise FileFormatError(
             f"{path} holds no structure in the format '{format}': name another with --format"
         )
+
+
+def labels(atoms: Atoms) -> dict[str, Any]:
+    """All that a file says of a structure, by name. A name that comes again gets its place as a prefix."""
+    nested = {
+        key: value for key in (_comment_line.LABELS, "data") if isinstance(value := atoms.info.get(key), dict)
+    }
+    places = {
+        "results": getattr(atoms.calc, "results", {}),
+        "info": {key: value for key, value in atoms.info.items() if key not in nested},
+        **nested,
+        "arrays": atoms.arrays,
+    }
+    found: dict[str, Any] = {}
+    for place, values in places.items():
+        for name, value in values.items():
+            found[f"{place}.{name}" if name in found else str(name)] = value
+    return found
+
+
+def _rows(name: str, format: str) -> Generator[Atoms]:
+    """ASE's reader of a database leaves out each row's key-value pairs and data."""
+    import ase.db
+
+    with open_with_compression(name, "rb") as raw:
+        source = io.TextIOWrapper(raw, "utf-8-sig") if format == "json" else name
+        for row in ase.db.connect(source, type=format, serial=True).select():
+            yield row.toatoms(add_additional_information=True)
 
 
 def _cause(error: Exception) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,16 +59,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     It is opened at once, so a path that can't be written is refused before any long work.
     """
     target = output_file(path)
-    part = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
-    try:
-        with writing(path):
+    with writing(path), _part_of(target) as (part, file):
+        if target.exists():
+            part.chmod(target.stat().st_mode & 0o777)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        os.replace(part, target)
+
+
+@contextlib.contextmanager
+def _part_of(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """A hidden file beside `target`, locked while in use. Those that killed writers left are removed."""
+    prefix = f".{target.name[:100]}."
+    for stale in target.parent.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.part"):
+        with contextlib.suppress(OSError), open(stale, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stale.unlink()
+    while True:
+        part = target.with_name(f"{prefix}{os.urandom(4).hex()}.part")
+        try:
             with open(part, "xb") as file:
-                if target.exists():
-                    part.chmod(target.stat().st_mode & 0o777)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(part, target)
-    finally:
-        with contextlib.suppress(OSError):
-            part.unlink()
+                with contextlib.suppress(OSError):  # Some cluster file systems have no locks.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if part.exists():  # Or another writer removed it before we had the lock.
+                    yield part, file
+                    return
+        finally:
+            with contextlib.suppress(OSError):
+                part.unlink()

@@ -74,3 +74,68 @@ def test_files_that_hold_nothing_to_read(tmp_path):
             list(read_frames(tmp_path / name))
     with pytest.raises(InputError, match="cut short"):
         list(read_frames(tmp_path / "cut.xyz.gz"))
+
+
+CELL = "3 0.1 0 0 4 0.2 0 0 5"
+
+
+def only_frame(tmp_path, comment, row="C 1 2 3"):
+    (tmp_path / "a.xyz").write_text(f"1\n{comment}\n{row}\n")
+    (atoms,) = read_frames(tmp_path / "a.xyz")
+    return atoms
+
+
+@pytest.mark.parametrize(
+    "comment, pbc",
+    [
+        (f'lattice="{CELL}"', "TTT"),
+        (f'LATTICE = "{CELL}" PBC = "T T F"', "TTF"),
+        (f"cell='{CELL}' pbc='t f t'", "TFT"),
+        (f"Lattice={CELL} pbc=T T F energy=1", "TTF"),
+        ("Lattice=[[3, 0.1, 0], [0, 4, 0.2], [0, 0, 5]] pbc=[true, false, false]", "TFF"),
+        (f'note= Lattice="{CELL}" pbc="1 1 0"', "TTF"),
+        (f'Lattice="{CELL}" pbc=".TRUE. .FALSE. .TRUE."', "TFT"),
+        (f'Lattice="{CELL}" Pbc=TTF', "TTF"),
+        (f'Lattice="{CELL}" pbc=no', "FFF"),
+        (f'lattice=fcc Lattice="{CELL}" properties=Species:S:1:Position:R:3', "TTT"),
+    ],
+)
+def test_a_crystal_is_one_in_any_spelling(tmp_path, comment, pbc):
+    atoms = only_frame(tmp_path, comment)
+    assert atoms.cell.array.tolist() == [[3, 0.1, 0], [0, 4, 0.2], [0, 0, 5]]
+    assert "".join("FT"[int(flag)] for flag in atoms.pbc) == pbc
+    assert (str(atoms.symbols), atoms.positions.tolist()) == ("C", [[1, 2, 3]])
+
+
+def test_columns_are_found_in_any_order_and_case(tmp_path):
+    atoms = only_frame(tmp_path, "PROPERTIES=Force:r:3:POS:r:3:Element:s:1", "7 8 9 1 2 3 C")
+    assert (atoms.positions.tolist(), atoms.arrays["Force"].tolist()) == ([[1, 2, 3]], [[7, 8, 9]])
+
+
+@pytest.mark.parametrize(
+    "comment, message",
+    [
+        (f'Lattice="{CELL}" pbc="T T"', "pbc must be one flag or three"),
+        (f'Lattice="{CELL}" pbc=maybe', "pbc must be one flag or three"),
+        ('Lattice="3 4 5 90"', "nine numbers"),
+        (f"Lattice: {CELL}", "cannot read the cell"),
+        (f'Ann\'s run Lattice="{CELL}"', "cannot read the cell"),
+        ("Properties=species:S:1:velocity:R:3", "must have the columns"),
+    ],
+)
+def test_a_structure_in_doubt_is_refused(tmp_path, comment, message):
+    with pytest.raises(InputError, match=f"frame 0 .*{message}"):
+        only_frame(tmp_path, comment)
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "cut from a cell, with other properties",
+        "i = 3, E = -1.5",
+        "=== Lattice relaxation ===",
+        r'input="_JSON {\"stress\": 1}"',
+    ],
+)
+def test_a_remark_stays_one(tmp_path, comment):
+    assert not only_frame(tmp_path, comment).pbc.any()

@@ -87,8 +87,11 @@ class NeuralPotential(KernelCalculator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .npz file, with no pickles. It appears whole or not at all."""
+        self._save(path)
+
+    def _save(self, path: str | os.PathLike[str], **notes: Any) -> None:
         self._follow_edits()
-        record = self._settings | {"repulsion": "repulsion" in self._values}
+        record = self._settings | {"repulsion": "repulsion" in self._values} | notes
         model_file.write(path, model_file.MODEL, record, self._values)
 
     @property

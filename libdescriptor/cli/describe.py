@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from libdescriptor._frames import read_frames
 from libdescriptor._output import checked_path, output_file, replacing, writing
-from libdescriptor.cli import COMMANDS, descriptor_options, executors
+from libdescriptor.cli import COMMANDS, descriptor_options, executors, outputs
 from libdescriptor.cli.journal import Journal
 from libdescriptor.cli.npz import Spool, write_npz
 from libdescriptor.descriptors.datasets import Chunk, chunks_of, described
@@ -43,6 +43,7 @@ def main(arguments: list[str]) -> int:
     for source in map(checked_path, (options.structures, options.descriptor)):
         if os.path.exists(output) and os.path.exists(source) and output.samefile(source):
             raise InputError(f"the output would overwrite '{source}'")
+    outputs.check_replaceable(output, outputs.VALUES)
     total = None
 
     def frames(action: str) -> Iterator[Atoms]:

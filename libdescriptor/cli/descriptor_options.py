@@ -21,7 +21,7 @@ _BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "set30": ("SymmetryFunctions", {"functions": "set30"}, {"resolve_species": False}),
     "set51": ("SymmetryFunctions", {"functions": "set51"}, {"resolve_species": False}),
     "bispectrum": ("Bispectrum", {}, {"twojmax": 8, "resolve_species": False}),
-    "soap": ("SOAP", {}, {"n_max": 8, "l_max": 6, "sigma": 0.5}),
+    "soap": ("SOAP", {"weighting": None}, {"n_max": 8, "l_max": 6, "sigma": 0.5}),
     "xi": ("Xi", {}, {"q": 4}),
     "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 5, "l_max": 6, "k_max": 10}),
 }

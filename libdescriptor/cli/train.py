@@ -18,15 +18,17 @@ from tqdm import tqdm
 
 from libdescriptor._neighbors import thread_count
 from libdescriptor._output import check_writable, checked_path
-from libdescriptor.cli import train_options
+from libdescriptor.calculators.files import model_file
+from libdescriptor.cli import outputs, train_data, train_options
 from libdescriptor.errors import InputError
 from libdescriptor.learning import report
 from libdescriptor.learning.checkpoint import Checkpoint
 from libdescriptor.learning.ensemble import Ensemble
 from libdescriptor.learning.first_guess import Survey, first_guess
-from libdescriptor.learning.frames import OPTIONS, QUANTITIES, Frame, read_labelled
+from libdescriptor.learning.frames import Frame
 from libdescriptor.learning.loss import Weights
 from libdescriptor.learning.training import Settings, Training, held_out
+from libdescriptor.learning.units import check_units
 
 _SECONDS_PER_SAVE = 10.0
 # By default each member visits this many atoms in all, within these counts of epochs.
@@ -38,11 +40,15 @@ def main(arguments: list[str]) -> int:
     say: Callable[[str], None] = (
         (lambda text: None) if options.quiet else (lambda text: print(text, flush=True))
     )
-    output, plot, resumed = _outputs(options)
-    frames, test = _read(options, say)
+    output, plot, resumed, spare = _outputs(options)
+    frames, test = train_data.read(options, say)
     survey = Survey(frames)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
         raise InputError(f"{options.test} holds {', '.join(sorted(absent))}, which the training data lacks")
+    if not options.trust_units:
+        weighted = [name for name, weight in _weights(options)._asdict().items() if weight]
+        check_units(frames, options.structures, weighted)
+        check_units(test, options.test, weighted)
     seeds = [options.seed * train_options.MAX_MEMBERS + member for member in range(options.members)]
     descriptors = [train_options.descriptor(options, survey, seed) for seed in seeds]
     fitted, validation = held_out(frames, options.validation, options.seed)
@@ -63,12 +69,17 @@ def main(arguments: list[str]) -> int:
             )
             members.append(Training(model, fitted, validation, settings._replace(seed=seed)))
         ensemble = Ensemble(members, threads)
-        if resumed.exists() and not options.restart:
+        resuming = resumed.exists() and not options.restart
+        # An earlier model stays until this one is complete.
+        is_ours = not os.path.exists(output) or (resuming and _is_unfinished(output))
+        draft = output if is_ours else spare
+        if resuming:
             checkpoint.restore(ensemble)
             say(f"Resuming from {resumed}, after {ensemble.epoch} epochs")
-        if stopped := _run(ensemble, settings.epochs, checkpoint, output, options.quiet):
+        if stopped := _run(ensemble, settings.epochs, checkpoint, draft, options.quiet):
+            kept = "" if is_ours else f", and {output} is unchanged"
             print(
-                f"libdescriptor train: interrupted. {output} holds the best model so far. "
+                f"libdescriptor train: interrupted. {draft} holds the best model so far{kept}. "
                 "Repeat the command to resume.",
                 file=sys.stderr,
             )
@@ -77,6 +88,7 @@ def main(arguments: list[str]) -> int:
     model = ensemble.best_model()
     model.save(output)
     resumed.unlink(missing_ok=True)
+    spare.unlink(missing_ok=True)
     parts = {"Training": fitted, "Validation": validation, "Test": test}
     comparisons = {title: report.compare(model._kernel, part) for title, part in parts.items() if part}
     print(report.table(comparisons))
@@ -87,13 +99,14 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path]:
-    """The model, the plot and the checkpoint, refused now if they would fail after the fit."""
+def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path, Path]:
+    """The model, the plot, the checkpoint and the unfinished model, refused now if they would fail later."""
     output = checked_path(options.output)
     check_writable(output)
     stem = output.name.removesuffix(".npz")
     plot = output.with_name(f"{stem}.parity.png") if options.plot is None else checked_path(options.plot)
-    paths = (output, plot, output.with_name(f"{stem}.checkpoint.npz"))
+    resumed, spare = (output.with_name(f"{stem}.{word}.npz") for word in ("checkpoint", "unfinished"))
+    paths = (output, plot, resumed, spare)
     report.plot_format(plot)
     taken = [checked_path(name) for name in (options.structures, options.test, options.descriptor) if name]
     for path in paths:
@@ -103,44 +116,27 @@ def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path]:
                 raise InputError(f"the output would overwrite '{other}'")
         check_writable(path)
         taken.append(path)
-    if options.resume and not paths[2].exists():
-        raise InputError(f"there is nothing to resume: {paths[2]} doesn't exist")
+    outputs.check_replaceable(output, model_file.MODEL)
+    if outputs.kind_of(resumed):  # A damaged checkpoint is of no kind, and --restart discards it.
+        outputs.check_replaceable(resumed, model_file.CHECKPOINT)
+    if spare.exists() and not _is_unfinished(spare):
+        raise InputError(f"'{spare}' is in the way of this run's unfinished model: move it")
+    if options.resume and not resumed.exists():
+        raise InputError(f"there is nothing to resume: {resumed} doesn't exist")
     return paths
 
 
-def _read(options: argparse.Namespace, say: Callable[[str], None]) -> tuple[list[Frame], list[Frame]]:
-    given = {quantity: getattr(options, f"{quantity}_key") for quantity in QUANTITIES}
-    keys = {
-        quantity: None if key.lower() == "none" and quantity != "energy" else key
-        for quantity, key in given.items()
-        if key is not None
-    }
-    ask = _ask if sys.stdin is not None and sys.stdin.isatty() else None
-    frames, found = read_labelled(options.structures, keys, ask, format=options.format)
-    used = ", ".join(f"{quantity} from {key!r}" for quantity, key in found.items() if key)
-    say(f"Read {len(frames)} frames with {sum(len(frame.atoms) for frame in frames)} atoms: {used}")
-    if found["stress"] and (lacking := [frame.origin for frame in frames if frame.stress is None]):
-        say(f"No stress is fitted in {len(lacking)} frames. The first is {lacking[0]}")
-    if options.test is None:
-        return frames, []
-    if "stress" in keys and keys["stress"] is not None:
-        del keys["stress"]  # The test file need not have any.
-    return frames, read_labelled(options.test, keys, ask, usual=found, format=options.format)[0]
+def _is_unfinished(path: Path) -> bool:
+    is_model = outputs.kind_of(path) == model_file.MODEL
+    return is_model and "unfinished" in model_file.read(path, model_file.MODEL)[0]
 
 
-def _ask(quantity: str, candidates: list[str]) -> str:
-    listed = ", ".join(f"{number}: {name}" for number, name in enumerate(candidates, 1))
-    choices = {str(number): name for number, name in enumerate(candidates, 1)} | {x: x for x in candidates}
-    try:
-        while (answer := input(f"Which is the {quantity} to fit ({listed})? ").strip()) not in choices:
-            pass
-    except EOFError:
-        raise InputError(f"say which is the {quantity} with {OPTIONS[quantity]}") from None
-    return choices[answer]
+def _weights(options: argparse.Namespace) -> Weights:
+    return Weights(options.energy_weight, options.force_weight, options.stress_weight)
 
 
 def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
-    weights = Weights(options.energy_weight, options.force_weight, options.stress_weight)
+    weights = _weights(options)
     present = [any(getattr(frame, name) is not None for frame in frames) for name in Weights._fields]
     if not np.dot(weights, present):
         raise InputError("there is nothing to fit: every quantity in the data has the weight 0")
@@ -149,7 +145,7 @@ def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
     return Settings(epochs, options.batch_atoms, options.learning_rate, weights, options.seed)
 
 
-def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, output: Path, quiet: bool) -> int:
+def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, draft: Path, quiet: bool) -> int:
     """Train to the end and return 0, or to a signal and return its number."""
 
     def pause() -> bool:
@@ -165,7 +161,7 @@ def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, output: Path, 
             bar.update(ensemble.epoch - bar.n)
             if pause():
                 checkpoint.save(ensemble)
-                ensemble.best_model().save(output)
+                ensemble.best_model()._save(draft, unfinished=True)
                 saved = time.monotonic()
             if caught:
                 return caught[0]

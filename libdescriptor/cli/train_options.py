@@ -14,13 +14,21 @@ from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.errors import InputError
 from libdescriptor.learning.first_guess import Survey
-from libdescriptor.learning.frames import OPTIONS
+from libdescriptor.learning.names import OPTIONS
 
 MAX_MEMBERS = 32
 _INNER_PER_CLOSEST = 0.75
 
-_RESUMING = """An interrupted run leaves its best model, and a checkpoint beside it. The same command
-then goes on from there. Units are eV and angstrom."""
+_RESUMING = """An interrupted run leaves its best model and a checkpoint, and the same command then goes on
+from there. An earlier model at the output stays until the fit is complete. Units are eV and angstrom."""
+
+_NAMED = {
+    "energy": "the energy; several, joined by commas, are tried in turn",
+    "forces": "the forces, or 'none' to do without",
+    "stress": "the stress, or 'none' to do without",
+    "virial": "the virial, which is -stress times volume",
+    "weight": "a frame's weight, or 'none' to ignore all weights",
+}
 
 
 def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
@@ -43,9 +51,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--test", metavar="FILE", help="frames to report the errors on, which take no part in the fit")
     add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
     add("--format", help="ASE's name for the files' format, if its own guess is wrong")
-    for quantity, option in OPTIONS.items():
-        left_out = "" if quantity == "energy" else ", or 'none' to do without"
-        add(option, metavar="NAME", help=f"the name of the {quantity} in the files{left_out}")
+    for kind, option in OPTIONS.items():
+        add(option, metavar="NAME", help=f"the name in the files of {_NAMED[kind]}")
+    add("--trust-units", action="store_true", help="fit labels that seem to have a wrong unit or sign")
     again = parser.add_mutually_exclusive_group().add_argument
     again("--resume", action="store_true", help="insist on going on from a checkpoint")
     again("--restart", action="store_true", help="discard the checkpoint")
@@ -72,7 +80,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> DescriptorBase:
     name = options.descriptor.lower()
     # Without resolve_species, a neighbour's element would make no difference.
-    preferred = {"cutoff": survey.cutoff, "seed": seed, "resolve_species": len(survey.species) > 1}
+    preferred: dict[str, Any] = {
+        "cutoff": survey.cutoff,
+        "seed": seed,
+        "resolve_species": len(survey.species) > 1,
+    }
+    if name == "soap":  # Unweighted, it jumps where a neighbour leaves the list.
+        reach = survey.cutoff if options.cutoff is None else options.cutoff
+        preferred["weighting"] = {"function": "poly", "r0": reach, "c": 1, "m": 1}
     made = descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred)
     if set(made.species) != set(survey.species):
         raise InputError(

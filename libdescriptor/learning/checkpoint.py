@@ -14,6 +14,7 @@ from libdescriptor.calculators.files import model_file
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.learning.ensemble import Ensemble
 from libdescriptor.learning.frames import Frame
+from libdescriptor.learning.names import QUANTITIES
 
 
 class Checkpoint:
@@ -45,7 +46,11 @@ class Checkpoint:
 
 def _digest(frames: Sequence[Frame]) -> str:
     digest = hashlib.sha256()
-    for atoms, *labels, _ in frames:
+    for frame in frames:
+        atoms, labels = frame.atoms, [getattr(frame, name) for name in QUANTITIES]
+        stated = [x for x, label in zip(frame.weights, labels, strict=True) if label is not None]
+        if any(np.any(weight != 1) for weight in stated):
+            labels += stated
         for part in (atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, *labels):
             digest.update(b"-" if part is None else np.asarray(part, "<f8").tobytes())
     return digest.hexdigest()

@@ -81,11 +81,15 @@ def first_guess(
     closest = survey.closest(descriptor)
     model = NeuralPotential(descriptor, networks, repulsion=closest if closest.all() else None, **options)
 
+    if not (frames := [frame for frame in frames if frame.energy is not None]):
+        return model
     numbers = [atomic_numbers[element] for element in descriptor.species]
     shares = np.array([np.mean(frame.atoms.numbers[:, None] == numbers, axis=0) for frame in frames])
     left = -np.concatenate([batch.energy_errors for batch in predictions(model._kernel, frames)])
     # Where all frames have about one composition, the data can't tell the elements apart: they share alike.
-    offsets = left.mean() + np.linalg.lstsq(shares, left - left.mean(), rcond=1e-6)[0]
+    roots = np.sqrt([frame.weights.energy for frame in frames])
+    mean = np.average(left, weights=roots**2)
+    offsets = mean + np.linalg.lstsq(shares * roots[:, None], (left - mean) * roots, rcond=1e-6)[0]
     model.set({f"{key}.{len(networks[key]) - 1}.bias": x for key, x in zip(networks, offsets, strict=True)})
     return model
 

@@ -2,47 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
-from libdescriptor._frames import read_frames
+from libdescriptor._frames import labels, read_frames
 from libdescriptor._neighbors import Floats
 from libdescriptor._parameters import real_array, unknown_name
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.learning.frame_weights import FrameWeights, StatedWeights
+from libdescriptor.learning.names import OPTIONS, OTHER_UNIT, QUANTITIES, Ask, Names, Table, plain, spelt
 
-QUANTITIES = ("energy", "forces", "stress")
-OPTIONS = {"energy": "--energy-key", "forces": "--forces-key", "stress": "--stress-key"}
-
-# A name is a quantity's if it matches, and has none of the words that mark something else.
-_NAMES = {
-    "energy": re.compile(r"energy|(^|_)(e|ener|epot|etot|poteng|toteng)(_|$)"),
-    "forces": re.compile(r"force|(^|_)(f|frc)(_|$)"),
-    "stress": re.compile(r"stress|virial"),
-}
-_OTHERS = re.compile(
-    r"weight|sigma$|std|err|varian|fermi|kinetic|formation|hull|cutoff|per_?atom|atomi[sz]ation|gap|stresses"
-)
-# Numbers are read as eV and Å, so a name that says otherwise would be misread.
-_OTHER_UNIT = re.compile(
-    r"(?<![a-z])(hartree|ha|bohr|nm|ry|rydberg|mev|[mg]?pa|k?bar|kb|kcal|kj)(mol)?(?![a-z])"
-)
-
-# Given a quantity and its candidate names, says which to use.
-Ask = Callable[[str, list[str]], str]
+_UNIT_KEY = re.compile(r"(?:(energy|force|stress|virial|length|distance)s?_?)?units?")
 
 
 class Frame(NamedTuple):
+    """A label that is absent, or weighs nothing, is None."""
+
     atoms: Atoms
-    energy: float
+    energy: float | None
     forces: Floats | None
     stress: Floats | None  # (3, 3), with ASE's sign.
     origin: str  # Its file and number, for messages.
+    weights: FrameWeights = FrameWeights()
+    names: tuple[tuple[str, str], ...] = ()  # Each quantity or "weights", and the name that it came from.
 
 
 def read_labelled(
@@ -53,107 +42,178 @@ def read_labelled(
     usual: Mapping[str, str | None] | None = None,
     format: str | None = None,
 ) -> tuple[list[Frame], dict[str, str | None]]:
-    """The frames, and the name under which each quantity was found.
+    """The frames that weigh anything, and `keys` with the user's answers: the `usual` of a further file.
 
-    `keys` fixes the names of some quantities, and None there leaves one out. The others are looked for,
-    first under their `usual` names. Every frame needs an energy and forces, but only some may have a stress.
+    `keys` has the names, joined by commas, that the user gave for some of `OPTIONS`, and None leaves one out.
+    `usual` is alike, but its names need not occur. Every frame needs an energy and forces, unless they weigh
+    nothing, but only some may have a stress.
     """
     structures, tables = [], []
     for atoms in read_frames(path, format):
         structures.append(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc))
-        tables.append({**atoms.arrays, **atoms.info, **getattr(atoms.calc, "results", {})})
-    names = list(dict.fromkeys(name for table in tables for name in table))
-    found: dict[str, str | None] = {}
-    for quantity in QUANTITIES:
-        key = keys.get(quantity, (usual or {}).get(quantity))
-        if quantity not in keys and key not in names:
-            key = _choose(quantity, names, tables, path, ask)
-        elif key is not None and key not in names:
-            raise FileFormatError(f"{path}: {unknown_name(key, names, f'name for the {quantity}')}")
-        if key is not None and (unit := _OTHER_UNIT.search(key.lower())):
+        tables.append(labels(atoms))
+    file = _File(path, tables, keys, usual or {}, ask)
+    frames = [file.frame(number, atoms) for number, atoms in enumerate(structures)]
+    if not (frames := [frame for frame in frames if any(getattr(frame, x) is not None for x in QUANTITIES)]):
+        raise FileFormatError(f"{path}: every frame has the weight 0")
+    return _normalised(frames), file.settled()
+
+
+class _File:
+    def __init__(
+        self,
+        path: object,
+        tables: Sequence[Table],
+        keys: Mapping[str, str | None],
+        usual: Mapping[str, str | None],
+        ask: Ask | None,
+    ) -> None:
+        self._path, self._ask = path, ask
+        self._all = list(dict.fromkeys(name for table in tables for name in table))
+        given = {**usual, **keys}
+        self._left_out = {kind for kind, key in given.items() if key is None}
+        self._keys = {kind: self._listed(kind, given.get(kind), kind in keys) for kind in OPTIONS}
+        self._virials = {name.lower() for name in self._keys["virial"]}
+        self._stresses = {name.lower() for name in self._keys["stress"]} - self._virials
+        self._keys["stress"] += self._keys.pop("virial")
+
+        self._weights, self._tables = [], []
+        for number, table in enumerate(tables):
+            with self._about(number):
+                stated = {} if "weight" in self._left_out else table
+                self._weights.append(weights := StatedWeights(stated, *self._keys["weight"][:1]))
+            # Zeros that stand in for a stress must not hide a virial that counts, nor the reverse.
+            void = [kind for kind in ("stress", "virial") if weights.of(kind) == 0]
+            self._tables.append({x: value for x, value in table.items() if _tensor(x) not in void})
+        self._names = {x: Names(x, self._tables) for x in QUANTITIES if x not in self._left_out}
+        self._chosen = {x: names.choose(self._keys[x], self._which) for x, names in self._names.items()}
+        for name in dict.fromkeys(self._chosen.get("stress", ())):
+            if name is not None:
+                self._settle_tensor(name)
+
+    def settled(self) -> dict[str, str | None]:
+        keys = self._keys | {
+            "stress": [*self._keys["stress"], *self._stresses],
+            "virial": sorted(self._virials),
+        }
+        return {kind: ",".join(names) for kind, names in keys.items() if names} | dict.fromkeys(
+            self._left_out
+        )
+
+    def frame(self, number: int, atoms: Atoms) -> Frame:
+        table, stated = self._tables[number], self._weights[number]
+        names = {quantity: name for quantity, chosen in self._chosen.items() if (name := chosen[number])}
+        is_virial = names.get("stress", "").lower() in self._virials
+        weights = FrameWeights(*map(stated.of, ("energy", "forces", "virial" if is_virial else "stress")))
+        wanted = [x for x in self._names if np.any(getattr(weights, x))]
+        if "stress" in wanted and not ("stress" in names and atoms.pbc.any() and atoms.cell.volume > 0):
+            wanted.remove("stress")
+        names = {quantity: name for quantity, name in names.items() if quantity in wanted}
+        self._check_names(wanted, names, len(atoms))
+
+        def numbers(quantity: str, *shapes: tuple[int, ...]) -> Floats:
+            if (name := names.get(quantity)) is None:
+                raise self._names[quantity].missing(number, self._keys[quantity])
+            array = real_array(table[name], repr(name))
+            if array.shape not in shapes:
+                raise InputError(
+                    f"{name!r} has shape {array.shape}, but the {quantity} must have {shapes[0]}"
+                )
+            return array
+
+        energy = forces = stress = None
+        with self._about(number) as origin:
+            if len(atoms) == 0 and "energy" in wanted:
+                raise InputError("it has no atoms")
+            _check_stated_units(table, wanted)
+            if "forces" in wanted and len(atoms):
+                # A lone atom feels none, and files often leave them out.
+                lone = len(atoms) == 1 and "forces" not in names
+                forces = np.zeros((1, 3)) if lone else numbers("forces", (len(atoms), 3))
+            if "energy" in wanted:
+                energy = numbers("energy", (), (1,), (1, 1)).item()
+            if "stress" in wanted:
+                stress = numbers("stress", (6,), (9,), (3, 3), (1, 6), (1, 3, 3))
+                stress = (
+                    voigt_6_to_full_3x3_stress(stress.ravel()) if stress.size == 6 else stress.reshape(3, 3)
+                )
+                stress = (stress + stress.T) / (-2 * atoms.cell.volume if is_virial else 2)
+        sources = (*names.items(), *(("weights", name) for name in stated.names))
+        return Frame(atoms, energy, forces, stress, origin, weights, sources)
+
+    def _check_names(self, wanted: Sequence[str], names: Mapping[str, str], atoms: int) -> None:
+        for quantity in wanted:
             without = "" if quantity == "energy" else f", or do without: {OPTIONS[quantity]} none"
+            if quantity not in names:
+                if not (any(self._chosen[quantity]) or (quantity == "forces" and atoms == 1)):
+                    raise FileFormatError(
+                        f"{self._path} has no {quantity}, only {', '.join(self._all)}. "
+                        f"Name it with {OPTIONS[quantity]}{without}"
+                    )
+            elif unit := OTHER_UNIT.search(names[quantity]):
+                raise FileFormatError(
+                    f"{self._path}: {names[quantity]!r} names the unit {unit[0]!r}, but the {quantity} must "
+                    f"be in eV and Å, with ASE's sign. Convert and rename it{without}"
+                )
+
+    def _listed(self, kind: str, key: str | None, needed: bool) -> list[str]:
+        names = [] if key is None else [key] if spelt(key, self._all) else key.split(",")
+        found = [name for name in names if spelt(name, self._all)]
+        if needed and names and not found:
             raise FileFormatError(
-                f"{path}: {key!r} names the unit {key[slice(*unit.span())]!r}, but the {quantity} must be in "
-                f"eV and Å, with ASE's sign. Convert and rename it{without}"
+                f"{self._path}: {unknown_name(names[0], self._all, f'name for the {kind}')}"
             )
-        found[quantity] = key
-    frames = []
-    for number, (atoms, table) in enumerate(zip(structures, tables, strict=True)):
-        origin = f"{path}, frame {number} (counting from 0)"
-        try:
-            frames.append(_labelled(atoms, table, found, origin))
-        except InputError as error:
-            raise FileFormatError(f"{origin}: {error}") from None
-    return frames, found
+        return found
 
-
-def _choose(
-    quantity: str, names: list[str], tables: Sequence[Mapping[str, Any]], path: object, ask: Ask | None
-) -> str | None:
-    def same(first: str, second: str) -> bool:
-        return all(np.array_equal(table.get(first, ()), table.get(second, ())) for table in tables)
-
-    candidates: list[str] = []
-    for name in names:
-        plain = name.lower().replace("-", "_")
-        if _NAMES[quantity].search(plain) and not _OTHERS.search(plain):
-            # In a frame of one atom, an array for each atom looks like one for the whole.
-            largest = max((table for table in tables if name in table), key=lambda x: len(x["numbers"]))
-            sample = np.asarray(largest[name])
-            if _fits(quantity, sample) and not any(same(name, other) for other in candidates):
-                candidates.append(name)
-    candidates = [name for name in candidates if not _OTHER_UNIT.search(name.lower())] or candidates
-    # Codes write these pairs for one calculation, so they leave no doubt about which data is meant.
-    twins = {name.lower() for name in candidates}
-    candidates = [
-        name
-        for name in candidates
-        if (twin := re.sub("virials?", "stress", name.lower().replace("free_", ""))) == name.lower()
-        or twin not in twins
-    ]
-    if len(candidates) > 1:
-        if ask is None:
+    def _which(self, quantity: str, names: list[str]) -> str:
+        if self._ask is None:
             raise InputError(
-                f"{path}: the {quantity} could be any of {', '.join(candidates)}. "
+                f"{self._path}: the {quantity} could be any of {', '.join(names)}. "
                 f"Say which with {OPTIONS[quantity]}"
             )
-        return ask(quantity, candidates)
-    if not candidates and quantity != "stress":
-        otherwise = ", or fit energies alone with --forces-key none" if quantity == "forces" else ""
-        raise FileFormatError(
-            f"{path} has no {quantity}, only {', '.join(names)}. Name it with {OPTIONS[quantity]}{otherwise}"
-        )
-    return candidates[0] if candidates else None
+        return self._ask(quantity, names)
+
+    def _settle_tensor(self, name: str) -> None:
+        kind = _tensor(name)
+        if kind == "either" and name.lower() not in self._virials | self._stresses:
+            if self._ask is None:
+                raise InputError(
+                    f"{self._path}: {name!r} could be a stress, in eV/Å³, or a virial, which is −stress × "
+                    f"volume. Say which: {OPTIONS['stress']} {name}, or {OPTIONS['virial']} {name}"
+                )
+            kind = self._ask(f"meaning of {name}", ["stress", "virial"])
+            self._stresses.add(name.lower())
+        if kind == "virial":
+            self._virials.add(name.lower())
+
+    @contextlib.contextmanager
+    def _about(self, number: int) -> Iterator[str]:
+        origin = f"{self._path}, frame {number} (counting from 0)"
+        try:
+            yield origin
+        except InputError as error:
+            raise FileFormatError(f"{origin}: {error}") from None
 
 
-def _fits(quantity: str, sample: Any) -> bool:
-    if sample.dtype.kind == "b" or (sample.dtype.kind == "U" and not re.match(r"[-+.\d]", str(sample))):
-        return False  # A flag or a remark. A malformed number stays, to be reported with its frame.
-    if quantity == "energy":
-        return sample.size == 1
-    return sample.shape[1:] == (3,) if quantity == "forces" else sample.size in (6, 9)
+def _tensor(name: str) -> str | None:
+    kinds = [kind for kind in ("stress", "virial") if kind in plain(name)]
+    return "either" if len(kinds) == 2 else next(iter(kinds), None)
 
 
-def _labelled(atoms: Atoms, table: Mapping[str, Any], keys: Mapping[str, str | None], origin: str) -> Frame:
-    def numbers(quantity: str, *shapes: tuple[int, ...]) -> Floats:
-        key = keys[quantity]
-        if key is None or key not in table:
-            raise InputError(f"it has no {quantity} (looked for {key!r})")
-        array = real_array(table[key], repr(key))
-        if array.shape not in shapes:
-            raise InputError(f"{key!r} has shape {array.shape}, but the {quantity} must have {shapes[0]}")
-        return array
+def _check_stated_units(table: Table, wanted: Sequence[str]) -> None:
+    for name, value in table.items():
+        if isinstance(value, str) and (key := _UNIT_KEY.fullmatch(plain(name))) and OTHER_UNIT.search(value):
+            quantity = {"force": "forces", "virial": "stress"}.get(key[1], key[1])
+            if wanted and (quantity in wanted or quantity not in QUANTITIES):
+                raise InputError(f"it says {name}={value:.40}, but all must be in eV and Å: convert it")
 
-    if len(atoms) == 0:
-        raise InputError("it has no atoms")
-    forces = stress = None
-    if keys["forces"] is not None:
-        # A lone atom feels none, and files often leave them out.
-        lone = len(atoms) == 1 and keys["forces"] not in table
-        forces = np.zeros((1, 3)) if lone else numbers("forces", (len(atoms), 3))
-    energy = numbers("energy", (), (1,)).item()
-    if (key := keys["stress"]) in table and atoms.pbc.any() and atoms.cell.volume > 0:
-        stress = numbers("stress", (6,), (9,), (3, 3))
-        stress = voigt_6_to_full_3x3_stress(stress) if stress.size == 6 else stress.reshape(3, 3)
-        stress = (stress + stress.T) / (-2 * atoms.cell.volume if "virial" in str(key).lower() else 2)
-    return Frame(atoms, energy, forces, stress, origin)
+
+def _normalised(frames: Sequence[Frame]) -> list[Frame]:
+    """Only ratios of weights matter, and the optimiser's thresholds expect typical ones of 1."""
+    typical = float(np.median([heaviest(frame) for frame in frames]))
+    return [frame._replace(weights=FrameWeights(*(x / typical for x in frame.weights))) for frame in frames]
+
+
+def heaviest(frame: Frame) -> float:
+    """The largest weight of the labels that it has."""
+    return max(float(np.mean(getattr(frame.weights, x))) for x in QUANTITIES if getattr(frame, x) is not None)

@@ -42,7 +42,10 @@ class Prediction:
                     Prediction(kernel, [frame])
             raise type(error)(f"{frames[0].origin}: {error}") from None
         self.sizes = np.array([len(frame.atoms) for frame in frames])
-        self.energy_errors = (result.energy - [frame.energy for frame in frames]) / self.sizes
+        energies = [
+            own if x.energy is None else x.energy for x, own in zip(frames, result.energy, strict=True)
+        ]
+        self.energy_errors = (result.energy - energies) / self.sizes
         self.force_errors, self.stress_errors = result.forces, result.virial
         self._volumes = np.abs(np.linalg.det([frame.atoms.cell.array for frame in frames]))
         start = 0
@@ -58,7 +61,7 @@ class Prediction:
     def loss(self, weights: Weights, typical_size: float) -> float:
         """A sum over the frames. All forces count alike: those of `typical_size` atoms as one frame."""
         return sum(
-            float(weight * (2 * knee**2 * (stretch - 1)).sum())
+            float((weight * 2 * knee**2 * (stretch - 1)).sum())
             for weight, knee, _, stretch in self._terms(weights, typical_size)
         )
 
@@ -72,12 +75,18 @@ class Prediction:
         per_atom = np.repeat(energy / self.sizes, self.sizes)[:, None]
         return self._kernel.fitting_gradient(self._neighbors, -forces, strain, per_atom)
 
-    def _terms(self, weights: Weights, typical_size: float) -> Iterator[tuple[float, float, Floats, Floats]]:
+    def _terms(self, weights: Weights, typical_size: float) -> Iterator[tuple[Floats, float, Floats, Floats]]:
         """The pseudo-Huber loss, on the length of each force or stress error so that no axis is special."""
         errors = (self.energy_errors, self.force_errors, self.stress_errors)
-        for weight, count, knee, error in zip(weights, (1, 3 * typical_size, 9), _KNEES, errors, strict=True):
+        energy, forces, stress = zip(*(frame.weights for frame in self.frames), strict=True)
+        by_atom = np.vstack(
+            [np.broadcast_to(x, (size, 1)) for x, size in zip(forces, self.sizes, strict=True)]
+        )
+        own = (np.array(energy), by_atom, np.reshape(stress, (-1, 1, 1)))
+        counts = (1, 3 * typical_size, 9)
+        for weight, factors, count, knee, error in zip(weights, own, counts, _KNEES, errors, strict=True):
             squares = (error**2).sum(axis=tuple(range(1, error.ndim)), keepdims=True)
-            yield weight / count, knee, error, np.sqrt(1 + squares / knee**2)
+            yield factors * weight / count, knee, error, np.sqrt(1 + squares / knee**2)
 
 
 def batches(frames: Iterable[Frame], atoms: float) -> Iterator[list[Frame]]:

@@ -49,7 +49,8 @@ def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
     for batch in predictions(kernel, frames):
         force_errors = np.split(batch.force_errors, np.cumsum(batch.sizes))
         for i, frame in enumerate(batch.frames):
-            parts["Energy"].append(np.array([[frame.energy / batch.sizes[i]], [batch.energy_errors[i]]]))
+            if frame.energy is not None:
+                parts["Energy"].append(np.array([[frame.energy / batch.sizes[i]], [batch.energy_errors[i]]]))
             if frame.forces is not None:
                 parts["Forces"].append(np.array([frame.forces.ravel(), force_errors[i].ravel()]))
             if frame.stress is not None:
@@ -81,7 +82,8 @@ def _binding_energy(kernel: Kernel, frames: Sequence[Frame]) -> float:
     lone = [Atoms([symbol]) for symbol in kernel.species]
     free = np.zeros(len(chemical_symbols))
     free[[atoms.numbers[0] for atoms in lone]] = kernel.forces(kernel.neighbors_of(lone)).energy
-    return max(float(free[frame.atoms.numbers].mean()) - frame.energy / len(frame.atoms) for frame in frames)
+    depths = [free[x.atoms.numbers].mean() - x.energy / len(x.atoms) for x in frames if x.energy is not None]
+    return float(max(depths, default=np.inf))
 
 
 def table(comparisons: Mapping[str, Comparison]) -> str:

@@ -13,7 +13,7 @@ from libdescriptor._parameters import Parameters
 from libdescriptor.calculators.network import filled
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
-from libdescriptor.learning.frames import Frame
+from libdescriptor.learning.frames import Frame, heaviest
 from libdescriptor.learning.loss import Prediction, Weights, batches, predictions
 from libdescriptor.learning.optimizer import Block, Optimizer
 
@@ -100,8 +100,9 @@ class Training:
             loss += part.loss(self._settings.weights, self._typical_size)
             squares += np.sum(part.energy_errors**2), np.sum(part.force_errors**2)
         if self._validation:
-            counts = len(self._validation), 3 * sum(len(frame.atoms) for frame in self._validation)
-            energy, forces = np.sqrt(squares / counts)
+            energies = sum(frame.energy is not None for frame in self._validation)
+            components = sum(frame.forces.size for frame in self._validation if frame.forces is not None)
+            energy, forces = np.sqrt(squares / np.maximum([energies, components], 1))
             self.summary = f"one member, held out: {1e3 * energy:.1f} meV/atom, {forces:.3f} eV/Å"
         if loss <= _NOISE * state["best_loss"]:
             state["best_loss"][...], state["best"][:] = min(loss, float(state["best_loss"])), state["average"]
@@ -122,7 +123,8 @@ class Training:
         weights = settings.weights._replace(energy=settings.weights.energy * (0.1 + 0.9 * progress))
         gradient = Prediction(self._kernel, frames).gradient(weights, self._typical_size)
 
-        length = float(np.linalg.norm(gradient))
+        # A gradient that is long because its frames weigh much is no accident, and must not be cut.
+        length = float(np.linalg.norm(gradient) / np.mean([heaviest(frame) for frame in frames]))
         recent = float(state["gradient_length"]) or length
         if length > _LONGEST_STEP * recent:
             gradient *= _LONGEST_STEP * recent / length

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import ase.io
@@ -8,6 +11,7 @@ from ase import Atoms
 from ase.build import bulk
 
 from libdescriptor import SOAP, Descriptor, SymmetryFunctions
+from libdescriptor._output import replacing
 from libdescriptor.cli import describe, main
 from libdescriptor.descriptors import datasets
 from tests.descriptors.cases import assert_close, custom, mixed
@@ -91,12 +95,15 @@ def test_memory_does_not_grow_with_the_file():
 )
 def test_a_failure_leaves_the_old_output(tmp_path, capsys, bad, options, message):
     ase.io.write("data.xyz", [*silicon(7), bad, *silicon(1)])
-    (tmp_path / "values.npz").write_text("old")
+    ase.io.write("data.traj", silicon(1))
+    assert main(["describe", "data.traj", "-o", "values.npz", "-q"]) == 0
+    (tmp_path / "data.traj").unlink()
+    old = (tmp_path / "values.npz").read_bytes()
     assert main(["describe", "data.xyz", "-o", "values.npz", *options.split()]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     kept = ["values.npz.resume"] if "frame 7" in message else []
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.xyz", "values.npz", *kept]
-    assert (tmp_path / "values.npz").read_text() == "old"
+    assert (tmp_path / "values.npz").read_bytes() == old
 
 
 def test_frames_without_atoms_give_no_species(capsys):
@@ -114,3 +121,37 @@ def test_an_interruption_leaves_no_output(tmp_path, monkeypatch):
     monkeypatch.setattr(describe, "write_npz", interrupted)
     assert main(["describe", "data.xyz", "-o", "values.npz"]) == 130
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.xyz", "values.npz.resume"]
+
+
+def test_only_an_earlier_output_or_an_empty_file_is_replaced(tmp_path, capsys):
+    ase.io.write("data.xyz", silicon(2))
+    (tmp_path / "OUTCAR").write_text("a week of work")
+    np.savez("mine.npz", values=[1.0])
+    for name in ("OUTCAR", "mine.npz"):
+        before = (tmp_path / name).read_bytes()
+        assert main(["describe", "data.xyz", "-o", name]) == 1
+        assert f"'{name}' exists, and is not an output of describe" in capsys.readouterr().err
+        assert (tmp_path / name).read_bytes() == before
+    (tmp_path / "empty").touch()
+    assert [main(["describe", "data.xyz", "-o", "empty", "-q"]) for _ in range(2)] == [0, 0]
+
+
+def test_what_a_killed_run_left_is_removed_and_a_live_writers_file_is_not():
+    ase.io.write("data.xyz", silicon(2))
+    command = ["describe", "data.xyz", "-o", "values[1].npz", "-q"]
+    script = f"""if True:
+        import os, sys
+        sys.path[:] = {sys.path!r}
+        from libdescriptor.cli import describe, main
+        describe.write_npz = lambda *_: os.kill(os.getpid(), 9)
+        main({command!r})
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert sorted(name.rpartition(".")[2] for name in os.listdir()) == ["part", "resume", "xyz"]
+    assert main(command) == 0
+    assert sorted(os.listdir()) == ["data.xyz", "values[1].npz"]
+    with replacing("twice") as first:
+        with replacing("twice") as second:
+            second.write(b"second")
+        first.write(b"first")
+    assert os.path.getsize("twice") == len("first")

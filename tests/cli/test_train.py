@@ -11,8 +11,9 @@ from ase.calculators.emt import EMT
 from ase.md.verlet import VelocityVerlet
 
 from libdescriptor import ClusterExpansion, NeuralPotential
-from libdescriptor.cli import main, train
+from libdescriptor.cli import main, train, train_options
 from libdescriptor.learning.first_guess import Survey, first_guess
+from libdescriptor.learning.frame_weights import FrameWeights
 from libdescriptor.learning.frames import read_labelled
 from libdescriptor.learning.loss import Prediction, Weights
 from libdescriptor.learning.training import Training
@@ -89,6 +90,8 @@ def test_the_model_conserves_energy_and_repels_at_short_range(model):
 def test_the_gradient_is_that_of_the_loss():
     frames = read_labelled("test.xyz", {})[0][:3]
     frames[1:] = frames[1]._replace(stress=None), frames[2]._replace(forces=None, energy=1.0)
+    frames[0] = frames[0]._replace(weights=FrameWeights(0.5, np.arange(8.0)[:, None], 3.0))
+    frames.append(frames[1]._replace(energy=None))
     survey, descriptor = Survey(frames), ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     kernel, weights = (
         first_guess(descriptor, frames, survey, [9], 0)._independent_kernel(),
@@ -124,13 +127,16 @@ def no_plot(monkeypatch):
     monkeypatch.setattr(train.report, "plot", lambda *arguments: None)
 
 
-def test_a_stress_of_the_wrong_sign_draws_a_warning(capsys, no_plot):
+def test_a_stress_of_the_wrong_sign_stops_the_command_unless_it_is_trusted(capsys, no_plot):
     frames = ase.io.read("train.xyz", ":")
     for atoms in frames:
         atoms.calc.results["stress"] *= -1
     ase.io.write("flipped.xyz", frames)
+    assert fit(data="flipped.xyz") == fit("--test", "flipped.xyz") == 1
+    assert capsys.readouterr().err.count("flipped.xyz: 'stress' has a wrong unit or sign") == 2
+    assert not os.path.exists("model.npz")
     for data, expected in (("train.xyz", []), ("flipped.xyz", ["stress"])):
-        assert fit("-q", "--members", "1", epochs=15, data=data) == 0
+        assert fit("-q", "--trust-units", "--members", "1", epochs=15, data=data) == 0
         assert re.findall(r"hasn't learnt the (\w+)", capsys.readouterr().err) == expected
 
 
@@ -154,6 +160,86 @@ def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, no_pl
     assert len(steps) == 2 * 3 * 19
     assert weights("model.npz") == weights("whole.npz") != weights("other.npz")
     assert not os.path.exists("model.checkpoint.npz")
+
+
+def test_a_finished_model_stays_until_the_next_is_complete(monkeypatch, capsys, no_plot):
+    assert fit(epochs=1) == 0
+    finished = Path("model.npz").read_bytes()
+    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            interrupt_at(patch, 5, lambda: signal.raise_signal(signal.SIGTERM))
+            assert fit("--seed", "1", epochs=1) == 128 + signal.SIGTERM
+        assert "model.unfinished.npz holds the best model so far" in capsys.readouterr().err
+        assert Path("model.npz").read_bytes() == finished
+        assert weights("model.unfinished.npz") != weights("model.npz")
+    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 100)
+    assert fit("--seed", "1", epochs=1) == fit("--seed", "1", epochs=1, output="whole.npz") == 0
+    assert weights("model.npz") == weights("whole.npz")
+    assert sorted(os.listdir()) == ["model.npz", "test.xyz", "train.xyz", "whole.npz"]
+
+
+def test_one_command_leaves_the_others_output_alone(capsys):
+    np.savez("mine.npz", values=[1.0])
+    Path("model.npz").write_bytes(model := (DATA / "model-v1.npz").read_bytes())
+    Path("other.checkpoint.npz").write_bytes(model)
+    assert main(["describe", "test.xyz", "-o", "model.npz"]) == 1
+    assert fit(output="mine.npz") == fit("--restart", output="other.npz") == 1
+    assert capsys.readouterr().err.count("is left as it is") == 3
+    assert Path("model.npz").read_bytes() == Path("other.checkpoint.npz").read_bytes() == model
+
+
+def rewritten(change):
+    """train.xyz with `change(number, comment)` as each comment line."""
+    lines = Path("train.xyz").read_text().splitlines()
+    lines[1::10] = [change(number, comment) for number, comment in enumerate(lines[1::10])]
+    Path("changed.xyz").write_text("\n".join(lines) + "\n")
+    assert fit("-q", "--members", "1", epochs=1, data="changed.xyz", output="changed.npz") == 0
+    return weights("changed.npz")
+
+
+def test_the_spelling_of_a_file_and_weightless_labels_change_no_bit(no_plot):
+    plain = rewritten(lambda _, text: text)
+    assert rewritten(lambda i, text: text.lower() if i % 2 else text.replace("forces", "Force")) == plain
+    assert rewritten(lambda _, text: f"{text} weight=1e-9") == plain
+    without = rewritten(lambda i, text: re.sub('stress=".*?"', "", text) if i % 2 else text)
+    zeros = 'stress="0 0 0 0 0 0 0 0 0" config_stress_weight=0'
+    assert (
+        rewritten(lambda i, text: re.sub('stress=".*?"', zeros, text) if i % 2 else text) == without != plain
+    )
+    last_void = rewritten(lambda i, text: text + " config_weight=0" * (i == 39))
+    Path("train.xyz").write_text("".join(Path("train.xyz").read_text().splitlines(keepends=True)[:-10]))
+    assert rewritten(lambda _, text: text) == last_void
+
+
+def test_a_weight_of_2_counts_as_the_frame_twice():
+    first, second = read_labelled("test.xyz", {})[0][:2]
+    descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
+    frames = read_labelled("test.xyz", {})[0]
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0)._independent_kernel()
+    heavy, twice = (
+        Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
+        for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])
+    )
+    np.testing.assert_allclose(heavy, twice, atol=1e-12 * np.abs(twice).max(), rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "soap --n-max 3 --l-max 2",
+        "soap --n-max 3 --l-max 2 --cutoff 4",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("set30", "xi --q 2", "bispectrum --twojmax 2")),
+    ],
+)
+def test_a_descriptor_to_train_on_is_smooth_where_a_neighbour_leaves(options):
+    parsed = train_options.parse(["train.xyz", "-o", "model.npz", "--descriptor", *options.split()])
+    descriptor = train_options.descriptor(parsed, Survey(read_labelled("test.xyz", {})[0]), 0)
+    far, near, nearer = (
+        descriptor.compute(Atoms("CuAu", [[0, 0, 0], [0, 0, descriptor.reach + x]])) for x in (1, -1e-3, -0.1)
+    )
+    # With no jump in value or slope, the change falls at least as the square of the distance.
+    assert np.abs(near - far).max() < 2e-4 * np.abs(nearer - far).max()
 
 
 def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, no_plot):
@@ -210,6 +296,7 @@ def test_a_fixed_descriptor_fits_an_alloy():
     ("options", "message"),
     [
         (["-o", "train.xyz"], "would overwrite 'train.xyz'"),
+        (["-o", "silver.xyz"], "exists, and is not a model"),
         (["-o", "absent/model.npz"], "cannot write"),
         (["-o", "."], "it is a folder"),
         (["-o", "same.png", "--plot", "same.png"], "would overwrite"),

@@ -1,0 +1,36 @@
+"""A command replaces only what the same command could have written."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from libdescriptor._output import OutputError, check_writable
+from libdescriptor.calculators.files.model_file import CHECKPOINT, MODEL
+
+VALUES = "libdescriptor.values"
+
+_NOUNS = {MODEL: "a model", CHECKPOINT: "a training checkpoint", VALUES: "an output of describe"}
+_VALUES_MEMBERS = {"values", "offsets", "numbers", "version", "labels", "descriptor"}
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    """It may be absent, or empty as `mktemp` leaves it, or of this kind."""
+    check_writable(path)
+    if os.path.exists(path) and os.path.getsize(path) and (found := kind_of(path)) != kind:
+        what = f"is {_NOUNS[found]}" if found in _NOUNS else f"exists, and is not {_NOUNS[kind]}"
+        raise OutputError(f"'{path}' {what}, so it is left as it is: choose another output, or remove it")
+
+
+def kind_of(path: Path) -> str | None:
+    # zipfile, zlib and NumPy's header parser each have their own errors.
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
+        if {name.removesuffix(".npy") for name in archive.namelist()} == _VALUES_MEMBERS:
+            return VALUES
+        with archive.open("format.npy") as member:
+            return str(np.lib.format.read_array(member, allow_pickle=False))
+    return None
