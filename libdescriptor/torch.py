@@ -9,6 +9,7 @@ from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
 from libdescriptor.learning.atomistic import Atomistic, Model, is_model, structure_inputs
+from libdescriptor.learning.fingerprint import digest
 from libdescriptor.learning.functions import framework, numeric
 from libdescriptor.learning.operators import Handle
 from libdescriptor.learning.structures import KEPT_ATOMS
@@ -19,6 +20,8 @@ else:
     torch = framework("torch")
 
 __all__ = ["DescriptorModule", "PotentialModule", "wrap"]
+
+_FIXED = "_fixed:"
 
 
 class _AtomisticModule(torch.nn.Module):
@@ -51,6 +54,37 @@ class _AtomisticModule(torch.nn.Module):
         super().__setstate__(state)
         if isinstance(self._values, torch.nn.ParameterList):  # As the first pickles hold them.
             self._hold(self._values)
+
+    def _fingerprints(self, trained: bool) -> dict[str, str]:
+        """A digest of each thing that defines the layer, with or without the `trained` parameters."""
+        function = self._function
+        found = {name: text for name, text in function.model.digests.items() if name not in function.names}
+        if trained:
+            found |= {
+                name: digest(x.numpy(force=True)) for name, x in self.trainable.items() if not x.is_meta
+            }
+        return {name.replace(".", "/"): text for name, text in found.items()}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """The digests go in the keys, where they outlast averaging, casts and formats of tensors only."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, text in self._fingerprints(False).items():
+            destination[f"{prefix}{_FIXED}{name}={text}"] = torch.zeros(())
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        start, own, different = prefix + _FIXED, self._fingerprints(True), {}
+        for key in [key for key in state_dict if key.startswith(start)]:
+            del state_dict[key]  # PyTorch has copied the caller's dictionary.
+            name, _, text = key.removeprefix(start).rpartition("=")
+            if own.get(name, text) != text:
+                different[name.removeprefix("form:").replace("/", ".")] = None
+        if different:
+            rest[-1].append(  # The list of errors.
+                f"{prefix[:-1] or 'the module'} differs from the one that was saved in its "
+                f"{', '.join(different)}: make it with the same arguments. To load it all the same, leave "
+                f"out the keys that start with {start!r}"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _hold(self, values: Iterable[torch.nn.Parameter]) -> None:
         """By name, so that a `state_dict` can't put one parameter's value into another."""

@@ -5,17 +5,19 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from libdescriptor._neighbors import Floats, finite, positive_integer
+from libdescriptor._neighbors import Floats, positive_integer
 from libdescriptor._parameters import Parameters, unknown_name
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
 from libdescriptor.kernel import Adjoints, Kernel, Tangents
+from libdescriptor.learning.fingerprint import digest, form_of
 from libdescriptor.learning.functions import Arrays, ByInput, check_real
 from libdescriptor.learning.structures import KEPT_ATOMS, Kept, Structures
 
@@ -55,6 +57,12 @@ class Model:
         self.kept = Kept(self.keep)
         self.lock = threading.Lock()  # JAX and TensorFlow call from threads of their own.
         self._potential: Kernel | None = None
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """Of each parameter as it came, and of all else that defines the model, under "form:" and a name."""
+        form = {f"form:{name}": value for name, value in form_of(self._copy).items()}
+        return {name: digest(value) for name, value in {**form, **self.defaults}.items()}
 
     def checked_names(self, names: Iterable[str]) -> tuple[str, ...]:
         if not isinstance(names, Iterable):
@@ -113,6 +121,9 @@ class Atomistic:
         return structures.unsorted(values).reshape(-1, *self.model.row_shape)
 
     def vjp(self, inputs: Arrays, cotangent: NDArray[Any], wanted: Sequence[int]) -> list[Floats]:
+        if not _all_finite([cotangent]):
+            results = self.vjp(inputs, _zeroed(cotangent), wanted)
+            return self._spoilt(inputs, [(POSITIONS, cotangent)], results, wanted)
         with self.model.lock:
             kernel, structures = self._bound(inputs, wanted)
             weights = self._rows(cotangent, kernel, structures)
@@ -124,6 +135,9 @@ class Atomistic:
 
     def jvp(self, inputs: Arrays, tangents: ByInput) -> Floats:
         tangents = _nonzero(tangents)
+        if not _all_finite(tangents.values()):
+            result = self.jvp(inputs, {i: _zeroed(x) for i, x in tangents.items()})
+            return self._spoilt(inputs, tangents.items(), [result], [POSITIONS])[0]
         with self.model.lock:
             kernel, structures = self._bound(inputs, tangents)
             if self.model.cache_jacobian and tangents.keys() == {POSITIONS}:
@@ -137,6 +151,12 @@ class Atomistic:
         self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
     ) -> list[Floats]:
         tangents = _nonzero(tangents)
+        if not _all_finite([cotangent, *tangents.values()]):
+            mended = {i: _zeroed(x) for i, x in tangents.items()}
+            change, *results = self.vjp_tangent(inputs, _zeroed(cotangent), mended, wanted)
+            given = [(POSITIONS, cotangent), *tangents.items()]
+            results = self._spoilt(inputs, given, results, wanted)
+            return [*self._spoilt(inputs, tangents.items(), [change], [POSITIONS]), *results]
         with self.model.lock:
             kernel, structures = self._bound(inputs, [*wanted, *tangents])
             direction = self._direction(tangents, kernel, structures)
@@ -149,6 +169,29 @@ class Atomistic:
                 adjoints = _without_cross_terms(adjoints, gradient, direction, structures)
         results = self._by_input(adjoints, inputs, structures, wanted)
         return [structures.unsorted(change.reshape(-1, *self.model.row_shape)), *results]
+
+    def _spoilt(
+        self, inputs: Arrays, given: Iterable[tuple[int, Any]], results: Arrays, places: Sequence[int]
+    ) -> list[Floats]:
+        """The results, with NaN for each structure that was given anything but finite numbers.
+
+        Loss scaling overflows on purpose, and looks for that in the gradients. Each array comes with the
+        place of the input whose rows it has.
+        """
+        with self.model.lock:
+            structures = self._bound(inputs, ())[1]
+        owners, bad = structures.owners(), np.zeros(structures.neighbors.structures, bool)
+        for place, array in given:
+            flaws = ~np.isfinite(array)
+            if place == POSITIONS:
+                bad[owners[np.nonzero(flaws)[0]]] = True
+            else:
+                bad |= flaws.reshape(-1, 9).any(axis=1) if place == CELL else flaws.any()
+        masks = {POSITIONS: bad[owners], CELL: bad}
+        return [
+            np.where(np.resize(masks.get(place, bad.any()), np.shape(x)[::-1]).T, np.nan, x)
+            for place, x in zip(places, results, strict=True)
+        ]
 
     def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Kernel, Structures]:
         changes = dict(zip(self.names, inputs[FIRST_PARAMETER:], strict=True))
@@ -163,8 +206,7 @@ class Atomistic:
         return structures.cache[method]
 
     def _rows(self, cotangent: NDArray[Any], kernel: Kernel, structures: Structures) -> Floats:
-        rows = cotangent.reshape(-1, kernel.source.outputs)
-        return structures.sorted(finite(rows, "the gradient that reaches libdescriptor", None, None))
+        return structures.sorted(np.ascontiguousarray(cotangent.reshape(-1, kernel.source.outputs), float))
 
     def _direction(self, tangents: ByInput, kernel: Kernel, structures: Structures) -> Tangents:
         positions = structures.sorted(tangents.get(POSITIONS, np.zeros((structures.neighbors.atoms, 3))))
@@ -194,6 +236,14 @@ class Atomistic:
 def _nonzero(tangents: ByInput) -> ByInput:
     """Frameworks fill in zeros for gradients that the loss doesn't use, and each kind costs a compile."""
     return {i: np.asarray(tangent, float) for i, tangent in tangents.items() if tangent.any()}
+
+
+def _all_finite(arrays: Iterable[NDArray[Any]]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+def _zeroed(array: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(array), array, 0.0)
 
 
 def _has_parameters(positions: Iterable[int]) -> bool:

@@ -77,13 +77,23 @@ def _outputs(
     inputs = operation.split(tensors)[0]
     gradients = [inputs[i].new_empty(inputs[i].shape) for i in wanted]
     if not operation.has_value:
-        return gradients
+        return _with_data(gradients, tensors)
     reals = [x for x in inputs if x.is_floating_point() or x.is_complex()]
     for tensor in reals:
         check_real(str(tensor.dtype).removeprefix("torch."), "a tensor")
     shape = _find(handle).function.shape([tensor.shape for tensor in inputs])
     value = reals[0].new_empty(shape) if reals else inputs[0].new_empty(shape, dtype=torch.float64)
-    return [value, *gradients]
+    return _with_data([value, *gradients], tensors)
+
+
+def _with_data(results: list[torch.Tensor], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """With a tensor on `meta`, PyTorch skips the operator, and would pass these off as its results."""
+    if any(x.is_meta for x in tensors) and not all(x.is_meta for x in results):
+        raise InputError(
+            "a parameter or an argument is on the device 'meta', which holds no values, but others are not. "
+            "Give the module its values with load_state_dict(..., assign=True)"
+        )
+    return results
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: object) -> None:
@@ -154,6 +164,13 @@ class _Differentiable(torch.autograd.Function):
             pairs = zip(tensors, axes[1:], strict=True)
             return [x if axis is None else x.select(axis, i) for x, axis in pairs]
 
+        if info.batch_size == 0:
+            pairs = zip(tensors, axes[1:], strict=True)
+            one = [x if axis is None else x.sum(axis).to(x.dtype) for x, axis in pairs]
+            link = sum(x.sum() for x in one if x.is_floating_point())  # It keeps the results in the graph.
+            handle, wanted, moved = head
+            models = _outputs(handle, wanted, moved, one)
+            return tuple((x.new_zeros((0, *x.shape)) + link).to(x.dtype) for x in models), 0
         rows = [_Differentiable.apply(head, *row(i)) for i in range(info.batch_size)]
         return tuple(map(torch.stack, zip(*rows, strict=True))), 0
 

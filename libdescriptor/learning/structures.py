@@ -54,6 +54,10 @@ class Structures:
     def unsorted(self, rows: Floats) -> Floats:
         return rows if self._order is None else rows[np.argsort(self._order)]
 
+    def owners(self) -> Any:
+        """The structure of each atom, in the framework's order."""
+        return self.unsorted(np.repeat(np.arange(len(self._sizes)), self._sizes))
+
     def strain_for(self, cell_change: Floats) -> Floats:
         """A strain that changes the periodic cell vectors by this much."""
         return self._inverses @ cell_change.reshape(-1, 3, 3)

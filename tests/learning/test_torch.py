@@ -5,7 +5,15 @@ import pickle
 import numpy as np
 import pytest
 
-from libdescriptor import EnzymeSW, InputError, NotDifferentiableError, SymmetryFunctions, ad
+from libdescriptor import (
+    SOAP,
+    ClusterExpansion,
+    EnzymeSW,
+    InputError,
+    NotDifferentiableError,
+    SymmetryFunctions,
+    ad,
+)
 from libdescriptor.kernel import Kernel
 from tests.descriptors.cases import assert_close, custom
 from tests.learning.cases import DATA, FUNCTIONS, formula, joined, structures
@@ -164,6 +172,99 @@ def test_a_state_dict_knows_its_parameters_by_name(descriptor):
     assert reordered.descriptor.parameters == descriptor.parameters
     with pytest.raises(RuntimeError, match=r"Missing key.*cutoff"):
         reordered.load_state_dict(DescriptorModule(descriptor, ["scale"]).state_dict())
+
+
+def soap(cutoff=4.0, species=("Si", "C"), n_max=2, **options):
+    return DescriptorModule(SOAP(species, cutoff, n_max, 1), **options)
+
+
+def cluster(seed, **options):
+    return DescriptorModule(ClusterExpansion(["Si"], 4.0, 3, 2, 5, seed=seed), **options)
+
+
+def silicon(**changes):
+    (calculator := EnzymeSW()).set(changes)
+    return PotentialModule(calculator, ["epsilon"])
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("saved", "other", "difference"),
+    [
+        (soap, lambda: soap(cutoff=4.5), "cutoff"),
+        (soap, lambda: soap(species=["Si", "O"]), "species"),
+        (soap, lambda: soap(n_max=3), "n_max"),
+        (lambda: soap(trainable="sigma"), lambda: soap(cutoff=4.5, trainable="sigma"), "cutoff"),
+        (lambda: cluster(0), lambda: cluster(1), "radial"),
+        (lambda: cluster(0), soap, "kind"),
+        (silicon, lambda: silicon(sigma=2.0), "sigma"),
+    ],
+)
+def test_a_state_dict_is_refused_by_a_layer_that_computes_something_else(saved, other, difference, strict):
+    state = {key: 0.9 * value.half() for key, value in torch.nn.Sequential(saved()).state_dict().items()}
+    count = len(state)
+    assert not any(torch.nn.Sequential(saved()).load_state_dict(state, strict))
+    with pytest.raises(RuntimeError, match=f"0 differs from the one that was saved in its .*{difference}"):
+        torch.nn.Sequential(other()).load_state_dict(state, strict)
+    assert len(state) == count
+
+
+def test_a_state_dict_loads_wherever_the_layer_then_computes_the_same():
+    other = cluster(1, trainable=True)
+    other.load_state_dict(cluster(0, trainable=True).state_dict())
+    assert other.descriptor.parameters == cluster(0).descriptor.parameters
+    thawed = soap(trainable="cutoff").load_state_dict(soap().state_dict(), strict=False)
+    assert (thawed.missing_keys, thawed.unexpected_keys) == (["_values.[cutoff]"], [])
+    first_release = soap(trainable="cutoff")
+    first_release.load_state_dict({"_values.[cutoff]": torch.tensor(4.5)})
+    assert first_release.descriptor.parameters["cutoff"] == 4.5
+
+
+def test_tensors_on_meta_give_no_values(descriptor):
+    layer, positions = DescriptorModule(descriptor, ["eta"]), torch.tensor(POSITIONS)
+    with pytest.raises(InputError, match="meta"):
+        layer(positions, NUMBERS, torch.tensor(CELLS, device="meta"), PBC, BATCH)
+    with pytest.raises(InputError, match="meta"):
+        layer.to("meta")(positions, NUMBERS, CELLS, PBC, BATCH)
+    shaped = layer(positions.to("meta"), NUMBERS, CELLS, PBC, BATCH)
+    assert shaped.is_meta and shaped.shape == (8, 3)
+    layer.load_state_dict(DescriptorModule(descriptor, ["eta"]).state_dict(), assign=True)
+    assert layer.descriptor.parameters == descriptor.parameters
+
+
+def test_a_grad_scaler_skips_the_steps_that_overflow(descriptor):
+    layer = DescriptorModule(descriptor, ["eta"])
+    positions, cells, weights = leaves(POSITIONS, CELLS, [0.3, -0.2, 0.1], dtype=torch.float32)
+    optimizer = torch.optim.SGD([*layer.parameters(), weights], 1e-4)
+    scaler, moved = torch.amp.GradScaler("cpu", 2.0**127, backoff_factor=2.0**-120), []
+    for _ in range(2):
+        optimizer.zero_grad()
+        loss = 1e3 * force_loss(layer(positions, NUMBERS, cells, PBC, BATCH), positions, cells, weights)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        moved.append(layer.trainable["eta"].tolist() != [0.1, 0.2])
+    assert (moved, scaler.get_scale()) == ([False, True], 2.0**7)
+
+
+def test_an_infinite_gradient_spoils_its_own_structure_only(descriptor):
+    positions, cells = leaves(POSITIONS, CELLS)
+    values = DescriptorModule(descriptor)(positions, NUMBERS, cells, PBC, BATCH)
+    given = torch.ones_like(values)
+    clean = torch.autograd.grad(values, (positions, cells), given, retain_graph=True)
+    given[np.argmax(BATCH == 2), 1] = torch.inf
+    spoilt = torch.autograd.grad(values, (positions, cells), given)
+    for actual, expected, hit in zip(spoilt, clean, (BATCH == 2, np.arange(4) == 2), strict=True):
+        assert actual[hit].isnan().all() and torch.equal(actual[~hit], expected[~hit])
+
+
+def test_an_empty_vmap(energies):
+    (none,) = leaves(np.zeros((0, 8, 3)))
+    assert torch.vmap(torch.func.grad(energies[0]))(none).shape == (0, 8, 3)
+    assert torch.vmap(torch.vmap(energies[0]))(none.expand(2, 0, 8, 3)).shape == (2, 0)
+    assert torch.vmap(torch.vmap(energies[0]))(none[:, None].expand(0, 2, 8, 3)).shape == (0, 2)
+    torch.vmap(energies[0])(none).sum().backward()
+    assert none.grad.shape == (0, 8, 3)
 
 
 def test_a_graph_whose_module_is_gone_says_so(descriptor):
