@@ -17,6 +17,7 @@ from libdescriptor._neighbors import Floats
 from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
+from libdescriptor.calculators.extras import Extras, extras_of, with_extras
 from libdescriptor.calculators.tracker import FORCES, STRESSES, Tracker
 from libdescriptor.compiler.abi import KernelSource
 from libdescriptor.errors import InputError, KernelError
@@ -77,6 +78,7 @@ class KernelCalculator(Calculator):
         )
         self._tracker = Tracker(self._kernel, skin)
         self._atoms: Atoms | None = None
+        self._extras: Extras | None = None
         self.results: dict[str, Any] = {}
         self._editable: Editable | None = None
         self._needs_checks = bool(self._settings.get("uncovered"))
@@ -164,10 +166,10 @@ class KernelCalculator(Calculator):
 
     @property
     def atoms(self) -> Atoms | None:
-        """The structure that `results` belong to: its numbers, positions, cell and periodicity."""
+        """The structure that `results` belong to, as it was when they were calculated."""
         if self._atoms is None and (state := self._tracker.state()) is not None:
             positions, numbers, cell, pbc = state
-            self._atoms = Atoms(numbers=numbers, positions=positions, cell=cell, pbc=pbc)
+            self._atoms = with_extras(Atoms(numbers, positions, cell=cell, pbc=pbc), self._extras)
         return self._atoms
 
     @atoms.setter
@@ -283,6 +285,7 @@ class KernelCalculator(Calculator):
         self._follow_edits()
         atoms = self.atoms
         keys = ("numbers", "positions", "cell", "pbc")
+        attributes = {name: value for name, value in vars(self).items() if name not in _REBUILT}
         return {
             "version": _STATE_VERSION,
             "species": self.species,
@@ -290,7 +293,7 @@ class KernelCalculator(Calculator):
             "settings": self._settings,
             "options": self._options(),
             "atoms": None if atoms is None else {key: np.array(getattr(atoms, key)) for key in keys},
-            "attributes": {name: value for name, value in vars(self).items() if name not in _REBUILT},
+            "attributes": attributes | {"_extras": None if atoms is None else extras_of(atoms)},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -301,7 +304,8 @@ class KernelCalculator(Calculator):
             self, state["species"], state["parameters"], state["settings"], **state["options"]
         )
         self.results = copy.deepcopy(state["attributes"]["results"])
-        self._atoms = None if state["atoms"] is None else Atoms(**state["atoms"])
+        if state["atoms"] is not None:
+            self._atoms = with_extras(Atoms(**state["atoms"]), state["attributes"].get("_extras"))
 
     def _options(self) -> dict[str, Any]:
         return {"threads": self.threads, "skin": self.skin, "max_neighbors": self.max_neighbors}
@@ -340,6 +344,7 @@ class KernelCalculator(Calculator):
         if results is not None:
             self.results = results
             self._atoms = None
+            self._extras = extras_of(atoms)
 
     def _derive(self, function: Callable[..., T], atoms: Atoms | None, *arguments: Any) -> T:
         atoms = self._structure(atoms)

@@ -93,6 +93,25 @@ def test_a_structure_with_no_volume_has_no_stress_but_can_be_written(tmp_path):
     assert ase.io.read(tmp_path / "out.traj").get_potential_energy() == atoms.get_potential_energy()
 
 
+def test_get_atoms_is_a_full_copy_of_the_structure_as_it_was(atoms):
+    atoms.set_masses(np.arange(len(atoms)) + 1.0)
+    atoms.set_tags(3)
+    atoms.set_momenta(atoms.positions)
+    atoms.set_constraint(FixAtoms([0, 2]))
+    atoms.set_celldisp([1, 2, 3])
+    atoms.info["run"] = 7
+    atoms.get_forces()
+    calc, expected = atoms.calc, atoms.copy()
+    atoms.arrays["tags"][:], atoms.info["run"] = 0, 8
+    del atoms[1]
+    for each in (calc, pickle.loads(pickle.dumps(calc))):
+        found = each.get_atoms()
+        assert found == expected and found.info == {"run": 7}
+        np.testing.assert_equal(found.arrays, expected.arrays)
+        assert found.constraints[0].index.tolist() == [0, 2]
+        assert found.get_celldisp().ravel().tolist() == [1, 2, 3]
+
+
 def test_ases_protocol(atoms):
     calc = atoms.calc
     assert isinstance(calc, Calculator)
