@@ -195,6 +195,10 @@ class Neighbors:
         """How often the list has been built."""
         return self._list.builds
 
+    def distinct(self, count: float) -> float:
+        """About how many different atoms there are among `count` neighbours, which may be periodic copies."""
+        return min(count, self.atoms / max(self.structures, 1))
+
     def move(self, positions: ArrayLike, cell: ArrayLike | None = None, threads: int | None = None) -> None:
         """Give the same atoms new positions, and perhaps new cells. The list is kept if its skin allows."""
         cells = None if cell is None else _cells(cell, self.structures)

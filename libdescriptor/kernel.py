@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from libdescriptor import _runtime
+from libdescriptor._memory import room_for
 from libdescriptor._neighbors import (
     MAX_NEIGHBORS,
     Floats,
@@ -331,11 +332,14 @@ class Kernel:
 
         outputs = self.source.outputs
         # Per gang, K reverse passes or 3n forward ones.
-        forward = outputs > 3 * neighbors._list.mean_neighbors(self.cutoffs.max(), self._threads)
-        wants, given = ("out_dot", "r_dot") if forward else ("r_bar", "out_bar")
-        program = self._program(self._bound, Mode(frozenset({wants}), frozenset({given})))
-        blocks = _runtime.jacobian(program, neighbors._list, self._threads)
-        return bsr_matrix(blocks, shape=(neighbors.centers * outputs, 3 * neighbors.atoms)).tocsr()
+        count = neighbors._list.mean_neighbors(self.cutoffs.max(), self._threads)
+        wants, given = ("out_dot", "r_dot") if outputs > 3 * count else ("r_bar", "out_bar")
+        # A number takes 8 bytes in its block, and then 12 to 16 in the compressed rows.
+        size = 24 * 3 * outputs * neighbors.centers * neighbors.distinct(count + 1)
+        with room_for(size, "this Jacobian", "use vjp or jvp, which need none, or fewer atoms at a time"):
+            program = self._program(self._bound, Mode(frozenset({wants}), frozenset({given})))
+            blocks = _runtime.jacobian(program, neighbors._list, self._threads)
+            return bsr_matrix(blocks, shape=(neighbors.centers * outputs, 3 * neighbors.atoms)).tocsr()
 
     def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
         """The 3N × 3N Hessian of Σ cotangent·values in the positions, as sorted 3 × 3 blocks."""

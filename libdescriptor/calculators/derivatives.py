@@ -11,6 +11,7 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 from numpy.typing import ArrayLike
 
+from libdescriptor._memory import room_for
 from libdescriptor._neighbors import Floats, finite, integers
 from libdescriptor.errors import InputError
 from libdescriptor.kernel import Kernel, Neighbors, Tangents
@@ -47,7 +48,10 @@ def hvp(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Flo
 
 
 def hessian(kernel: Kernel, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.csr_matrix:
-    return kernel.hessian(neighbors).tocsr()
+    # Atoms are coupled up to twice the cutoff apart: that is at least four times as many as are neighbours.
+    coupled = neighbors.distinct(4 * neighbors._list.mean_neighbors(kernel.cutoffs.max(), kernel._threads))
+    with room_for(20 * 9 * len(atoms) * coupled, "this Hessian", "use hvp, which needs none"):
+        return kernel.hessian(neighbors).tocsr()
 
 
 def force_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None) -> Floats:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libdescriptor._memory import room_for
 from libdescriptor._neighbors import Floats, Neighbors, floats, integers
 from libdescriptor._parameters import real_array
 from libdescriptor.compat import builders, files
@@ -152,10 +153,20 @@ class DescriptorKind:
 
     def _jacobian(self, neighbors: Neighbors) -> Floats:
         descriptor, columns = self._parts()
-        matrix = descriptor._kernel().jacobian(neighbors)
-        if columns is not None:
-            matrix = matrix[np.add.outer(descriptor.width * np.arange(neighbors.centers), columns).ravel()]
-        return matrix.toarray()
+        size = (
+            8
+            * neighbors.centers
+            * (descriptor.width if columns is None else len(columns))
+            * 3
+            * neighbors.atoms
+        )
+        with room_for(size, "this dense Jacobian", "use gradient, which needs none"):
+            matrix = descriptor._kernel().jacobian(neighbors)
+            if columns is not None:
+                matrix = matrix[
+                    np.add.outer(descriptor.width * np.arange(neighbors.centers), columns).ravel()
+                ]
+            return matrix.toarray()
 
 
 def around(index: int, species: ArrayLike, neighbors: ArrayLike, coords: ArrayLike) -> Neighbors:
