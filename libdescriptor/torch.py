@@ -72,7 +72,8 @@ class _AtomisticModule(torch.nn.Module):
             destination[f"{prefix}{_FIXED}{name}={text}"] = torch.zeros(())
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        start, own, different = prefix + _FIXED, self._fingerprints(True), {}
+        start, own = prefix + _FIXED, self._fingerprints(True)
+        different: dict[str, None] = {}
         for key in [key for key in state_dict if key.startswith(start)]:
             del state_dict[key]  # PyTorch has copied the caller's dictionary.
             name, _, text = key.removeprefix(start).rpartition("=")

@@ -12,6 +12,8 @@ Extras: TypeAlias = tuple[Any, ...]
 
 def extras_of(atoms: Atoms) -> Extras:
     """This runs in every step of dynamics, where `atoms.copy()` would take longer than the forces."""
+    if len(atoms.arrays) == 2 and not atoms._constraints and not atoms.info:
+        return {}, (), {}, atoms._celldisp
     arrays = atoms.arrays.copy()
     del arrays["positions"], arrays["numbers"]
     for name in arrays:

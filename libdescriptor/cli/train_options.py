@@ -51,8 +51,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--test", metavar="FILE", help="frames to report the errors on, which take no part in the fit")
     add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
     add("--format", help="ASE's name for the files' format, if its own guess is wrong")
-    for kind, option in OPTIONS.items():
-        add(option, metavar="NAME", help=f"the name in the files of {_NAMED[kind]}")
+    for label, option in OPTIONS.items():
+        add(option, metavar="NAME", help=f"the name in the files of {_NAMED[label]}")
     add("--trust-units", action="store_true", help="fit labels that seem to have a wrong unit or sign")
     again = parser.add_mutually_exclusive_group().add_argument
     again("--resume", action="store_true", help="insist on going on from a checkpoint")
