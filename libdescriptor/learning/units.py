@@ -18,7 +18,7 @@ from libdescriptor.learning.frames import Frame
 from libdescriptor.learning.pair_model import PairModel, pairs_of
 
 _SAMPLED_FRAMES, _SAMPLED_ATOMS, _OF_ONE_FORMULA, _MOST_ELEMENTS = 60, 5000, 12, 6
-_FEWEST_PAIRS = 8
+_FEWEST_PAIRS, _FEW_FRAMES = 8, 8
 _LEAST_WEIGHT = 0.01  # The author has no faith in a label that weighs less.
 
 # The share of the forces that the pair potential misses: above the first it says nothing.
@@ -121,7 +121,8 @@ def _unlikely_stiffness(model: PairModel) -> str | None:
     gaps = np.concatenate([pairs.gaps for pairs in model.pairs])
     # Atoms on a lattice show no stiffness, and a dimer is scanned to where it has none.
     shaken = [np.full(len(x.gaps), np.std(np.minimum(x.nearest, 5.0)) > 1e-3) for x in model.pairs]
-    if (bonded := (gaps < 1.2) & np.concatenate(shaken)).mean() < 0.5:
+    bonded = (gaps < 1.2) & np.concatenate(shaken)
+    if len(shaken) < _FEW_FRAMES or bonded.mean() < 0.2 or (gaps < 1.2).mean() < 0.5:
         return None
     lengths = np.concatenate([pairs.nearest for pairs in model.pairs])[bonded]
     if len(np.unique(lengths.round(4))) < 6 * len(model.elements) ** 2:
@@ -158,10 +159,11 @@ def _mismatch(stated: Floats, implied: Floats, close: bool) -> str | None:
     ratio, sure = ratios[np.abs(cosines).argmax()], close and np.abs(cosines).max() > 0.95
     if not ratio:
         return "it is the same in frames whose forces show that it can't be"
-    if ratios.max() < (0.6 if sure else 0.18):
+    least, most = (0.6, 3) if sure else (0.18, 10) if len(stated) >= 25 else (0.12, 40)
+    if ratios.max() < least:
         return f"from frame to frame it changes about {1 / ratio:.0f} times less than the forces imply"
     # Labels also vary for reasons that the model can't see, but then not in step with it.
-    if ratios.min() > (3 if sure else 10) and np.abs(cosines).max() > 0.5:
+    if ratios.min() > most and np.abs(cosines).max() > 0.5:
         return f"from frame to frame it changes about {ratio:.0f} times more than the forces imply"
     if cosines.max() < 0 and cosines.min() < (-0.6 if len(stated) > 50 else -0.95):
         return "from frame to frame it rises where the forces imply that it falls"
