@@ -37,7 +37,7 @@ setup(
     cmdclass={"build_py": BuildWithSources, "build_ext": BuildAlsoInPlace},
     ext_modules=[
         Pybind11Extension(
-            "libdescriptor._runtime",
+            "libdescriptor.engine._runtime",
             sources("*.cpp", "python/*.cpp"),
             depends=sources("*.h", "*.hpp", "python/*.hpp"),
             cxx_std=17,

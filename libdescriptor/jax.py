@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor.learning.binding import bind
-from libdescriptor.learning.derivatives import Derivative
-from libdescriptor.learning.functions import Function, check_real, framework, numeric
+from libdescriptor.bindings.binding import bind
+from libdescriptor.bindings.derivatives import Derivative
+from libdescriptor.bindings.functions import Function, check_real, framework, numeric
 
 jax = framework("jax")
 _ad, _batching, _mlir = (framework(f"jax.interpreters.{name}") for name in ("ad", "batching", "mlir"))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from libdescriptor.bindings.binding import bind
+from libdescriptor.bindings.derivatives import Derivative, sparse
+from libdescriptor.bindings.functions import Function, check_real, framework, numeric
 from libdescriptor.errors import InputError
-from libdescriptor.learning.binding import bind
-from libdescriptor.learning.derivatives import Derivative, sparse
-from libdescriptor.learning.functions import Function, check_real, framework, numeric
 
 tf = framework("tensorflow")
 

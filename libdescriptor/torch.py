@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from libdescriptor.bindings.atomistic import Atomistic, Model, is_model, structure_inputs
+from libdescriptor.bindings.fingerprint import digest
+from libdescriptor.bindings.functions import framework, numeric
+from libdescriptor.bindings.operators import Handle
+from libdescriptor.bindings.structures import KEPT_ATOMS
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
-from libdescriptor.learning.atomistic import Atomistic, Model, is_model, structure_inputs
-from libdescriptor.learning.fingerprint import digest
-from libdescriptor.learning.functions import framework, numeric
-from libdescriptor.learning.operators import Handle
-from libdescriptor.learning.structures import KEPT_ATOMS
 
 if TYPE_CHECKING:
     import torch
@@ -150,7 +150,7 @@ def wrap(thing: Any, **options: Any) -> Any:
     """The module of a descriptor or a potential, or a function from `libdescriptor.ad` on tensors."""
     if is_model(thing):
         return (DescriptorModule if isinstance(thing, DescriptorBase) else PotentialModule)(thing, **options)
-    from libdescriptor.learning.compiled import Compiled  # It loads LLVM.
+    from libdescriptor.bindings.compiled import Compiled  # It loads LLVM.
 
     compiled = Compiled(thing, **options)
     handle = Handle(compiled)

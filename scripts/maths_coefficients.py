@@ -1,4 +1,4 @@
-"""Print libdescriptor/lanes/maths/coefficients.py.
+"""Print libdescriptor/compiler/lanes/maths/coefficients.py.
 
 Each polynomial interpolates at Chebyshev's nodes, which is within a small factor of the best fit.
 """

@@ -1,4 +1,4 @@
-// Runs a kernel over whole structures. libdescriptor/kernel.py defines the derivatives.
+// Runs a kernel over whole structures. libdescriptor/engine/kernel.py defines the derivatives.
 #pragma once
 
 #include "gangs.hpp"

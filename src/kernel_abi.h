@@ -1,4 +1,4 @@
-/* The C interface of a compiled kernel. libdescriptor/compiler/abi.py mirrors it.
+/* The C interface of a compiled kernel. libdescriptor/compiler/kernels/abi.py mirrors it.
  *
  * One call evaluates a gang: up to W centres of one species, W being the kernel's width. Per-lane
  * arrays are [index][lane] and aligned to 64 bytes, so component c of the vector from the centre

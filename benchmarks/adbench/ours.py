@@ -16,8 +16,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from benchmarks.adbench.problems import MAKERS, problem, source
-from libdescriptor.compiler.programs.driver import cc
-from libdescriptor.compiler.programs.toolchain import Toolchain
+from libdescriptor.cc.driver import cc
+from libdescriptor.cc.toolchain import Toolchain
 
 NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"]
@@ -33,7 +33,7 @@ class Ours:
         if optimise_first:
             cc(command)
         else:
-            with mock.patch("libdescriptor.compiler.programs.gather.optimise", _barely_optimised):
+            with mock.patch("libdescriptor.cc.gather.optimise", _barely_optimised):
                 cc(command)
         loaded = ctypes.CDLL(str(library))
         self._value, self._gradient = loaded[f"{name}_value"], loaded[f"{name}_gradient"]

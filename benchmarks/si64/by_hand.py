@@ -11,7 +11,7 @@ from ase import Atoms
 
 from benchmarks.common.native import build_library
 from benchmarks.si64.silicon import CUTOFF, PARAMETERS, SKIN, Pairs
-from libdescriptor.compiler.abi import GANG_FIELDS
+from libdescriptor.compiler.kernels.abi import GANG_FIELDS
 
 HAND_PARAMETERS = np.array([*PARAMETERS.values(), CUTOFF])
 

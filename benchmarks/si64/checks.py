@@ -18,8 +18,8 @@ from benchmarks.common.timing import interleave, repeated
 from benchmarks.si64.silicon import PARAMETERS, crystal
 from benchmarks.si64.user_kernel import CUTOFF
 from libdescriptor import EAM, SNAP, SOAP, Bispectrum, EnzymeSW, Potential, SymmetryFunctions, Tersoff
-from libdescriptor.compiler.abi import Mode
-from libdescriptor.kernel import Kernel, _Code
+from libdescriptor.compiler.kernels.abi import Mode
+from libdescriptor.engine.kernel import Kernel, _Code
 
 
 class Unchecked(Kernel):

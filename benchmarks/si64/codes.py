@@ -18,7 +18,7 @@ from benchmarks.si64 import frameworks, ours
 from benchmarks.si64.by_hand import HAND_PARAMETERS, Gangs, ScalarRoutine, hand_kernel
 from benchmarks.si64.moving import Moving, Rival, race
 from benchmarks.si64.silicon import CUTOFF, PARAMETERS, SKIN, Pairs, crystal, frames, in_lammps
-from libdescriptor.backend.target import TARGETS, host_target, missing_features
+from libdescriptor.compiler.backend.target import TARGETS, host_target, missing_features
 
 # Whole force calls: from positions to forces, given a neighbour list with a skin.
 OURS = "libdescriptor, through ASE"

@@ -12,10 +12,10 @@ from benchmarks.si64.by_hand import HAND_PARAMETERS, Gangs, hand_kernel
 from benchmarks.si64.moving import Moving
 from benchmarks.si64.silicon import SKIN, frames
 from libdescriptor import EnzymeSW
-from libdescriptor.backend.target import host_target
-from libdescriptor.calculators.tracker import Tracker
-from libdescriptor.compiler.kernels import compile_kernel
-from libdescriptor.kernel import FORCES_MODE, Kernel
+from libdescriptor.compiler.backend.target import host_target
+from libdescriptor.compiler.kernels.code import compile_kernel
+from libdescriptor.engine.kernel import FORCES_MODE, Kernel
+from libdescriptor.engine.tracker import Tracker
 
 
 def calculator(threads: int = 1) -> EnzymeSW:

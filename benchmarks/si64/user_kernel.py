@@ -11,7 +11,7 @@ from benchmarks.si64 import ours
 from benchmarks.si64.moving import race
 from benchmarks.si64.silicon import PARAMETERS, SKIN, crystal
 from libdescriptor import Potential
-from libdescriptor.backend.target import host_target
+from libdescriptor.compiler.backend.target import host_target
 
 # Takes in about three quarters of the second neighbours, of which the kernel keeps about a fifth.
 CUTOFF = 3.9

@@ -13,15 +13,15 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes, compare_atoms
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters, named_values, unknown_name
 from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.calculators.extras import Extras, extras_of, with_extras
-from libdescriptor.calculators.tracker import FORCES, STRESSES, Tracker
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.engine.kernel import FORCES_MODE, MAX_NEIGHBORS, Kernel
+from libdescriptor.engine.tracker import FORCES, STRESSES, Tracker
 from libdescriptor.errors import InputError, KernelError
-from libdescriptor.kernel import FORCES_MODE, MAX_NEIGHBORS, Kernel
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters, named_values, unknown_name
 
 if TYPE_CHECKING:
     import scipy.sparse

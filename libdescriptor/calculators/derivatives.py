@@ -11,10 +11,10 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 from numpy.typing import ArrayLike
 
-from libdescriptor._memory import room_for
-from libdescriptor._neighbors import Floats, finite, integers
+from libdescriptor.engine.kernel import Kernel, Neighbors, Tangents
 from libdescriptor.errors import InputError
-from libdescriptor.kernel import Kernel, Neighbors, Tangents
+from libdescriptor.support.arrays import Floats, finite, integers
+from libdescriptor.support.memory import room_for
 
 if TYPE_CHECKING:
     import scipy.sparse

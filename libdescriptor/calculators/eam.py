@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.calculators.elements import Elements
-from libdescriptor.calculators.files.eam import read_eam
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.engine.kernel import Kernel
 from libdescriptor.errors import KernelError
-from libdescriptor.kernel import Kernel
+from libdescriptor.formats.eam import read_eam
+from libdescriptor.formats.elements import Elements
+from libdescriptor.support.shipped import POTENTIALS
 
 
 class EAM(KernelCalculator):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._parameters import Parameters
+from libdescriptor.support.parameters import Parameters
 
 
 class Editable:

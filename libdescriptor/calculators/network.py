@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from ase.data import atomic_numbers
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import real_array, unknown_name
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import tables
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import real_array, unknown_name
+from libdescriptor.support.shipped import POTENTIALS
 
 # (kind, *arrays) for a layer with weights, and (kind, *numbers) for an activation.
 Layer: TypeAlias = tuple[Any, ...]
@@ -23,7 +24,7 @@ Layer: TypeAlias = tuple[Any, ...]
 Outline: TypeAlias = tuple[tuple[Any, ...], ...]
 
 WEIGHTED = ("linear", "blocks", "scale")
-# The functions of potentials/network.hpp, with the count of numbers that each takes after x.
+# The functions of potentials/include/network.hpp, with the count of numbers that each takes after x.
 ACTIVATIONS = {
     "tanh": 0,
     "sigmoid": 0,
@@ -93,7 +94,7 @@ def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element
 def fused_source(
     descriptor: KernelSource, outlines: Mapping[str, Outline], repulsion: bool, parameters: int
 ) -> KernelSource:
-    """potentials/neural.cpp for this descriptor. `outlines` is in the order of its species."""
+    """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species."""
     text, weights = _networks(list(outlines.values()), descriptor.outputs)
     text += tables.constants(WEIGHTS=weights, REPULSION=repulsion, DESCRIPTOR_WIDTH=descriptor.outputs)
     text += tables.constants(DESCRIPTOR_PARAMETERS=descriptor.parameters)

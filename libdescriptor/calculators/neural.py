@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._parameters import Parameters, named_values, real_array
 from libdescriptor.calculators import network
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.calculators.files import model_file
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.formats import model_file
+from libdescriptor.support.parameters import Parameters, named_values, real_array
 
 
 class NeuralPotential(KernelCalculator):

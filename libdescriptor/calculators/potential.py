@@ -8,15 +8,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import finite
-from libdescriptor._output import checked_path
-from libdescriptor._parameters import Parameters, named_values
-from libdescriptor._species import checked_symbols
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.binding import in_kernels_order
-from libdescriptor.compiler.sources import read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.binding import in_kernels_order
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import finite
+from libdescriptor.support.output import checked_path
+from libdescriptor.support.parameters import Parameters, named_values
+from libdescriptor.support.species import checked_symbols
 
 
 class Potential(KernelCalculator):

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.calculators.elements import Elements
-from libdescriptor.calculators.files.snap import read_snap, snap_fault
-from libdescriptor.calculators.files.snap_script import read_script
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors.bispectrum_tables import HEADER, bispectrum_tables
 from libdescriptor.errors import InputError
+from libdescriptor.formats.elements import Elements
+from libdescriptor.formats.snap import read_snap, snap_fault
+from libdescriptor.formats.snap_script import read_script
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters
+from libdescriptor.support.shipped import POTENTIALS
 
 
 class SNAP(KernelCalculator):

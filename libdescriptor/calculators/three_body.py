@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 from ase.data import atomic_numbers
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters
 from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.calculators.elements import Elements
-from libdescriptor.calculators.files import triplets
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.errors import InputError
+from libdescriptor.formats import triplets
+from libdescriptor.formats.elements import Elements
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters
+from libdescriptor.support.shipped import POTENTIALS
 
 
 class _ThreeBody(KernelCalculator):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._neighbors import Floats
 from libdescriptor.calculators.network import Layer
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from libdescriptor.compiler.programs.driver import cc
-from libdescriptor.compiler.programs.toolchain import ToolFailed
+from libdescriptor.cc.driver import cc
+from libdescriptor.cc.toolchain import ToolFailed
 
 _USAGE = """usage: libdescriptor cc [clang's options] FILE...
 

@@ -10,9 +10,9 @@ from typing import Any
 from ase import Atoms
 
 import libdescriptor
-from libdescriptor._parameters import unknown_name
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
+from libdescriptor.support.parameters import unknown_name
 
 DEFAULT_CUTOFF = 5.0
 

@@ -9,10 +9,10 @@ import shlex
 from typing import Any
 
 import libdescriptor
-from libdescriptor._parameters import unknown_name
 from libdescriptor.calculators.base import KernelCalculator
 from libdescriptor.cli import COMMANDS
 from libdescriptor.errors import InputError
+from libdescriptor.support.parameters import unknown_name
 
 # By kind: the words that mark it in a file's name, after a dot, and how many files it takes at most.
 _KINDS = {

@@ -11,10 +11,10 @@ import re
 from pathlib import Path
 
 import libdescriptor
-from libdescriptor._neighbors import thread_count
-from libdescriptor.backend.target import host_target
 from libdescriptor.cli import COMMANDS
+from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.cache import cache_folder
+from libdescriptor.engine.neighbors import thread_count
 
 
 def main(arguments: list[str]) -> int:

@@ -19,10 +19,10 @@ from typing import IO
 import numpy as np
 
 from libdescriptor import __version__
-from libdescriptor._neighbors import Floats
-from libdescriptor._output import OutputError
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.datasets import Chunk
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.output import OutputError
 
 MAGIC = b"libdescriptor journal 1\n"
 _HEAD = 32 + 4

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from libdescriptor._output import OutputError, check_writable
-from libdescriptor.calculators.files.model_file import CHECKPOINT, MODEL
+from libdescriptor.formats.model_file import CHECKPOINT, MODEL
+from libdescriptor.support.output import OutputError, check_writable
 
 VALUES = "libdescriptor.values"
 

@@ -16,19 +16,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from libdescriptor._neighbors import thread_count
-from libdescriptor._output import check_writable, checked_path
-from libdescriptor.calculators.files import model_file
 from libdescriptor.cli import outputs, train_data, train_options
+from libdescriptor.engine.neighbors import thread_count
 from libdescriptor.errors import InputError
-from libdescriptor.learning import report
-from libdescriptor.learning.checkpoint import Checkpoint
-from libdescriptor.learning.ensemble import Ensemble
-from libdescriptor.learning.first_guess import Survey, first_guess
-from libdescriptor.learning.frames import Frame
-from libdescriptor.learning.loss import Weights
-from libdescriptor.learning.training import Settings, Training, held_out
-from libdescriptor.learning.units import check_units
+from libdescriptor.formats import model_file
+from libdescriptor.support.output import check_writable, checked_path
+from libdescriptor.training import report
+from libdescriptor.training.checkpoint import Checkpoint
+from libdescriptor.training.ensemble import Ensemble
+from libdescriptor.training.first_guess import Survey, first_guess
+from libdescriptor.training.frames import Frame
+from libdescriptor.training.loss import Weights
+from libdescriptor.training.training import Settings, Training, held_out
+from libdescriptor.training.units import check_units
 
 _SECONDS_PER_SAVE = 10.0
 # By default each member visits this many atoms in all, within these counts of epochs.

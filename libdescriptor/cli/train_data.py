@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from libdescriptor.errors import InputError
-from libdescriptor.learning.frames import Frame, read_labelled
-from libdescriptor.learning.names import OPTIONS, QUANTITIES
+from libdescriptor.training.frames import Frame, read_labelled
+from libdescriptor.training.names import OPTIONS, QUANTITIES
 
 
 def read(options: argparse.Namespace, say: Callable[[str], None]) -> tuple[list[Frame], list[Frame]]:

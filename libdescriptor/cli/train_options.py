@@ -13,8 +13,8 @@ from libdescriptor.cli import COMMANDS, descriptor_options
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.errors import InputError
-from libdescriptor.learning.first_guess import Survey
-from libdescriptor.learning.names import OPTIONS
+from libdescriptor.training.first_guess import Survey
+from libdescriptor.training.names import OPTIONS
 
 MAX_MEMBERS = 32
 _INNER_PER_CLOSEST = 0.75

@@ -11,8 +11,6 @@ import numpy as np
 from ase.data import chemical_symbols
 from numpy.typing import NDArray
 
-from libdescriptor._neighbors import Floats, finite, integers
-from libdescriptor._parameters import real_array, unknown_name
 from libdescriptor.descriptors import arguments
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.bispectrum import Bispectrum
@@ -20,6 +18,8 @@ from libdescriptor.descriptors.soap import SOAP
 from libdescriptor.descriptors.symmetry_functions import FIELDS, SymmetryFunctions
 from libdescriptor.descriptors.xi import Xi
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats, finite, integers
+from libdescriptor.support.parameters import real_array, unknown_name
 
 
 class Built(NamedTuple):

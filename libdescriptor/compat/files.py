@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._neighbors import Floats
-from libdescriptor.calculators.files.text import TextFile, is_number
 from libdescriptor.compat.builders import check_block
 from libdescriptor.descriptors.base import MAX_WIDTH
 from libdescriptor.descriptors.bispectrum_tables import MAX_TWOJMAX
@@ -15,6 +13,8 @@ from libdescriptor.descriptors.soap import MAX_L, MAX_N
 from libdescriptor.descriptors.symmetry_functions import FIELDS
 from libdescriptor.descriptors.xi import MAX_Q
 from libdescriptor.errors import InputError
+from libdescriptor.formats.text import TextFile, is_number
+from libdescriptor.support.arrays import Floats
 
 MAX_SPECIES = 118
 

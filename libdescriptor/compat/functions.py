@@ -10,9 +10,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import Floats, Neighbors, floats, integers
 from libdescriptor.compat.errors import CallError, SignatureError, raising
 from libdescriptor.compat.kind import DescriptorKind, around
+from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.support.arrays import Floats, floats, integers
 
 
 @raising(CallError)

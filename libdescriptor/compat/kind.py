@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._memory import room_for
-from libdescriptor._neighbors import Floats, Neighbors, floats, integers
-from libdescriptor._parameters import real_array
 from libdescriptor.compat import builders, files
 from libdescriptor.compat.errors import CallError, ParameterFileError, SignatureError, raising
 from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats, floats, integers
+from libdescriptor.support.memory import room_for
+from libdescriptor.support.parameters import real_array
 
 _PICKLE_VERSION = 1
 

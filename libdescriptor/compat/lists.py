@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import Floats, Integers, Neighbors, finite, floats, integers, length
 from libdescriptor.compat.errors import CallError, raising
+from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats, Integers, finite, floats, integers, length
 
 CLOSEST = 1e-5  # Å
 

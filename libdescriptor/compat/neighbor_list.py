@@ -9,9 +9,9 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from numpy.typing import ArrayLike, NDArray
 
-from libdescriptor._neighbors import Floats, Integers, floats, integers
 from libdescriptor.compat.errors import NeighborListError, raising
 from libdescriptor.compat.lists import NeighList, create_paddings
+from libdescriptor.support.arrays import Floats, Integers, floats, integers
 
 
 class NeighborList:

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from libdescriptor.compiler.sources import PACKAGE, POTENTIALS
+from libdescriptor.support.shipped import PACKAGE, POTENTIALS
 
 MAGIC = b"libdescriptor cache 1\n"
 MAX_BYTES = 1 << 30  # Past this, the oldest entries go.

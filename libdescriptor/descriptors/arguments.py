@@ -10,10 +10,10 @@ import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 
-from libdescriptor._neighbors import Floats, floats
-from libdescriptor._parameters import real_array
-from libdescriptor._species import checked_symbols
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats, floats
+from libdescriptor.support.parameters import real_array
+from libdescriptor.support.species import checked_symbols
 
 
 def symbols(species: Any) -> list[str]:

@@ -13,15 +13,17 @@ import numpy as np
 from ase import Atoms
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import MAX_NEIGHBORS, Neighbors, positive_integer
-from libdescriptor._output import checked_path, replacing
-from libdescriptor._parameters import Parameters, named_values, real_array, unknown_name
-from libdescriptor.compiler.abi import KernelSource, Mode
-from libdescriptor.compiler.sources import POTENTIALS, read_source
+from libdescriptor.compiler.kernels.abi import KernelSource, Mode
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import storage
 from libdescriptor.descriptors.arguments import Batch, check_cutoff
+from libdescriptor.engine.kernel import Kernel, Tangents
+from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
 from libdescriptor.errors import FileFormatError, InputError
-from libdescriptor.kernel import Kernel, Tangents
+from libdescriptor.support.arrays import positive_integer
+from libdescriptor.support.output import checked_path, replacing
+from libdescriptor.support.parameters import Parameters, named_values, real_array, unknown_name
+from libdescriptor.support.shipped import POTENTIALS
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

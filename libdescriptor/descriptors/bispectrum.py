@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.bispectrum_tables import MAX_TWOJMAX, bispectrum_tables, component_indices
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters
 
 
 class Bispectrum(DescriptorBase):

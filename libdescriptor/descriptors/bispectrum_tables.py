@@ -1,4 +1,4 @@
-"""The tables that potentials/bispectrum.hpp includes. Every j and m here is doubled."""
+"""The tables that potentials/descriptors/bispectrum.hpp includes. Every j and m here is doubled."""
 
 from __future__ import annotations
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._neighbors import Floats
-from libdescriptor._parameters import Parameters, named_values, unknown_name
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments, tables
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.coupling import harmonic_norms
 from libdescriptor.descriptors.xi import _real_coupling
 from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters, named_values, unknown_name
 
 MAX_N = 16
 MAX_K = 24

@@ -27,7 +27,7 @@ def clebsch_gordan(j1: int, m1: int, j2: int, m2: int, j: int) -> float:
 
 
 def harmonic_norms(l: int) -> list[float]:
-    """The factors, for m from -l to l, that make those of potentials/harmonics.hpp orthonormal."""
+    """The factors, for m from -l to l, that make those of potentials/include/harmonics.hpp orthonormal."""
     norms = []
     for m in map(abs, range(-l, l + 1)):
         leading = factorial(2 * l) / (2**l * factorial(l) * factorial(l - m))  # Of the Legendre polynomial.

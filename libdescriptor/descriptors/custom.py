@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._output import checked_path
-from libdescriptor._parameters import Parameters, named_values
-from libdescriptor.compiler.abi import KernelSource
-from libdescriptor.compiler.binding import in_kernels_order
-from libdescriptor.compiler.sources import read_source
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.binding import in_kernels_order
+from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import arguments, storage
 from libdescriptor.descriptors.base import MAX_WIDTH, DescriptorBase
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.support.output import checked_path
+from libdescriptor.support.parameters import Parameters, named_values
 
 
 class Descriptor(DescriptorBase):

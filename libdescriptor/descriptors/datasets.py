@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from ase import Atoms
 
 from libdescriptor import __version__
-from libdescriptor._neighbors import Floats
 from libdescriptor.descriptors.arguments import Batch
 from libdescriptor.errors import Error, InputError, KernelError
+from libdescriptor.support.arrays import Floats
 
 if TYPE_CHECKING:
     from libdescriptor.descriptors.base import DescriptorBase

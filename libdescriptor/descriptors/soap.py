@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor._parameters import Parameters, named_values, unknown_name
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments, tables
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.coupling import harmonic_norms
 from libdescriptor.errors import InputError
+from libdescriptor.support.parameters import Parameters, named_values, unknown_name
 
 MAX_N = 20
 MAX_L = 20

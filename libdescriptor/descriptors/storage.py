@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from libdescriptor.compiler.sources import read_text
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.support.text import read_text
 
 FORMAT = "libdescriptor.descriptor"
 VERSION = 1

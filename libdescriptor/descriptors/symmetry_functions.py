@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from libdescriptor._parameters import Parameters, named_values, unknown_name
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments, storage, tables
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.symmetry_presets import PRESETS
 from libdescriptor.errors import InputError
+from libdescriptor.support.parameters import Parameters, named_values, unknown_name
 
 # The numbers in a row of each block, in the kernel's order.
 FIELDS: dict[str, tuple[str, ...]] = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from libdescriptor.compiler.abi import KernelSource
+from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments, tables
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.coupling import clebsch_gordan, harmonic_norms

@@ -14,13 +14,13 @@ from pathlib import Path
 from ase.data import atomic_masses, atomic_numbers, covalent_radii, reference_states
 
 from libdescriptor import __version__
-from libdescriptor._output import checked_path
-from libdescriptor.compiler.sources import RUNTIME
+from libdescriptor.engine.kernel import Kernel
 from libdescriptor.errors import InputError
 from libdescriptor.export.contents import Uncovered, levels, model_files, published_parameters
 from libdescriptor.export.folder import check_folder, write_folder
 from libdescriptor.export.names import checked_model_name
-from libdescriptor.kernel import Kernel
+from libdescriptor.support.output import checked_path
+from libdescriptor.support.shipped import RUNTIME
 
 _TEMPLATES = Path(__file__).with_name("kim")
 _UNUSED = ("sparse", "tracker")  # Parts of the runtime that would only lengthen the user's build.

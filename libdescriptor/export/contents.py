@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from ase.data import chemical_symbols
 
-from libdescriptor.backend.target import TARGETS, Target, host_target
-from libdescriptor.compiler.abi import KernelInfo, Mode
-from libdescriptor.compiler.kernels import kernel_object
+from libdescriptor.compiler.backend.target import TARGETS, Target, host_target
+from libdescriptor.compiler.kernels.abi import KernelInfo, Mode
+from libdescriptor.compiler.kernels.code import kernel_object
+from libdescriptor.engine.kernel import FORCES_MODE, Kernel
 from libdescriptor.errors import InputError
 from libdescriptor.export.names import c_string, identifiers
-from libdescriptor.kernel import FORCES_MODE, Kernel
 
 # With careful products, since a model has no compiler to fall back on.
 _FORCES_MODE = replace(FORCES_MODE, plain_products=False)

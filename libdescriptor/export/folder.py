@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
-from libdescriptor._output import writing
 from libdescriptor.errors import InputError
+from libdescriptor.support.output import writing
 
 MANIFEST = "libdescriptor-export.json"
 _VERSION = 1

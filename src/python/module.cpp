@@ -1,4 +1,4 @@
-// libdescriptor._runtime. Only kernel.py and _neighbors.py call it, and they check the arrays' shapes.
+// libdescriptor.engine._runtime. Only kernel.py and _neighbors.py call it, and they check the arrays' shapes.
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
@@ -256,7 +256,7 @@ public:
     FrameArguments(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc) {
         if (view(positions, numbers, cell, pbc)) return;
         converted_ =
-            py::module_::import("libdescriptor._neighbors").attr("frame")(positions, numbers, cell, pbc);
+            py::module_::import("libdescriptor.engine.neighbors").attr("frame")(positions, numbers, cell, pbc);
         const auto item = [&](int k) { return py::handle(PyTuple_GET_ITEM(converted_.ptr(), k)); };
         if (!view(item(0), item(1), item(2), item(3)))
             throw InputError("the structure's arrays can't be read");

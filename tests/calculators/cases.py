@@ -77,7 +77,7 @@ def _pair(style, files, elements="Si Ge"):
 
 
 MODELS = {
-    "silicon": Model(EnzymeSW, _pair("sw", "../../../potentials/Si.sw", "Si"), ("Si",)),
+    "silicon": Model(EnzymeSW, _pair("sw", "../../../potentials/classical/Si.sw", "Si"), ("Si",)),
     "sw": Model(lambda data=DATA: EnzymeSW(data / "SiGe.sw"), _pair("sw", "SiGe.sw")),
     "tersoff": Model(lambda data=DATA: Tersoff(data / "SiGe.tersoff"), _pair("tersoff", "SiGe.tersoff")),
     "eam/fs": Model(lambda data=DATA: EAM(data / "SiGe.eam.fs"), _pair("eam/fs", "SiGe.eam.fs")),

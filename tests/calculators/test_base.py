@@ -194,7 +194,7 @@ def test_changes_in_place_give_a_fresh_calculators_results():
 
 def test_set_reports_changes_and_compiles_nothing(atoms, monkeypatch):
     calc, energy = atoms.calc, atoms.get_potential_energy()
-    monkeypatch.setattr("libdescriptor.compiler.kernels.compile_kernel", None)
+    monkeypatch.setattr("libdescriptor.compiler.kernels.code.compile_kernel", None)
     assert calc.set(epsilon=2.1683) == {} and calc.results
     assert calc.set(epsilon=2 * 2.1683, sigma=2.0951) == {"epsilon": 2 * 2.1683} and not calc.results
     assert calc.get_potential_energy() == pytest.approx(2 * energy)
@@ -306,7 +306,7 @@ def test_importing_is_lazy_and_a_warm_start_loads_no_compiler_passes(atoms):
         assert not {"numpy", "ase"} & set(sys.modules)
         from ase import Atoms
         libdescriptor.EnzymeSW().get_forces(Atoms("Si2", [[0, 0, 0], [0, 0, 2.3]]))
-        assert not {"libdescriptor.frontend", "libdescriptor.autodiff"} & set(sys.modules)
+        assert not {"libdescriptor.compiler.frontend", "libdescriptor.compiler.autodiff"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 

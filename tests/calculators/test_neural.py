@@ -18,7 +18,7 @@ from libdescriptor import (
     Xi,
 )
 from tests.descriptors.cases import assert_close, custom, mixed, slope
-from tests.learning.cases import DATA
+from tests.training.cases import DATA
 
 ACTIVATIONS = {
     ("tanh",): np.tanh,
@@ -73,7 +73,7 @@ def check_against_numpy(model, descriptor, networks):
 
 @pytest.fixture
 def model(tmp_path):
-    """The model of tests/learning/data/model-v1.npz."""
+    """The model of tests/training/data/model-v1.npz."""
     networks = {"C": network(3, [("silu",)]), "Si": network(3, [("tanh",)], 4, seed=1)}
     return NeuralPotential(custom(tmp_path), networks, repulsion=[[1.1, 0.9], [0.9, 0.8]])
 

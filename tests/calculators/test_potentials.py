@@ -10,7 +10,7 @@ from ase import Atoms
 from ase.build import bulk
 
 from libdescriptor import EAM, SNAP, EnzymeSW, InputError, KernelError, Tersoff
-from libdescriptor.calculators.files.eam import NO_VALUE
+from libdescriptor.formats.eam import NO_VALUE
 from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close, attach, diamond, dimer
 from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 

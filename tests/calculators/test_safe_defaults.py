@@ -13,7 +13,7 @@ import pytest
 from ase.build import bulk
 
 from libdescriptor import CompileError, Descriptor, InputError, KernelError, Potential
-from libdescriptor.kernel import VALUES_MODE
+from libdescriptor.engine.kernel import VALUES_MODE
 
 GUPTA = Path(__file__).parents[2] / "examples" / "gupta.cpp"
 COPPER = {"A": 0.0855, "xi": 1.224, "p": 10.96, "q": 2.278, "r0": 2.556}

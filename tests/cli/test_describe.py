@@ -11,9 +11,9 @@ from ase import Atoms
 from ase.build import bulk
 
 from libdescriptor import SOAP, Descriptor, SymmetryFunctions
-from libdescriptor._output import replacing
 from libdescriptor.cli import describe, main
 from libdescriptor.descriptors import datasets
+from libdescriptor.support.output import replacing
 from tests.descriptors.cases import assert_close, custom, mixed
 
 

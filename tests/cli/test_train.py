@@ -12,13 +12,13 @@ from ase.md.verlet import VelocityVerlet
 
 from libdescriptor import ClusterExpansion, NeuralPotential
 from libdescriptor.cli import main, train, train_options
-from libdescriptor.learning.first_guess import Survey, first_guess
-from libdescriptor.learning.frame_weights import FrameWeights
-from libdescriptor.learning.frames import read_labelled
-from libdescriptor.learning.loss import Prediction, Weights
-from libdescriptor.learning.training import Training
+from libdescriptor.training.first_guess import Survey, first_guess
+from libdescriptor.training.frame_weights import FrameWeights
+from libdescriptor.training.frames import read_labelled
+from libdescriptor.training.loss import Prediction, Weights
+from libdescriptor.training.training import Training
 from tests.descriptors.cases import slope
-from tests.learning.cases import DATA, SMALL, alloys
+from tests.training.cases import DATA, SMALL, alloys
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from libdescriptor.support.shipped import PACKAGE
 
 from libdescriptor.compiler import cache
 from libdescriptor.compiler.cache import cached_bytes, cached_text
-from libdescriptor.compiler.sources import PACKAGE
 
 
 @pytest.fixture(autouse=True)

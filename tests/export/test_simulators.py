@@ -13,8 +13,8 @@ from benchmarks.common.kim import Collection
 from benchmarks.common.peers import Missing
 from benchmarks.common.worker import Worker, WorkerError
 from libdescriptor import Tersoff
-from libdescriptor.backend.target import missing_features
 from libdescriptor.cli import main
+from libdescriptor.compiler.backend.target import missing_features
 from libdescriptor.export.contents import levels
 from libdescriptor.export.names import identifiers
 from tests.calculators.cases import DATA, MODELS, assert_close, attach, diamond, strained

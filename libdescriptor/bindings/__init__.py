@@ -1,0 +1,1 @@
+"""Our derivatives as operators of PyTorch, JAX and TensorFlow."""

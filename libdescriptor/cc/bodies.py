@@ -1,0 +1,39 @@
+"""The C files beside this one, as LLVM text: the runtime, and bodies for functions of other libraries."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.frontend.clang import compile_file
+
+_CONTAINERS = re.compile(r"_ZSt\d+_Rb_tree_|_ZNSt8__detail15_List_node_base")
+_CPU = re.compile(r' "(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"')
+_SUBROUTINE = re.compile(r"^define void (@_Fortran.*?)ret void", re.MULTILINE | re.DOTALL)
+
+
+def _compiled(name: str) -> str:
+    """Fit to be linked into any module, and inlined into any function."""
+
+    def make() -> str:
+        text = _CPU.sub("", compile_file(Path(__file__).with_name(name), ["-g0"]))
+        return re.sub(r"^!llvm\.module\.flags.*", "", text, flags=re.MULTILINE)
+
+    return cached_text([name], make)
+
+
+def runtime() -> str:
+    text = _compiled("runtime.c")
+    return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
+
+
+def library_bodies(used: Collection[str], callers: Sequence[str]) -> list[str]:
+    texts = [_compiled("containers.c")] if any(map(_CONTAINERS.match, used)) else []
+    if any(name.startswith("_Fortran") for name in used):
+        texts.append(_compiled("fortran.c"))
+        # Flang 19 has its subroutines return an empty struct.
+        if any("call {} @_Fortran" in text for text in callers):
+            texts[-1] = _SUBROUTINE.sub(r"define {} \1ret {} zeroinitializer", texts[-1])
+    return texts

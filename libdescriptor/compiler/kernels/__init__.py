@@ -1,0 +1,1 @@
+"""From a kernel's source to the machine code of one of its derivatives."""

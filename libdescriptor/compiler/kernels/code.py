@@ -1,0 +1,147 @@
+"""From a kernel's source to machine code, through the cache. A warm start imports no compiler.
+
+With LIBDESCRIPTOR_DUMP set to a folder, each kernel is compiled afresh and leaves its structured
+IR, its LLVM IR before and after optimising, its assembly and its shared library there.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from libdescriptor.compiler.backend.loader import load_library
+from libdescriptor.compiler.backend.target import Target, fingerprint, host_target, require_runnable
+from libdescriptor.compiler.cache import cached_bytes, compiling
+from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource, Mode
+from libdescriptor.errors import CompileError, InputError
+
+Built = tuple[bytes, KernelInfo]
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """`address` is an LdKernel, valid for the life of the process and of its forks."""
+
+    address: int
+    info: KernelInfo
+    library: ctypes.CDLL = field(repr=False, compare=False)
+
+
+_loaded: dict[tuple[KernelSource, Mode, Target], CompiledKernel] = {}
+
+
+def compile_kernel(source: KernelSource, mode: Mode, target: Target | None = None) -> CompiledKernel:
+    """Compile and load a kernel, for `host_target()` unless told otherwise."""
+    target = target or host_target()
+    key = (source, mode, target)
+    if key not in _loaded:
+        require_runnable(target)
+        with compiling:
+            if key not in _loaded:
+                _loaded[key] = _load(source, mode, target)
+    return _loaded[key]
+
+
+def kernel_object(source: KernelSource, mode: Mode, target: Target) -> Built:
+    """A position-independent object that defines `info.symbol`, and needs only libm and libc."""
+    return _through_cache("object", _object, source, mode, target)
+
+
+def _load(source: KernelSource, mode: Mode, target: Target) -> CompiledKernel:
+    image, info = _through_cache("library", _library, source, mode, target)
+    try:
+        # A profiler finds symbols only in a library that is a file.
+        dumped = _dump(source, mode, target, {".so": image})
+        library = ctypes.CDLL(f"{dumped}.so") if dumped else load_library(image)
+    except (CompileError, OSError) as error:
+        raise CompileError(str(error), where=source.name) from None
+    return CompiledKernel(ctypes.cast(library[info.symbol], ctypes.c_void_p).value or 0, info, library)
+
+
+def _key(source: KernelSource, mode: Mode, target: Target) -> tuple[object, ...]:
+    return source, *mode.key, fingerprint(target)
+
+
+def _through_cache(
+    kind: str,
+    make: Callable[[KernelSource, Mode, Target], Built],
+    source: KernelSource,
+    mode: Mode,
+    target: Target,
+) -> Built:
+    def packed() -> bytes:
+        code, info = make(source, mode, target)
+        return json.dumps(asdict(info)).encode() + b"\n" + code
+
+    if os.environ.get("LIBDESCRIPTOR_DUMP"):
+        with compiling:
+            return make(source, mode, target)
+    head, _, code = cached_bytes((kind, *_key(source, mode, target)), packed).partition(b"\n")
+    fields = json.loads(head)
+    return code, KernelInfo(**fields | {name: tuple(fields[name]) for name in ("failures", "kinds")})
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The IR is a great many small objects that all stay in use, so a search for garbage only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
+def _object(source: KernelSource, mode: Mode, target: Target) -> Built:
+    from libdescriptor.compiler.backend.emit import emit_module
+    from libdescriptor.compiler.backend.machine import Program
+    from libdescriptor.compiler.ir.printer import show
+    from libdescriptor.compiler.kernels.pipeline import build
+
+    module, info = build(source, mode, target)
+    text = emit_module(module, [info.symbol], target, kernel=True)
+    dumping = os.environ.get("LIBDESCRIPTOR_DUMP")
+    if dumping:  # Before LLVM sees it, which may refuse it.
+        _dump(source, mode, target, {".ir": "\n".join(map(show, module.functions.values())), ".ll": text})
+    program = Program(text, target)
+    if dumping:
+        _dump(source, mode, target, {".opt.ll": program.llvm(), ".s": program.assembly()})
+    return program.object(), info
+
+
+def _library(source: KernelSource, mode: Mode, target: Target) -> Built:
+    from libdescriptor.compiler.backend.machine import link_library
+
+    code, info = _object(source, mode, target)
+    return link_library(code), info
+
+
+def _dump(source: KernelSource, mode: Mode, target: Target, files: dict[str, str | bytes]) -> Path | None:
+    """Write files into LIBDESCRIPTOR_DUMP, if it is set, and return their path less the suffix."""
+    folder = os.environ.get("LIBDESCRIPTOR_DUMP")
+    if not folder:
+        return None
+    digest = hashlib.sha256(ascii(_key(source, mode, target)).encode()).hexdigest()[:8]
+    words = [Path(source.name).stem, *(["prepare"] if mode.prepare else []), *sorted(mode.wants)]
+    name = re.sub(r"[^\w-]", "_", "-".join([*words, f"w{target.width}", digest]))
+    stem = Path(os.path.expanduser(folder), name).absolute()
+    try:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for suffix, content in files.items():
+            # Replaced, not overwritten: another process may have the old library mapped.
+            part = Path(f"{stem}.{os.getpid()}.part")
+            part.write_bytes(content.encode() if isinstance(content, str) else content)
+            part.replace(f"{stem}{suffix}")
+    except OSError as error:
+        raise InputError(f"LIBDESCRIPTOR_DUMP: cannot write to '{folder}': {error.strerror}") from None
+    return stem

@@ -1,0 +1,276 @@
+"""The order of the passes that turn a kernel's source into one function of an LdGang."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+
+from libdescriptor.compiler.analysis.calls import used_functions
+from libdescriptor.compiler.analysis.pointers import Pointers
+from libdescriptor.compiler.autodiff.forward import forward
+from libdescriptor.compiler.autodiff.lowering import lower_derivatives
+from libdescriptor.compiler.autodiff.reverse import reverse
+from libdescriptor.compiler.autodiff.shortcuts import Kernel
+from libdescriptor.compiler.autodiff.sums import accumulate_result, recognise_accumulates
+from libdescriptor.compiler.autodiff.tape import Decision
+from libdescriptor.compiler.backend.target import Target
+from libdescriptor.compiler.cache import cached_text
+from libdescriptor.compiler.frontend.kernel import kernel_llvm
+from libdescriptor.compiler.frontend.translate import translate
+from libdescriptor.compiler.ir.build import allocate, cast, clear, into, load, offset, repeat, store
+from libdescriptor.compiler.ir.nodes import F64, I32, I64, PTR, Block, Function, Module, Value, const
+from libdescriptor.compiler.ir.rewrite import clone_function, expand, operands, substitute
+from libdescriptor.compiler.ir.simplify import simplify
+from libdescriptor.compiler.ir.verify import verify
+from libdescriptor.compiler.kernels import confine
+from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
+from libdescriptor.compiler.kernels.explain import explain
+from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
+from libdescriptor.compiler.kernels.safety.ranges import Ranges
+from libdescriptor.compiler.kernels.safety.seal import seal
+from libdescriptor.compiler.kernels.safety.unset import fill_allocations
+from libdescriptor.compiler.kernels.species import Species
+from libdescriptor.compiler.lanes.layout import NotWidenable, ignore_null_addresses
+from libdescriptor.compiler.lanes.maths import expand_maths
+from libdescriptor.compiler.lanes.stages import stage_loops
+from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
+from libdescriptor.errors import CompileError
+from libdescriptor.support.shipped import POTENTIALS
+
+# Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
+_MOST_PARAMETERS_PER_LANE = 2048
+# Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
+_MOST_OPS_TO_COPY = 2500
+_SUMS = ("parameters_bar", "parameters_bar_dot")
+_PER_LANE = {"n": 4, "species": 4} | {
+    name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
+}
+
+
+def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
+    text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, POTENTIALS, mode.checked))
+    entry = "prepare" if mode.prepare else source.entry
+    module = translate(text, [source.entry, "prepare", "derived_size"])
+    derived_size = _derived_size(module, source)
+    sizes = {"parameters": derived_size or source.parameters, "out": source.outputs}
+    if mode.prepare:
+        sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
+
+    table_size = 8 * sizes["parameters"] if target.width > 1 else None
+    function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
+    function, decisions = _differentiate(module, function, mode, sizes["out"])
+    function = _bind_to_gang(function, mode, sizes)
+    if mode.plain_products:
+        expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
+
+    if mode.checked:
+        _finish_checks(module, function, source.species)
+
+    per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
+    width, obstacle = 1 if mode.prepare else target.width, None
+    copies = _has_even_version(source, mode, target)
+    try:
+        function = _finish(module, function, target, width, per_lane_sums, copies)
+    except NotWidenable as error:
+        width, obstacle = 1, str(error)
+        function = _finish(module, function, target, width, per_lane_sums, copies)
+    verify(function)
+    for callee in used_functions(module, [function]):
+        lower_derivatives(callee)
+
+    identity = ascii((source, *mode.key, target))
+    function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
+    module.functions[function.name] = function
+    kinds, failures = zip(*confine.number_failures(module), strict=True)
+    return module, KernelInfo(
+        symbol=function.name,
+        width=width,
+        parameter_lanes=width if per_lane_sums else 1,
+        derived_size=derived_size,
+        failures=failures,
+        kinds=kinds,
+        explanation=explain(source.name, target, width, obstacle, decisions),
+    )
+
+
+def _has_even_version(source: KernelSource, mode: Mode, target: Target) -> bool:
+    # The versions may fuse different products. A descriptor's bits must not depend on how a dataset is cut.
+    if source.entry == "describe" and "out" in mode.wants:
+        return False
+    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
+    return not target.has_avx512 and not any(name.endswith("_dot") for name in mode.wants)
+
+
+def _derived_size(module: Module, source: KernelSource) -> int | None:
+    if "prepare" not in module.functions:
+        return None
+    variable = module.globals.get("derived_size")
+    if variable is None:
+        return source.parameters
+    size = int.from_bytes(variable.data or b"", "little", signed=True)
+    if size <= 0:
+        raise CompileError("'derived_size' must be a positive constant", source.name)
+    return size
+
+
+def _position(function: Function, name: str) -> int:
+    return [param.name for param in function.body.params].index(name)
+
+
+def _normalise(
+    module: Module,
+    original: Function,
+    source: KernelSource,
+    mode: Mode,
+    sizes: dict[str, int],
+    table_size: int | None,
+) -> Function:
+    """Every kernel becomes a function with named arguments that adds or stores into `out`."""
+    confine.drop_throws(module)
+    function = clone_function(original)
+    body = function.body
+    if body.yields:
+        body.params.append(Value(PTR))
+    names = ["parameters", "out"] if mode.prepare else ["n", "r", "species", "center", "parameters", "out"]
+    for param, name in zip(body.params, names, strict=True):
+        param.name = name
+    function.distinct = frozenset(i for i, param in enumerate(body.params) if param.type == PTR)
+    function.abi = None
+    simplify(body)
+    seal(module, function, sizes, source.species, mode.checked)
+    if not mode.prepare:
+        _use_species(module, function, source.species, table_size)
+        confine.share_divisions(body)
+    ignore_null_addresses(body)
+    simplify(body)
+    recognise_accumulates(function, Pointers(module, function))
+    if body.yields:
+        accumulate_result(function, body.params[-1])
+    simplify(body)
+    return function
+
+
+def _use_species(module: Module, function: Function, count: int, table_size: int | None) -> None:
+    """`table_size` is that of the parameters, in bytes, where the kernel is to be widened."""
+    arguments = {param.name: param for param in function.body.params}
+    per_lane = [_position(function, name) for name in ("r", "species", "out")]
+    facts = find_uniform(module, function, per_lane, [arguments["n"]])
+    species = Species(facts, count, arguments["species"], arguments["center"])
+    if count == 1:
+        species.assume_one()
+    elif table_size is not None:
+        species.choose_instead_of_gathering(arguments["parameters"], table_size)
+
+
+def _differentiate(
+    module: Module, function: Function, mode: Mode, outputs: int
+) -> tuple[Function, list[Decision] | None]:
+    """Each new argument is named as the field of LdGang that it will be."""
+
+    def name_duals(function: Function, inputs: list[int], suffix: str) -> None:
+        params = function.body.params
+        for position, dual in zip(inputs, params[len(params) - len(inputs) :], strict=True):
+            dual.name = params[position].name + suffix
+
+    decisions = None
+    wanted = {name.removesuffix("_dot") for name in mode.wants}
+    varied = [x for x in ("r", "parameters") if f"{x}_bar" in wanted or f"{x}_dot" in mode.given]
+    kernel = Kernel(
+        [_position(function, x) for x in (*varied, "out")], _position(function, "out"), 8 * outputs
+    )
+    if sources := [name for name in ("r", "parameters") if f"{name}_bar" in wanted]:
+        inputs = [_position(function, name) for name in (*sources, "out")]
+        function, decisions = reverse(
+            module, function, inputs, [] if "out" in wanted else inputs[-1:], kernel=kernel
+        )
+        name_duals(function, inputs, "_bar")
+        if "out_bar" not in mode.given:
+            _seed_with_ones(function)
+    if any(name.endswith("_dot") for name in mode.wants):
+        pointers = Pointers(module, function)
+        summed = {
+            r.argument for op in pointers.walk() if op.name == "accumulate" for r in pointers[op.args[0]]
+        }
+        inputs = [
+            position
+            for position, param in enumerate(function.body.params)
+            if f"{param.name}_dot" in mode.given | mode.wants or param.name == "out" or position in summed
+        ]
+        function = forward(module, function, inputs, kernel=kernel)
+        name_duals(function, inputs, "_dot")
+    return function, decisions
+
+
+def _seed_with_ones(function: Function) -> None:
+    """Where the cotangent is only ever read, it needs no memory."""
+    seed = function.body.params[_position(function, "out_bar")]
+    uses = sum(x is seed for x in operands(function.body))
+    reads = {op for op in function.body.walk() if op.name == "load" and op.args[0] is seed}
+    if len(reads) == uses:
+        expand(function.body, lambda op: [const(F64, 1)] if op in reads else None)
+        simplify(function.body)
+
+
+def _bind_to_gang(function: Function, mode: Mode, sizes: dict[str, int]) -> Function:
+    """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
+    scalars = ("lanes", "center", "arena_size")
+    fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
+    body = Block(list(fields.values()))
+    with into(body, function.location):
+        n = const(I32, 0) if mode.prepare else load(I32, fields["n"])
+        bound: dict[str, Value] = {"n": n, "center": cast("trunc", fields["center"], I32)}
+        lengths = {"r": cast("zext", n, I64) * 3} | {name: const(I64, size) for name, size in sizes.items()}
+        for name in [param.name for param in function.body.params if param.name not in bound]:
+            bound[name] = fields[name]
+            if name in ("r", "species", "parameters", *mode.given) or (name in _SUMS and name in mode.wants):
+                continue
+            length = lengths[name.partition("_")[0]]
+            if name not in mode.wants:
+                bound[name] = allocate(length * 8, "stack")
+            if name == "out_bar":
+                repeat(length, lambda i: store(offset(bound["out_bar"], i * 8), const(F64, 1)))
+            else:
+                clear(bound[name], length * 8).attrs["whole"] = True
+    body.ops += function.body.ops
+    substitute(body, {param: bound[param.name] for param in function.body.params})
+    simplify(body)
+    distinct = frozenset(i for i, name in enumerate(GANG_FIELDS) if name not in (*scalars, "arena", "caller"))
+    return replace(function, body=body, distinct=distinct)
+
+
+def _finish_checks(module: Module, root: Function, species: int) -> None:
+    """Add what differentiation has no need to see."""
+    fields = {param.name: param for param in root.body.params}
+    given = {op.result: (0, USUAL_NEIGHBOURS) for op in root.body.ops if op.args == [fields["n"]]}
+    for function in (root, *used_functions(module, [root])):
+        fill_allocations(function)
+        add_polls(
+            Ranges(module, function, given | {fields["center"]: (0, species - 1)}, fields["species"], species)
+        )
+
+
+def _finish(
+    module: Module, function: Function, target: Target, width: int, per_lane_sums: bool, copies: bool
+) -> Function:
+    function = clone_function(function)
+    if not target.has_avx512:  # There its gain has not been measured.
+        stage_loops(module, function)
+    sums = _SUMS if per_lane_sums else ()
+    per_lane = {GANG_FIELDS.index(name): _PER_LANE.get(name, 8) for name in (*_PER_LANE, *sums)}
+    varying = find_uniform(module, function, per_lane).varying
+    expand_maths(function, target, lambda value: value not in varying)
+    lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
+    simplify(function.body)
+    if width == 1:
+        return function
+    lasting = [GANG_FIELDS.index(name) for name in sums]
+    live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
+    masked = widen(module, function, width, per_lane, lasting, live)
+    if not copies or sum(1 for _ in function.body.walk()) > _MOST_OPS_TO_COPY:
+        return masked
+    del per_lane[count]
+    try:
+        even = widen(module, function, width, per_lane, lasting, None)
+    except NotWidenable:
+        return masked
+    return unless_even(masked, even, width, live, count)

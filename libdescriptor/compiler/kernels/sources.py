@@ -1,0 +1,192 @@
+"""Reading a kernel and its local headers into a `KernelSource`, which needs no file afterwards."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from libdescriptor.compiler.ir.symbols import SEARCHED_HEADERS, SYSTEM_HEADERS
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.errors import FileFormatError, InputError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+MAX_SOURCE_BYTES = 64 << 20
+MAX_HEADERS = 2000
+
+
+def _shipped(name: str) -> Path:
+    """A folder that a wheel holds inside the package, and a checkout beside it."""
+    return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
+
+
+POTENTIALS = _shipped("potentials")
+RUNTIME = _shipped("src")
+
+Pairs = Mapping[str, object] | Iterable[tuple[str, object]]
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_INCLUDE = re.compile(r'^([ \t]*(?:/\*.*?\*/[ \t]*)*#[ \t]*include[ \t]*)"([^"\n\0]+)"', re.MULTILINE)
+# The name is empty where a macro gives it.
+_ANY_INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:[<"]([^>"\n\0]+)|\b\w)')
+_SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
+
+
+def read_source(
+    path: str | os.PathLike[str],
+    *,
+    entry: str,
+    species: int,
+    outputs: int,
+    parameters: int,
+    macros: Pairs = (),
+    headers: Pairs = (),
+) -> KernelSource:
+    """Read a kernel's file. `headers` gives generated headers, which hide files of the same name."""
+    path = Path(os.path.expanduser(path))
+    generated = {name: str(text) for name, text in dict(headers).items()}
+    gathered = _Headers(path.parent, generated)
+    text = gathered.gather(read_text(path), path.name, path.parent)
+    source = KernelSource(
+        name=path.name,
+        text=text,
+        entry=entry,
+        species=int(species),
+        outputs=int(outputs),
+        parameters=int(parameters),
+        macros=tuple((name, str(value)) for name, value in dict(macros).items()),
+        headers=tuple(sorted(gathered.texts.items())),
+    )
+    return source if gathered.is_confined else _with_searched_headers(source)
+
+
+def _with_searched_headers(source: KernelSource) -> KernelSource:
+    """Add the headers that come from CPATH or /usr/include. Editing one then changes the source."""
+    paths = (os.environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
+    searched = [os.path.abspath(folder) for path in paths if path for folder in path.split(os.pathsep)]
+    folders = dict.fromkeys(searched, SEARCHED_HEADERS) | dict.fromkeys(_SYSTEM_FOLDERS, SYSTEM_HEADERS)
+    names = {name for _, text in (("", source.text), *source.headers) for name in _ANY_INCLUDE.findall(text)}
+    found = [
+        (name, folder) for name in names for folder in folders if os.path.exists(os.path.join(folder, name))
+    ]
+    if not found:
+        return source
+
+    from libdescriptor.compiler.frontend.clang import toolchain_folders
+    from libdescriptor.compiler.frontend.files import headers_used
+
+    standard = toolchain_folders()
+    if all(
+        name and folder not in searched and any(os.path.isfile(os.path.join(x, name)) for x in standard)
+        for name, folder in found
+    ):
+        return source
+    headers = dict(source.headers)
+    for path in map(os.path.abspath, headers_used(source, POTENTIALS)):
+        folder = next((x for x in folders if path.startswith(os.path.join(x, ""))), None)
+        if folder and os.path.isfile(path) and not path.startswith(tuple(standard)):
+            headers.setdefault(folders[folder] + os.path.relpath(path, folder), read_text(Path(path)))
+    return replace(source, headers=tuple(sorted(headers.items())))
+
+
+def read_text(path: Path) -> str:
+    """A source file's text, whatever its encoding and line ends."""
+    try:
+        # A named pipe or a device would block for ever.
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot read '{path}': it is {'a folder' if path.is_dir() else 'not a file'}")
+        with open(path, "rb") as file:
+            data = file.read(min(os.fstat(file.fileno()).st_size, MAX_SOURCE_BYTES) + 1)
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror}") from None
+    if len(data) > MAX_SOURCE_BYTES:
+        raise FileFormatError(f"{path}: a text file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
+    text = _decode(data)
+    if "\0" in text:
+        raise FileFormatError(f"{path}: this is a binary file, not text")
+    # DOS editors end a file with Ctrl-Z.
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
+    for high, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
+        if data[high::2].count(0) > len(data) // 4:
+            return data.decode(encoding, "replace")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+class _Headers:
+    """The local headers that a source reaches, by their names relative to it.
+
+    An include that matches no local file is left to clang: it may be a system header or stand in
+    a disabled branch, and otherwise clang reports it with its line.
+    """
+
+    def __init__(self, root: Path, generated: dict[str, str]) -> None:
+        self.root = root
+        self.generated = generated
+        # Our kernels take in the texts of stored ones, which must not lead to the reader's files.
+        self.is_confined = root == POTENTIALS
+        self.texts: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # By real path, so that `#pragma once` sees one file.
+        self.pending = [(text, name, (root / name).parent) for name, text in generated.items()]
+
+    def gather(self, text: str, name: str, folder: Path) -> str:
+        """Collect all that the source includes, and return the source's own text."""
+        text = self._scan(text, name, folder)
+        while self.pending:
+            header = self.pending.pop()
+            self.texts[header[1]] = self._scan(*header)
+        return text
+
+    def _scan(self, text: str, name: str, folder: Path) -> str:
+        here = posixpath.dirname(name)
+
+        def follow(match: re.Match[str]) -> str:
+            written = match[2].replace("\\", "/")
+            found = self._find(written, here, folder) or self._find(written, "", self.root)
+            if found is None or found == posixpath.normpath(posixpath.join(here, match[2])):
+                return match[0]
+            # The include must reach our copy of the header, not the file that it came from.
+            anchor = "/_" * (found.count("../") + here.count("..") + 1)
+            return f'{match[1]}"{posixpath.relpath(f"{anchor}/{found}", f"{anchor}/{here}")}"'
+
+        return _INCLUDE.sub(follow, text)
+
+    def _find(self, written: str, here: str, folder: Path) -> str | None:
+        name = posixpath.normpath(posixpath.join(here, written))
+        if name in self.generated:
+            return name
+        path = folder / written
+        real = os.path.realpath(path)
+        if not os.path.isfile(path) or (
+            self.is_confined and not Path(real).is_relative_to(self.root.resolve())
+        ):
+            return None
+        if real not in self.names:
+            if len(self.names) == MAX_HEADERS:
+                raise InputError(f"{path}: a kernel may include at most {MAX_HEADERS} local headers")
+            name = name.lstrip("/")
+            while name in self.generated or name in self.names.values():
+                name += "_"
+            self.names[real] = name
+            self.pending.append((read_text(path), name, path.parent))
+        return self.names[real]

@@ -1,0 +1,87 @@
+"""Moving the slow start of a long loop body into a loop of its own.
+
+A neighbour's work is one long chain: a root, a division, an `exp`. The processor looks only an
+iteration or two ahead, and so mostly waits. In a short loop of their own, the roots and divisions
+of all the neighbours overlap.
+"""
+
+from __future__ import annotations
+
+from libdescriptor.compiler.analysis.overwrites import writes
+from libdescriptor.compiler.analysis.pointers import Pointers
+from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir.build import allocate, apply, into, load, offset, repeat, store
+from libdescriptor.compiler.ir.nodes import F64, Function, Module, Op, Value, append
+from libdescriptor.compiler.ir.rewrite import clone_op, definitions, substitute
+from libdescriptor.compiler.ir.simplify import simplify
+
+_SLOW = frozenset({"sqrt", "fdiv"})
+_AFFINE = frozenset({"add", "mul", "shl", "ptradd", "sext", "zext"})
+_LONG = ops.MATHS - ops.ROUNDINGS - {"sqrt", "fabs", "fmin", "fmax", "fma", "copysign"}
+_LONG_WEIGHT = 25  # About the instructions of an `exp`.
+_LEAST_REST = 40  # Shorter bodies overlap as they are.
+
+
+def stage_loops(module: Module, function: Function) -> None:
+    """In place, after differentiation."""
+    pointers = Pointers(module, function)
+    for block in list(function.body.blocks()):
+        originals, block.ops = block.ops, []
+        for op in originals:
+            if op.name == "for" and not any(map(_is_barrier, op.blocks[0].walk())):
+                with into(block, op.location):
+                    _stage(op, *_early(op, pointers))
+            block.ops.append(op)
+    simplify(function.body)
+
+
+def _is_barrier(op: Op) -> bool:
+    """A failure may guard the loads of later iterations."""
+    return op.name in ("fail", "call", "opaque") or bool(op.attrs.get("volatile"))
+
+
+def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
+    """The ops of the body that could run before the loop, and the slow ones among them that should."""
+    body = loop.blocks[0]
+    written = {write.region for op in body.walk() for write in writes(op, pointers)}
+    if any(region.external for region in written):
+        return [], []
+    late = set(definitions(body)) - {body.params[0]}
+    # Only what is read in steps through an array counts, so a stage's table is no longer than that array.
+    stepping, fetched = {body.params[0]}, set[Value]()
+    early = []
+    for op in body.ops:
+        regions = pointers[op.args[0]] if op.name == "load" else {}
+        is_steady = bool(regions) and not any(region in written or region.external for region in regions)
+        if not (is_steady or op.name in ops.PURE - _LONG) or not late.isdisjoint(op.args):
+            continue
+        early.append(op)
+        late.difference_update(op.results)
+        steps = not stepping.isdisjoint(op.args)
+        if steps and op.name in _AFFINE:
+            stepping.update(op.results)
+        elif (steps and is_steady) or not fetched.isdisjoint(op.args):
+            fetched.update(op.results)
+    return early, [op for op in early if op.name in _SLOW and op.result in fetched and op.result.type == F64]
+
+
+def _stage(loop: Op, early: list[Op], slow: list[Op]) -> None:
+    body, size = loop.blocks[0], 8 * len(slow)
+    if not slow or sum(_LONG_WEIGHT if op.name in _LONG else 1 for op in body.walk()) < _LEAST_REST:
+        return
+    table = allocate(apply("smax", loop.args[0], 0) * size, "stack", once=True)
+
+    def first_stage(index: Value) -> None:
+        renaming = {body.params[0]: index}
+        for op in early:
+            append(clone_op(op, renaming))
+        for position, op in enumerate(slow):
+            store(offset(offset(table, index * size), 8 * position), renaming[op.result])
+
+    repeat(loop.args[0], first_stage, reverse=bool(loop.attrs.get("reverse")))
+    loads: list[Op] = []
+    with into(loads):
+        record = offset(table, body.params[0] * size)
+        found = {op.result: load(F64, offset(record, 8 * position)) for position, op in enumerate(slow)}
+    body.ops[:0] = loads
+    substitute(body, found)

@@ -1,0 +1,1 @@
+"""Running kernels and models on structures. Nothing else calls the extension."""

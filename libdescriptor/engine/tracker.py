@@ -1,0 +1,95 @@
+"""The quick path from a calculator to its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from libdescriptor.compiler.kernels.abi import Mode
+from libdescriptor.engine import _runtime
+from libdescriptor.engine.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound
+from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.errors import KernelError
+from libdescriptor.support.arrays import Floats, length
+
+# What Tracker.calculate gives. Each level includes those before it.
+ENERGY, FORCES, STRESSES = range(3)
+
+
+class Tracker:
+    """Follows one structure from call to call for an ASE calculator, and keeps its neighbour list.
+
+    Its methods take atoms.arrays["positions"], atoms.arrays["numbers"], atoms.cell.array and atoms.pbc.
+    They are fastest on ASE's own dtypes, and convert any others. Copies and pickles start with no state.
+    """
+
+    def __init__(self, kernel: Kernel, skin: float = 0.3) -> None:
+        self.kernel = kernel
+        self.skin = length(skin, "skin")
+        self._state = _runtime.Tracker(kernel._elements, self.skin, kernel.max_neighbors)
+
+    def calculate(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, level: int = FORCES
+    ) -> tuple[int, dict[str, Any] | None]:
+        """(changed, results), in one call into C++. `changed` is nonzero if `changes` would list anything.
+
+        `results` is None if the last results still hold: same structure, same parameters, and that level
+        or a higher one. Otherwise it is a new dictionary in ASE's conventions. ENERGY gives "energy",
+        "free_energy" and "energies" from the value-only code. FORCES adds "forces" and "stress" (6,).
+        STRESSES adds "stresses" (N, 6). Both stresses are absent where the cell has no volume.
+        An error leaves no state.
+        """
+        kernel = self.kernel
+        bound = kernel._bound
+        if program := bound.by_level[level]:
+            try:
+                return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
+            except KernelError as error:
+                if error.kind != "derivative":  # Careful products may mend that.
+                    raise
+        return self._find_program(bound, level, positions, numbers, cell, pbc)
+
+    def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:
+        """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last calculation's."""
+        changed = self._state.changes(positions, numbers, cell, pbc)
+        return [
+            name for bit, name in enumerate(("positions", "numbers", "cell", "pbc")) if changed >> bit & 1
+        ]
+
+    def state(self) -> tuple[Floats, NDArray[np.int64], Floats, NDArray[np.bool_]] | None:
+        """Copies of the positions, numbers, cell and pbc last calculated, if any."""
+        return self._state.state()
+
+    def reset(self) -> None:
+        """Forget the last structure, so that the next call calculates. The neighbour list is kept."""
+        self._state.reset()
+
+    @property
+    def builds(self) -> int:
+        """How often a neighbour list has been built."""
+        return self._state.builds
+
+    def neighbors(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+    ) -> Neighbors:
+        """This structure for `Kernel`'s methods, on a second list that is also kept from call to call.
+
+        Later calls of the tracker don't disturb the result, and this call doesn't change `state`.
+        """
+        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.kernel._threads))
+
+    def _find_program(self, bound: _Bound, level: int, *frame: Any) -> tuple[int, dict[str, Any] | None]:
+        def calculate(mode: Mode) -> tuple[int, dict[str, Any] | None]:
+            program = self.kernel._program(bound, mode)
+            positions, numbers, cell, pbc = frame
+            found = self._state.calculate(program, positions, numbers, cell, pbc, level, self.kernel._threads)
+            bound.by_level[level] = program
+            return found
+
+        return self.kernel._attempt(calculate, FORCES_MODE if level else VALUES_MODE)
+
+    def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Kernel, float]]:
+        return Tracker, (self.kernel, self.skin)

@@ -1,0 +1,132 @@
+"""What all potential files share: comments, numbers, the units tag, and errors that name a line."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from libdescriptor.errors import FileFormatError
+from libdescriptor.support.output import checked_path
+from libdescriptor.support.text import read_text
+
+StrPath = str | os.PathLike[str]
+
+KCAL_PER_MOL = 1 / 23.060549  # In eV, as LAMMPS rounds it.
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eEdD][+-]?[0-9]+)?")
+_UNITS = re.compile(r"(?<!\S)UNITS:\s+(\S+)")
+
+# Pair styles by the ends of their files' names. Several would parse as one of ours, and give wrong energies.
+_STYLES = {
+    **{f".{name}": name for name in ("sw", "tersoff", "eam", "snap")},
+    **{f".{name}": name for name in ("adp", "edip", "extep", "gw", "meam", "mliap", "table", "vashishta")},
+    ".cdeam": "eam/cd",
+    ".eam.alloy": "eam",
+    ".eam.fs": "eam",
+    ".eam.he": "eam/he",
+    ".gw.zbl": "gw/zbl",
+    ".meam.spline": "meam/spline",
+    ".nb3b.harmonic": "nb3b/harmonic",
+    ".poly": "polymorphic",
+    ".snapcoeff": "snap",
+    ".snapparam": "snap",
+    ".sw.quip": "quip",
+    ".sw.spline": "meam/sw/spline",
+    ".tersoff.mod": "tersoff/mod",
+    ".tersoff.modc": "tersoff/mod/c",
+    ".tersoff.zbl": "tersoff/zbl",
+}
+_CALCULATORS = {"sw": "EnzymeSW", "tersoff": "Tersoff", "eam": "EAM", "snap": "SNAP"}
+
+
+class Line(NamedTuple):
+    number: int
+    words: list[str]
+
+
+def is_number(word: str) -> bool:
+    return _NUMBER.fullmatch(word) is not None
+
+
+class TextFile:
+    """A file of one pair style, taken line by line. As in LAMMPS, it may lie in $LAMMPS_POTENTIALS."""
+
+    def __init__(self, path: StrPath, style: str) -> None:
+        self.path = checked_path(path)
+        self.style = style
+        from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
+        if from_lammps and not os.path.exists(self.path):
+            folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))
+            places = (Path(folder, name) for folder in folders for name in (self.path, self.path.name))
+            self.path = next(filter(os.path.isfile, places), self.path)
+        # Text pasted from a paper has true minus signs.
+        self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
+        self.position = 0
+        for ending, other in _STYLES.items():
+            if from_lammps and other != style and self.path.name.lower().endswith(ending):
+                raise self.foreign(other)
+
+    def error(self, line: int, message: str) -> FileFormatError:
+        return FileFormatError(f"{self.path}, line {line}: {message}")
+
+    def warn(self, line: int, message: str) -> None:
+        warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
+
+    def foreign(self, style: str, line: int | None = None) -> FileFormatError:
+        advice = f"read it with {_CALCULATORS[style]}" if style in _CALCULATORS else "that is not supported"
+        message = f"this is a file for pair style {style}, not {self.style}: {advice}"
+        return FileFormatError(f"{self.path}: {message}") if line is None else self.error(line, message)
+
+    def energy_unit(self) -> float:
+        """The file's unit of energy in eV, by the tag on its first line that isn't blank."""
+        number, text = next(((n, text) for n, text in enumerate(self.lines, 1) if text.strip()), (1, ""))
+        tag = _UNITS.search(text)
+        if tag is None and re.search(r"(?i)units:\s*real", text):
+            self.warn(
+                number, "taking energies as eV, as LAMMPS does: it knows only the two words 'UNITS: real'"
+            )
+        if tag is None or tag[1] == "metal":
+            return 1.0
+        if tag[1] == "real" and self.style != "snap":
+            return KCAL_PER_MOL
+        raise self.error(
+            number, f"can't convert {self.style} parameters from UNITS: {tag[1]:.40} to eV and Å"
+        )
+
+    def next(self) -> Line | None:
+        """The next line that holds more than a comment, if any."""
+        while self.position < len(self.lines):
+            self.position += 1
+            if words := self.lines[self.position - 1].partition("#")[0].split():
+                return Line(self.position, words)
+        return None
+
+    def peek(self) -> Line | None:
+        position, line = self.position, self.next()
+        self.position = position
+        return line
+
+    def expect(self, what: str) -> Line:
+        if (line := self.next()) is None:
+            raise self.error(len(self.lines), f"the file ends before {what}")
+        return line
+
+    def number(self, line: int, word: str, what: str) -> float:
+        if is_number(word) and math.isfinite(value := float(word.lower().replace("d", "e"))):
+            return value
+        raise self.error(line, f"expected a number for {what}, but found {word[:40]!r}")
+
+    def integer(self, line: int, word: str, what: str, least: int, most: int) -> int:
+        value = self.number(line, word, what)
+        if not (value.is_integer() and least <= value <= most):
+            raise self.error(line, f"{what} must be a whole number from {least} to {most}, not {word:.40}")
+        return int(value)
+
+    def positive(self, line: int, word: str, what: str) -> float:
+        if (value := self.number(line, word, what)) <= 0:
+            raise self.error(line, f"{what} must be positive, not {word:.40}")
+        return value

@@ -1,0 +1,158 @@
+"""Fitting a `NeuralPotential`, and its descriptor's weights, with gradients that the compiler generates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from libdescriptor.calculators.network import filled
+from libdescriptor.calculators.neural import NeuralPotential
+from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import Parameters
+from libdescriptor.training.frames import Frame, heaviest
+from libdescriptor.training.loss import Prediction, Weights, batches, predictions
+from libdescriptor.training.optimizer import Block, Optimizer
+
+_WARM_UP_STEPS = 100
+_WEIGHT_DECAY = 0.03
+_LONGEST_STEP = 3.0  # A gradient is cut to this many times the recent ones' length.
+_AVERAGED_STEPS = 200
+# A few held-out frames give a noisy loss. A later model wins unless its loss is this much above the least.
+_NOISE = 1.15
+
+
+class Settings(NamedTuple):
+    epochs: int
+    batch_atoms: int
+    learning_rate: float
+    weights: Weights
+    seed: int
+
+
+def held_out(frames: Sequence[Frame], share: float, seed: int) -> tuple[list[Frame], list[Frame]]:
+    """Frames to fit and frames to validate on. Rare sorts stay with the former, which can't do without."""
+    sorts: dict[tuple[Any, ...], list[int]] = {}
+    for index in np.random.default_rng([seed, 0]).permutation(len(frames)):
+        numbers = frames[index].atoms.numbers
+        sorts.setdefault((len(numbers), *np.unique(numbers)), []).append(int(index))
+    spare = {index for indices in sorts.values() for index in indices[3:]}
+    order = [index for index in np.random.default_rng([seed, 3]).permutation(len(frames)) if index in spare]
+    chosen = set(order[: math.ceil(share * len(frames))])
+    return [f for i, f in enumerate(frames) if i not in chosen], [frames[i] for i in sorted(chosen)]
+
+
+class Training:
+    """A fit that can stop after any step. `state` then holds all that it needs to go on, bit for bit.
+
+    What is judged, and kept as `best`, is a running average of the parameters, which is free of the steps'
+    noise. With no frames to validate on, the latest average counts as the best.
+    """
+
+    def __init__(
+        self, model: NeuralPotential, frames: Sequence[Frame], validation: Sequence[Frame], settings: Settings
+    ) -> None:
+        self._model, self._frames, self._validation, self._settings = model, frames, validation, settings
+        self._kernel = model._independent_kernel()
+        self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
+        self._optimizer = Optimizer(list(_blocks(model)))
+        self.state: dict[str, Floats] = {
+            **{name: self._kernel.parameters.copy() for name in ("parameters", "average", "best")},
+            **{name: np.zeros(()) for name in ("epoch", "batch", "gradient_length")},
+            "best_loss": np.array(np.inf),
+            **self._optimizer.state,
+        }
+        self.summary = ""  # Of the last validation.
+
+    @property
+    def epoch(self) -> int:
+        """How many are complete."""
+        return int(self.state["epoch"])
+
+    def steps(self) -> Iterator[None]:
+        """Train, pausing after each step."""
+        state, settings = self.state, self._settings
+        while self.epoch < settings.epochs:
+            order = np.random.default_rng([settings.seed, 2, self.epoch]).permutation(len(self._frames))
+            # Cutting at half a frame short makes the mean batch, not the least, as large as asked.
+            groups = list(
+                batches((self._frames[i] for i in order), settings.batch_atoms - self._typical_size / 2)
+            )
+            for index in range(int(state["batch"]), len(groups)):
+                self._step(groups[index], (self.epoch + index / len(groups)) / settings.epochs)
+                state["batch"] += 1
+                if index + 1 < len(groups):
+                    yield
+            self._judge()
+            state["epoch"] += 1
+            state["batch"][...] = 0
+            yield
+
+    def _judge(self) -> None:
+        """Keep the present average if it is the best so far."""
+        state = self.state
+        self._kernel.set_parameters(state["average"], self._kernel.cutoffs)
+        loss, squares = 0.0, np.zeros(2)
+        for part in predictions(self._kernel, self._validation):
+            loss += part.loss(self._settings.weights, self._typical_size)
+            squares += np.sum(part.energy_errors**2), np.sum(part.force_errors**2)
+        if self._validation:
+            energies = sum(frame.energy is not None for frame in self._validation)
+            components = sum(frame.forces.size for frame in self._validation if frame.forces is not None)
+            energy, forces = np.sqrt(squares / np.maximum([energies, components], 1))
+            self.summary = f"one member, held out: {1e3 * energy:.1f} meV/atom, {forces:.3f} eV/Å"
+        if loss <= _NOISE * state["best_loss"]:
+            state["best_loss"][...], state["best"][:] = min(loss, float(state["best_loss"])), state["average"]
+
+    def best_model(self) -> NeuralPotential:
+        model = self._model
+        flat = self.state["best"] if np.isfinite(self.state["best_loss"]) else self.state["average"]
+        descriptor, count = model.descriptor, len(model._values.flat)
+        descriptor.set(descriptor.parameters.unflatten(flat[count:-1]))
+        values = model._values.unflatten(flat[:count])
+        networks = {key: filled(outline, values, key) for key, outline in model._settings["outlines"].items()}
+        return NeuralPotential(descriptor, networks, repulsion=values.get("repulsion"), **model._options())
+
+    def _step(self, frames: Sequence[Frame], progress: float) -> None:
+        state, settings = self.state, self._settings
+        self._kernel.set_parameters(state["parameters"], self._kernel.cutoffs)
+        # Forces hold most of the information, so they shape the model first.
+        weights = settings.weights._replace(energy=settings.weights.energy * (0.1 + 0.9 * progress))
+        gradient = Prediction(self._kernel, frames).gradient(weights, self._typical_size)
+
+        # A gradient that is long because its frames weigh much is no accident, and must not be cut.
+        length = float(np.linalg.norm(gradient) / np.mean([heaviest(frame) for frame in frames]))
+        recent = float(state["gradient_length"]) or length
+        if length > _LONGEST_STEP * recent:
+            gradient *= _LONGEST_STEP * recent / length
+        state["gradient_length"][...] = 0.98 * recent + 0.02 * min(length, _LONGEST_STEP * recent)
+
+        steps = int(state["steps"]) + 1
+        rate = settings.learning_rate * min(steps / _WARM_UP_STEPS, 1 - progress)
+        self._optimizer.step(state["parameters"], gradient, rate)
+        state["average"] += (state["parameters"] - state["average"]) / min(1 + steps / 20, _AVERAGED_STEPS)
+
+
+def _blocks(model: NeuralPotential) -> Iterator[Block]:
+    """The linear layers, and the weights of a descriptor that has any."""
+    for name, start, shape in _layout(model._values):
+        element, _, rest = name.partition(".")
+        if rest and model._settings["outlines"][element][int(rest.partition(".")[0])][0] == "linear":
+            yield Block(start, (1, math.prod(shape[:-1]), shape[-1]), _WEIGHT_DECAY * (len(shape) == 2))
+    if isinstance(descriptor := model.descriptor, ClusterExpansion):
+        for name, start, shape in _layout(descriptor.parameters):
+            if name in WEIGHTS:
+                # A matrix for each group and species of the centre, and for each degree where there are any.
+                stacked = min(3, len(shape) - 2)
+                stack = (math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :]))
+                yield Block(len(model._values.flat) + start, stack, _WEIGHT_DECAY)
+
+
+def _layout(values: Parameters) -> Iterator[tuple[str, int, tuple[int, ...]]]:
+    start = 0
+    for name, value in values.items():
+        yield name, start, np.shape(value)
+        start += np.size(value)
