@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from libdescriptor.errors import (
@@ -14,6 +15,7 @@ from libdescriptor.errors import (
     MissingDependencyError,
     NotDifferentiableError,
 )
+from libdescriptor.support.moved import MovedModules
 
 if TYPE_CHECKING:
     from libdescriptor.calculators.eam import EAM as EAM
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from libdescriptor.libdescriptor import *  # noqa: F403
 
 __version__ = "1.0.0"
+
+sys.meta_path.append(MovedModules())
 
 # Each name's module is imported on first use, so a program pays only for what it needs.
 _LAZY = {

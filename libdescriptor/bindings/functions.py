@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from libdescriptor.engine.neighbors import _numeric
 from libdescriptor.errors import InputError, MissingDependencyError
 from libdescriptor.support.arrays import Floats
 
@@ -53,7 +52,7 @@ def framework(name: str) -> Any:
 
 def numeric(value: Any) -> NDArray[Any]:
     """A copy of an argument that is not one of the framework's own arrays."""
-    return np.array(_numeric(value, "each argument", "numbers"), order="C")
+    return np.array(numeric(value, "each argument", "numbers"), order="C")
 
 
 def check_real(dtype: str, what: str) -> None:

@@ -63,7 +63,7 @@ class EAM(KernelCalculator):
         species, rho = len(self._species), self._values["rho"].shape
         macros = {"NRHO": self._values["F"].shape[1], "NR": rho[-1], "HOSTS": species if len(rho) == 3 else 1}
         return read_source(
-            POTENTIALS / "eam.cpp",
+            POTENTIALS / "classical" / "eam.cpp",
             entry="energy",
             species=species,
             outputs=1,

@@ -112,7 +112,7 @@ def fused_source(
     )
     include += f'#include "descriptor/{descriptor.name}"\n'
     return read_source(
-        POTENTIALS / "neural.cpp",
+        POTENTIALS / "learned" / "neural.cpp",
         entry="energy",
         species=len(outlines),
         outputs=1,

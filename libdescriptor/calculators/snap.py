@@ -60,7 +60,7 @@ class SNAP(KernelCalculator):
         )
         optional = {"QUADRATIC": "alpha", "INNER": "sinner", "ZBL": "zbl.outer"}
         return read_source(
-            POTENTIALS / "snap.cpp",
+            POTENTIALS / "learned" / "snap.cpp",
             entry="energy",
             species=species,
             outputs=1,

@@ -49,7 +49,7 @@ class _ThreeBody(KernelCalculator):
         return {name: np.reshape(values[name], (len(self._species),) * 3) for name in self._style.columns}
 
     def _source(self, count: int) -> KernelSource:
-        path = POTENTIALS / f"{self._style.name}.cpp"
+        path = POTENTIALS / "classical" / f"{self._style.name}.cpp"
         return read_source(path, entry="energy", species=len(self._species), outputs=1, parameters=count)
 
 
@@ -66,7 +66,7 @@ class EnzymeSW(_ThreeBody):
     def __init__(
         self, path: str | os.PathLike[str] | None = None, elements: Elements = None, **options: Any
     ) -> None:
-        super().__init__(POTENTIALS / "Si.sw" if path is None else path, elements, **options)
+        super().__init__(POTENTIALS / "classical" / "Si.sw" if path is None else path, elements, **options)
 
     def _cutoffs(self, values: Parameters) -> Floats:
         cubes = self._cubes(values)

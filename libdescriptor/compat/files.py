@@ -8,11 +8,11 @@ import numpy as np
 
 from libdescriptor.compat.builders import check_block
 from libdescriptor.descriptors.base import MAX_WIDTH
-from libdescriptor.descriptors.bispectrum_tables import MAX_TWOJMAX
 from libdescriptor.descriptors.soap import MAX_L, MAX_N
 from libdescriptor.descriptors.symmetry_functions import FIELDS
 from libdescriptor.descriptors.xi import MAX_Q
 from libdescriptor.errors import InputError
+from libdescriptor.formats.snap_components import MAX_TWOJMAX
 from libdescriptor.formats.text import TextFile, is_number
 from libdescriptor.support.arrays import Floats
 

@@ -1,1 +1,1 @@
-"""The pipelines that join the passes, and the disk cache."""
+"""The passes, a folder for each stage. `kernels` joins them, and `cache` keeps what they make."""

@@ -18,13 +18,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from libdescriptor.support.shipped import PACKAGE, POTENTIALS
+from libdescriptor.support.shipped import INCLUDE, PACKAGE
 
 MAGIC = b"libdescriptor cache 1\n"
 MAX_BYTES = 1 << 30  # Past this, the oldest entries go.
 PATIENCE = 120.0  # Seconds to wait for another process that is making the same entry.
 
-_COMPILER = ("ir", "analysis", "frontend", "autodiff", "lanes", "backend", "compiler")
+_COMPILER = ("compiler", "cc")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|lock|\w+\.part)")
 
@@ -125,9 +125,7 @@ def _sole_maker(path: Path) -> Iterator[None]:
 def _compiler_digest() -> str:
     """A hash of the compiler's own files, the shipped headers, and the versions of clang and LLVM."""
     digest = hashlib.sha256()
-    files = [
-        os.path.join(POTENTIALS, name) for name in os.listdir(POTENTIALS) if name.endswith((".h", ".hpp"))
-    ]
+    files = [os.path.join(INCLUDE, name) for name in os.listdir(INCLUDE) if name.endswith((".h", ".hpp"))]
     for layer in _COMPILER:
         for folder, folders, names in os.walk(PACKAGE / layer):
             folders[:] = [name for name in folders if name != "__pycache__"]

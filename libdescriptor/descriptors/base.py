@@ -256,7 +256,7 @@ class DescriptorBase:
 
     def _shipped_source(self, name: str, tables: str) -> KernelSource:
         return read_source(
-            POTENTIALS / f"{name}.cpp",
+            POTENTIALS / "descriptors" / f"{name}.cpp",
             entry="describe",
             species=len(self._species),
             outputs=self._width,

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.descriptors import arguments
 from libdescriptor.descriptors.base import DescriptorBase
-from libdescriptor.descriptors.bispectrum_tables import MAX_TWOJMAX, bispectrum_tables, component_indices
+from libdescriptor.descriptors.bispectrum_tables import bispectrum_tables
 from libdescriptor.errors import InputError
+from libdescriptor.formats.snap_components import MAX_TWOJMAX, component_indices
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters
 

@@ -1,1 +1,1 @@
-"""LAMMPS's potential files, read into plain arrays."""
+"""Readers and writers, a file for each format: text in, plain records out."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from libdescriptor.descriptors.bispectrum_tables import MAX_COMPONENTS, MAX_TWOJMAX, component_indices
 from libdescriptor.errors import InputError
 from libdescriptor.formats.elements import Elements, choose_labels
+from libdescriptor.formats.snap_components import MAX_COMPONENTS, MAX_TWOJMAX, component_indices
 from libdescriptor.formats.text import Line, StrPath, TextFile, is_number
 from libdescriptor.support.parameters import unknown_name
 

@@ -1,1 +1,1 @@
-"""Training, and what the bindings to PyTorch, JAX and TensorFlow share."""
+"""Fitting a model to labelled frames."""

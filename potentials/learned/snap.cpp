@@ -3,7 +3,7 @@
 //   E_i = beta_0 + beta . B + 1/2 B . alpha . B + 1/2 sum_j E_ZBL(r_ij)
 // B is the atom's bispectrum. Energies in eV, lengths in angstrom. The macros QUADRATIC, INNER and ZBL
 // say which of the optional parameters the model has.
-#include "bispectrum.hpp"
+#include "../descriptors/bispectrum.hpp"
 #include "zbl.hpp"
 
 using namespace ld;

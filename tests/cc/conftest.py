@@ -7,7 +7,7 @@ import pytest
 
 from libdescriptor.cc.driver import cc
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 class Workshop:

@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from libdescriptor.support.shipped import PACKAGE
 
 from libdescriptor.compiler import cache
 from libdescriptor.compiler.cache import cached_bytes, cached_text
+from libdescriptor.support.shipped import PACKAGE
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_another_clang_is_another_key(tmp_path, monkeypatch):
 
 def test_the_compiler_and_shipped_headers_are_in_the_key(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "PACKAGE", tmp_path)
-    monkeypatch.setattr(cache, "POTENTIALS", tmp_path)
+    monkeypatch.setattr(cache, "INCLUDE", tmp_path)
     (tmp_path / "lanes/maths").mkdir(parents=True)
     digests = set()
     for text in "ab":

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ase.build import bulk
-from libdescriptor.support.shipped import RUNTIME
 
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.kernel import Kernel
+from libdescriptor.support.shipped import RUNTIME
 
 
 @pytest.fixture(params=["generic", "avx2", "avx512"])

@@ -13,7 +13,7 @@ import numpy as np
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.errors import CompileError, InputError
-from libdescriptor.support.shipped import POTENTIALS
+from libdescriptor.support.shipped import INCLUDE
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def _view(source: KernelSource) -> tuple[str, dict[str, int], bool] | None:
     def find() -> str:
         from libdescriptor.compiler.frontend.views import parameters_view
 
-        return json.dumps(parameters_view(source, POTENTIALS))
+        return json.dumps(parameters_view(source, INCLUDE))
 
     if not any(re.search(r"\bview\s*<", text) for _, text in (("", source.text), *source.headers)):
         return None

@@ -35,7 +35,7 @@ from libdescriptor.compiler.lanes.maths import expand_maths
 from libdescriptor.compiler.lanes.stages import stage_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 from libdescriptor.errors import CompileError
-from libdescriptor.support.shipped import POTENTIALS
+from libdescriptor.support.shipped import INCLUDE
 
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
@@ -48,7 +48,7 @@ _PER_LANE = {"n": 4, "species": 4} | {
 
 
 def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
-    text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, POTENTIALS, mode.checked))
+    text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, INCLUDE, mode.checked))
     entry = "prepare" if mode.prepare else source.entry
     module = translate(text, [source.entry, "prepare", "derived_size"])
     derived_size = _derived_size(module, source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import posixpath
 import re
@@ -12,30 +11,15 @@ from pathlib import Path
 
 from libdescriptor.compiler.ir.symbols import SEARCHED_HEADERS, SYSTEM_HEADERS
 from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.errors import InputError
+from libdescriptor.support.shipped import INCLUDE, POTENTIALS
+from libdescriptor.support.text import read_text
 
-PACKAGE = Path(__file__).resolve().parents[1]
-MAX_SOURCE_BYTES = 64 << 20
 MAX_HEADERS = 2000
 
 
-def _shipped(name: str) -> Path:
-    """A folder that a wheel holds inside the package, and a checkout beside it."""
-    return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
-
-
-POTENTIALS = _shipped("potentials")
-RUNTIME = _shipped("src")
-
 Pairs = Mapping[str, object] | Iterable[tuple[str, object]]
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _INCLUDE = re.compile(r'^([ \t]*(?:/\*.*?\*/[ \t]*)*#[ \t]*include[ \t]*)"([^"\n\0]+)"', re.MULTILINE)
 # The name is empty where a macro gives it.
 _ANY_INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:[<"]([^>"\n\0]+)|\b\w)')
@@ -92,45 +76,11 @@ def _with_searched_headers(source: KernelSource) -> KernelSource:
     ):
         return source
     headers = dict(source.headers)
-    for path in map(os.path.abspath, headers_used(source, POTENTIALS)):
+    for path in map(os.path.abspath, headers_used(source, INCLUDE)):
         folder = next((x for x in folders if path.startswith(os.path.join(x, ""))), None)
         if folder and os.path.isfile(path) and not path.startswith(tuple(standard)):
             headers.setdefault(folders[folder] + os.path.relpath(path, folder), read_text(Path(path)))
     return replace(source, headers=tuple(sorted(headers.items())))
-
-
-def read_text(path: Path) -> str:
-    """A source file's text, whatever its encoding and line ends."""
-    try:
-        # A named pipe or a device would block for ever.
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot read '{path}': it is {'a folder' if path.is_dir() else 'not a file'}")
-        with open(path, "rb") as file:
-            data = file.read(min(os.fstat(file.fileno()).st_size, MAX_SOURCE_BYTES) + 1)
-    except OSError as error:
-        raise InputError(f"cannot read '{path}': {error.strerror}") from None
-    if len(data) > MAX_SOURCE_BYTES:
-        raise FileFormatError(f"{path}: a text file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
-    text = _decode(data)
-    if "\0" in text:
-        raise FileFormatError(f"{path}: this is a binary file, not text")
-    # DOS editors end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    for high, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if data[high::2].count(0) > len(data) // 4:
-            return data.decode(encoding, "replace")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
 
 
 class _Headers:
@@ -144,7 +94,7 @@ class _Headers:
         self.root = root
         self.generated = generated
         # Our kernels take in the texts of stored ones, which must not lead to the reader's files.
-        self.is_confined = root == POTENTIALS
+        self.is_confined = root.is_relative_to(POTENTIALS)
         self.texts: dict[str, str] = {}
         self.names: dict[str, str] = {}  # By real path, so that `#pragma once` sees one file.
         self.pending = [(text, name, (root / name).parent) for name, text in generated.items()]
@@ -178,7 +128,7 @@ class _Headers:
         path = folder / written
         real = os.path.realpath(path)
         if not os.path.isfile(path) or (
-            self.is_confined and not Path(real).is_relative_to(self.root.resolve())
+            self.is_confined and not Path(real).is_relative_to(POTENTIALS.resolve())
         ):
             return None
         if real not in self.names:

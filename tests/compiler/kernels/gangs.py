@@ -4,11 +4,11 @@ import ctypes
 import subprocess
 
 import numpy as np
-from libdescriptor.support.shipped import POTENTIALS
 
 from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource, Mode
 from libdescriptor.compiler.kernels.code import compile_kernel
+from libdescriptor.support.shipped import INCLUDE
 
 HEAD = """#include <algorithm>
 #include <array>
@@ -98,7 +98,7 @@ def run(kernel, atoms, wants, given=None, parameters=PARAMETERS, target=None, ce
 def reference(kernel, folder):
     """The kernel's values as g++ computes them: (r, species, parameters) -> outputs."""
     (folder / "case.cpp").write_text(kernel.text)
-    flags = [f"-DLD_SPECIES={kernel.species}", f"-DLD_OUTPUTS={kernel.outputs}", f"-I{POTENTIALS}"]
+    flags = [f"-DLD_SPECIES={kernel.species}", f"-DLD_OUTPUTS={kernel.outputs}", f"-I{INCLUDE}"]
     subprocess.run(
         ["g++", "-std=c++17", "-shared", "-fPIC", *flags, "case.cpp", "-o", "case.so"], cwd=folder, check=True
     )

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from libdescriptor.support.shipped import PACKAGE
 
 from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.machine import link_library
@@ -18,6 +17,7 @@ from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource, Mode
 from libdescriptor.compiler.kernels.code import compile_kernel, kernel_object
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.errors import CompileError, InputError
+from libdescriptor.support.shipped import PACKAGE
 
 TEXT = """
 extern "C" double energy(int n, const double* r, const int*, int, const double* p) {

@@ -1,10 +1,10 @@
 import os
 
 import pytest
-from libdescriptor.support.shipped import POTENTIALS, RUNTIME
 
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.support.shipped import INCLUDE, RUNTIME
 
 TEXT = '// Ångström\n#include "a.h"\ndouble x;\n'
 
@@ -84,4 +84,4 @@ def test_what_is_not_source_is_refused(tmp_path):
 
 
 def test_shipped_folders_are_found():
-    assert (POTENTIALS / "kernel.hpp").is_file() and (RUNTIME / "kernel_abi.h").is_file()
+    assert (INCLUDE / "kernel.hpp").is_file() and (RUNTIME / "kernel_abi.h").is_file()

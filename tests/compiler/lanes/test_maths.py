@@ -224,5 +224,5 @@ def test_floats_go_through_doubles(run):
 
 
 def test_coefficients_are_what_the_script_gives(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "maths_coefficients.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "maths_coefficients.py"), run_name="__main__")
     assert capsys.readouterr().out == Path(coefficients.__file__).read_text()
