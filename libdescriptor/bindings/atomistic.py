@@ -20,6 +20,7 @@ from libdescriptor.engine.kernel import Adjoints, Kernel, Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, positive_integer
 from libdescriptor.support.parameters import Parameters, unknown_name
+from libdescriptor.support.versions import check_version
 
 # The inputs are positions, numbers, cell, pbc and batch, and then the parameters that the function names.
 POSITIONS, CELL, FIRST_PARAMETER = 0, 2, 5
@@ -93,8 +94,7 @@ class Model:
         return {"version": _PICKLE_VERSION, "original": self.copy_with({}), "options": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _PICKLE_VERSION:
-            raise InputError("this module was pickled by a newer libdescriptor: upgrade to load it")
+        check_version(state["version"], _PICKLE_VERSION, "this pickled module")
         Model.__init__(self, state["original"], **state["options"])
 
 

@@ -22,6 +22,7 @@ from libdescriptor.engine.tracker import FORCES, STRESSES, Tracker
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters, named_values, unknown_name
+from libdescriptor.support.versions import check_version
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -297,8 +298,7 @@ class KernelCalculator(Calculator):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _STATE_VERSION:
-            raise InputError("this calculator was pickled by a newer libdescriptor: upgrade to load it")
+        check_version(state["version"], _STATE_VERSION, "this pickled calculator")
         self.__dict__.update(state["attributes"])
         KernelCalculator.__init__(
             self, state["species"], state["parameters"], state["settings"], **state["options"]

@@ -15,10 +15,10 @@ from libdescriptor.compat import builders, files
 from libdescriptor.compat.errors import CallError, ParameterFileError, SignatureError, raising
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.neighbors import Neighbors
-from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, floats, integers
 from libdescriptor.support.memory import room_for
 from libdescriptor.support.parameters import real_array
+from libdescriptor.support.versions import check_version
 
 _PICKLE_VERSION = 1
 
@@ -117,8 +117,7 @@ class DescriptorKind:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _PICKLE_VERSION:
-            raise InputError("this descriptor was pickled by a newer libdescriptor: upgrade to load it")
+        check_version(state["version"], _PICKLE_VERSION, "this pickled descriptor")
         vars(self).update(state["attributes"], _built=None)
         if state["descriptor"] is not None:
             columns = None if state["columns"] is None else np.array(state["columns"])

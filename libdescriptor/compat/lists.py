@@ -11,6 +11,7 @@ from libdescriptor.compat.errors import CallError, raising
 from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, Integers, finite, floats, integers, length
+from libdescriptor.support.versions import check_version
 
 CLOSEST = 1e-5  # Å
 
@@ -86,8 +87,7 @@ class NeighList:
         return {"version": _PICKLE_VERSION, "lists": lists}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _PICKLE_VERSION:
-            raise InputError("this list was pickled by a newer libdescriptor: upgrade to load it")
+        check_version(state["version"], _PICKLE_VERSION, "this pickled list")
         self._lists = [(cutoff, np.array(a), np.array(b, np.int32)) for cutoff, a, b in state["lists"]]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.support.text import read_text
+from libdescriptor.support.versions import check_version
 
 FORMAT = "libdescriptor.descriptor"
 VERSION = 1
@@ -35,13 +36,7 @@ def opened(stored: object) -> tuple[Any, dict[str, Any]]:
     if not isinstance(stored, Mapping) or stored.get("format") != FORMAT:
         raise FileFormatError(f'this is not a saved descriptor: it lacks "format": "{FORMAT}"')
     version, kind, arguments = (stored.get(key) for key in ("version", "kind", "arguments"))
-    if type(version) is not int or version < 1:
-        raise FileFormatError(f"the version must be a positive integer, not {version!r:.40}")
-    if version > VERSION:
-        raise FileFormatError(
-            f"this descriptor has format version {version}, and this release reads up to {VERSION}: "
-            "upgrade libdescriptor"
-        )
+    check_version(version, VERSION, "this descriptor")
     if not isinstance(kind, str) or kind not in _MODULES:
         raise FileFormatError(f"unknown kind of descriptor {kind!r:.40} (known: {', '.join(_MODULES)})")
     if not isinstance(arguments, dict):

@@ -23,6 +23,7 @@ from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors, thread_coun
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats, finite, floats, integers, positive_integer
 from libdescriptor.support.memory import room_for
+from libdescriptor.support.versions import check_version
 
 if TYPE_CHECKING:
     import ase
@@ -358,8 +359,7 @@ class Kernel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         arguments = dict(state)
-        if arguments.pop("version") > _PICKLE_VERSION:
-            raise InputError("this kernel was pickled by a newer libdescriptor: upgrade to load it")
+        check_version(arguments.pop("version"), _PICKLE_VERSION, "this pickled kernel")
         Kernel.__init__(self, KernelSource(**arguments.pop("source")), **arguments)
 
     def _compiled(self, mode: Mode) -> _Code:

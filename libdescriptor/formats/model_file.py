@@ -12,6 +12,7 @@ import numpy as np
 
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.support.output import checked_path, replacing
+from libdescriptor.support.versions import check_version
 
 MODEL = "libdescriptor.neural_potential"
 CHECKPOINT = "libdescriptor.training_checkpoint"
@@ -37,13 +38,7 @@ def read(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Any], dict[
     if str(found) != kind:
         other = f", but a {_NOUNS[str(found)]}" if str(found) in _NOUNS else ""
         raise FileFormatError(f"{path} is not a {noun} of libdescriptor's{other}")
-    if version.shape or version.dtype.kind not in "iu" or version < 1:
-        raise FileFormatError(f"{path} is damaged: its version is not a positive integer")
-    if version > VERSION:
-        raise FileFormatError(
-            f"{path} has format version {version}, from a newer release. This one reads up to {VERSION}: "
-            "upgrade libdescriptor"
-        )
+    check_version(version.tolist(), VERSION, str(path))
     try:
         return dict(json.loads(arrays.pop("record").tobytes())), arrays
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):

@@ -220,7 +220,7 @@ def recorded(arrays, old, new):
     ("change", "message"),
     [
         (lambda arrays: {"version": 2}, "newer release.*upgrade libdescriptor"),
-        (lambda arrays: {"version": "1"}, "version is not a positive integer"),
+        (lambda arrays: {"version": "1"}, "version must be a positive integer"),
         (lambda arrays: {"format": None}, "is not a model of libdescriptor's"),
         (lambda arrays: {"record": None}, "record is missing"),
         (lambda arrays: {"C.1.bias": None}, "lacks 'C.1.bias'"),

@@ -166,7 +166,7 @@ def test_a_pickle_works_in_a_spawned_process(kernel):
 def test_pickles_of_each_version(kernel, case):
     old = pickle.loads(Path(__file__).with_name("kernel-1.pickle").read_bytes())
     assert_array_equal(old.values(case.neighbors), kernel.values(case.neighbors))
-    with pytest.raises(InputError, match="newer libdescriptor"):
+    with pytest.raises(InputError, match="newer release"):
         Kernel.__new__(Kernel).__setstate__(kernel.__getstate__() | {"version": 2})
 
 
