@@ -6,7 +6,7 @@ from libdescriptor.errors import FileFormatError
 
 
 def check_version(found: object, newest: int, what: str) -> None:
-    """Refuse any version but 1 to `newest`. `what` is a file's name, or words such as "this pickled kernel"."""
+    """Refuse any version but 1 to `newest`. `what` is a path, or such as "this pickled kernel"."""
     if type(found) is not int or found < 1:
         raise FileFormatError(f"{what} is damaged: its version must be a positive integer, not {found!r:.40}")
     if found > newest:
