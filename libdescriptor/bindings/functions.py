@@ -52,7 +52,7 @@ def framework(name: str) -> Any:
 
 def numeric(value: Any) -> NDArray[Any]:
     """A copy of an argument that is not one of the framework's own arrays."""
-    return np.array(numeric(value, "each argument", "numbers"), order="C")
+    return np.array(arrays.numeric(value, "each argument", "numbers"), order="C")
 
 
 def check_real(dtype: str, what: str) -> None:
