@@ -10,7 +10,7 @@ from libdescriptor.bindings.fingerprint import digest
 from libdescriptor.bindings.functions import framework, numeric
 from libdescriptor.bindings.operators import Handle
 from libdescriptor.bindings.structures import KEPT_ATOMS
-from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
 
@@ -134,14 +134,14 @@ class PotentialModule(_AtomisticModule):
     """
 
     def __init__(
-        self, potential: KernelCalculator, trainable: bool | Iterable[str] = False, *, keep: int = KEPT_ATOMS
+        self, potential: ModelCalculator, trainable: bool | Iterable[str] = False, *, keep: int = KEPT_ATOMS
     ) -> None:
-        if not isinstance(potential, KernelCalculator):
+        if not isinstance(potential, ModelCalculator):
             raise InputError(f"expected one of libdescriptor's potentials, not {potential!r:.80}")
         super().__init__(Model(potential, keep=keep), trainable)
 
     @property
-    def potential(self) -> KernelCalculator:
+    def potential(self) -> ModelCalculator:
         """A new calculator with the parameters as they are now."""
         return self._trained()
 

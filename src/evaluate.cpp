@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <utility>
 
 #include "errors.hpp"
 
@@ -26,6 +27,9 @@ Range touched_slots(const NeighborList& list, Range centers, Range slots) {
     return slots;
 }
 
+// Then a lane is a pair, and its results count twice. In a caller's list a pair may have only one end listed.
+bool by_pairs(const Program& program, const NeighborList& list) { return program.pairs && !list.is_given(); }
+
 // Evaluates one part of the centres.
 class Sweep {
 public:
@@ -40,14 +44,21 @@ public:
           gang_(worker.gang),
           lanes_(worker.lanes),
           width_(program.width),
+          pairs_(by_pairs(program, list)),
           several_(list.structures.count() > 1),
           per_gang_(several_ || request.center_virials) {}
 
     void run(Range centers, Team& team, int worker) {
-        worker_.start(list_, program_, request_.out_bar, request_.out_bar_dot);
+        worker_.start(list_, program_, request_.out_bar, request_.out_bar_dot, pairs_);
         gang_.parameters_dot = request_.parameters_dot;
+        if (request_.gradient || pairs_) part_.touched = touched_slots(list_, centers, part_.owned);
+        if (pairs_) {
+            const size_t slots = part_.touched.end - part_.touched.begin;
+            part_.values.assign(request_.values ? slots : 0, 0.0);
+            part_.values_dot.assign(request_.values_dot ? slots : 0, 0.0);
+            part_.virials.assign(request_.center_virials ? 9 * slots : 0, 0.0);
+        }
         if (request_.gradient) {
-            part_.touched = touched_slots(list_, centers, part_.owned);
             part_.gradient.reserve(part_.touched.end - part_.touched.begin);
             cleared_ = part_.touched.begin;
             worker_.sums = by_slot(part_);
@@ -91,8 +102,8 @@ private:
 
     void run_gang() {
         worker_.call([&] { fill_inputs(); });
-        if (request_.values) store_rows(gang_.out, request_.values, "value");
-        if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, "derivative");
+        if (request_.values) store_rows(gang_.out, request_.values, part_.values, "value");
+        if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, part_.values_dot, "derivative");
         if (request_.sums) {
             const double* __restrict const values = gang_.out;
             double* __restrict const sums = totals_ + sum_index * width_;
@@ -153,8 +164,23 @@ private:
         if (faulty_lanes) worker_.refuse_non_finite(__builtin_ctz(faulty_lanes), "derivative");
     }
 
-    void store_rows(const double* per_lane, double* rows, const char* what) {
+    // Adds `count` of a lane's numbers to both atoms of its pair.
+    void share_out(int lane, const double* per_lane, int count, std::vector<double>& by_slot) const {
+        for (const Link link : {lanes_.center[lane], *lanes_.neighbors[lane]}) {
+            double* const sums = &by_slot[count * (slot_at(link) - part_.touched.begin)];
+            for (int k = 0; k < count; ++k) sums[k] += per_lane[k * width_ + lane];
+        }
+    }
+
+    void store_rows(const double* per_lane, double* rows, std::vector<double>& by_slot, const char* what) {
         const int64_t outputs = program_.outputs, width = width_;
+        if (pairs_) {
+            for (int lane = 0; lane < gang_.lanes; ++lane) {
+                share_out(lane, per_lane, 1, by_slot);
+                if (!is_finite(per_lane[lane])) worker_.refuse_non_finite(lane, what);
+            }
+            return;
+        }
         if (outputs == 1 && !list_.is_given()) {
             // A potential's gang is so quick that the general loop would show.
             const int32_t* const atom_of = list_.atom_of.data();
@@ -177,8 +203,9 @@ private:
         if (!request_.sums && !request_.strain_gradient && !request_.center_virials) return;
         for (int lane = 0; lane < count; ++lane) {
             double* totals = &part_.totals[totals_size * size_t(structure(lane) - part_.first_structure)];
-            for (int k = 0; k < totals_size; ++k) totals[k] += totals_[k * width_ + lane];
-            if (!request_.center_virials) continue;
+            for (int k = 0; k < totals_size; ++k) totals[k] += (1 + pairs_) * totals_[k * width_ + lane];
+            if (request_.center_virials && pairs_) share_out(lane, totals_, 9, part_.virials);
+            if (!request_.center_virials || pairs_) continue;
             double* virial = request_.center_virials + 9 * int64_t{list_.output_of(worker_.center(lane))};
             for (int k = 0; k < 9; ++k) virial[k] = totals_[k * width_ + lane];
         }
@@ -189,6 +216,7 @@ private:
         total.assign(sums ? program_.parameters.size() : 0, 0.0);
         for (double& entry : total) {
             for (int lane = 0; lane < program_.parameter_lanes; ++lane) entry += *sums++;
+            entry *= 1 + pairs_;
         }
     }
 
@@ -201,7 +229,7 @@ private:
     LdGang& gang_;
     const Lanes& lanes_;
     const int width_;
-    const bool several_, per_gang_;
+    const bool pairs_, several_, per_gang_;
     int64_t cleared_ = 0;
     std::vector<int32_t> structures_;                          // Of the batch's members.
     alignas(64) double totals_[totals_size * max_width] = {};  // [total][lane]
@@ -305,6 +333,19 @@ void collect_parameters(const Program& program, const Part* parts, int count,
     }
 }
 
+void collect_shares(const NeighborList& list, const Part* parts, int count, std::vector<double> Part::* shares,
+                    int64_t width, double* out) {
+    if (!out) return;
+    std::fill_n(out, width * list.centers, 0.0);
+    for (const Part* part = parts; part != parts + count; ++part) {
+        const double* share = (part->*shares).data();
+        for (int64_t slot = part->touched.begin; slot < part->touched.end; ++slot) {
+            double* const row = out + width * list.atom_in(static_cast<int32_t>(slot));
+            for (int64_t k = 0; k < width; ++k) row[k] += *share++;
+        }
+    }
+}
+
 }  // namespace
 
 void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
@@ -326,10 +367,44 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
             }
         }
     });
-    if (request.gradient) collect_gradient(list, request, team, parts, count);
+    Request scaled = request;
+    if (by_pairs(program, list)) {
+        scaled.gradient_scale *= 2;
+        collect_shares(list, parts, count, &Part::values, 1, request.values);
+        collect_shares(list, parts, count, &Part::values_dot, 1, request.values_dot);
+        collect_shares(list, parts, count, &Part::virials, 9, request.center_virials);
+    }
+    if (request.gradient) collect_gradient(list, scaled, team, parts, count);
     collect_totals(program, list, request, parts, count);
     collect_parameters(program, parts, count, &Part::parameters_bar, request.parameters_bar);
     collect_parameters(program, parts, count, &Part::parameters_bar_dot, request.parameters_bar_dot);
+}
+
+void evaluate(const std::vector<Program>& terms, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace) {
+    evaluate(terms.at(0), list, request, team, workspace);
+    const int64_t structures = list.structures.count(), centers = list.centers;
+    const std::pair<double * Request::*, int64_t> results[] = {
+        {&Request::values, centers},
+        {&Request::sums, structures},
+        {&Request::gradient, 3 * int64_t{list.structures.atoms()}},
+        {&Request::strain_gradient, 9 * structures},
+        {&Request::center_virials, 9 * centers},
+    };
+    for (size_t term = 1; term < terms.size(); ++term) {
+        int64_t total = slack;
+        for (const auto& [field, size] : results) total += request.*field ? size : 0;
+        double* next = workspace.term.reserve(total);
+        Request own = request;
+        for (const auto& [field, size] : results) {
+            if (request.*field) own.*field = std::exchange(next, next + size);
+        }
+        evaluate(terms[term], list, own, team, workspace);
+        for (const auto& [field, size] : results) {
+            double* __restrict const sum = request.*field;
+            for (int64_t k = 0; sum && k < size; ++k) sum[k] += (own.*field)[k];
+        }
+    }
 }
 
 }  // namespace ld

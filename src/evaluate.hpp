@@ -35,6 +35,8 @@ struct Part {
     int32_t first_structure;
     std::vector<double> totals;  // [structure][10]: the strain's gradient, then the sum.
     std::vector<double> parameters_bar, parameters_bar_dot;
+    // [touched] or [touched][9]: what pairs give to each of their two atoms.
+    std::vector<double> values, values_dot, virials;
 };
 
 // Memory that calls reuse. One call at a time may use it, with any list and program.
@@ -43,6 +45,7 @@ struct Workspace {
     std::vector<Worker> workers;
     std::vector<Part> parts;
     Buffer<Point> tangents;
+    Buffer<double> term;  // The results of one term of a sum.
 
     void hire(int count) {
         if (workers.size() < static_cast<size_t>(count)) workers.resize(count);
@@ -51,6 +54,10 @@ struct Workspace {
 
 // Throws InputError or KernelError, and leaves the list and the workspace fit for another call.
 void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace);
+
+// The sum of the terms' energies, and of their first derivatives by the positions and the strain.
+void evaluate(const std::vector<Program>& terms, NeighborList& list, const Request& request, Team& team,
               Workspace& workspace);
 
 }  // namespace ld

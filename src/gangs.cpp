@@ -1,6 +1,7 @@
 #include "gangs.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "errors.hpp"
@@ -62,7 +63,9 @@ int32_t batch_end(const NeighborList& list, const Program& program, int32_t begi
 
 void Batch::filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end) {
     first = begin;
-    size = end - begin;
+    members = size = end - begin;
+    of_pairs = false;
+    slots = &list.center_slots[begin];
     int64_t room = 0;
     for (int32_t page = begin / page_size; page <= (end - 1) / page_size; ++page)
         room += list.pages[page].size;
@@ -72,29 +75,50 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     starts.reserve(size + 1);
     const int species = program.limits.size() == 1 ? 1 : program.species;
     const double least =
-        simd().filter({size, &list.center_slots[begin], &list.listed[begin], &list.counts[begin],
+        simd().filter({size, slots, &list.listed[begin], list.counts_within(program.cutoff) + begin,
                        list.points.data(), program.limits.data(), species, kept.data(), starts.data()});
     if (least < coincident * coincident) refuse_coincident(list, begin, end);
+}
+
+void Batch::split_pairs(const NeighborList& list) {
+    owners_.reserve(starts[size] + 1);
+    pair_slots_.reserve(starts[size] + 1);
+    members = 0;
+    for (int32_t k = 0; k < size; ++k) {
+        const int32_t slot = slots[k], atom = list.atom_of[slot];
+        for (int32_t at = starts[k], end = starts[k + 1]; at < end; ++at) {
+            const int32_t other = slot_at(kept[at]), other_atom = list.atom_in(other);
+            kept[members] = kept[at], owners_[members] = k, pair_slots_[members] = slot;
+            // An atom meets its own copies in opposite pairs.
+            members += other_atom != atom ? other_atom > atom
+                                          : list.shift_of(other, list.structure_of(first + k)) >
+                                                list.shift_of(slot, list.structure_of(first + k));
+        }
+    }
+    starts.reserve(members + 1);
+    std::iota(starts.data(), starts.data() + members + 1, 0);
+    slots = pair_slots_.data();
+    of_pairs = true;
 }
 
 void Batch::sort(const NeighborList& list, int species) {
     const int32_t* const at = starts.data();
     int32_t top = 0;
-    for (int32_t k = 0, n = size; k < n; ++k) top = std::max(top, at[k + 1] - at[k]);
+    for (int32_t k = 0, n = members; k < n; ++k) top = std::max(top, at[k + 1] - at[k]);
     most = top;
-    std::fill_n(&kept[starts[size]], most, link_to(list.center_slots[first]));
-    order.reserve(size);
-    int32_t* const by_count = species == 1 ? order.data() : by_count_.reserve(size);
+    std::fill_n(&kept[starts[members]], most, link_to(list.center_slots[first]));
+    order.reserve(members);
+    int32_t* const by_count = species == 1 ? order.data() : by_count_.reserve(members);
     counting_sort(
-        size, [](int32_t k) { return k; }, [=](int32_t k) { return top - (at[k + 1] - at[k]); }, most + 1,
+        members, [](int32_t k) { return k; }, [=](int32_t k) { return top - (at[k + 1] - at[k]); }, most + 1,
         cursors_.reserve(most + 1), by_count);
-    species_ends.assign(species, size);
+    species_ends.assign(species, members);
     if (species == 1) return;
-    const int32_t* const slots = &list.center_slots[first];
+    const int32_t* const slot = slots;
     const Point* const points = list.points.data();
     counting_sort(
-        size, [=](int32_t k) { return by_count[k]; },
-        [=](int32_t k) { return static_cast<int32_t>(points[slots[k]].species); }, species,
+        members, [=](int32_t k) { return by_count[k]; },
+        [=](int32_t k) { return static_cast<int32_t>(points[slot[k]].species); }, species,
         species_ends.data(), order.data());
 }
 
@@ -129,12 +153,14 @@ void throw_failure(const Program& program, int32_t status, const std::string& wh
         k < program.kinds.size() ? program.kinds[k] : "thrown");
 }
 
-void Worker::start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot) {
+void Worker::start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
+                   bool pairs) {
+    pairs_ = pairs;
     list_ = &list;
     program_ = &program;
     loops = &simd().gang(program.width);
     lanes.width = program.width;
-    prefetching_ = list.slots > 12000 && program.width >= 4;
+    prefetching_ = list.slots > 12000 && program.width >= 4 && !pairs;
     sums = nullptr;
     gang = {};
     gang.n = lanes.n;
@@ -157,6 +183,7 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
 void Worker::load_batch(int32_t begin, int32_t end) {
     const Program& program = *program_;
     batch.filter(*list_, program, begin, end);
+    if (pairs_) batch.split_pairs(*list_);
     batch.sort(*list_, program.species);
     const int64_t size = padded(int64_t{3} * batch.most * program.width);
     gang.r = r_ = vectors_.reserve(5 * size);
@@ -196,7 +223,7 @@ void Worker::pack(const int32_t* members, int count) {
     gang.lanes = count;
     const int32_t* const starts = batch.starts.data();
     const Link* const kept = batch.kept.data();
-    const int32_t* const slots = &list_->center_slots[batch.first];
+    const int32_t* const slots = batch.slots;
     for (int lane = 0, width = lanes.width; lane < width; ++lane) {
         const int32_t k = members[lane < count ? lane : 0];
         lanes.n[lane] = lane < count ? starts[k + 1] - starts[k] : 0;
@@ -204,7 +231,9 @@ void Worker::pack(const int32_t* members, int count) {
         lanes.neighbors[lane] = kept + starts[k];
     }
     lanes.rows = lanes.n[0];
-    loops->gather(lanes, list_->points.data(), r_, program_->species > 1 ? species_ : nullptr);
+    const bool recoded = !program_->codes.empty();
+    loops->gather(lanes, list_->points.data(), r_, program_->species > 1 || recoded ? species_ : nullptr);
+    for (int k = 0; recoded && k < lanes.rows * lanes.width; ++k) species_[k] = program_->codes[species_[k]];
 }
 
 void Worker::load_rows(const double* rows, double* per_lane) const {
@@ -212,6 +241,7 @@ void Worker::load_rows(const double* rows, double* per_lane) const {
     for (int lane = 0; lane < width; ++lane) {
         const double* row = rows + outputs * list_->output_of(center(lane < gang.lanes ? lane : 0));
         for (int64_t k = 0; k < outputs; ++k) per_lane[k * width + lane] = row[k];
+        if (pairs_) per_lane[lane] = (*row + rows[list_->atom_in(slot_at(*lanes.neighbors[lane]))]) / 2;
     }
 }
 
@@ -229,7 +259,7 @@ void Worker::blame(int32_t status, const std::function<void()>& fill) {
         status = alone;
         break;
     }
-    const int32_t atom = list_->atom_in(list_->center_slots[batch.first + members[culprit]]);
+    const int32_t atom = list_->atom_in(batch.slots[members[culprit]]);
     throw_failure(*program_, status, "at " + list_->structures.name(atom));
 }
 
@@ -257,7 +287,8 @@ std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int6
                          " has species code " + std::to_string(*found) + ", but there are only " +
                          std::to_string(program.species) + " species");
     }
-    list.update(program.cutoff, team, scratch);
+    list.update(program.reach, team, scratch);
+    if (program.cutoff < program.reach) list.add_shell(program.cutoff, team);
 
     // A kernel's cost is unknown, and measuring it would make results depend on the clock.
     constexpr int64_t per_center = 4;

@@ -16,20 +16,28 @@ public:
     // Throws InputError if two atoms coincide.
     void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end);
 
+    // Makes a member of each pair that `filter` kept, from one of its two ends.
+    void split_pairs(const NeighborList& list);
+
     // Sets `order`: by species, then from the most neighbours to the fewest.
     void sort(const NeighborList& list, int species);
 
     int32_t count(int32_t k) const { return starts[k + 1] - starts[k]; }
     const Link* neighbors(int32_t k) const { return &kept[starts[k]]; }
 
-    int32_t first = 0, size = 0;  // Member k is centre first + k.
+    int32_t center(int32_t k) const { return first + (of_pairs ? owners_[k] : k); }
+
+    int32_t first = 0, size = 0;  // The centres.
+    int32_t members = 0;          // What the lanes work on: the centres, or else their pairs.
+    bool of_pairs = false;
+    const int32_t* slots = nullptr;  // Of each member's centre.
     int32_t most = 0;             // The largest count, after `sort`.
     Buffer<Link> kept;
     Buffer<int32_t> starts, order;
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
-    Buffer<int32_t> cursors_, by_count_;
+    Buffer<int32_t> cursors_, by_count_, owners_, pair_slots_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.
@@ -75,7 +83,8 @@ public:
     struct Restart {};
 
     // Lays out `gang` for a program. Cotangents have room, but stay null until the caller asks for them.
-    void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot);
+    void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
+               bool pairs = false);
 
     // Calls on_batch() after each batch of the centres is sorted, then on_gang() with each of its gangs
     // packed.
@@ -87,8 +96,9 @@ public:
             load_batch(begin, batch_end(*list_, *program_, begin, last));
             on_batch();
             int32_t at = 0;
-            for (gang.center = 0; at < batch.size; ++gang.center) {
-                for (const int32_t end = batch.species_ends[gang.center]; at < end; at += gang.lanes) {
+            for (int species = 0; at < batch.members; ++species) {
+                gang.center = program_->codes.empty() ? species : program_->codes[species];
+                for (const int32_t end = batch.species_ends[species]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
                     team.poll(worker);
                     if (prefetching_) prefetch(at);
@@ -111,12 +121,13 @@ public:
         }
     }
 
-    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one.
+    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one. A pair gets
+    // the mean of its two atoms' rows.
     void load_rows(const double* rows, double* per_lane) const;
 
     [[noreturn]] void refuse_non_finite(int lane, const char* what) const;
 
-    int32_t center(int lane) const { return batch.first + members_[lane]; }
+    int32_t center(int lane) const { return batch.center(members_[lane]); }
 
     Batch batch;
     Lanes lanes{};
@@ -133,7 +144,7 @@ private:
 
     const NeighborList* list_ = nullptr;
     const Program* program_ = nullptr;
-    bool prefetching_ = false;
+    bool prefetching_ = false, pairs_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
     int32_t* species_ = nullptr;

@@ -173,6 +173,7 @@ void NeighborList::move(const double* positions, const Matrix* cells, Team& team
     // An unlisted pair was at least reach_ apart. Since then the cell has shortened that vector by at most
     // its least stretch, and the two atoms that moved most have closed in.
     double complete = reach_;
+    stretch_ = 1, drift_ = 0;
     for (auto segment = segments.begin(); segment != segments.end();) {
         const int32_t s = segment->structure;
         double first = 0, second = 0;
@@ -182,6 +183,8 @@ void NeighborList::move(const double* positions, const Matrix* cells, Team& team
         }
         const double stretch = least_stretch(tilings_[s].built, tilings_[s].current);
         complete = std::min(complete, stretch * reach_ - std::sqrt(first) - std::sqrt(second));
+        stretch_ = std::min(stretch_, stretch);
+        drift_ = std::max(drift_, std::sqrt(first) + std::sqrt(second));
     }
     complete_ = complete;
 }
@@ -192,9 +195,45 @@ void NeighborList::update(double cutoff, Team& team, SearchScratch& scratch) {
     const bool wasteful = reach < 0.8 * reach_;
     if (given_ || (cutoff + 1e-6 <= complete_ && !wasteful)) return;
     reach_ = complete_ = -1;
+    stretch_ = 1, drift_ = 0;
+    shells_.clear();
     search_neighbors(*this, reach, team, scratch);
     reach_ = complete_ = reach;
     ++builds;
+}
+
+void NeighborList::add_shell(double cutoff, Team& team) {
+    const double radius = (cutoff + skin_) * (1 + 1e-9) + 1e-5;
+    const auto larger = std::find_if(shells_.begin(), shells_.end(),
+                                     [=](const Shell& shell) { return shell.radius >= radius; });
+    const bool unmoved = complete_ == reach_ && drift_ == 0;
+    if (given_ || !unmoved || radius > 0.9 * (larger == shells_.end() ? reach_ : larger->radius)) return;
+    const int32_t* const from = larger == shells_.begin() ? nullptr : std::prev(larger)->counts.data();
+    const int32_t* const to = larger == shells_.end() ? counts.data() : larger->counts.data();
+    Shell shell{radius, std::vector<int32_t>(centers)};
+    const int tasks = team.tasks_for(entries, 16384);
+    team.run(tasks, [&](int task, int) {
+        const Range range = share(centers, task, tasks);
+        for (int64_t c = range.begin; c < range.end; ++c) {
+            const Point center = points[center_slots[c]];
+            const auto is_near = [&](Link link) {
+                const Point& p = points[slot_at(link)];
+                const double x = p.x - center.x, y = p.y - center.y, z = p.z - center.z;
+                return x * x + y * y + z * z < radius * radius;
+            };
+            Link* const row = const_cast<Link*>(listed[c]);
+            const Link* const end = std::partition(row + (from ? from[c] : 0), row + to[c], is_near);
+            shell.counts[c] = static_cast<int32_t>(end - row);
+        }
+    });
+    shells_.insert(larger, std::move(shell));
+}
+
+const int32_t* NeighborList::counts_within(double cutoff) const {
+    for (const Shell& shell : shells_) {
+        if (cutoff + 1e-6 <= stretch_ * shell.radius - drift_) return shell.counts.data();
+    }
+    return counts.data();
 }
 
 }  // namespace ld

@@ -64,6 +64,12 @@ public:
     // Makes the list good for `cutoff`, by building it again if atoms have moved too far.
     void update(double cutoff, Team& team, SearchScratch& scratch);
 
+    // Right after a build, puts the neighbours that a shorter cutoff may need first in each row.
+    void add_shell(double cutoff, Team& team);
+
+    // How much of each row holds all the neighbours within `cutoff`.
+    const int32_t* counts_within(double cutoff) const;
+
     // The same structures with no list yet. Safe even if a fork cut a build short.
     NeighborList unbuilt() const { return {structures, skin_, max_neighbors_}; }
 
@@ -121,6 +127,12 @@ private:
         void set_lattice(const Lattice& lattice);
     };
 
+    // The first counts[centre] of each row were the ones within `radius` at the build.
+    struct Shell {
+        double radius;
+        std::vector<int32_t> counts;
+    };
+
     void cut_segments();
     void reserve_centers(int32_t count);
     void fill_page(int32_t begin, int32_t end, int32_t* found, int64_t size);
@@ -132,6 +144,9 @@ private:
     int64_t max_neighbors_ = 0;
     double reach_ = -1;     // Pairs this close were listed. Negative while there is no list.
     double complete_ = -1;  // All pairs that are now this close are in the list.
+    // Since the build, a distance d has fallen to no less than stretch_ * d - drift_.
+    double stretch_ = 1, drift_ = 0;
+    std::vector<Shell> shells_;  // From the smallest.
     std::vector<Tiling> tilings_;
     Buffer<double> reference_[3];  // [axis][atom]: wrapped fractional coordinates at the build.
 };

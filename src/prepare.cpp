@@ -45,4 +45,17 @@ std::vector<double> run_prepare(const Program& program, const double* parameters
     return {result.data(), result.data() + size};
 }
 
+std::vector<double> run_cutoffs(const Program& program) {
+    std::vector<double> cutoffs(program.outputs);
+    LdGang gang{};
+    gang.lanes = 1;
+    gang.parameters = program.parameters.data();
+    gang.out = cutoffs.data();
+    if (const int32_t status = program.kernel(&gang)) throw InputError(program.failures.at(status - LD_FAILED));
+    for (const double cutoff : cutoffs) {
+        if (!(cutoff >= 0 && cutoff < HUGE_VAL)) throw InputError("these parameters give a cutoff of " + show(cutoff));
+    }
+    return cutoffs;
+}
+
 }  // namespace ld

@@ -1,4 +1,4 @@
-// Runs a kernel's `prepare` function, or one of its derivatives.
+// Runs a kernel's functions of its parameters alone: `prepare`, its derivatives, and `cutoffs`.
 #pragma once
 
 #include "program.hpp"
@@ -10,5 +10,8 @@ namespace ld {
 // size. Null inputs are not given. Returns that field, and throws KernelError unless it is finite.
 std::vector<double> run_prepare(const Program& program, const double* parameters_dot, const double* out_bar,
                                 const double* out_bar_dot, Team* team = nullptr);
+
+// The same for `cutoffs`, whose failures are the user's: it throws InputError with their words alone.
+std::vector<double> run_cutoffs(const Program& program);
 
 }  // namespace ld

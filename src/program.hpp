@@ -30,11 +30,16 @@ struct Program {
     std::vector<std::string> kinds;     // Of the same failures, where anyone asks.
     int64_t max_scratch = int64_t{1} << 32;
 
-    // `cutoffs` is [centre's species][neighbour's species].
+    // A pair term's kernel gives half of what each neighbour adds, whichever of the two is the centre.
+    bool pairs = false;
+    std::vector<int32_t> codes;  // The kernel's own code for each of the list's species, where they differ.
+
+    // `cutoffs` is [centre's species][neighbour's species], in the list's codes.
     void set_cutoffs(int species_count, const double* cutoffs);
 
     int species = 0;
     double cutoff = 0;           // The largest.
+    double reach = 0;            // That of the list, which other terms may need to be longer.
     std::vector<double> limits;  // The squared cutoffs, or just one if they are all equal.
 
     bool reads_r_dot() const {

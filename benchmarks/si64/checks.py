@@ -18,25 +18,26 @@ from benchmarks.common.timing import interleave, repeated
 from benchmarks.si64.silicon import PARAMETERS, crystal
 from benchmarks.si64.user_kernel import CUTOFF
 from libdescriptor import EAM, SNAP, SOAP, Bispectrum, EnzymeSW, Potential, SymmetryFunctions, Tersoff
-from libdescriptor.compiler.kernels.abi import Mode
-from libdescriptor.engine.kernel import Kernel, _Code
+from libdescriptor.compiler.kernels.request import Request
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.programs import Code
 
 
 class Unchecked(Kernel):
-    def _compiled(self, mode: Mode) -> _Code:
-        return super()._compiled(replace(mode, checked=False))
+    def _compiled(self, request: Request) -> Code:
+        return super()._compiled(replace(request, checked=False))
 
 
 def _users(**macros: int) -> Kernel:
     source = Path(__file__).with_name("user_kernel.cpp")
-    return Potential(source, CUTOFF, ["Si"], PARAMETERS, macros=macros)._kernel
+    return Potential(source, CUTOFF, ["Si"], PARAMETERS, macros=macros).to_model().kernels[0]
 
 
 BUILT_IN: dict[str, Callable[[], Kernel]] = {
-    "Stillinger-Weber": lambda: EnzymeSW()._kernel,
-    "Tersoff": lambda: Tersoff(potential_file("Si.tersoff"))._kernel,
-    "EAM": lambda: EAM(potential_file("Cu_mishin1.eam.alloy"))._kernel,
-    "SNAP": lambda: SNAP(potential_file("Si_Zuo_JPCA2020.snap"))._kernel,
+    "Stillinger-Weber": lambda: EnzymeSW().to_model().kernels[0],
+    "Tersoff": lambda: Tersoff(potential_file("Si.tersoff")).to_model().kernels[0],
+    "EAM": lambda: EAM(potential_file("Cu_mishin1.eam.alloy")).to_model().kernels[0],
+    "SNAP": lambda: SNAP(potential_file("Si_Zuo_JPCA2020.snap")).to_model().kernels[0],
     "set51": lambda: SymmetryFunctions(["Si"], 5.0, "set51")._kernel(),
     "SOAP": lambda: SOAP(["Si"], 5.0, 8, 6)._kernel(),
     "Bispectrum": lambda: Bispectrum(["Si"], 4.9, 8)._kernel(),

@@ -73,7 +73,7 @@ def _times(cells: int, with_frameworks: bool) -> tuple[dict[str, float], dict[st
     calls: dict[str, Rival] = {
         OURS: ours.through_ase(atoms, ours.calculator(), width),
         OURS_NARROW: ours.through_ase(atoms, ours.calculator(), 1),
-        OURS_BARE: ours.in_runtime(atoms, ours.calculator()._kernel),
+        OURS_BARE: ours.in_runtime(atoms, ours.calculator().to_model()),
     }
     kernels = {KERNEL: ours.kernel_alone(atoms, width), KERNEL_NARROW: ours.kernel_alone(atoms, 1)}
     once = {}

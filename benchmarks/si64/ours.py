@@ -14,7 +14,9 @@ from benchmarks.si64.silicon import SKIN, frames
 from libdescriptor import EnzymeSW
 from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.kernels.code import compile_kernel
-from libdescriptor.engine.kernel import FORCES_MODE, Kernel
+from libdescriptor.compiler.kernels.request import FORCES
+from libdescriptor.engine.evaluator import Evaluator
+from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.tracker import Tracker
 
 
@@ -26,22 +28,22 @@ def through_ase(atoms: Atoms, calculator: Any, width: int) -> Moving:
     rival = Moving.through_ase(atoms, calculator, frames(atoms))
     with mock.patch.dict(os.environ, LIBDESCRIPTOR_WIDTH=str(width)):
         rival.forces()  # The calculator keeps the code that it first compiles.
-        compiled = calculator._kernel.info(FORCES_MODE).width
+        compiled = calculator.to_model().kernels[0].info(FORCES).width
     if compiled != width:
         print(
-            f"{calculator._kernel.source.name} runs at width {compiled}, not {width}:\n{calculator.explain()}"
+            f"{calculator.name} runs at width {compiled}, not {width}:\n{calculator.explain()}"
         )
     return rival
 
 
 def kernel_alone(atoms: Atoms, width: int) -> Gangs:
-    kernel = calculator()._kernel
-    code = compile_kernel(kernel.source, FORCES_MODE, host_target().with_width(width))
+    kernel = calculator().to_model().kernels[0]
+    code = compile_kernel(kernel.source, FORCES, host_target().with_width(width))
     return Gangs(atoms, code.address, code.info.width, kernel.derived())
 
 
-def in_runtime(atoms: Atoms, kernel: Kernel) -> Moving:
-    """Any kernel with our neighbour handling, but without ASE."""
+def in_runtime(atoms: Atoms, kernel: Evaluator) -> Moving:
+    """Any kernel or model with our neighbour handling, but without ASE."""
     tracker, rest = Tracker(kernel, SKIN), (atoms.numbers, atoms.cell.array, atoms.pbc)
     last: dict[str, Any] = {}
 

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from libdescriptor.bindings.fingerprint import digest, form_of
 from libdescriptor.bindings.functions import Arrays, ByInput, check_real
 from libdescriptor.bindings.structures import KEPT_ATOMS, Kept, Structures
-from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
-from libdescriptor.engine.kernel import Adjoints, Kernel, Tangents
+from libdescriptor.engine import model as engine
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.results import Adjoints, Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, positive_integer
 from libdescriptor.support.parameters import Parameters, unknown_name
@@ -25,13 +27,15 @@ from libdescriptor.support.versions import check_version
 # The inputs are positions, numbers, cell, pbc and batch, and then the parameters that the function names.
 POSITIONS, CELL, FIRST_PARAMETER = 0, 2, 5
 
+Runnable = Kernel | engine.Model  # Of a descriptor, or of a potential.
+
 _PICKLE_VERSION = 1
 # Up to this width, the values are kept with the neighbour list, as they take about as much memory.
 _WIDEST_KEPT = 128
 
 
 def is_model(thing: object) -> bool:
-    return isinstance(thing, DescriptorBase | KernelCalculator)
+    return isinstance(thing, DescriptorBase | ModelCalculator)
 
 
 def structure_inputs(positions: Any, numbers: Any, cell: Any, pbc: Any, batch: Any) -> list[Any]:
@@ -57,7 +61,7 @@ class Model:
         self.keep, self.cache_jacobian = positive_integer(keep, "keep"), cache_jacobian
         self.kept = Kept(self.keep)
         self.lock = threading.Lock()  # JAX and TensorFlow call from threads of their own.
-        self._potential: Kernel | None = None
+        self._potential: Runnable | None = None
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -79,14 +83,14 @@ class Model:
         changed.set(self.defaults.updated(changes))
         return changed
 
-    def kernel(self, changes: dict[str, Any], parameter_derivatives: bool) -> Kernel:
+    def kernel(self, changes: dict[str, Any], parameter_derivatives: bool) -> Runnable:
         values = self.defaults.updated(changes) if changes else self.defaults
         if values is not self.current and not np.array_equal(values.flat, self.current.flat):
             self._copy.set(values)
             self.current, self._potential = values, None
         if self._is_descriptor:
             return self._copy._kernel(parameter_derivatives=parameter_derivatives)
-        self._potential = self._potential or self._copy._independent_kernel()
+        self._potential = self._potential or self._copy.to_model()
         return self._potential
 
     def __getstate__(self) -> dict[str, Any]:
@@ -114,7 +118,7 @@ class Atomistic:
         check_real(inputs[POSITIONS].dtype.name, "positions")
         with self.model.lock:
             kernel, structures = self._bound(inputs, ())
-            if self.model.cache_jacobian or kernel.source.outputs <= _WIDEST_KEPT:
+            if self.model.cache_jacobian or kernel.outputs <= _WIDEST_KEPT:
                 values = self._cached("values", kernel, structures).copy()
             else:
                 values = kernel.values(structures.neighbors)
@@ -193,22 +197,22 @@ class Atomistic:
             for place, x in zip(places, results, strict=True)
         ]
 
-    def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Kernel, Structures]:
+    def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Runnable, Structures]:
         changes = dict(zip(self.names, inputs[FIRST_PARAMETER:], strict=True))
         kernel = self.model.kernel(changes, _has_parameters(varied))
         return kernel, self.model.kept.find(kernel, inputs[:FIRST_PARAMETER])
 
-    def _cached(self, method: str, kernel: Kernel, structures: Structures) -> Any:
+    def _cached(self, method: str, kernel: Runnable, structures: Structures) -> Any:
         if structures.cache.get("parameters") is not self.model.current:
             structures.cache = {"parameters": self.model.current}
         if method not in structures.cache:
             structures.cache[method] = getattr(kernel, method)(structures.neighbors)
         return structures.cache[method]
 
-    def _rows(self, cotangent: NDArray[Any], kernel: Kernel, structures: Structures) -> Floats:
-        return structures.sorted(np.ascontiguousarray(cotangent.reshape(-1, kernel.source.outputs), float))
+    def _rows(self, cotangent: NDArray[Any], kernel: Runnable, structures: Structures) -> Floats:
+        return structures.sorted(np.ascontiguousarray(cotangent.reshape(-1, kernel.outputs), float))
 
-    def _direction(self, tangents: ByInput, kernel: Kernel, structures: Structures) -> Tangents:
+    def _direction(self, tangents: ByInput, kernel: Runnable, structures: Structures) -> Tangents:
         positions = structures.sorted(tangents.get(POSITIONS, np.zeros((structures.neighbors.atoms, 3))))
         strain = parameters = None
         if CELL in tangents:
@@ -217,7 +221,7 @@ class Atomistic:
         if _has_parameters(tangents):
             named = {name: tangents.get(i, 0.0) for i, name in enumerate(self.names, FIRST_PARAMETER)}
             flat = self.model.defaults.updated(dict.fromkeys(self.model.defaults, 0.0) | named).flat
-            parameters = np.pad(flat, (0, kernel.source.parameters - len(flat)))
+            parameters = np.pad(flat, (0, len(kernel.parameters) - len(flat)))
         return Tangents(positions, strain, parameters)
 
     def _by_input(

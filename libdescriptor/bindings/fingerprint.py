@@ -19,11 +19,10 @@ def form_of(model: Any) -> dict[str, Any]:
         vars(blank).update(vars(model), _parameters=zeros)
         form = {"kind": model._KIND, **blank._arguments(), "labels": None}
     else:
-        form = {"species": model.species, **model._settings, "parameters": list(model._values)}
-        # It holds messages, which name a file.
-        form.pop("uncovered", None)
-    if source := form.get("source"):  # The same text under another file name is the same kernel.
-        form["source"] = [source["text"], dict(source["macros"]), dict(source["headers"])]
+        form = model.form()
+    for name in [name for name in form if name.rpartition(".")[2] == "source"]:
+        source = form[name]  # The same text under another file name is the same kernel.
+        form[name] = [source["text"], dict(source["macros"]), dict(source["headers"])]
     return form
 
 

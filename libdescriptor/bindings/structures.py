@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from libdescriptor.bindings.functions import Arrays
-from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.neighbors import _flags
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, floats, integers
@@ -28,7 +28,7 @@ class Structures:
     The runtime wants each structure's atoms together: `sorted` and `unsorted` go to that order and back.
     """
 
-    def __init__(self, kernel: Kernel, inputs: Arrays) -> None:
+    def __init__(self, kernel: Evaluator, inputs: Arrays) -> None:
         positions, numbers, cell, pbc, batch = (np.array(array) for array in inputs)
         positions = floats(positions, "positions", None, 3)
         numbers = integers(numbers, "numbers", len(positions))
@@ -93,7 +93,7 @@ class Kept:
         self._atoms = 0
         self._entries: OrderedDict[bytes, Structures] = OrderedDict()
 
-    def find(self, kernel: Kernel, inputs: Arrays) -> Structures:
+    def find(self, kernel: Evaluator, inputs: Arrays) -> Structures:
         digest = hashlib.sha256(repr([(array.shape, array.dtype.str) for array in inputs]).encode())
         for array in inputs:
             digest.update(array.tobytes())

@@ -1,9 +1,10 @@
-"""The ASE calculator that every potential is: a kernel, its named parameters and its last results."""
+"""The ASE calculator that every potential is: a model and its last results."""
 
 from __future__ import annotations
 
 import copy
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -16,12 +17,15 @@ from numpy.typing import ArrayLike
 from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.calculators.extras import Extras, extras_of, with_extras
-from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.engine.kernel import FORCES_MODE, MAX_NEIGHBORS, Kernel
+from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.engine.model import Model
+from libdescriptor.engine.neighbors import MAX_NEIGHBORS
+from libdescriptor.engine.terms import Term
 from libdescriptor.engine.tracker import FORCES, STRESSES, Tracker
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters, named_values, unknown_name
+from libdescriptor.support.shipped import POTENTIALS
 from libdescriptor.support.versions import check_version
 
 if TYPE_CHECKING:
@@ -31,20 +35,19 @@ T = TypeVar("T")
 
 _STATE_VERSION = 1
 # The attributes that a pickle doesn't hold as they are. A subclass's own are kept.
-_REBUILT = {"_species", "_settings", "_values", "_kernel", "_tracker", "_atoms", "_editable", "_needs_checks"}
+_REBUILT = {"_species", "_settings", "_model", "_tracker", "_atoms", "_editable", "_needs_checks", "_seen"}
 
 
-class KernelCalculator(Calculator):
-    """A potential whose derivatives are generated from a value-only kernel. Units are eV and Å.
+class ModelCalculator(Calculator):
+    """A potential whose derivatives are generated from value-only kernels. Units are eV and Å.
 
     `threads=None` follows the CPU affinity and OMP_NUM_THREADS. The neighbour list reaches `skin` past the
     cutoff, and is kept while that suffices. A structure with over `max_neighbors` neighbours an atom is
     refused.
     """
 
-    # A subclass gives `_source`, and overrides the other hooks at the end of this class where it must. All
-    # that it knows beyond species and parameters goes in `settings`, as plain data, since that is what is
-    # pickled.
+    # A subclass gives `_terms`. All that it knows beyond species and parameters goes in `settings`, as plain
+    # data, since that is what is pickled.
 
     implemented_properties: ClassVar = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]
     ignored_changes: ClassVar = {"initial_charges", "initial_magmoms"}
@@ -71,13 +74,11 @@ class KernelCalculator(Calculator):
             raise unknown_name(name, ("threads", "skin", "max_neighbors"), "option")
         self._species = tuple(species)
         self._settings = dict(settings)
-        self._values = Parameters(values)
-        flat, cutoffs = self._flatten(self._values)
-        source = self._source(len(flat))
-        self._kernel = Kernel(
-            source, self._species, flat, cutoffs, threads=threads, max_neighbors=max_neighbors
+        named, uncovered = Parameters(values), self._settings.get("uncovered", ())
+        self._model = Model(
+            self._species, named, self._terms(named), uncovered, threads=threads, max_neighbors=max_neighbors
         )
-        self._tracker = Tracker(self._kernel, skin)
+        self._tracker = Tracker(self._model, skin)
         self._atoms: Atoms | None = None
         self._extras: Extras | None = None
         self.results: dict[str, Any] = {}
@@ -90,6 +91,22 @@ class KernelCalculator(Calculator):
         for name in ("get_property", "get_forces"):
             if "calculate" in vars(cls) and name not in vars(cls):
                 setattr(cls, name, getattr(Calculator, name))
+
+    def __add__(self, other: ModelCalculator) -> ModelCalculator:
+        """A calculator of the two energies' sum. Its parameters are "0.name" and "1.name"."""
+        from libdescriptor.calculators.sum import Sum
+
+        return Sum([self, other])
+
+    def __radd__(self, other: Any) -> ModelCalculator:
+        from libdescriptor.calculators.sum import Sum
+
+        return self if isinstance(other, int) and other == 0 else Sum([other, self])  # `sum` starts with 0.
+
+    @property
+    def terms(self) -> list[ModelCalculator]:
+        """The parts of a sum. Any other calculator is its own only part."""
+        return [self]
 
     @property
     def name(self) -> str:
@@ -104,15 +121,15 @@ class KernelCalculator(Calculator):
     def cutoff(self) -> float:
         """The longest range of any pair, in Å."""
         self._follow_edits()
-        return float(self._kernel.cutoffs.max())
+        return float(self._model.cutoffs.max())
 
     @property
     def threads(self) -> int | None:
-        return self._kernel.threads
+        return self._model.threads
 
     @threads.setter
     def threads(self, threads: int | None) -> None:
-        self._kernel.threads = threads
+        self._model.threads = threads
 
     @property
     def skin(self) -> float:
@@ -120,7 +137,7 @@ class KernelCalculator(Calculator):
 
     @property
     def max_neighbors(self) -> int:
-        return self._kernel.max_neighbors
+        return self._model.max_neighbors
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -144,18 +161,17 @@ class KernelCalculator(Calculator):
         options = {k: changes.pop(k, v) if k not in self._values else v for k, v in old_options.items()}
         edits = {} if self._editable is None else self._editable.values
         updated = self._values.updated(edits | changes)
-        flat, cutoffs = self._flatten(updated)
         changed = {k: updated[k] for k in updated if not np.array_equal(updated[k], self._values[k])}
         changed_options = {k: v for k, v in options.items() if not np.array_equal(v, old_options[k])}
         if changed_options:
             skin = options.pop("skin")
-            kernel = Kernel(self._kernel.source, self._species, flat, cutoffs, **options)
-            self._tracker, self._kernel, self._atoms = Tracker(kernel, skin), kernel, self.atoms
+            model = self._model.copy(**options)
+            model.set_named(updated)
+            self._tracker, self._model, self._atoms = Tracker(model, skin), model, self.atoms
         elif changed:
-            self._kernel.set_parameters(flat, cutoffs)
+            self._model.set_named(updated)
         if changed:
             self.results = {}
-        self._values = updated
         if self._editable is not None:
             self._editable.show(updated, replaced=changes)
         return changed | changed_options
@@ -265,8 +281,8 @@ class KernelCalculator(Calculator):
         return self._values.unflatten(flat[: len(self._values.flat)])
 
     def explain(self) -> str:
-        """What the compiler made of the kernel: its lane width, its tape, and what was not widened."""
-        return self._kernel.info(FORCES_MODE).explanation
+        """What the compiler made of each term's kernel: its lane width, its tape, and what was not widened."""
+        return self._model.explain()
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write a KIM API portable model with the current parameters, for LAMMPS and other simulators.
@@ -276,11 +292,20 @@ class KernelCalculator(Calculator):
         """
         from libdescriptor.export import export_model
 
-        self._follow_edits()
-        # The model refuses these combinations itself, when a simulator brings them.
-        uncovered = self._settings.get("uncovered", ())
-        kernel = self._kernel if uncovered else self._independent_kernel()
-        return export_model(kernel, self._values, self._cutoff_rule, folder, name, uncovered)
+        # An exported model refuses the combinations that have no parameters when a simulator brings them.
+        return export_model(self._snapshot(), folder, name)
+
+    def to_model(self) -> Model:
+        """For the rest of the package: a copy of the model, which needs no help from this class."""
+        for _, message in self._model.uncovered:
+            raise InputError(f"{message}. Leave one of them out with elements=[...]")
+        return self._snapshot()
+
+    def form(self) -> dict[str, Any]:
+        """For the rest of the package: what defines it, besides the values of its parameters."""
+        # `uncovered` holds messages, which name a file.
+        settings = {name: value for name, value in self._settings.items() if name != "uncovered"}
+        return {"species": self.species, **settings, "parameters": list(self._values)}
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_edits()
@@ -300,12 +325,22 @@ class KernelCalculator(Calculator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["version"], _STATE_VERSION, "this pickled calculator")
         self.__dict__.update(state["attributes"])
-        KernelCalculator.__init__(
+        ModelCalculator.__init__(
             self, state["species"], state["parameters"], state["settings"], **state["options"]
         )
         self.results = copy.deepcopy(state["attributes"]["results"])
         if state["atoms"] is not None:
             self._atoms = with_extras(Atoms(**state["atoms"]), state["attributes"].get("_extras"))
+
+    @property
+    def _values(self) -> Parameters:
+        return self._model.named
+
+    def _snapshot(self) -> Model:
+        self._follow_edits()
+        model = self._model.copy()
+        model.allow_extrapolation()
+        return model
 
     def _options(self) -> dict[str, Any]:
         return {"threads": self.threads, "skin": self.skin, "max_neighbors": self.max_neighbors}
@@ -320,19 +355,13 @@ class KernelCalculator(Calculator):
         if self._editable is not None and self._editable.was_edited():
             self.set()
 
-    def _check_structure(self, atoms: Atoms) -> None:
-        """settings["uncovered"] pairs each set of atomic numbers that has no parameters with its message."""
-        for numbers, message in self._settings.get("uncovered", ()):
-            if all(number in atoms.numbers for number in numbers):
-                raise InputError(message)
-
     def _update(self, atoms: Atoms, level: int) -> None:
         """Make `results` those of this structure."""
         arrays = atoms.arrays
         try:
             if self._needs_checks:
                 self._follow_edits()
-                self._check_structure(atoms)
+                self._model.check_elements(arrays["numbers"])
             results = self._tracker.calculate(
                 arrays["positions"], arrays["numbers"], atoms.cell.array, atoms.pbc, level
             )[1]
@@ -349,48 +378,30 @@ class KernelCalculator(Calculator):
     def _derive(self, function: Callable[..., T], atoms: Atoms | None, *arguments: Any) -> T:
         atoms = self._structure(atoms)
         self._follow_edits()
-        self._check_structure(atoms)
+        self._model.check_elements(atoms.numbers)
         neighbors = self._tracker.neighbors(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
         try:
-            return function(self._kernel, neighbors, atoms, *arguments)
+            return function(self._model, neighbors, atoms, *arguments)
         except KernelError as error:
             if not self._recover(error):
                 raise
         return self._derive(function, atoms, *arguments)
 
-    def _flatten(self, values: Parameters) -> tuple[Floats, Floats]:
-        cutoffs = np.broadcast_to(self._cutoffs(values), (len(self._species),) * 2)
-        constants = self._constants()
-        ends_with_cutoff = not constants and list(values)[-1:] == ["cutoff"]
-        return np.concatenate([values.flat, constants, [] if ends_with_cutoff else [cutoffs.max()]]), cutoffs
+    def _recover(self, error: KernelError) -> bool:
+        """Whether another try makes sense. A kernel can't warn, so it throws until we have."""
+        messages = self._model.allow_extrapolation() if error.kind == "extrapolation" else []
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
+        return bool(messages)
 
-    def _independent_kernel(self) -> Kernel:
-        """A new `Kernel` with the current parameters, which needs no help from this class.
-
-        Its flat parameters start with those of `parameters`, in that order.
-        """
-        self._follow_edits()
-        for _, message in self._settings.get("uncovered", ()):
-            raise InputError(f"{message}. Leave one of them out with elements=[...]")
-        return copy.deepcopy(self._kernel)
-
-    def _source(self, count: int) -> KernelSource:
-        """The kernel, for `count` flat parameters."""
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        """The terms for parameters of these names and shapes."""
         raise NotImplementedError
 
-    # The twin of `_cutoffs` in export/kim/cutoffs.cpp, for a simulator that changes parameters.
-    _cutoff_rule: ClassVar[str] = "cutoff"
-
-    def _cutoffs(self, values: Parameters) -> ArrayLike:
-        """A number or a matrix [centre, neighbour]. This is also the place to refuse senseless values."""
-        if not values["cutoff"] > 0:
-            raise InputError(f"the cutoff must be positive, not {values['cutoff']}")
-        return values["cutoff"]
-
-    def _constants(self) -> Sequence[float]:
-        """Numbers that the kernel reads after the named parameters and before the cutoff."""
-        return ()
-
-    def _recover(self, error: KernelError) -> bool:
-        """Whether the cause of this error has now been dealt with, so that another try makes sense."""
-        return False
+    def _shipped_term(self, file: str, values: Mapping[str, Any], **more: Any) -> Term:
+        """One of potentials/ that reads all these values. `more` holds `read_source`'s and `Term`'s arguments."""
+        options = {name: more.pop(name) for name in ("macros", "headers") if name in more}
+        count = sum(map(np.size, values.values())) + len(more.get("constants", ()))
+        counts: dict[str, Any] = {"species": len(self._species), "outputs": 1, "parameters": count}
+        source = read_source(POTENTIALS / file, entry="energy", **counts, **options)
+        return Term(source, self._species, tuple(values), **more)

@@ -11,7 +11,9 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 from numpy.typing import ArrayLike
 
-from libdescriptor.engine.kernel import Kernel, Neighbors, Tangents
+from libdescriptor.engine.model import Model
+from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, finite, integers
 from libdescriptor.support.memory import room_for
@@ -43,18 +45,18 @@ def volume(atoms: Atoms) -> float:
     return size
 
 
-def hvp(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Floats:
-    return kernel.vjp_tangent(neighbors, Tangents(finite(v, "v", len(atoms), 3)))[1].positions
+def hvp(model: Model, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Floats:
+    return model.vjp_tangent(neighbors, Tangents(finite(v, "v", len(atoms), 3)))[1].positions
 
 
-def hessian(kernel: Kernel, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.csr_matrix:
+def hessian(model: Model, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.csr_matrix:
     # Atoms are coupled up to twice the cutoff apart: that is at least four times as many as are neighbours.
-    coupled = neighbors.distinct(4 * neighbors._list.mean_neighbors(kernel.cutoffs.max(), kernel._threads))
+    coupled = neighbors.distinct(4 * neighbors.mean_count(model.cutoffs.max(), model.threads))
     with room_for(20 * 9 * len(atoms) * coupled, "this Hessian", "use hvp, which needs none"):
-        return kernel.hessian(neighbors).tocsr()
+        return model.hessian(neighbors).tocsr()
 
 
-def force_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None) -> Floats:
+def force_constants(model: Model, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None) -> Floats:
     count = len(atoms)
     chosen = np.arange(count) if rows is None else integers(rows, "rows", None)
     if ((chosen < 0) | (chosen >= count)).any():
@@ -63,7 +65,7 @@ def force_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, rows: Ar
         raise InputError(
             f"dense force constants would take {size / 2**30:.0f} GiB: pass rows=, or use get_hessian"
         )
-    blocks = kernel.hessian(neighbors)
+    blocks = model.hessian(neighbors)
     constants = np.zeros((len(chosen), count, 3, 3))
     for row, atom in zip(constants, chosen, strict=True):
         span = slice(blocks.indptr[atom], blocks.indptr[atom + 1])
@@ -72,7 +74,7 @@ def force_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, rows: Ar
 
 
 def parameter_gradient(
-    kernel: Kernel,
+    model: Model,
     neighbors: Neighbors,
     atoms: Atoms,
     energy: float,
@@ -81,7 +83,7 @@ def parameter_gradient(
 ) -> Floats:
     weight = float(finite(energy, "the weight on the energy"))
     if forces is None and stress is None:
-        adjoints = kernel.vjp(neighbors, parameters=True)
+        adjoints = model.vjp(neighbors, parameters=True)
         assert adjoints.parameters is not None
         return weight * adjoints.parameters
     # The weighted forces and stress are the energy's slope along one direction of positions and strain.
@@ -90,19 +92,19 @@ def parameter_gradient(
     if stress is not None:
         strain = np.tensordot(finite(stress, "the weights on the stress", 6), _VOIGT, 1) / volume(atoms)
     weights = np.full((len(atoms), 1), weight)
-    _, adjoints = kernel.vjp_tangent(neighbors, Tangents(positions, strain), None, weights, parameters=True)
+    _, adjoints = model.vjp_tangent(neighbors, Tangents(positions, strain), None, weights, parameters=True)
     assert adjoints.parameters is not None
     return adjoints.parameters
 
 
-def elastic_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, relaxed: bool) -> Floats:
+def elastic_constants(model: Model, neighbors: Neighbors, atoms: Atoms, relaxed: bool) -> Floats:
     size = volume(atoms)
-    first = kernel.forces(neighbors)
+    first = model.forces(neighbors)
     virial = first.virial[0]
     constants = np.empty((6, 6))
     coupling = np.empty((6, len(atoms), 3))  # ∂²E/∂ε∂x
     for column, strain in enumerate(_VOIGT):
-        _, change = kernel.vjp_tangent(neighbors, Tangents(strain=strain))
+        _, change = model.vjp_tangent(neighbors, Tangents(strain=strain))
         # Stress is (1 + ε)ᵀ ∂E/∂ε over the strained volume, so a stress that is already there changes too.
         stress_change = change.strain[0] + strain @ virial - np.trace(strain) * virial
         constants[:, column] = np.tensordot(_VOIGT, stress_change, 2)
@@ -111,7 +113,7 @@ def elastic_constants(kernel: Kernel, neighbors: Neighbors, atoms: Atoms, relaxe
         if (largest := np.abs(first.forces).max()) > EQUILIBRIUM_FORCE:
             message = f"relaxed elastic constants assume equilibrium, but forces reach {largest:.2g} eV/Å"
             warnings.warn(f"{message}: relax the positions first", stacklevel=4)
-        constants -= _softening(kernel.hessian(neighbors), coupling)
+        constants -= _softening(model.hessian(neighbors), coupling)
     return constants / size
 
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from ase.data import atomic_numbers
 
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.sources import read_source
@@ -91,14 +90,11 @@ def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element
     ]
 
 
-def fused_source(
-    descriptor: KernelSource, outlines: Mapping[str, Outline], repulsion: bool, parameters: int
-) -> KernelSource:
+def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], parameters: int) -> KernelSource:
     """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species."""
     text, weights = _networks(list(outlines.values()), descriptor.outputs)
-    text += tables.constants(WEIGHTS=weights, REPULSION=repulsion, DESCRIPTOR_WIDTH=descriptor.outputs)
+    text += tables.constants(WEIGHTS=weights, DESCRIPTOR_WIDTH=descriptor.outputs)
     text += tables.constants(DESCRIPTOR_PARAMETERS=descriptor.parameters)
-    text += tables.array("double", "CHARGES", [atomic_numbers[symbol] for symbol in outlines])
 
     # The descriptor's files get a folder of their own, and the macros that they would have on their own.
     files = {

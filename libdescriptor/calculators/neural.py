@@ -1,4 +1,4 @@
-"""A descriptor and a network for each element, compiled as one kernel."""
+"""A descriptor and a network for each element, compiled as one kernel, with ZBL as a second term."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ase.data import atomic_numbers
 from numpy.typing import ArrayLike
 
 from libdescriptor.calculators import network
-from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.engine.terms import Term
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import model_file
-from libdescriptor.support.parameters import Parameters, named_values, real_array
+from libdescriptor.support.arrays import Floats
+from libdescriptor.support.parameters import named_values, real_array
 
 
-class NeuralPotential(KernelCalculator):
+class NeuralPotential(ModelCalculator):
     """An atom's energy is its element's network, applied to its descriptor. It needs no PyTorch.
 
     `networks` gives each of the descriptor's species a list of layers: ("linear", weight, bias) with the
@@ -32,8 +34,6 @@ class NeuralPotential(KernelCalculator):
     descriptor is copied, and its hyperparameters are fixed. The other options are `threads`, `skin` and
     `max_neighbors`.
     """
-
-    _cutoff_rule = "fixed"
 
     def __init__(
         self,
@@ -106,6 +106,16 @@ class NeuralPotential(KernelCalculator):
         outlines = self._settings["outlines"]
         return {element: network.filled(outlines[element], self._values, element) for element in outlines}
 
+    def with_flat(self, flat: Floats) -> NeuralPotential:
+        """For the rest of the package: one with other flat parameters of `to_model`, the descriptor's too."""
+        descriptor, count = self.descriptor, len(self._values.flat)
+        descriptor.set(descriptor.parameters.unflatten(flat[count:-1]))
+        values = self._values.unflatten(flat[:count])
+        networks = {
+            key: network.filled(outline, values, key) for key, outline in self._settings["outlines"].items()
+        }
+        return NeuralPotential(descriptor, networks, repulsion=values.get("repulsion"), **self._options())
+
     @classmethod
     def _from_record(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> NeuralPotential:
         descriptor = DescriptorBase.from_dict(record.get("descriptor"))  # type: ignore[arg-type]
@@ -129,21 +139,23 @@ class NeuralPotential(KernelCalculator):
     def _descriptor(self) -> DescriptorBase:
         return self.descriptor
 
-    def _source(self, count: int) -> KernelSource:
-        source = self._descriptor._source(parameter_derivatives=False)
-        return network.fused_source(source, self._settings["outlines"], "repulsion" in self._values, count)
-
-    def _cutoffs(self, values: Parameters) -> ArrayLike:
-        reach = self._descriptor._reach(self._descriptor.parameters)
-        # A user's descriptor counts on seeing no neighbour past its cutoff, so the list can't reach further.
-        if "repulsion" in values and not ((values["repulsion"] > 0) & (values["repulsion"] <= reach)).all():
-            raise InputError(
-                f"repulsion must be positive and within the descriptor's cutoff, {np.asarray(reach).tolist()}"
-            )
-        return reach
-
-    def _constants(self) -> Sequence[float]:
-        return self._descriptor.parameters.flat.tolist()
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        descriptor, species = self._descriptor, self._species
+        reach = np.broadcast_to(descriptor._reach(descriptor.parameters), (len(species),) * 2)
+        weights = [name for name in values if name != "repulsion"]
+        # Checkpoints hold the model's flat parameters, and those of version 1 end with this reach.
+        constants = (*descriptor.parameters.flat.tolist(), float(reach.max()))
+        count = sum(np.size(values[name]) for name in weights) + len(constants)
+        source = network.fused_source(
+            descriptor._source(parameter_derivatives=False), self._settings["outlines"], count
+        )
+        terms = [Term(source, species, tuple(weights), constants, cutoffs=tuple(map(tuple, reach.tolist())))]
+        if "repulsion" in values:
+            charges = ", ".join(str(atomic_numbers[symbol]) for symbol in species)
+            macros = {"CHARGES": charges, "LONGEST": ", ".join(map(repr, reach.ravel().tolist()))}
+            ranges = {"repulsion": values["repulsion"]}
+            terms.append(self._shipped_term("classical/zbl.cpp", ranges, macros=macros, kind="pair"))
+        return terms
 
 
 def _by_element(descriptor: object, networks: object) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.binding import in_kernels_order
 from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.engine.terms import Term
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import finite
 from libdescriptor.support.output import checked_path
@@ -19,7 +20,7 @@ from libdescriptor.support.parameters import Parameters, named_values
 from libdescriptor.support.species import checked_symbols
 
 
-class Potential(KernelCalculator):
+class Potential(ModelCalculator):
     """The potential whose energy of one atom is given by a C++ file that defines
 
         extern "C" double energy(int n, const double* r, const int* species, int center,
@@ -60,5 +61,5 @@ class Potential(KernelCalculator):
         )
         super().__init__(symbols, in_kernels_order(source, values), {"source": dict(vars(source))}, **options)
 
-    def _source(self, count: int) -> KernelSource:
-        return KernelSource(**self._settings["source"])
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        return [Term(KernelSource(**self._settings["source"]), self._species, tuple(values), cutoffs="last")]

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.bispectrum_tables import HEADER, bispectrum_tables
-from libdescriptor.errors import InputError
+from libdescriptor.engine.terms import Term
 from libdescriptor.formats.elements import Elements
-from libdescriptor.formats.snap import read_snap, snap_fault
+from libdescriptor.formats.snap import read_snap
 from libdescriptor.formats.snap_script import read_script
-from libdescriptor.support.arrays import Floats
-from libdescriptor.support.parameters import Parameters
-from libdescriptor.support.shipped import POTENTIALS
 
 
-class SNAP(KernelCalculator):
+class SNAP(ModelCalculator):
     """SNAP from a coefficient file and a parameter file, or from one `.snap` script with its ZBL overlay.
 
     The parameters are `rcutfac`, `rfac0`, `rmin0`, `radii`, `weights` and `beta`, whose first column is the
@@ -30,8 +24,6 @@ class SNAP(KernelCalculator):
     `elements` is a list that picks some of the file's elements, or a dictionary such as {"Ta": "Ta1"} for
     labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
     """
-
-    _cutoff_rule = "snap"
 
     def __init__(
         self,
@@ -47,7 +39,7 @@ class SNAP(KernelCalculator):
         )
         super().__init__(list(model.labels), model.values, model.settings, **options)
 
-    def _source(self, count: int) -> KernelSource:
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
         flags, species = self._settings, len(self._species)
         tables = bispectrum_tables(
             flags["twojmax"],
@@ -58,19 +50,8 @@ class SNAP(KernelCalculator):
             bnorm=flags["bnormflag"],
             wselfall=flags["wselfallflag"],
         )
-        optional = {"QUADRATIC": "alpha", "INNER": "sinner", "ZBL": "zbl.outer"}
-        return read_source(
-            POTENTIALS / "learned" / "snap.cpp",
-            entry="energy",
-            species=species,
-            outputs=1,
-            parameters=count,
-            macros={macro: int(name in self._values) for macro, name in optional.items()},
-            headers={HEADER: tables},
-        )
-
-    def _cutoffs(self, values: Parameters) -> Floats:
-        if fault := snap_fault(values):
-            raise InputError(fault[1])
-        reach = values["rcutfac"] * np.add.outer(values["radii"], values["radii"])
-        return np.maximum(reach, values.get("zbl.outer", 0.0))
+        macros = {"QUADRATIC": int("alpha" in values), "INNER": int("sinner" in values)}
+        overlay = {name: value for name, value in values.items() if name.startswith("zbl.")}
+        own = {name: value for name, value in values.items() if name not in overlay}
+        terms = [self._shipped_term("learned/snap.cpp", own, macros=macros, headers={HEADER: tables})]
+        return terms + ([self._shipped_term("classical/zbl.cpp", overlay, kind="pair")] if overlay else [])

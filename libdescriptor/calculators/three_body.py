@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from ase.data import atomic_numbers
 
-from libdescriptor.calculators.base import KernelCalculator
-from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.compiler.kernels.sources import read_source
-from libdescriptor.errors import InputError
+from libdescriptor.calculators.base import ModelCalculator
+from libdescriptor.engine.terms import Term
 from libdescriptor.formats import triplets
 from libdescriptor.formats.elements import Elements
 from libdescriptor.support.arrays import Floats
@@ -19,7 +18,7 @@ from libdescriptor.support.parameters import Parameters
 from libdescriptor.support.shipped import POTENTIALS
 
 
-class _ThreeBody(KernelCalculator):
+class _ThreeBody(ModelCalculator):
     _style: ClassVar[triplets.Style]
 
     def __init__(self, path: str | os.PathLike[str], elements: Elements = None, **options: Any) -> None:
@@ -48,9 +47,8 @@ class _ThreeBody(KernelCalculator):
     def _cubes(self, values: Parameters) -> dict[str, Floats]:
         return {name: np.reshape(values[name], (len(self._species),) * 3) for name in self._style.columns}
 
-    def _source(self, count: int) -> KernelSource:
-        path = POTENTIALS / "classical" / f"{self._style.name}.cpp"
-        return read_source(path, entry="energy", species=len(self._species), outputs=1, parameters=count)
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        return [self._shipped_term(f"classical/{self._style.name}.cpp", values)]
 
 
 class EnzymeSW(_ThreeBody):
@@ -61,22 +59,11 @@ class EnzymeSW(_ThreeBody):
     """
 
     _style = triplets.SW
-    _cutoff_rule = "sw"
 
     def __init__(
         self, path: str | os.PathLike[str] | None = None, elements: Elements = None, **options: Any
     ) -> None:
         super().__init__(POTENTIALS / "classical" / "Si.sw" if path is None else path, elements, **options)
-
-    def _cutoffs(self, values: Parameters) -> Floats:
-        cubes = self._cubes(values)
-        sigma, a, gamma, tol = (np.einsum("ijj->ij", cubes[name]) for name in ("sigma", "a", "gamma", "tol"))
-        for name, column in (("sigma", sigma), ("a", a), ("gamma", gamma)):
-            if column.min() < 0:
-                raise InputError(f"{name} must not be negative, but is {column.min()}")
-        # A positive tol cuts the range to where the slower exponential has fallen to tol.
-        trim = np.where(tol > 0, np.minimum(gamma, 1) / np.log(np.clip(tol, 1e-320, 0.01)), 0)
-        return np.maximum(a * sigma + trim * sigma, 0)
 
 
 class Tersoff(_ThreeBody):
@@ -87,11 +74,3 @@ class Tersoff(_ThreeBody):
     """
 
     _style = triplets.TERSOFF
-    _cutoff_rule = "tersoff"
-
-    def _cutoffs(self, values: Parameters) -> Floats:
-        cubes = self._cubes(values)
-        if fault := triplets.tersoff_fault(cubes):
-            raise InputError(fault.message)
-        # Neighbour k counts as far out as it modifies any bond.
-        return np.maximum((cubes["R"] + cubes["D"]).max(axis=1), 0)

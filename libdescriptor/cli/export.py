@@ -9,7 +9,7 @@ import shlex
 from typing import Any
 
 import libdescriptor
-from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.cli import COMMANDS
 from libdescriptor.errors import InputError
 from libdescriptor.support.parameters import unknown_name
@@ -68,7 +68,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _calculator(options: argparse.Namespace) -> KernelCalculator:
+def _calculator(options: argparse.Namespace) -> ModelCalculator:
     files = options.files
     kind = options.kind or _kind_of(files[0])
     if (most := _KINDS[kind][1]) and len(files) > most:

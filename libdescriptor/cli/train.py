@@ -90,9 +90,9 @@ def main(arguments: list[str]) -> int:
     resumed.unlink(missing_ok=True)
     spare.unlink(missing_ok=True)
     parts = {"Training": fitted, "Validation": validation, "Test": test}
-    comparisons = {title: report.compare(model._kernel, part) for title, part in parts.items() if part}
+    comparisons = {title: report.compare(model.to_model(), part) for title, part in parts.items() if part}
     print(report.table(comparisons))
-    for doubt in report.doubts(model._kernel, fitted, comparisons["Training"]):
+    for doubt in report.doubts(model.to_model(), fitted, comparisons["Training"]):
         print(f"Warning: {doubt}", file=sys.stderr)
     report.plot(plot, comparisons)
     say(f"Wrote {output} and {plot}")

@@ -13,12 +13,14 @@ import numpy as np
 from ase import Atoms
 from numpy.typing import ArrayLike
 
-from libdescriptor.compiler.kernels.abi import KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.request import POSITIONS, Request
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import storage
 from libdescriptor.descriptors.arguments import Batch, check_cutoff
-from libdescriptor.engine.kernel import Kernel, Tangents
+from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
+from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.support.arrays import positive_integer
 from libdescriptor.support.output import checked_path, replacing
@@ -181,7 +183,7 @@ class DescriptorBase:
 
     def explain(self) -> str:
         """What the compiler generated for `vjp`: the lane width, and what is stored or recomputed."""
-        return self._kernel().info(Mode(frozenset({"r_bar"}), frozenset({"out_bar"}))).explanation
+        return self._kernel().info(Request(by=POSITIONS, weighted=True)).explanation
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes: plain data, with a format version."""

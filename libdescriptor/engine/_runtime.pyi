@@ -1,6 +1,6 @@
-"""The extension module that src/python/module.cpp defines."""
+"""The extension module that src/python/ defines."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,15 +25,18 @@ class Program:
         width: int,
         parameter_lanes: int,
         outputs: int,
-        wants: Set[str],
+        writes: int,
         parameters: _Floats,
-        cutoffs: _Floats,
         name: str,
         failures: Sequence[str],
         kinds: Sequence[str],
         max_scratch: int,
         /,
     ) -> None: ...
+    def place(self, cutoffs: _Floats, reach: float, codes: Sequence[int], pairs: bool, /) -> None: ...
+
+class Terms:
+    def __init__(self, programs: Sequence[Program], stamp: int, /) -> None: ...
 
 class NeighborList:
     atoms: int
@@ -60,20 +63,33 @@ class NeighborList:
     def mean_neighbors(self, cutoff: float, threads: int, /) -> float: ...
 
 def evaluate(
-    program: Program, neighbors: NeighborList, inputs: dict[str, _Floats], wanted: Set[str], threads: int, /
-) -> dict[str, _Floats]: ...
+    program: Program,
+    neighbors: NeighborList,
+    positions_dot: _Floats | None,
+    strain_dot: _Floats | None,
+    parameters_dot: _Floats | None,
+    weights: _Floats | None,
+    weights_dot: _Floats | None,
+    scale: float,
+    virials: bool,
+    threads: int,
+    /,
+) -> tuple[Any, ...]: ...
 def jacobian(program: Program, neighbors: NeighborList, threads: int, /) -> _Blocks: ...
 def hessian(
-    program: Program, neighbors: NeighborList, inputs: dict[str, _Floats], threads: int, /
+    program: Program, neighbors: NeighborList, weights: _Floats | None, threads: int, /
 ) -> _Blocks: ...
-def prepare(program: Program, inputs: dict[str, _Floats], /) -> _Floats: ...
+def prepare(
+    program: Program, parameters_dot: _Floats | None, weights: _Floats | None, weights_dot: _Floats | None, /
+) -> _Floats: ...
+def cutoffs(program: Program, /) -> _Floats: ...
 
 class Tracker:
     builds: int
     def __init__(self, elements: Elements, skin: float, max_neighbors: int, /) -> None: ...
     def calculate(
         self,
-        program: Program,
+        terms: Terms,
         positions: ArrayLike,
         numbers: ArrayLike,
         cell: ArrayLike,

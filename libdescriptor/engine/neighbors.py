@@ -128,6 +128,10 @@ class Neighbors:
         """How often the list has been built."""
         return self._list.builds
 
+    def mean_count(self, cutoff: float, threads: int | None = None) -> float:
+        """About how many neighbours a centre has."""
+        return self._list.mean_neighbors(cutoff, thread_count(threads))
+
     def distinct(self, count: float) -> float:
         """About how many different atoms there are among `count` neighbours, which may be periodic copies."""
         return min(count, self.atoms / max(self.structures, 1))

@@ -1,4 +1,4 @@
-"""The quick path from a calculator to its kernel."""
+"""The quick path from a calculator to its model."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from libdescriptor.compiler.kernels.abi import Mode
+from libdescriptor.compiler.kernels import request
 from libdescriptor.engine import _runtime
-from libdescriptor.engine.kernel import FORCES_MODE, VALUES_MODE, Kernel, _Bound
+from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import KernelError
 from libdescriptor.support.arrays import Floats, length
@@ -26,10 +26,10 @@ class Tracker:
     They are fastest on ASE's own dtypes, and convert any others. Copies and pickles start with no state.
     """
 
-    def __init__(self, kernel: Kernel, skin: float = 0.3) -> None:
-        self.kernel = kernel
+    def __init__(self, model: Evaluator, skin: float = 0.3) -> None:
+        self.model = model
         self.skin = length(skin, "skin")
-        self._state = _runtime.Tracker(kernel._elements, self.skin, kernel.max_neighbors)
+        self._state = _runtime.Tracker(model.elements, self.skin, model.max_neighbors)
 
     def calculate(
         self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, level: int = FORCES
@@ -42,15 +42,22 @@ class Tracker:
         STRESSES adds "stresses" (N, 6). Both stresses are absent where the cell has no volume.
         An error leaves no state.
         """
-        kernel = self.kernel
-        bound = kernel._bound
-        if program := bound.by_level[level]:
+        model = self.model
+        if terms := model.ready[level]:
             try:
-                return self._state.calculate(program, positions, numbers, cell, pbc, level, kernel._threads)
+                return self._state.calculate(terms, positions, numbers, cell, pbc, level, model.thread_count)
             except KernelError as error:
                 if error.kind != "derivative":  # Careful products may mend that.
                     raise
-        return self._find_program(bound, level, positions, numbers, cell, pbc)
+
+        def calculate(tried: request.Request) -> tuple[int, dict[str, Any] | None]:
+            ready, stamp = model.ready, model.stamp
+            terms = _runtime.Terms(model.programs(tried), stamp)
+            found = self._state.calculate(terms, positions, numbers, cell, pbc, level, model.thread_count)
+            ready[level] = terms
+            return found
+
+        return model.attempt(calculate, request.FORCES if level else request.VALUES)
 
     def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:
         """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last calculation's."""
@@ -75,21 +82,11 @@ class Tracker:
     def neighbors(
         self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
     ) -> Neighbors:
-        """This structure for `Kernel`'s methods, on a second list that is also kept from call to call.
+        """This structure for the model's methods, on a second list that is also kept from call to call.
 
         Later calls of the tracker don't disturb the result, and this call doesn't change `state`.
         """
-        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.kernel._threads))
+        return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.model.thread_count))
 
-    def _find_program(self, bound: _Bound, level: int, *frame: Any) -> tuple[int, dict[str, Any] | None]:
-        def calculate(mode: Mode) -> tuple[int, dict[str, Any] | None]:
-            program = self.kernel._program(bound, mode)
-            positions, numbers, cell, pbc = frame
-            found = self._state.calculate(program, positions, numbers, cell, pbc, level, self.kernel._threads)
-            bound.by_level[level] = program
-            return found
-
-        return self.kernel._attempt(calculate, FORCES_MODE if level else VALUES_MODE)
-
-    def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Kernel, float]]:
-        return Tracker, (self.kernel, self.skin)
+    def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Evaluator, float]]:
+        return Tracker, (self.model, self.skin)

@@ -1,6 +1,6 @@
-"""A kernel and the runtime as a KIM API portable model.
+"""A model and the runtime as a KIM API portable model.
 
-The model is a folder that KIM's CMake builds: machine code for each kind of processor, the sources in kim/,
+That is a folder that KIM's CMake builds: machine code for each kind of processor, the sources in kim/,
 and those of the runtime. The user's compiler builds the C++, so that it matches the simulator's.
 """
 
@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import os
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ase.data import atomic_masses, atomic_numbers, covalent_radii, reference_states
 
 from libdescriptor import __version__
-from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.model import Model
 from libdescriptor.errors import InputError
-from libdescriptor.export.contents import Uncovered, levels, model_files, published_parameters
+from libdescriptor.export.contents import levels, model_files, published_parameters
 from libdescriptor.export.folder import check_folder, write_folder
 from libdescriptor.export.names import checked_model_name
 from libdescriptor.support.output import checked_path
@@ -30,26 +30,16 @@ class _Template(string.Template):
     delimiter = "@"  # CMake and LAMMPS both have their own use for $.
 
 
-def export_model(
-    kernel: Kernel,
-    parameters: Mapping[str, object],
-    cutoff_rule: str,
-    folder: str | os.PathLike[str],
-    name: str | None = None,
-    uncovered: Uncovered = (),
-) -> Path:
-    """Write the model. `parameters` names the first of the kernel's flat ones, which are published.
-
-    `cutoff_rule` is one of those in kim/cutoffs.cpp.
-    """
+def export_model(model: Model, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+    """Write the model, which publishes its named parameters."""
     path = checked_path(folder)
     name = checked_model_name(path.absolute().name if name is None else name)
-    if "X" in kernel.species:
+    if "X" in model.species:
         raise InputError("KIM has no species X: give the potential a chemical element")
     check_folder(path)
 
-    published = published_parameters(parameters)
-    files = model_files(kernel, name, published, cutoff_rule, uncovered)
+    published = published_parameters(model.named)
+    files = model_files(model, name, published)
     for subfolder, sources in (("model", _TEMPLATES), ("runtime", RUNTIME)):
         for source in sorted(sources.iterdir()):
             if source.suffix in (".h", ".hpp", ".cpp") and source.stem not in _UNUSED:
@@ -59,7 +49,7 @@ def export_model(
         "version": __version__,
         "architecture": levels()[0].architecture,
         "parameters": "\n".join(f"    {entry.name:<12} {entry.description}" for entry in published),
-        **_demonstration(kernel.species),
+        **_demonstration(model.species),
     }
     for template in sorted(_TEMPLATES.glob("*.in")):
         files[template.stem] = _Template(template.read_text("utf-8")).substitute(fields).encode()

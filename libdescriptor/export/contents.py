@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from ase.data import chemical_symbols
+from ase.data import atomic_numbers
 
 from libdescriptor.compiler.backend.target import TARGETS, Target, host_target
-from libdescriptor.compiler.kernels.abi import KernelInfo, Mode
+from libdescriptor.compiler.kernels.abi import KernelInfo
 from libdescriptor.compiler.kernels.code import kernel_object
-from libdescriptor.engine.kernel import FORCES_MODE, Kernel
+from libdescriptor.compiler.kernels.request import CUTOFFS, FORCES, PREPARE, Request
+from libdescriptor.engine.model import Model
+from libdescriptor.engine.programs import MAX_SCRATCH
+from libdescriptor.engine.terms import Term
 from libdescriptor.errors import InputError
 from libdescriptor.export.names import c_string, identifiers
+from libdescriptor.support.arrays import Floats
 
 # With careful products, since a model has no compiler to fall back on.
-_FORCES_MODE = replace(FORCES_MODE, plain_products=False)
-_PREPARE_MODE = Mode(frozenset({"out"}), prepare=True)
-
-# Sets of atomic numbers that have no parameters together. The message beside each may hold a local path.
-Uncovered = Sequence[tuple[Sequence[int], str]]
+_FORCES = replace(FORCES, plain_products=False)
 
 
 class Published(NamedTuple):
@@ -57,35 +57,42 @@ def levels() -> list[Target]:
     return found
 
 
-def model_files(
-    kernel: Kernel, name: str, published: list[Published], cutoff_rule: str, uncovered: Uncovered
-) -> dict[str, bytes]:
-    """Compile the kernel for every level."""
-    files, symbols, rows = {}, [], []
+def model_files(model: Model, name: str, published: list[Published]) -> dict[str, bytes]:
+    """Compile each term for every level."""
+    files, symbols = {}, {}
 
-    def compiled(role: str, mode: Mode, target: Target) -> KernelInfo:
-        files[f"kernels/{role}-{target.name}.o"], info = kernel_object(kernel.source, mode, target)
-        symbols.append(info.symbol)
-        return info
+    def code(term: Term, role: str, request: Request, target: Target) -> tuple[str, KernelInfo]:
+        image, info = kernel_object(term.source, request, target)
+        if info.symbol not in symbols:  # Two terms may have one kernel.
+            position = model.terms.index(term)
+            symbols[info.symbol] = files[f"kernels/{role}{position or ''}-{target.name}.o"] = image
+        return _braces([info.symbol, str(info.width), _braces(map(c_string, info.failures))]), info
 
-    for target in levels():
-        forces = compiled("forces", _FORCES_MODE, target)
-        prepare = compiled("prepare", _PREPARE_MODE, target) if forces.derived_size else None
-        rows.append(_braces([c_string(target.name), _code(forces), _code(prepare)]))
+    def described(term: Term, reads: Iterable[int], cutoffs: Floats) -> str:
+        rows = []
+        for target in levels():
+            forces, info = code(term, "forces", _FORCES, target)
+            prepare = code(term, "prepare", PREPARE, target)[0] if info.derived_size else "{}"
+            rows.append(_braces([forces, prepare]))
+        rule = code(term, "cutoffs", CUTOFFS, levels()[0])[0] if term.cutoffs == "compiled" else "{}"
+        fixed = cutoffs.ravel().tolist() if isinstance(term.cutoffs, tuple) else []
+        numbers = (_runs(reads), model.codes(term), fixed)
+        lists = [_braces(map(repr, values)) for values in numbers]
+        return _lines([_lines(rows), rule, *lists, f"{len(term.species)}, {info.derived_size or 0}"])
 
-    groups = [[kernel.species.index(chemical_symbols[z]) for z in numbers] for numbers, _ in uncovered]
+    known = {atomic_numbers[symbol]: code for code, symbol in enumerate(model.species)}
+    groups = [[known[z] for z in numbers] for numbers, _ in model.uncovered if known.keys() >= set(numbers)]
     fields = [
         c_string(name),
-        _braces(map(c_string, kernel.species)),
+        _braces(map(c_string, model.species)),
         _braces(_braces(map(str, codes)) for codes in groups),
-        _lines(rows),
-        f"parameters, {len(kernel.parameters)}, {forces.derived_size or 0}",
+        _braces(c_string(target.name) for target in levels()),
+        _lines(map(described, model.terms, model.reads, (kernel.cutoffs for kernel in model.kernels))),
+        f"parameters, {len(model.parameters)}",
         _lines(f"{{{c_string(p.name)}, {c_string(p.description)}, {p.begin}, {p.size}}}" for p in published),
-        c_string(cutoff_rule),
-        _braces(map(repr, kernel.cutoffs.ravel().tolist())),
-        f"{min(kernel.max_scratch, 2**62)}, {min(kernel.max_neighbors, 2**62)}",
+        f"{MAX_SCRATCH}, {min(model.max_neighbors, 2**62)}",
     ]
-    numbers = list(map(repr, kernel.parameters.tolist()))
+    numbers = list(map(repr, model.parameters.tolist()))
     lines = [
         "// Generated by libdescriptor.",
         '#include "contents.hpp"\n',
@@ -100,10 +107,11 @@ def model_files(
     return files | {"model/contents.cpp": "\n".join(lines).encode()}
 
 
-def _code(info: KernelInfo | None) -> str:
-    if info is None:
-        return "{nullptr, 1, {}}"
-    return _braces([info.symbol, str(info.width), _braces(map(c_string, info.failures))])
+def _runs(positions: Iterable[int]) -> list[int]:
+    """The start and the end of each run of consecutive positions."""
+    array = np.fromiter(positions, int)
+    runs = np.split(array, np.flatnonzero(np.diff(array) != 1) + 1)
+    return [int(x) for run in runs if run.size for x in (run[0], run[-1] + 1)]
 
 
 def _braces(items: Iterable[str]) -> str:

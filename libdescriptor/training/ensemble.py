@@ -68,13 +68,14 @@ def mean_model(models: Sequence[NeuralPotential]) -> NeuralPotential:
     descriptor = first.descriptor
     own_inputs = isinstance(descriptor, ClusterExpansion)
     if own_inputs:
-        parameters = [model._descriptor.parameters for model in models]
+        parameters = [model.descriptor.parameters for model in models]
         weights = {name: np.concatenate([each[name] for each in parameters]) for name in WEIGHTS}
         changes: dict[str, Any] = {"groups": len(weights["radial"]), "weights": weights}
         descriptor = ClusterExpansion(**descriptor._arguments() | changes)
     networks = [model.networks for model in models]
     joined = {key: _side_by_side([each[key] for each in networks], own_inputs) for key in first.species}
-    return NeuralPotential(descriptor, joined, repulsion=first._values.get("repulsion"), **first._options())
+    options: dict[str, Any] = {name: getattr(first, name) for name in ("threads", "skin", "max_neighbors")}
+    return NeuralPotential(descriptor, joined, repulsion=first.parameters.get("repulsion"), **options)
 
 
 def _side_by_side(networks: Sequence[Sequence[Layer]], own_inputs: bool) -> list[Any]:

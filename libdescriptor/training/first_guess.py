@@ -86,7 +86,7 @@ def first_guess(
         return model
     numbers = [atomic_numbers[element] for element in descriptor.species]
     shares = np.array([np.mean(frame.atoms.numbers[:, None] == numbers, axis=0) for frame in frames])
-    left = -np.concatenate([batch.energy_errors for batch in predictions(model._kernel, frames)])
+    left = -np.concatenate([batch.energy_errors for batch in predictions(model.to_model(), frames)])
     # Where all frames have about one composition, the data can't tell the elements apart: they share alike.
     roots = np.sqrt([frame.weights.energy for frame in frames])
     mean = np.average(left, weights=roots**2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.model import Model
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frames import Frame
@@ -28,18 +28,18 @@ class Weights(NamedTuple):
 
 
 class Prediction:
-    """The errors of a kernel on a batch. A quantity that a frame lacks has the error 0."""
+    """The errors of a model on a batch. A quantity that a frame lacks has the error 0."""
 
-    def __init__(self, kernel: Kernel, frames: Sequence[Frame]) -> None:
+    def __init__(self, model: Model, frames: Sequence[Frame]) -> None:
         self.frames = frames
-        self._kernel = kernel
+        self._model = model
         try:
-            self._neighbors = kernel.neighbors_of([frame.atoms for frame in frames])
-            result = kernel.forces(self._neighbors)
+            self._neighbors = model.neighbors_of([frame.atoms for frame in frames])
+            result = model.forces(self._neighbors)
         except (InputError, KernelError) as error:
             if len(frames) > 1:
                 for frame in frames:
-                    Prediction(kernel, [frame])
+                    Prediction(model, [frame])
             raise type(error)(f"{frames[0].origin}: {error}") from None
         self.sizes = np.array([len(frame.atoms) for frame in frames])
         energies = [
@@ -66,14 +66,14 @@ class Prediction:
         )
 
     def gradient(self, weights: Weights, typical_size: float) -> Floats:
-        """That of `loss`, by the kernel's parameters."""
+        """That of `loss`, by the model's parameters."""
         energy, forces, stress = (
             2 * weight * errors / stretch for weight, _, errors, stretch in self._terms(weights, typical_size)
         )
         # Weighted forces and stresses are the energy's slope along one direction of positions and strain.
         strain = stress / self._volumes[:, None, None]
         per_atom = np.repeat(energy / self.sizes, self.sizes)[:, None]
-        return self._kernel.fitting_gradient(self._neighbors, -forces, strain, per_atom)
+        return self._model.fitting_gradient(self._neighbors, -forces, strain, per_atom)
 
     def _terms(self, weights: Weights, typical_size: float) -> Iterator[tuple[Floats, float, Floats, Floats]]:
         """The pseudo-Huber loss, on the length of each force or stress error so that no axis is special."""
@@ -103,5 +103,5 @@ def batches(frames: Iterable[Frame], atoms: float) -> Iterator[list[Frame]]:
         yield batch
 
 
-def predictions(kernel: Kernel, frames: Iterable[Frame]) -> Iterator[Prediction]:
-    return (Prediction(kernel, batch) for batch in batches(frames, _ATOMS_AT_ONCE))
+def predictions(model: Model, frames: Iterable[Frame]) -> Iterator[Prediction]:
+    return (Prediction(model, batch) for batch in batches(frames, _ATOMS_AT_ONCE))

@@ -12,7 +12,7 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from ase.units import GPa
 
-from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.model import Model
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.output import replacing
@@ -43,10 +43,10 @@ class Comparison(NamedTuple):
         return _UNITS[quantity][2] * float(np.sqrt(np.mean(self.pairs[quantity][1] ** 2)))
 
 
-def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
+def compare(model: Model, frames: Sequence[Frame]) -> Comparison:
     parts: dict[str, list[Floats]] = {quantity: [] for quantity in _UNITS}
     upper = np.triu_indices(3)
-    for batch in predictions(kernel, frames):
+    for batch in predictions(model, frames):
         force_errors = np.split(batch.force_errors, np.cumsum(batch.sizes))
         for i, frame in enumerate(batch.frames):
             if frame.energy is not None:
@@ -59,7 +59,7 @@ def compare(kernel: Kernel, frames: Sequence[Frame]) -> Comparison:
     return Comparison(len(frames), sum(len(frame.atoms) for frame in frames), pairs)
 
 
-def doubts(kernel: Kernel, frames: Sequence[Frame], comparison: Comparison) -> Iterator[str]:
+def doubts(model: Model, frames: Sequence[Frame], comparison: Comparison) -> Iterator[str]:
     """What a user must know of a model, from the frames that it was fitted to."""
     for quantity, advice in _ADVICE.items():
         if quantity in comparison.pairs:
@@ -70,18 +70,18 @@ def doubts(kernel: Kernel, frames: Sequence[Frame], comparison: Comparison) -> I
                     f"{size:.3g} {_UNITS[quantity][0]}, and the error {error:.3g}. Unless the fit was too "
                     f"short, check {advice}."
                 )
-    if (binding := _binding_energy(kernel, frames)) < _WEAKEST_BINDING:
+    if (binding := _binding_energy(model, frames)) < _WEAKEST_BINDING:
         yield (
             f"this model's cohesive energy is {binding:.2f} eV an atom, so atoms may leave a surface too "
             "easily. If that matters, add isolated atoms, dimers and expanded cells to the data."
         )
 
 
-def _binding_energy(kernel: Kernel, frames: Sequence[Frame]) -> float:
+def _binding_energy(model: Model, frames: Sequence[Frame]) -> float:
     """How far the most strongly bound frame lies below the model's free atoms, in eV an atom."""
-    lone = [Atoms([symbol]) for symbol in kernel.species]
+    lone = [Atoms([symbol]) for symbol in model.species]
     free = np.zeros(len(chemical_symbols))
-    free[[atoms.numbers[0] for atoms in lone]] = kernel.forces(kernel.neighbors_of(lone)).energy
+    free[[atoms.numbers[0] for atoms in lone]] = model.forces(model.neighbors_of(lone)).energy
     depths = [free[x.atoms.numbers].mean() - x.energy / len(x.atoms) for x in frames if x.energy is not None]
     return float(max(depths, default=np.inf))
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from libdescriptor.calculators.network import filled
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
 from libdescriptor.support.arrays import Floats
@@ -55,12 +54,12 @@ class Training:
     def __init__(
         self, model: NeuralPotential, frames: Sequence[Frame], validation: Sequence[Frame], settings: Settings
     ) -> None:
-        self._model, self._frames, self._validation, self._settings = model, frames, validation, settings
-        self._kernel = model._independent_kernel()
+        self._potential, self._frames, self._validation, self._settings = model, frames, validation, settings
+        self._model = model.to_model()
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
-        self._optimizer = Optimizer(list(_blocks(model)))
+        self._optimizer = Optimizer(list(_blocks(model, self._model.named)))
         self.state: dict[str, Floats] = {
-            **{name: self._kernel.parameters.copy() for name in ("parameters", "average", "best")},
+            **{name: self._model.parameters.copy() for name in ("parameters", "average", "best")},
             **{name: np.zeros(()) for name in ("epoch", "batch", "gradient_length")},
             "best_loss": np.array(np.inf),
             **self._optimizer.state,
@@ -94,9 +93,9 @@ class Training:
     def _judge(self) -> None:
         """Keep the present average if it is the best so far."""
         state = self.state
-        self._kernel.set_parameters(state["average"], self._kernel.cutoffs)
+        self._model.set_parameters(state["average"])
         loss, squares = 0.0, np.zeros(2)
-        for part in predictions(self._kernel, self._validation):
+        for part in predictions(self._model, self._validation):
             loss += part.loss(self._settings.weights, self._typical_size)
             squares += np.sum(part.energy_errors**2), np.sum(part.force_errors**2)
         if self._validation:
@@ -108,20 +107,15 @@ class Training:
             state["best_loss"][...], state["best"][:] = min(loss, float(state["best_loss"])), state["average"]
 
     def best_model(self) -> NeuralPotential:
-        model = self._model
         flat = self.state["best"] if np.isfinite(self.state["best_loss"]) else self.state["average"]
-        descriptor, count = model.descriptor, len(model._values.flat)
-        descriptor.set(descriptor.parameters.unflatten(flat[count:-1]))
-        values = model._values.unflatten(flat[:count])
-        networks = {key: filled(outline, values, key) for key, outline in model._settings["outlines"].items()}
-        return NeuralPotential(descriptor, networks, repulsion=values.get("repulsion"), **model._options())
+        return self._potential.with_flat(flat)
 
     def _step(self, frames: Sequence[Frame], progress: float) -> None:
         state, settings = self.state, self._settings
-        self._kernel.set_parameters(state["parameters"], self._kernel.cutoffs)
+        self._model.set_parameters(state["parameters"])
         # Forces hold most of the information, so they shape the model first.
         weights = settings.weights._replace(energy=settings.weights.energy * (0.1 + 0.9 * progress))
-        gradient = Prediction(self._kernel, frames).gradient(weights, self._typical_size)
+        gradient = Prediction(self._model, frames).gradient(weights, self._typical_size)
 
         # A gradient that is long because its frames weigh much is no accident, and must not be cut.
         length = float(np.linalg.norm(gradient) / np.mean([heaviest(frame) for frame in frames]))
@@ -136,11 +130,12 @@ class Training:
         state["average"] += (state["parameters"] - state["average"]) / min(1 + steps / 20, _AVERAGED_STEPS)
 
 
-def _blocks(model: NeuralPotential) -> Iterator[Block]:
+def _blocks(model: NeuralPotential, named: Parameters) -> Iterator[Block]:
     """The linear layers, and the weights of a descriptor that has any."""
-    for name, start, shape in _layout(model._values):
+    networks = model.networks
+    for name, start, shape in _layout(named):
         element, _, rest = name.partition(".")
-        if rest and model._settings["outlines"][element][int(rest.partition(".")[0])][0] == "linear":
+        if rest and networks[element][int(rest.partition(".")[0])][0] == "linear":
             yield Block(start, (1, math.prod(shape[:-1]), shape[-1]), _WEIGHT_DECAY * (len(shape) == 2))
     if isinstance(descriptor := model.descriptor, ClusterExpansion):
         for name, start, shape in _layout(descriptor.parameters):
@@ -148,7 +143,7 @@ def _blocks(model: NeuralPotential) -> Iterator[Block]:
                 # A matrix for each group and species of the centre, and for each degree where there are any.
                 stacked = min(3, len(shape) - 2)
                 stack = (math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :]))
-                yield Block(len(model._values.flat) + start, stack, _WEIGHT_DECAY)
+                yield Block(len(named.flat) + start, stack, _WEIGHT_DECAY)
 
 
 def _layout(values: Parameters) -> Iterator[tuple[str, int, tuple[int, ...]]]:

@@ -52,6 +52,12 @@ static Cubic hermite(const double* y, int n, int m) {
     return {y[m], left, 3 * rise - 2 * left - right, left + right - 2 * rise};
 }
 
+extern "C" void cutoffs(const double* parameters, double* reach) {
+    const double cutoff = view<Parameters>(parameters).cutoff;
+    LD_REQUIRE(cutoff > 0, "the cutoff must be positive");
+    for (int pair = 0; pair < S * S; ++pair) reach[pair] = cutoff;
+}
+
 extern "C" const int derived_size = size_in_doubles<Model>;
 
 extern "C" void prepare(const double* parameters, double* derived) {

@@ -30,6 +30,21 @@ struct Model {
     Angle angle[S][S][S];
 };
 
+extern "C" void cutoffs(const double* parameters, double* reach) {
+    const Parameters& p = view<Parameters>(parameters);
+    for (int i = 0; i < S; ++i) {
+        for (int j = 0; j < S; ++j) {
+            const double sigma = p.sigma[i][j][j], a = p.a[i][j][j], gamma = p.gamma[i][j][j], tol = p.tol[i][j][j];
+            LD_REQUIRE(sigma >= 0, "sigma must not be negative");
+            LD_REQUIRE(a >= 0, "a must not be negative");
+            LD_REQUIRE(gamma >= 0, "gamma must not be negative");
+            // A positive tol cuts the range to where the slower exponential has fallen to tol.
+            const double trim = tol > 0 ? std::fmin(gamma, 1) / std::log(std::fmin(tol, 0.01)) : 0;
+            reach[i * S + j] = std::fmax((a + trim) * sigma, 0);
+        }
+    }
+}
+
 extern "C" const int derived_size = size_in_doubles<Model>;
 
 extern "C" void prepare(const double* parameters, double* derived) {

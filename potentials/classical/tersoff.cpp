@@ -32,6 +32,25 @@ struct Model {
     Bond bond[S][S];
 };
 
+extern "C" void cutoffs(const double* parameters, double* reach) {
+    const Parameters& p = view<Parameters>(parameters);
+    for (int i = 0; i < S; ++i) {
+        for (int j = 0; j < S; ++j) {
+            for (int k = 0; k < S; ++k) {
+                const double range = p.R[i][j][k] + p.D[i][j][k];
+                const bool used = range > 0 && p.R[i][j][j] + p.D[i][j][j] > 0, bond = used && j == k;
+                LD_REQUIRE(p.m[i][j][k] == 1 || p.m[i][j][k] == 3, "m must be 1 or 3");
+                LD_REQUIRE(!used || p.d[i][j][k] != 0, "d must differ from 0");
+                LD_REQUIRE(!bond || p.n[i][j][k] >= 0, "n must not be negative");
+                LD_REQUIRE(!bond || p.beta[i][j][k] >= 0, "beta must not be negative");
+                LD_REQUIRE(!used || p.gamma[i][j][k] >= 0, "gamma must not be negative");
+                // Neighbour k counts as far out as it modifies any bond.
+                reach[i * S + k] = std::fmax(reach[i * S + k], range);
+            }
+        }
+    }
+}
+
 extern "C" const int derived_size = size_in_doubles<Model>;
 
 extern "C" void prepare(const double* parameters, double* derived) {

@@ -44,6 +44,10 @@ struct Extrapolation {
     const char* what;
 };
 
+// For a kernel's `cutoffs`, which is also where it refuses parameters that make no sense.
+#define LD_REQUIRE(condition, message) \
+    if (!(condition)) throw message
+
 // The number of doubles in such a struct.
 template <class T>
 constexpr int size_in_doubles = sizeof(T) / sizeof(double);

@@ -1,10 +1,9 @@
 // The spectral neighbour analysis potential, Thompson et al., J. Comput. Phys. 285, 316 (2015), with
 // the quadratic term of Wood and Thompson, J. Chem. Phys. 148, 241721 (2018):
-//   E_i = beta_0 + beta . B + 1/2 B . alpha . B + 1/2 sum_j E_ZBL(r_ij)
-// B is the atom's bispectrum. Energies in eV, lengths in angstrom. The macros QUADRATIC, INNER and ZBL
+//   E_i = beta_0 + beta . B + 1/2 B . alpha . B
+// B is the atom's bispectrum. Energies in eV, lengths in angstrom. The macros QUADRATIC and INNER
 // say which of the optional parameters the model has.
 #include "../descriptors/bispectrum.hpp"
-#include "zbl.hpp"
 
 using namespace ld;
 
@@ -19,31 +18,23 @@ struct Parameters {
 #if INNER
     double sinner[S], dinner[S];
 #endif
-#if ZBL
-    double inner, outer, Z_i[S][S], Z_j[S][S];
-#endif
 };
 
-#if ZBL
-struct Model : Parameters {
-    zbl::Pair repulsion[S][S];
-};
-
-extern "C" const int derived_size = size_in_doubles<Model>;
-
-extern "C" void prepare(const double* parameters, double* derived) {
-    for (int i = 0; i < size_in_doubles<Parameters>; ++i) derived[i] = parameters[i];
+extern "C" void cutoffs(const double* parameters, double* reach) {
     const Parameters& p = view<Parameters>(parameters);
-    for (int i = 0; i < S; ++i)
-        for (int j = 0; j < S; ++j)
-            view<Model>(derived).repulsion[i][j] = zbl::pair(p.Z_i[i][j], p.Z_j[i][j], p.inner, p.outer);
-}
-#else
-using Model = Parameters;
+    LD_REQUIRE(p.rcutfac > 0, "rcutfac must be positive");
+    for (int i = 0; i < S; ++i) {
+        LD_REQUIRE(p.radii[i] > 0, "radii must be positive");
+        LD_REQUIRE(p.rmin0 < 2 * p.rcutfac * p.radii[i], "rmin0 must be below the shortest cutoff");
+#if INNER
+        LD_REQUIRE(p.dinner[i] >= 0, "dinner must not be negative");
 #endif
+        for (int j = 0; j < S; ++j) reach[i * S + j] = p.rcutfac * (p.radii[i] + p.radii[j]);
+    }
+}
 
 extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
-    const Model& p = view<Model>(parameters);
+    const Parameters& p = view<Parameters>(parameters);
     const auto pair_of = [&](int s) {
         bispectrum::Pair pair{p.rcutfac * (p.radii[center] + p.radii[s]), p.weights[s], 0.0, 0.0};
 #if INNER
@@ -67,13 +58,6 @@ extern "C" double energy(int n, const double* r, const int* species, int center,
 #else
     bispectrum::components(n, r, species, center, p.rfac0, p.rmin0, pair_of,
                            [&](int k, double B_k) { sum += beta[1 + k] * B_k; });
-#endif
-
-#if ZBL
-    for (int j = 0; j < n; ++j) {
-        const double r_ij = norm(neighbor(r, j));
-        if (r_ij < p.outer) sum += 0.5 * zbl::energy(p.repulsion[center][species[j]], p.inner, r_ij);
-    }
 #endif
     return sum;
 }

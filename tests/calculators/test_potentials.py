@@ -141,7 +141,7 @@ def test_elements_that_a_file_never_combines_are_refused_together(tmp_path):
             call(dimer(2.3, "SiGe"))
     calc.write(path)
     with pytest.raises(InputError, match=r"no entries for Si with Ge\. Leave one of them out"):
-        Tersoff(path)._independent_kernel()
+        Tersoff(path).to_model()
 
 
 def embedding(calc, density):
@@ -155,7 +155,7 @@ def test_eam_interpolates_and_extrapolates_as_lammps_does(tmp_path):
     calc = EAM(saved(tmp_path / "T.eam.alloy", text))
     assert [embedding(calc, x) for x in (0.5, 1.5, -1, 4)] == pytest.approx([0.375, 2.25, -3, 16])
     calc.set(rho=6)
-    kernel = calc._independent_kernel()
+    kernel = calc.to_model()
     assert kernel.values(kernel.neighbors_of([dimer(1.5)]))[0, 0] == pytest.approx(30)
     with pytest.warns(UserWarning, match="past the end of the embedding table"):
         assert embedding(calc, 6) == pytest.approx(30)

@@ -6,14 +6,13 @@ import pickle
 import signal
 import tempfile
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from ase.build import bulk
 
 from libdescriptor import CompileError, Descriptor, InputError, KernelError, Potential
-from libdescriptor.engine.kernel import VALUES_MODE
+from libdescriptor.compiler.kernels.request import FORCES, PREPARE
 
 GUPTA = Path(__file__).parents[2] / "examples" / "gupta.cpp"
 COPPER = {"A": 0.0855, "xi": 1.224, "p": 10.96, "q": 2.278, "r0": 2.556}
@@ -76,8 +75,9 @@ def test_errors_have_a_kind(tmp_path, body, kind):
 def test_ctrl_c_stops_an_endless_kernel(tmp_path, head, body):
     calc = potential(tmp_path, body, head, threads=2)
     atoms = bulk("Cu", a=3.6).repeat(8)
-    if calc._kernel.info(VALUES_MODE).derived_size:
-        calc._kernel.info(replace(VALUES_MODE, prepare=True))
+    (kernel,) = calc.to_model().kernels
+    if kernel.info(FORCES).derived_size:
+        kernel.info(PREPARE)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         calc.get_potential_energy(atoms)

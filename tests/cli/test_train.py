@@ -94,7 +94,7 @@ def test_the_gradient_is_that_of_the_loss():
     frames.append(frames[1]._replace(energy=None))
     survey, descriptor = Survey(frames), ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     kernel, weights = (
-        first_guess(descriptor, frames, survey, [9], 0)._independent_kernel(),
+        first_guess(descriptor, frames, survey, [9], 0).to_model(),
         Weights(2.0, 3.0, 500.0),
     )
     start, gradient = kernel.parameters, Prediction(kernel, frames).gradient(weights, 7.0)
@@ -216,7 +216,7 @@ def test_a_weight_of_2_counts_as_the_frame_twice():
     first, second = read_labelled("test.xyz", {})[0][:2]
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     frames = read_labelled("test.xyz", {})[0]
-    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0)._independent_kernel()
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).to_model()
     heavy, twice = (
         Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
         for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])

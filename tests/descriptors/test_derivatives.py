@@ -6,7 +6,7 @@ from ase import Atoms
 from ase.build import bulk
 
 from libdescriptor import Bispectrum, SymmetryFunctions, Xi
-from libdescriptor.engine.kernel import Tangents
+from libdescriptor.engine.results import Tangents
 from tests.descriptors.cases import assert_close, custom, mixed, reference, slope
 from tests.descriptors.make_references import FUNCTIONS
 

@@ -13,7 +13,8 @@ from ase.build import bulk
 from numpy.testing import assert_allclose, assert_array_equal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.engine.kernel import Kernel, Tangents
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError, KernelError
 
 # It isn't invariant under rotation, so that a transposed strain can't pass.

@@ -7,7 +7,8 @@ from ase.build import bulk
 from ase.neighborlist import neighbor_list
 from numpy.testing import assert_allclose, assert_array_equal
 
-from libdescriptor.engine.kernel import Neighbors, Tangents
+from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError, KernelError
 
 CUTOFFS = np.array([[3.77, 3.0], [3.5, 2.6]])

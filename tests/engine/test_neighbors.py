@@ -11,7 +11,7 @@ from ase.neighborlist import neighbor_list
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from libdescriptor.engine.kernel import Neighbors
+from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
 
 seeded = settings(

@@ -16,7 +16,7 @@ def arrays(atoms):
 
 def assert_fresh(tracker, atoms):
     results = tracker.calculate(*arrays(atoms), STRESSES)[1]
-    expected = tracker.kernel.forces(tracker.kernel.neighbors_of([atoms]), virials=True)
+    expected = tracker.model.forces(tracker.model.neighbors_of([atoms]), virials=True)
     assert_allclose([results["energy"], results["free_energy"]], expected.energy[0], rtol=1e-12)
     assert_allclose(results["energies"], expected.energies, atol=1e-11)
     assert_allclose(results["forces"], expected.forces, atol=1e-11)
@@ -46,7 +46,7 @@ def test_every_change_in_place_is_seen(embedding, alloy):
     for state, array in zip(tracker.state(), arrays(atoms), strict=True):
         assert_array_equal(state, array, strict=True)
     for parameters, cutoff in [([0.02, 0, -1, 0, 3.77], None), ([0.02, 0, -1, 0, 3.77], 5.0)]:
-        tracker.kernel.set_parameters(parameters, cutoff)
+        tracker.model.set_parameters(parameters, cutoff)
         assert_fresh(tracker, atoms)
     assert_array_equal(first, kept)
 
@@ -129,4 +129,4 @@ def test_forces_fall_back_to_the_careful_code_once():
     for x, y, modes in [(2, 1, [True]), (2, 0, [True, False]), (1, 0, [True, False]), (1, 1, [True, False])]:
         forces = tracker.calculate(*arrays(Atoms("H2", [(0, 0, 0), (x, y, 0)])))[1]["forces"]
         assert_array_equal(forces, [(4 * x, 0, 0), (-4 * x, 0, 0)])
-        assert [mode.plain_products for mode in tracker.kernel._code] == modes
+        assert [mode.plain_products for mode in tracker.model._code] == modes

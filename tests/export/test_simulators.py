@@ -237,11 +237,11 @@ def test_ase_agrees_reads_parameters_and_changes_them(installed, simulator, name
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("sw", "sigma 1 -1", "sigma must not be negative, but is -1"),
-        ("tersoff", "m 3 2", "m must be 1 or 3, but is 2"),
-        ("snap", "zbl_inner 1 99", "zbl_inner must not exceed zbl_outer"),
+        ("sw", "sigma 1 -1", "sigma must not be negative"),
+        ("tersoff", "m 3 2", "m must be 1 or 3"),
+        ("snap", "zbl_inner 1 99", "zbl.inner must not exceed zbl.outer"),
         ("morse", "cutoff 1 0", "cutoff must be positive"),
-        ("neural", "repulsion 2 9", "repulsion must be positive and within the cutoff"),
+        ("neural", "repulsion 2 9", "repulsion must be positive and within the descriptor's cutoff"),
     ],
 )
 def test_senseless_parameters_are_refused(collection, installed, name, change, message):

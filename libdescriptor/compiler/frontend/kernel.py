@@ -63,13 +63,14 @@ _FIRST_BLOCK = 8
 def kernel_llvm(source: Source, include: Folder = None, checked: bool = True) -> str:
     """Compile a kernel, with the headers in the folder `include` in reach.
 
-    The text defines `source.entry`, and `prepare` and `derived_size` where the source does.
+    The text defines `source.entry`, and `prepare`, `cutoffs` and `derived_size` where the source does.
     """
     text = compile_alone(source, include, [*_FLAGS, *(expose.FLAGS if checked else ())], _BEFORE, _AFTER)
     if "\nmodule asm " in text:
         raise CompileError("a kernel can't hold assembly", source.name, "write plain C++")
     module = LlvmModule(text)
     roots = [name for name in (source.entry, "prepare") if _check_entry(module, name, source)]
+    roots += ["cutoffs"] * ("cutoffs" in module.definitions)
     for name in roots:
         text = _with_distinct_arguments(text, name)
     text = _with_roomy_vectors(_with_double_maths(_without_constant_guards(text)))

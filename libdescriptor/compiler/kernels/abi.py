@@ -35,7 +35,8 @@ class KernelSource:
     """A kernel's text and its bound shapes. It holds no path that must still exist.
 
     The text defines `energy` or `describe`, and perhaps `prepare`. A `prepare` whose output is not
-    as long as its input also defines `extern "C" const int derived_size`. The macros LD_SPECIES,
+    as long as its input also defines `extern "C" const int derived_size`. It may define
+    `cutoffs(parameters, reach)`, which sets reach[centre][neighbour]. The macros LD_SPECIES,
     LD_OUTPUTS and LD_PARAMETERS hold the three counts, and `macros` adds more. `headers` maps the
     names of local headers, relative to the source, to their text: generated tables go there too.
     """
@@ -48,31 +49,6 @@ class KernelSource:
     parameters: int  # The cutoff included.
     macros: tuple[tuple[str, str], ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class Mode:
-    """The optional fields of LdGang that a kernel writes, and those that it reads.
-
-    With `prepare` set, the mode is of that function. It runs at width 1 on one gang with no
-    neighbours: `parameters` are the user's, and `out` is what the kernel reads in their place.
-
-    With `plain_products`, zero times infinity is NaN in a derivative too. That spares many
-    comparisons. A result that is finite even so is the same as without.
-
-    Only benchmarks turn `checked` off, to show what memory safety costs.
-    """
-
-    wants: frozenset[str]
-    given: frozenset[str] = frozenset()
-    prepare: bool = False
-    plain_products: bool = False
-    checked: bool = True
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        """The fields, in a form that prints alike in every process."""
-        return sorted(self.wants), sorted(self.given), self.prepare, self.plain_products, self.checked
 
 
 @dataclass(frozen=True)

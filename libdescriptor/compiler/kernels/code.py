@@ -20,7 +20,8 @@ from pathlib import Path
 from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.target import Target, fingerprint, host_target, require_runnable
 from libdescriptor.compiler.cache import cached_bytes, compiling
-from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource
+from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.errors import CompileError, InputError
 
 Built = tuple[bytes, KernelInfo]
@@ -35,56 +36,56 @@ class CompiledKernel:
     library: ctypes.CDLL = field(repr=False, compare=False)
 
 
-_loaded: dict[tuple[KernelSource, Mode, Target], CompiledKernel] = {}
+_loaded: dict[tuple[KernelSource, Request, Target], CompiledKernel] = {}
 
 
-def compile_kernel(source: KernelSource, mode: Mode, target: Target | None = None) -> CompiledKernel:
+def compile_kernel(source: KernelSource, request: Request, target: Target | None = None) -> CompiledKernel:
     """Compile and load a kernel, for `host_target()` unless told otherwise."""
     target = target or host_target()
-    key = (source, mode, target)
+    key = (source, request, target)
     if key not in _loaded:
         require_runnable(target)
         with compiling:
             if key not in _loaded:
-                _loaded[key] = _load(source, mode, target)
+                _loaded[key] = _load(source, request, target)
     return _loaded[key]
 
 
-def kernel_object(source: KernelSource, mode: Mode, target: Target) -> Built:
+def kernel_object(source: KernelSource, request: Request, target: Target) -> Built:
     """A position-independent object that defines `info.symbol`, and needs only libm and libc."""
-    return _through_cache("object", _object, source, mode, target)
+    return _through_cache("object", _object, source, request, target)
 
 
-def _load(source: KernelSource, mode: Mode, target: Target) -> CompiledKernel:
-    image, info = _through_cache("library", _library, source, mode, target)
+def _load(source: KernelSource, request: Request, target: Target) -> CompiledKernel:
+    image, info = _through_cache("library", _library, source, request, target)
     try:
         # A profiler finds symbols only in a library that is a file.
-        dumped = _dump(source, mode, target, {".so": image})
+        dumped = _dump(source, request, target, {".so": image})
         library = ctypes.CDLL(f"{dumped}.so") if dumped else load_library(image)
     except (CompileError, OSError) as error:
         raise CompileError(str(error), where=source.name) from None
     return CompiledKernel(ctypes.cast(library[info.symbol], ctypes.c_void_p).value or 0, info, library)
 
 
-def _key(source: KernelSource, mode: Mode, target: Target) -> tuple[object, ...]:
-    return source, *mode.key, fingerprint(target)
+def _key(source: KernelSource, request: Request, target: Target) -> tuple[object, ...]:
+    return source, request, fingerprint(target)
 
 
 def _through_cache(
     kind: str,
-    make: Callable[[KernelSource, Mode, Target], Built],
+    make: Callable[[KernelSource, Request, Target], Built],
     source: KernelSource,
-    mode: Mode,
+    request: Request,
     target: Target,
 ) -> Built:
     def packed() -> bytes:
-        code, info = make(source, mode, target)
+        code, info = make(source, request, target)
         return json.dumps(asdict(info)).encode() + b"\n" + code
 
     if os.environ.get("LIBDESCRIPTOR_DUMP"):
         with compiling:
-            return make(source, mode, target)
-    head, _, code = cached_bytes((kind, *_key(source, mode, target)), packed).partition(b"\n")
+            return make(source, request, target)
+    head, _, code = cached_bytes((kind, *_key(source, request, target)), packed).partition(b"\n")
     fields = json.loads(head)
     return code, KernelInfo(**fields | {name: tuple(fields[name]) for name in ("failures", "kinds")})
 
@@ -102,37 +103,43 @@ def _without_collecting() -> Iterator[None]:
 
 
 @_without_collecting()
-def _object(source: KernelSource, mode: Mode, target: Target) -> Built:
+def _object(source: KernelSource, request: Request, target: Target) -> Built:
     from libdescriptor.compiler.backend.emit import emit_module
     from libdescriptor.compiler.backend.machine import Program
     from libdescriptor.compiler.ir.printer import show
     from libdescriptor.compiler.kernels.pipeline import build
 
-    module, info = build(source, mode, target)
+    module, info = build(source, request, target)
     text = emit_module(module, [info.symbol], target, kernel=True)
     dumping = os.environ.get("LIBDESCRIPTOR_DUMP")
     if dumping:  # Before LLVM sees it, which may refuse it.
-        _dump(source, mode, target, {".ir": "\n".join(map(show, module.functions.values())), ".ll": text})
+        _dump(source, request, target, {".ir": "\n".join(map(show, module.functions.values())), ".ll": text})
     program = Program(text, target)
     if dumping:
-        _dump(source, mode, target, {".opt.ll": program.llvm(), ".s": program.assembly()})
+        _dump(source, request, target, {".opt.ll": program.llvm(), ".s": program.assembly()})
     return program.object(), info
 
 
-def _library(source: KernelSource, mode: Mode, target: Target) -> Built:
+def _library(source: KernelSource, request: Request, target: Target) -> Built:
     from libdescriptor.compiler.backend.machine import link_library
 
-    code, info = _object(source, mode, target)
+    code, info = _object(source, request, target)
     return link_library(code), info
 
 
-def _dump(source: KernelSource, mode: Mode, target: Target, files: dict[str, str | bytes]) -> Path | None:
+def _dump(
+    source: KernelSource, request: Request, target: Target, files: dict[str, str | bytes]
+) -> Path | None:
     """Write files into LIBDESCRIPTOR_DUMP, if it is set, and return their path less the suffix."""
     folder = os.environ.get("LIBDESCRIPTOR_DUMP")
     if not folder:
         return None
-    digest = hashlib.sha256(ascii(_key(source, mode, target)).encode()).hexdigest()[:8]
-    words = [Path(source.name).stem, *(["prepare"] if mode.prepare else []), *sorted(mode.wants)]
+    digest = hashlib.sha256(ascii(_key(source, request, target)).encode()).hexdigest()[:8]
+    words = [
+        Path(source.name).stem,
+        *[request.function] * (request.function != "kernel"),
+        *sorted(request.writes),
+    ]
     name = re.sub(r"[^\w-]", "_", "-".join([*words, f"w{target.width}", digest]))
     stem = Path(os.path.expanduser(folder), name).absolute()
     try:

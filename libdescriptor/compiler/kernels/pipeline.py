@@ -16,6 +16,7 @@ from libdescriptor.compiler.autodiff.tape import Decision
 from libdescriptor.compiler.backend.target import Target
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.frontend.kernel import kernel_llvm
+from libdescriptor.compiler.frontend.reader import LlvmModule
 from libdescriptor.compiler.frontend.translate import translate
 from libdescriptor.compiler.ir.build import allocate, cast, clear, into, load, offset, repeat, store
 from libdescriptor.compiler.ir.nodes import F64, I32, I64, PTR, Block, Function, Module, Value, const
@@ -23,8 +24,9 @@ from libdescriptor.compiler.ir.rewrite import clone_function, expand, operands, 
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.verify import verify
 from libdescriptor.compiler.kernels import confine
-from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
+from libdescriptor.compiler.kernels.request import Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.seal import seal
@@ -47,28 +49,33 @@ _PER_LANE = {"n": 4, "species": 4} | {
 }
 
 
-def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
-    text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, INCLUDE, mode.checked))
-    entry = "prepare" if mode.prepare else source.entry
-    module = translate(text, [source.entry, "prepare", "derived_size"])
-    derived_size = _derived_size(module, source)
-    sizes = {"parameters": derived_size or source.parameters, "out": source.outputs}
-    if mode.prepare:
-        sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
+def build(source: KernelSource, request: Request, target: Target) -> tuple[Module, KernelInfo]:
+    text = cached_text(
+        ("llvm", source, request.checked), lambda: kernel_llvm(source, INCLUDE, request.checked)
+    )
+    is_kernel = request.function == "kernel"
+    entry = source.entry if is_kernel else request.function
+    module = translate(text, [entry, "derived_size"])
+    derived_size = _derived_size(module, source) if "prepare" in LlvmModule(text).definitions else None
+    sizes = {
+        "kernel": {"parameters": derived_size or source.parameters, "out": source.outputs},
+        "prepare": {"parameters": source.parameters, "out": derived_size or source.parameters},
+        "cutoffs": {"parameters": source.parameters, "out": source.species**2},
+    }[request.function]
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
-    function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
-    function, decisions = _differentiate(module, function, mode, sizes["out"])
-    function = _bind_to_gang(function, mode, sizes)
-    if mode.plain_products:
+    function = _normalise(module, module.functions[entry], source, request, sizes, table_size)
+    function, decisions = _differentiate(module, function, request, sizes["out"])
+    function = _bind_to_gang(function, request, sizes)
+    if request.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
 
-    if mode.checked:
+    if request.checked:
         _finish_checks(module, function, source.species)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
-    width, obstacle = 1 if mode.prepare else target.width, None
-    copies = _has_even_version(source, mode, target)
+    width, obstacle = target.width if is_kernel else 1, None
+    copies = _has_even_version(source, request, target)
     try:
         function = _finish(module, function, target, width, per_lane_sums, copies)
     except NotWidenable as error:
@@ -78,10 +85,14 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
 
-    identity = ascii((source, *mode.key, target))
+    identity = ascii((source, request, target))
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     module.functions[function.name] = function
     kinds, failures = zip(*confine.number_failures(module), strict=True)
+    if (
+        request.function == "cutoffs"
+    ):  # What it throws is about the user's parameters, not about its own code.
+        failures = tuple(text.rpartition("exception: ")[2] for text in failures)
     return module, KernelInfo(
         symbol=function.name,
         width=width,
@@ -93,17 +104,15 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
     )
 
 
-def _has_even_version(source: KernelSource, mode: Mode, target: Target) -> bool:
+def _has_even_version(source: KernelSource, request: Request, target: Target) -> bool:
     # The versions may fuse different products. A descriptor's bits must not depend on how a dataset is cut.
-    if source.entry == "describe" and "out" in mode.wants:
+    if source.entry == "describe" and request.values and not request.along:
         return False
     # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
-    return not target.has_avx512 and not any(name.endswith("_dot") for name in mode.wants)
+    return not target.has_avx512 and not request.along
 
 
-def _derived_size(module: Module, source: KernelSource) -> int | None:
-    if "prepare" not in module.functions:
-        return None
+def _derived_size(module: Module, source: KernelSource) -> int:
     variable = module.globals.get("derived_size")
     if variable is None:
         return source.parameters
@@ -121,7 +130,7 @@ def _normalise(
     module: Module,
     original: Function,
     source: KernelSource,
-    mode: Mode,
+    request: Request,
     sizes: dict[str, int],
     table_size: int | None,
 ) -> Function:
@@ -131,14 +140,14 @@ def _normalise(
     body = function.body
     if body.yields:
         body.params.append(Value(PTR))
-    names = ["parameters", "out"] if mode.prepare else ["n", "r", "species", "center", "parameters", "out"]
+    names = ["n", "r", "species", "center"] * (request.function == "kernel") + ["parameters", "out"]
     for param, name in zip(body.params, names, strict=True):
         param.name = name
     function.distinct = frozenset(i for i, param in enumerate(body.params) if param.type == PTR)
     function.abi = None
     simplify(body)
-    seal(module, function, sizes, source.species, mode.checked)
-    if not mode.prepare:
+    seal(module, function, sizes, source.species, request.checked)
+    if request.function == "kernel":
         _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)
     ignore_null_addresses(body)
@@ -163,7 +172,7 @@ def _use_species(module: Module, function: Function, count: int, table_size: int
 
 
 def _differentiate(
-    module: Module, function: Function, mode: Mode, outputs: int
+    module: Module, function: Function, request: Request, outputs: int
 ) -> tuple[Function, list[Decision] | None]:
     """Each new argument is named as the field of LdGang that it will be."""
 
@@ -173,20 +182,25 @@ def _differentiate(
             dual.name = params[position].name + suffix
 
     decisions = None
-    wanted = {name.removesuffix("_dot") for name in mode.wants}
-    varied = [x for x in ("r", "parameters") if f"{x}_bar" in wanted or f"{x}_dot" in mode.given]
+    sources, moved = (
+        names_of(request.by),
+        [name for direction in request.along for name in names_of(direction)],
+    )
+    varied = [name for name in ("r", "parameters") if name in (*sources, *moved)]
     kernel = Kernel(
         [_position(function, x) for x in (*varied, "out")], _position(function, "out"), 8 * outputs
     )
-    if sources := [name for name in ("r", "parameters") if f"{name}_bar" in wanted]:
+    if sources:
         inputs = [_position(function, name) for name in (*sources, "out")]
         function, decisions = reverse(
-            module, function, inputs, [] if "out" in wanted else inputs[-1:], kernel=kernel
+            module, function, inputs, [] if request.values else inputs[-1:], kernel=kernel
         )
         name_duals(function, inputs, "_bar")
-        if "out_bar" not in mode.given:
+        if not request.weighted:
             _seed_with_ones(function)
-    if any(name.endswith("_dot") for name in mode.wants):
+    if len(request.along) > 1:
+        raise NotImplementedError("LdGang has fields for only one direction")
+    if request.along:
         pointers = Pointers(module, function)
         summed = {
             r.argument for op in pointers.walk() if op.name == "accumulate" for r in pointers[op.args[0]]
@@ -194,7 +208,9 @@ def _differentiate(
         inputs = [
             position
             for position, param in enumerate(function.body.params)
-            if f"{param.name}_dot" in mode.given | mode.wants or param.name == "out" or position in summed
+            if f"{param.name}_dot" in (*request.reads, *request.writes)
+            or param.name == "out"
+            or position in summed
         ]
         function = forward(module, function, inputs, kernel=kernel)
         name_duals(function, inputs, "_dot")
@@ -211,21 +227,23 @@ def _seed_with_ones(function: Function) -> None:
         simplify(function.body)
 
 
-def _bind_to_gang(function: Function, mode: Mode, sizes: dict[str, int]) -> Function:
+def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -> Function:
     """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
     scalars = ("lanes", "center", "arena_size")
     fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
     body = Block(list(fields.values()))
     with into(body, function.location):
-        n = const(I32, 0) if mode.prepare else load(I32, fields["n"])
+        n = load(I32, fields["n"]) if request.function == "kernel" else const(I32, 0)
         bound: dict[str, Value] = {"n": n, "center": cast("trunc", fields["center"], I32)}
         lengths = {"r": cast("zext", n, I64) * 3} | {name: const(I64, size) for name, size in sizes.items()}
         for name in [param.name for param in function.body.params if param.name not in bound]:
             bound[name] = fields[name]
-            if name in ("r", "species", "parameters", *mode.given) or (name in _SUMS and name in mode.wants):
+            if name in ("r", "species", "parameters", *request.reads) or (
+                name in _SUMS and name in request.writes
+            ):
                 continue
             length = lengths[name.partition("_")[0]]
-            if name not in mode.wants:
+            if name not in request.writes:
                 bound[name] = allocate(length * 8, "stack")
             if name == "out_bar":
                 repeat(length, lambda i: store(offset(bound["out_bar"], i * 8), const(F64, 1)))

@@ -9,15 +9,23 @@
 namespace ld {
 
 struct Code {
-    LdKernel kernel;  // Null for a `prepare` that the kernel doesn't have.
+    LdKernel kernel;  // Null for a function that the kernel's file doesn't have.
     int width;
     std::vector<std::string> failures;
 };
 
-// The machine code for one kind of processor.
+// A term's machine code for one kind of processor.
 struct Level {
-    const char* name;
     Code forces, prepare;
+};
+
+struct Term {
+    std::vector<Level> levels;
+    Code rule;                    // Its `cutoffs`.
+    std::vector<int> reads;       // The start and the end of each run of the model's parameters that it reads.
+    std::vector<int32_t> codes;   // Its own for each of the model's species.
+    std::vector<double> cutoffs;  // Fixed ones. With neither these nor a rule, its last parameter is the cutoff.
+    int species, derived_size;
 };
 
 // A run of the flat parameters that a simulator may change.
@@ -31,12 +39,11 @@ struct Contents {
     const char* name;
     std::vector<const char*> species;
     std::vector<std::vector<int>> uncovered;  // Sets of species that have no parameters together.
-    std::vector<Level> levels;                // From the most portable to the fastest.
+    std::vector<const char*> levels;          // From the most portable to the fastest.
+    std::vector<Term> terms;
     const double* parameters;
-    int parameter_count, derived_size;
+    int parameter_count;
     std::vector<Published> published;
-    const char* cutoff_rule;      // One of those in cutoffs.cpp.
-    std::vector<double> cutoffs;  // [centre][neighbour], at the exported parameters.
     int64_t max_scratch, max_neighbors;
 };
 

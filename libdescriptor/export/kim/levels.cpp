@@ -63,17 +63,17 @@ std::string requested_level() {
 
 }  // namespace
 
-const Level& choose_level() {
-    const std::vector<Level>& levels = contents().levels;
+size_t choose_level() {
+    const std::vector<const char*>& levels = contents().levels;
     const size_t runnable = std::min(runnable_levels(), levels.size());
     const std::string requested = requested_level();
     std::string choices;
     for (size_t k = runnable; k-- > 0;) {
-        if (requested.empty() || requested == levels[k].name) {
+        if (requested.empty() || requested == levels[k]) {
             select_simd(k == 3 ? "avx512" : k == 2 ? "avx2" : "generic");
-            return levels[k];
+            return k;
         }
-        choices += std::string(", ") + levels[k].name;
+        choices += std::string(", ") + levels[k];
     }
     throw InputError("LIBDESCRIPTOR_TARGET is '" + requested + "', but this processor runs only native" +
                      choices);

@@ -15,7 +15,6 @@
 #include "KIM_ModelHeaders.hpp"
 #include "errors.hpp"
 #include "evaluate.hpp"
-#include "prepare.hpp"
 
 namespace ld {
 namespace {
@@ -23,12 +22,12 @@ namespace {
 namespace argument = KIM::COMPUTE_ARGUMENT_NAME;
 
 struct Model {
-    const Level* level;
+    size_t level;
     int threads;
     double length, energy;           // One Å and one eV, in the simulator's units.
     std::vector<double> parameters;  // The simulator writes here, and then calls Refresh.
-    std::vector<double> followed;    // The parameters that `program` was made from.
-    Program program;
+    std::vector<double> followed;    // The parameters that `programs` were made from.
+    std::vector<Program> programs;
     double influence;
 };
 
@@ -83,18 +82,7 @@ int thread_count() {
     return static_cast<int>(threads);
 }
 
-Program bind(const Code& code, std::vector<double> parameters) {
-    Program program;
-    program.kernel = code.kernel;
-    program.width = code.width;
-    program.failures = code.failures;
-    program.parameters = std::move(parameters);
-    program.name = "the kernel";
-    program.max_scratch = contents().max_scratch;
-    return program;
-}
-
-// Makes the program and the neighbour list's reach follow the parameters.
+// Makes the programs and the neighbour list's reach follow the parameters.
 template <class Handle>
 void follow_parameters(Model& model, Handle* handle) {
     // KIM wants these pointers even if the rest fails. Centres alone need lists.
@@ -103,25 +91,12 @@ void follow_parameters(Model& model, Handle* handle) {
     handle->SetNeighborListPointers(1, &model.influence, &no_ghost_lists);
 
     // ASE refreshes at every step, and `prepare` may be slow.
-    if (model.program.kernel && model.parameters == model.followed) return;
+    if (!model.programs.empty() && model.parameters == model.followed) return;
     // ASE also ignores a refusal here, so Compute must refuse too.
-    model.program.kernel = nullptr;
-    std::vector<double> parameters = model.parameters;
-    const std::vector<double> cutoffs = pair_cutoffs(parameters);
-    const std::vector<Published>& published = contents().published;
-    const bool ends_with_reach = std::string(contents().cutoff_rule) != "fixed" &&
-                                 published.back().begin + published.back().size < contents().parameter_count;
-    if (ends_with_reach) parameters.back() = *std::max_element(cutoffs.begin(), cutoffs.end());
-    if (model.level->prepare.kernel) {
-        Program prepare = bind(model.level->prepare, std::move(parameters));
-        prepare.outputs = contents().derived_size;
-        prepare.writes = writes_out;
-        parameters = run_prepare(prepare, nullptr, nullptr, nullptr);
-    }
-    model.program = bind(model.level->forces, std::move(parameters));
-    model.program.set_cutoffs(static_cast<int>(contents().species.size()), cutoffs.data());
+    model.programs.clear();
+    model.programs = programs_for(model.parameters, model.level);
     model.followed = model.parameters;
-    model.influence = model.program.cutoff * model.length;
+    model.influence = model.programs[0].reach * model.length;
 }
 
 template <class T>
@@ -176,7 +151,7 @@ void take_neighbors(const Model& model, const KIM::ModelComputeArguments* argume
         NeighborList::Row row;
         if (arguments->GetNeighborList(0, centers[center], &row.count, &row.neighbors))
             check(true, "give a neighbour list");
-        if (row.count > most) check_count(centers[center], row, positions, model.program.cutoff);
+        if (row.count > most) check_count(centers[center], row, positions, model.programs[0].reach);
         return row;
     });
 }
@@ -189,7 +164,7 @@ void store_virial(const double* matrix, double scale, double* voigt) {
 }
 
 void compute_outputs(const Model& model, const KIM::ModelComputeArguments* arguments, Storage& storage) {
-    if (!model.program.kernel) throw InputError("the last change of parameters was refused: set valid ones");
+    if (model.programs.empty()) throw InputError("the last change of parameters was refused: set valid ones");
     const int atoms = *pointer_to<const int>(arguments, argument::numberOfParticles);
     double* const energy = pointer_to<double>(arguments, argument::partialEnergy);
     double* const energies = pointer_to<double>(arguments, argument::partialParticleEnergy);
@@ -207,7 +182,7 @@ void compute_outputs(const Model& model, const KIM::ModelComputeArguments* argum
     if (virial) request.strain_gradient = strain_gradient;
     if (virials) request.center_virials = storage.virials.reserve(9 * count);
     Team team(model.threads);
-    evaluate(model.program, storage.list, request, team, storage.workspace);
+    evaluate(model.programs, storage.list, request, team, storage.workspace);
 
     if (energy) *energy = model.energy * sum;
     if (virial) store_virial(strain_gradient, model.energy, virial);
@@ -288,7 +263,7 @@ void set_units(KIM::ModelCreate* handle, KIM::LengthUnit length, KIM::EnergyUnit
 void create(KIM::ModelCreate* handle, KIM::LengthUnit length, KIM::EnergyUnit energy) {
     const Contents& all = contents();
     auto model = std::make_unique<Model>();
-    model->level = &choose_level();
+    model->level = choose_level();
     model->threads = thread_count();
     model->parameters.assign(all.parameters, all.parameters + all.parameter_count);
     check(handle->SetModelNumbering(KIM::NUMBERING::zeroBased), "take the numbering");
@@ -305,8 +280,8 @@ void create(KIM::ModelCreate* handle, KIM::LengthUnit length, KIM::EnergyUnit en
     }
     follow_parameters(*model, handle);
     if (std::getenv("LIBDESCRIPTOR_KIM_VERBOSE")) {
-        std::fprintf(stderr, "KIM model %s: level %s, lanes %d, threads %d\n", all.name, model->level->name,
-                     model->program.width, model->threads);
+        std::fprintf(stderr, "KIM model %s: level %s, lanes %d, threads %d\n", all.name, all.levels[model->level],
+                     model->programs[0].width, model->threads);
     }
     handle->SetModelBufferPointer(model.release());
 }

@@ -6,11 +6,11 @@
 
 namespace ld {
 
-// The fastest level that this processor runs, or the one that LIBDESCRIPTOR_TARGET names.
+// The position of the fastest level that this processor runs, or of the one that LIBDESCRIPTOR_TARGET names.
 // It also selects the runtime's loops to match. Defined in levels.cpp.
-const Level& choose_level();
+size_t choose_level();
 
-// [centre][neighbour]. Throws InputError for parameters that make no sense. Defined in cutoffs.cpp.
-std::vector<double> pair_cutoffs(const std::vector<double>& parameters);
+// A program for each term. Throws InputError for parameters that make no sense. Defined in terms.cpp.
+std::vector<Program> programs_for(const std::vector<double>& parameters, size_t level);
 
 }  // namespace ld

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from libdescriptor.compiler.kernels.abi import Mode
 from libdescriptor.compiler.kernels.code import compile_kernel
 from libdescriptor.errors import CompileError
-from tests.compiler.kernels.gangs import PARAMETERS, neighbourhoods, reference, run, slope, source
+from tests.compiler.kernels.gangs import PARAMETERS, neighbourhoods, reference, request, run, slope, source
 
 RECURSIVE = """
 static double chain(const double* r, int n, double a) {
@@ -33,7 +32,7 @@ def test_recursion_runs_at_width_one(tmp_path):
         assert np.vdot(gradient, v) == pytest.approx(right[0], abs=1e-8)
     second = np.concatenate(run(kernel, atoms, ["r_bar_dot"], {"r_dot": moves})["r_bar_dot"])
     np.testing.assert_allclose(second, slope(lambda t: np.concatenate(gradients(t))), atol=1e-7)
-    assert compile_kernel(kernel, Mode(frozenset(["r_bar"]))).info.width == 1
+    assert compile_kernel(kernel, request(["r_bar"])).info.width == 1
 
 
 def test_realloc_is_refused():
@@ -41,4 +40,4 @@ def test_realloc_is_refused():
         for (int j = 0; j < n; ++j) { a = (double*)std::realloc(a, 8 * j + 16); a[j + 1] = a[j / 2] * r[j]; }
         return a[n]; }"""
     with pytest.raises(CompileError, match="realloc"):
-        compile_kernel(source(text), Mode(frozenset(["out"])))
+        compile_kernel(source(text), request(["out"]))

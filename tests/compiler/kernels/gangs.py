@@ -6,8 +6,9 @@ import subprocess
 import numpy as np
 
 from libdescriptor.compiler.backend.target import host_target
-from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource
 from libdescriptor.compiler.kernels.code import compile_kernel
+from libdescriptor.compiler.kernels.request import Inputs, Request
 from libdescriptor.support.shipped import INCLUDE
 
 HEAD = """#include <algorithm>
@@ -58,10 +59,19 @@ class Failed(Exception):
     pass
 
 
+def request(wants, given=()):
+    """The request that writes and reads these fields of LdGang."""
+    results = {name.removesuffix("_dot") for name in wants}
+    moved = Inputs(*(f"{name}_dot" in given for name in ("r", "parameters", "out_bar")))
+    by = Inputs("r_bar" in results, "parameters_bar" in results)
+    return Request("out" in results, by, "out_bar" in given, (moved,) * any(moved))
+
+
 def run(kernel, atoms, wants, given=None, parameters=PARAMETERS, target=None, center=1):
     """Per-atom lists for per-lane fields. Whatever the kernel must not read is NaN."""
     given = given or {}
-    compiled = compile_kernel(kernel, Mode(frozenset(wants), frozenset(given)), target or host_target())
+    wants = request(wants, given).writes
+    compiled = compile_kernel(kernel, request(wants, given), target or host_target())
     width, function = compiled.info.width, ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(compiled.address)
     sums = {k: aligned((len(parameters), compiled.info.parameter_lanes), 0) for k in wants if k[0] == "p"}
     results = {name: [] for name in wants}

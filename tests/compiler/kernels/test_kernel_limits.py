@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from libdescriptor.compiler.backend.target import host_target
-from libdescriptor.compiler.kernels.abi import Mode
 from libdescriptor.compiler.kernels.code import compile_kernel
 from libdescriptor.errors import CompileError, NotDifferentiableError
-from tests.compiler.kernels.gangs import PARAMETERS, Failed, neighbourhoods, run, source
+from tests.compiler.kernels.gangs import PARAMETERS, Failed, neighbourhoods, request, run, source
 
-FORCES = Mode(frozenset(["out", "r_bar"]))
+FORCES = request(["out", "r_bar"])
 ATOMS = neighbourhoods()
 
 
@@ -69,9 +68,9 @@ def test_refusals_name_the_line(text, error, message):
 def test_only_a_live_lane_can_throw():
     kernel = source('ENERGY { if (n == 0 || n > 6)\n throw std::domain_error("odd count"); return r[0]; }')
     fine = neighbourhoods([1, 6, 2])
-    assert np.ravel(run(kernel, fine, FORCES.wants)["out"]).tolist() == [r[0, 0] for r, _ in fine]
+    assert np.ravel(run(kernel, fine, FORCES.writes)["out"]).tolist() == [r[0, 0] for r, _ in fine]
     with pytest.raises(Failed, match=r"case.cpp:2.*domain_error: odd count"):
-        run(kernel, neighbourhoods([1, 7, 2]), FORCES.wants)
+        run(kernel, neighbourhoods([1, 7, 2]), FORCES.writes)
 
 
 def test_running_off_the_parameters_or_the_output_is_an_error():
@@ -102,7 +101,7 @@ def test_printing_happens_once_an_atom(capfd):
         "#include <cstdio>\nENERGY { double e = 0; for (int j = 0; j < n; ++j) e += r[j];\n"
         ' std::fprintf(stderr, "n=%d ", n); return e * e; }'
     )
-    run(kernel, neighbourhoods([2, 3]), FORCES.wants)
+    run(kernel, neighbourhoods([2, 3]), FORCES.writes)
     assert capfd.readouterr().err == "n=2 n=3 "
 
 
@@ -112,9 +111,9 @@ def test_endless_recursion_is_an_error():
         "ENERGY { if (n == 5) throw 0; return f(n, r[0]); }"
     )
     with pytest.raises(Failed, match="recurses too deeply"):
-        run(kernel, neighbourhoods([3]), FORCES.wants)
+        run(kernel, neighbourhoods([3]), FORCES.writes)
     atoms = neighbourhoods([2])
-    assert run(kernel, atoms, FORCES.wants)["out"][0] == pytest.approx(np.sin(atoms[0][0][0, 0]), rel=1e-14)
+    assert run(kernel, atoms, FORCES.writes)["out"][0] == pytest.approx(np.sin(atoms[0][0][0, 0]), rel=1e-14)
 
 
 def test_code_that_cannot_be_widened_runs_at_width_one_and_says_why():
@@ -129,7 +128,7 @@ def test_code_that_cannot_be_widened_runs_at_width_one_and_says_why():
     r, _ = ATOMS[0]
     rows = [PARAMETERS if x > 0 else r.ravel() for x in r[:, 0]]
     expected = sum(row[j % 2] * row[j % 2 + 1] * r[j, 0] for j, row in enumerate(rows))
-    assert run(kernel, ATOMS, FORCES.wants)["out"][0] == pytest.approx(expected, rel=1e-14)
+    assert run(kernel, ATOMS, FORCES.writes)["out"][0] == pytest.approx(expected, rel=1e-14)
 
 
 def test_explanation_tells_the_tape_from_fused_loops():

@@ -3,9 +3,17 @@
 import numpy as np
 import pytest
 
-from libdescriptor.compiler.kernels.abi import Mode
 from libdescriptor.compiler.kernels.code import compile_kernel
-from tests.compiler.kernels.gangs import PARAMETERS, Failed, neighbourhoods, reference, run, slope, source
+from tests.compiler.kernels.gangs import (
+    PARAMETERS,
+    Failed,
+    neighbourhoods,
+    reference,
+    request,
+    run,
+    slope,
+    source,
+)
 
 ATOMS = neighbourhoods()
 FORCES = ["out", "r_bar"]
@@ -190,4 +198,4 @@ def test_what_loops_prove_is_not_tested():
         for (int j = 0; j < m; ++j) for (int k = j + 1; k < m; ++k) s[(j + k) % 4] += d[j] * d[k];
         for (int t = FIRST[center]; t < FIRST[center + 1]; ++t) out[t - center] += s[WHICH[t]]; }}"""
     )
-    assert [x for x in compile_kernel(kernel, Mode(frozenset(FORCES))).info.kinds if x != "endless"] == []
+    assert [x for x in compile_kernel(kernel, request(FORCES)).info.kinds if x != "endless"] == []

@@ -13,11 +13,12 @@ from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.machine import link_library
 from libdescriptor.compiler.backend.target import host_target, named_target
 from libdescriptor.compiler.kernels import code as kernels
-from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource
 from libdescriptor.compiler.kernels.code import compile_kernel, kernel_object
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.errors import CompileError, InputError
 from libdescriptor.support.shipped import PACKAGE
+from tests.compiler.kernels.gangs import request
 
 TEXT = """
 extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
@@ -27,7 +28,7 @@ extern "C" double energy(int n, const double* r, const int*, int, const double* 
 }
 """
 SOURCE = KernelSource("mine.cpp", TEXT, "energy", species=1, outputs=1, parameters=2)
-MODE = Mode(frozenset(["out", "r_bar"]))
+MODE = request(["out", "r_bar"])
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -79,7 +80,8 @@ def test_the_environment_is_read_at_each_call(monkeypatch):
 def test_a_warm_start_imports_no_compiler():
     script = f"""
 import sys
-from libdescriptor.compiler.kernels.abi import KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import KernelSource
+from tests.compiler.kernels.gangs import request
 from libdescriptor.compiler.kernels.code import compile_kernel
 print(compile_kernel({SOURCE!r}, {MODE!r}).info)
 print([name for name in sys.modules if name.endswith(("llvmlite", ".ir", ".frontend", ".pipeline"))])
@@ -132,7 +134,7 @@ def test_widened_maths_from_headers_that_are_gone(tmp_path):
     source = read_source(tmp_path / "mine/k.cpp", entry="describe", species=1, outputs=8, parameters=1)
     shutil.rmtree(tmp_path)
 
-    kernel = compile_kernel(source, Mode(frozenset(["out"])))
+    kernel = compile_kernel(source, request(["out"]))
     width = kernel.info.width
     assert width == host_target().width
     for x in np.array([0.3, 1e22, -2.0, 0.0, 700.0, np.nan, 5e-324, np.inf]).reshape(-1, width):

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from libdescriptor.compiler.backend.target import host_target, missing_features, named_target
-from libdescriptor.compiler.kernels.abi import Mode
 from libdescriptor.compiler.kernels.code import compile_kernel, kernel_object
-from tests.compiler.kernels.gangs import PARAMETERS, neighbourhoods, reference, run, slope, source
+from tests.compiler.kernels.gangs import PARAMETERS, neighbourhoods, reference, request, run, slope, source
 
 LENGTH = "static double length(const double* v) { return std::sqrt(v[0]*v[0] + v[1]*v[1] + v[2]*v[2]); }\n"
 
@@ -57,7 +56,7 @@ def check_gradient(kernel, values, target=None):
 def test_gradient_at_full_width(name, tmp_path):
     kernel = source(LENGTH + CASES[name])
     check_gradient(kernel, reference(kernel, tmp_path))
-    mode = Mode(frozenset(["out", "r_bar", "parameters_bar"]), frozenset(["out_bar"]))
+    mode = request(["out", "r_bar", "parameters_bar"], ["out_bar"])
     assert compile_kernel(kernel, mode).info.width == host_target().width
 
 
@@ -102,7 +101,7 @@ def test_eight_lanes_on_any_processor(name, tmp_path):
 
 
 def test_widens_for_arm():
-    mode = Mode(frozenset(["out", "r_bar"]))
+    mode = request(["out", "r_bar"])
     code, info = kernel_object(source(LENGTH + CASES[QUICK[0]]), mode, named_target("aarch64"))
     assert info.width == 2
     assert int.from_bytes(code[18:20], "little") == 183  # The ELF machine number of AArch64.

@@ -1,0 +1,102 @@
+"""What a kernel and a model have in common: species, options, and the way to a neighbour list."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from libdescriptor.compiler.kernels.request import Request
+from libdescriptor.engine import _runtime
+from libdescriptor.engine.neighbors import Neighbors, thread_count
+from libdescriptor.errors import KernelError
+from libdescriptor.support.arrays import floats, integers, positive_integer
+
+if TYPE_CHECKING:
+    import ase
+
+T = TypeVar("T")
+
+_stamps = itertools.count(1)
+
+
+class Evaluator:
+    """`species` lists chemical symbols in the order of their codes in a neighbour list.
+
+    `threads=None` follows the CPU affinity and OMP_NUM_THREADS. A structure with over `max_neighbors`
+    neighbours an atom is refused.
+    """
+
+    def __init__(self, species: Sequence[str], threads: int | None, max_neighbors: int) -> None:
+        from ase.data import chemical_symbols
+
+        self.species = tuple(species)
+        self.threads = threads
+        self.max_neighbors = positive_integer(max_neighbors, "max_neighbors")
+        self.elements = _runtime.Elements(chemical_symbols, self.species)
+        self._singular: set[Request] = set()  # Those whose plain products failed where careful ones held.
+        self._parameters_changed()
+
+    @property
+    def threads(self) -> int | None:
+        return self._requested_threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self.thread_count = thread_count(threads)
+        self._requested_threads = threads
+
+    def neighbors(
+        self,
+        positions: ArrayLike,
+        numbers: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        sizes: ArrayLike | None = None,
+        *,
+        skin: float = 0.0,
+    ) -> Neighbors:
+        """`Neighbors` from atomic numbers. `sizes` gives the atoms of each of several joined structures."""
+        numbers = integers(numbers, "numbers", len(floats(positions, "positions", None, 3)))
+        counts = integers([len(numbers)] if sizes is None else sizes, "sizes", None)
+        species = self.elements.species(numbers, counts)
+        return Neighbors(positions, species, cell, pbc, counts, skin=skin, max_neighbors=self.max_neighbors)
+
+    def neighbors_of(self, structures: Sequence[ase.Atoms], *, skin: float = 0.0) -> Neighbors:
+        """`Neighbors` of ASE structures, joined in order. Errors name the structure at fault."""
+        if len(structures) == 1:
+            (atoms,) = structures
+            return self.neighbors(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc, skin=skin)
+        return self.neighbors(
+            np.concatenate([np.empty((0, 3)), *(atoms.positions for atoms in structures)]),
+            np.concatenate([np.empty(0, int), *(atoms.numbers for atoms in structures)]),
+            [atoms.cell.array for atoms in structures],
+            [atoms.pbc for atoms in structures],
+            [len(atoms) for atoms in structures],
+            skin=skin,
+        )
+
+    def programs(self, request: Request) -> list[_runtime.Program]:
+        """Those whose results add up to this request's, at the present parameters."""
+        raise NotImplementedError
+
+    def attempt(self, run: Callable[[Request], T], request: Request) -> T:
+        """Run a request, and again with careful products if a zero may have met an infinite slope."""
+        if request not in self._singular:
+            try:
+                return run(request)
+            except KernelError as error:
+                if not (request.plain_products and error.kind == "derivative"):
+                    raise
+        # That is rare, so the careful code is compiled only now.
+        result = run(replace(request, plain_products=False))
+        self._singular.add(request)
+        return result
+
+    def _parameters_changed(self) -> None:
+        self.stamp = next(_stamps)
+        self.ready: list[_runtime.Terms | None] = [None, None, None]  # A tracker's, by its level.

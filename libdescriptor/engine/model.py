@@ -1,0 +1,214 @@
+"""A potential as a sum of terms on one neighbour list. All that evaluates a potential goes through this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from libdescriptor.compiler.kernels.request import FORCES, Request
+from libdescriptor.engine import _runtime
+from libdescriptor.engine.evaluator import Evaluator
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
+from libdescriptor.engine.programs import Place, compiled_cutoffs
+from libdescriptor.engine.results import Adjoints, Forces, Tangents
+from libdescriptor.engine.terms import Term
+from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats, finite
+from libdescriptor.support.parameters import Parameters
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+# Sets of atomic numbers that have no parameters together, each with a message. That may hold a local path.
+Uncovered = Sequence[tuple[Sequence[int], str]]
+
+
+class Model(Evaluator):
+    """Species, named parameters and terms. Its methods are those of a `Kernel` with one output.
+
+    Each term must know all the species, in any order. `parameters` is flat: the `named` ones, and then each
+    term's constants. `reads` gives the positions in it of each term's own.
+    """
+
+    outputs = 1
+
+    def __init__(
+        self,
+        species: Sequence[str],
+        named: Parameters,
+        terms: Sequence[Term],
+        uncovered: Uncovered = (),
+        *,
+        threads: int | None = None,
+        max_neighbors: int = MAX_NEIGHBORS,
+    ) -> None:
+        super().__init__(species, threads, max_neighbors)
+        self.named, self.terms, self.uncovered = named, tuple(terms), uncovered
+        end, starts = len(named.flat), np.cumsum([np.size(value) for value in named.values()], dtype=int)
+        positions = dict(zip(named, np.split(np.arange(end), starts), strict=False))
+        self.reads: list[NDArray[np.intp]] = []
+        for term in terms:
+            own = [*(positions[name] for name in term.names), end + np.arange(len(term.constants))]
+            self.reads.append(np.concatenate(own).astype(np.intp))
+            end += len(term.constants)
+        self.parameters: Floats = np.concatenate([named.flat, *(term.constants for term in terms)])
+        self.parameters.flags.writeable = False
+        self._kernels: list[Kernel] = []
+        # A site kernel may be slow to compile, and its parameters came through a reader that checked them.
+        for term, reads in zip(terms, self.reads, strict=True):
+            if term.kind == "pair" or term.cutoffs != "compiled":
+                self._cutoffs_of(term, self.parameters[reads])
+
+    def copy(self, **options: Any) -> Model:
+        options = {"threads": self.threads, "max_neighbors": self.max_neighbors} | options
+        return Model(self.species, self.named, self.terms, self.uncovered, **options)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """One for each term."""
+        if not self._kernels:
+            self._bind(self.parameters)
+        for kernel in self._kernels:
+            kernel.thread_count = self.thread_count
+        return self._kernels
+
+    @property
+    def cutoffs(self) -> Floats:
+        """(S, S): the longest of any term."""
+        return reduce(np.maximum, (kernel.cutoffs for kernel in self.kernels))
+
+    def set_named(self, named: Parameters) -> None:
+        """Replace the named parameters, with no recompiling. On an error nothing changes."""
+        self.set_parameters(np.concatenate([named.flat, self.parameters[len(named.flat) :]]))
+        self.named = named
+
+    def set_parameters(self, parameters: ArrayLike) -> None:
+        """The same for the flat ones, as an optimiser needs it. `named` and `copy` don't follow."""
+        flat = finite(parameters, "parameters", len(self.parameters)).copy()
+        flat.flags.writeable = False
+        self._bind(flat)
+        self.parameters = flat
+        self._parameters_changed()
+
+    def allow_extrapolation(self) -> list[str]:
+        """Let terms go on past what they cover. Return the warnings of those that didn't before."""
+        warnings, flat = [term.warning for term in self.terms if term.warning], self.parameters.copy()
+        flat[[reads[-1] for term, reads in zip(self.terms, self.reads, strict=True) if term.warning]] = 1.0
+        self.terms = tuple(
+            replace(term, constants=(*term.constants[:-1], 1.0), warning="") if term.warning else term
+            for term in self.terms
+        )
+        if warnings:
+            self.set_parameters(flat)
+        return warnings
+
+    def check_elements(self, numbers: NDArray[Any]) -> None:
+        for group, message in self.uncovered:
+            if all(number in numbers for number in group):
+                raise InputError(message)
+
+    def explain(self) -> str:
+        return "\n".join(kernel.info(FORCES).explanation for kernel in self.kernels)
+
+    def programs(self, request: Request) -> list[_runtime.Program]:
+        return [program for kernel in self.kernels for program in kernel.programs(request)]
+
+    def values(self, neighbors: Neighbors) -> Floats:
+        return reduce(add, (kernel.values(neighbors) for kernel in self.kernels))
+
+    def forces(self, neighbors: Neighbors, *, virials: bool = False) -> Forces:
+        parts = [kernel.forces(neighbors, virials=virials) for kernel in self.kernels]
+        return Forces(*map(_total, zip(*parts, strict=True)))
+
+    def vjp(
+        self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
+    ) -> Adjoints:
+        return self._joined(
+            [kernel.vjp(neighbors, cotangent, parameters=parameters) for kernel in self.kernels]
+        )
+
+    def jvp(self, neighbors: Neighbors, tangents: Tangents) -> Floats:
+        return reduce(add, (kernel.jvp(neighbors, own) for kernel, own in self._shares(tangents)))
+
+    def vjp_tangent(
+        self,
+        neighbors: Neighbors,
+        tangents: Tangents,
+        cotangent: ArrayLike | None = None,
+        cotangent_tangent: ArrayLike | None = None,
+        *,
+        parameters: bool = False,
+    ) -> tuple[Floats, Adjoints]:
+        parts = [
+            kernel.vjp_tangent(neighbors, own, cotangent, cotangent_tangent, parameters=parameters)
+            for kernel, own in self._shares(tangents)
+        ]
+        return _total(change for change, _ in parts), self._joined([adjoints for _, adjoints in parts])
+
+    def fitting_gradient(
+        self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
+    ) -> Floats:
+        parts = (
+            kernel.fitting_gradient(neighbors, positions, strain, cotangent_tangent)
+            for kernel in self.kernels
+        )
+        return self._gathered(parts)
+
+    def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
+        return reduce(add, (kernel.hessian(neighbors, cotangent) for kernel in self.kernels))
+
+    def _cutoffs_of(self, term: Term, own: Floats) -> Floats:
+        """By the model's species."""
+        if term.cutoffs == "last" and not own[-1] > 0:
+            raise InputError(f"the cutoff must be positive, not {own[-1]}")
+        if term.cutoffs == "last":
+            return np.full((len(self.species),) * 2, own[-1])
+        matrix = compiled_cutoffs(term.source, own) if term.cutoffs == "compiled" else np.array(term.cutoffs)
+        return matrix[np.ix_(*[self.codes(term)] * 2)]
+
+    def codes(self, term: Term) -> list[int]:
+        """A term's own code for each of the model's species."""
+        return [term.species.index(symbol) for symbol in self.species]
+
+    def _bind(self, flat: Floats) -> None:
+        owns = [flat[reads] for reads in self.reads]
+        cutoffs = list(map(self._cutoffs_of, self.terms, owns))
+        self._kernels = self._kernels or [
+            Kernel(term.source, self.species, own, matrix, place=self._place(term))
+            for term, own, matrix in zip(self.terms, owns, cutoffs, strict=True)
+        ]
+        for kernel, own, matrix in zip(self._kernels, owns, cutoffs, strict=True):
+            kernel.set_parameters(own, matrix, float(np.max(cutoffs)))
+
+    def _place(self, term: Term) -> Place:
+        return Place(() if term.species == self.species else self.codes(term), term.kind == "pair")
+
+    def _shares(self, tangents: Tangents) -> list[tuple[Kernel, Tangents]]:
+        if tangents.parameters is None:
+            return [(kernel, tangents) for kernel in self.kernels]
+        whole = finite(tangents.parameters, "the tangent of the parameters", len(self.parameters))
+        shares = (tangents._replace(parameters=whole[reads]) for reads in self.reads)
+        return list(zip(self.kernels, shares, strict=True))
+
+    def _joined(self, parts: Sequence[Adjoints]) -> Adjoints:
+        positions, strain, gradients = zip(*parts, strict=True)
+        return Adjoints(
+            _total(positions), _total(strain), None if gradients[0] is None else self._gathered(gradients)
+        )
+
+    def _gathered(self, gradients: Iterable[Floats]) -> Floats:
+        total = np.zeros(len(self.parameters))
+        for reads, gradient in zip(self.reads, gradients, strict=True):
+            total[reads] += gradient
+        return total
+
+
+def _total(parts: Iterable[Any]) -> Any:
+    return reduce(lambda a, b: None if a is None else a + b, parts)

@@ -1,0 +1,34 @@
+"""One term of a model's energy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from libdescriptor.compiler.kernels.abi import KernelSource
+
+Matrix = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A kernel, and what it reads: the model's parameters of these `names`, and then its own `constants`.
+
+    A "site" term is a function of one atom's neighbours. A "pair" term is one of a distance and two species,
+    written with potentials/include/pair.hpp, and each pair is computed once. A term of the whole structure,
+    such as Ewald's sum, would be a third kind, which `Model` adds to the others.
+
+    `cutoffs` is a matrix [centre][neighbour], or says where that comes from: the source's function
+    `cutoffs`, or the last number that the kernel reads.
+
+    With a `warning`, the kernel throws `ld::Extrapolation` while its last constant is 0. That becomes 1
+    once the user has been given this warning.
+    """
+
+    source: KernelSource
+    species: tuple[str, ...]
+    names: tuple[str, ...]
+    constants: tuple[float, ...] = ()
+    kind: Literal["site", "pair"] = "site"
+    cutoffs: Literal["compiled", "last"] | Matrix = "compiled"
+    warning: str = ""

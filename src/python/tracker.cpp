@@ -1,0 +1,207 @@
+// A calculator's whole step in one call from Python.
+#include "../tracker.hpp"
+
+#include "module.hpp"
+
+namespace ld::python {
+namespace {
+
+// The data of an array that needs no conversion, or null. A length of -1 matches any.
+template <class T>
+const T* exactly(py::handle object, std::initializer_list<py::ssize_t> shape) {
+    if (!py::array_t<T, py::array::c_style>::check_(object)) return nullptr;
+    const auto array = py::reinterpret_borrow<py::array>(object);
+    const auto matches = [](py::ssize_t wanted, py::ssize_t length) {
+        return wanted < 0 || wanted == length;
+    };
+    if (!std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim(), matches))
+        return nullptr;
+    return reinterpret_cast<uintptr_t>(array.data()) % alignof(T) ? nullptr
+                                                                  : static_cast<const T*>(array.data());
+}
+
+// ASE's four arrays as a Frame. Any others go through Python, to be checked and converted.
+class FrameArguments {
+public:
+    FrameArguments(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc) {
+        if (view(positions, numbers, cell, pbc)) return;
+        converted_ =
+            py::module_::import("libdescriptor.engine.neighbors").attr("frame")(positions, numbers, cell, pbc);
+        const auto item = [&](int k) { return py::handle(PyTuple_GET_ITEM(converted_.ptr(), k)); };
+        if (!view(item(0), item(1), item(2), item(3)))
+            throw InputError("the structure's arrays can't be read");
+    }
+
+    Frame frame;
+
+private:
+    bool view(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc) {
+        frame.positions = exactly<double>(positions, {-1, 3});
+        if (!frame.positions) return false;
+        frame.atoms = py::reinterpret_borrow<py::array>(positions).shape(0);
+        frame.numbers = exactly<int64_t>(numbers, {frame.atoms});
+        const double* vectors = exactly<double>(cell, {3, 3});
+        const auto* flags = reinterpret_cast<const char*>(exactly<bool>(pbc, {3}));
+        if (!frame.numbers || !vectors || !flags) return false;
+        std::memcpy(frame.cell.data(), vectors, sizeof frame.cell);
+        frame.periodic = {flags[0] != 0, flags[1] != 0, flags[2] != 0};
+        return true;
+    }
+
+    py::object converted_;
+};
+
+// ASE's order: xx, yy, zz, yz, xz, xy.
+void to_voigt(const double* m, double volume, double* out) {
+    const double voigt[6] = {m[0], m[4], m[8], (m[5] + m[7]) / 2, (m[2] + m[6]) / 2, (m[1] + m[3]) / 2};
+    for (int k = 0; k < 6; ++k) out[k] = voigt[k] / volume;
+}
+
+// pybind11's constructor allocates vectors for the shape and the strides, which shows on a small structure.
+// This uses its private names, so pyproject.toml admits only the versions that were tried.
+py::object new_array(std::initializer_list<Py_intptr_t> shape, double*& data) {
+    const auto& api = py::detail::npy_api::get();
+    PyObject* array = api.PyArray_NewFromDescr_(
+        api.PyArray_Type_, py::dtype::of<double>().release().ptr(), static_cast<int>(shape.size()),
+        const_cast<Py_intptr_t*>(shape.begin()), nullptr, nullptr, 0, nullptr);
+    if (!array) throw py::error_already_set();
+    data = reinterpret_cast<double*>(py::detail::array_proxy(array)->data);
+    return py::reinterpret_steal<py::object>(array);
+}
+
+// The programs whose sum is a model. Those with equal stamps have equal parameters.
+struct Terms {
+    std::vector<Program> programs;
+    uint64_t stamp;
+};
+
+// The native half of engine/tracker.py.
+class SharedTracker {
+public:
+    SharedTracker(std::shared_ptr<Elements> elements, double skin, int64_t max_neighbors)
+        : main_(std::make_unique<Tracker>(std::move(elements), skin, max_neighbors)) {}
+
+    py::tuple calculate(const Terms& terms, py::handle positions, py::handle numbers,
+                        py::handle cell, py::handle pbc, int level, int threads) {
+        const FrameArguments arguments(positions, numbers, cell, pbc);
+        const Frame& frame = arguments.frame;
+        const Turn turn(*this);
+        const unsigned changes = main_->compare(frame),
+                       reported = level_ < 0 ? unsigned{changed_all} : changes;
+        if (!reported && level <= level_ && terms.stamp == stamp_) return py::make_tuple(0, py::none());
+        for (const Program& program : terms.programs) {
+            if (program.outputs != 1) throw InputError(program.name + " has several outputs, so it has no energy");
+        }
+
+        level_ = -1;
+        py::dict results;
+        const auto put = [&](Key key, const py::object& value) {
+            if (PyDict_SetItem(results.ptr(), keys()[key], value.ptr())) throw py::error_already_set();
+        };
+        const double size = volume(frame.cell);
+        double energy, virial[9], *stress = nullptr, *stresses = nullptr;
+        Buffer<double> virials;
+        Request request;
+        request.sums = &energy;
+        request.gradient_scale = -1;
+        put(energies_key, new_array({frame.atoms}, request.values));
+        if (level >= 1) put(forces_key, new_array({frame.atoms, 3}, request.gradient));
+        if (level >= 1 && size > 0) put(stress_key, new_array({6}, stress));
+        if (level >= 2 && size > 0) put(stresses_key, new_array({frame.atoms, 6}, stresses));
+        if (stress) request.strain_gradient = virial;
+        if (stresses) request.center_virials = virials.reserve(9 * frame.atoms);
+        run_released(threads, [&](Team& team, Workspace& workspace) {
+            evaluate(terms.programs, main_->follow(frame, changes, team), request, team, workspace);
+            if (stress) to_voigt(virial, size, stress);
+            for (int64_t atom = 0; stresses && atom < frame.atoms; ++atom)
+                to_voigt(&virials[9 * atom], size, stresses + 6 * atom);
+        });
+        const py::float_ total(energy);
+        put(energy_key, total);
+        put(free_energy_key, total);
+        stamp_ = terms.stamp;
+        level_ = level;
+        return py::make_tuple(reported, std::move(results));
+    }
+
+    unsigned changes(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc) {
+        const FrameArguments arguments(positions, numbers, cell, pbc);
+        const Turn turn(*this);
+        return level_ < 0 ? unsigned{changed_all} : main_->compare(arguments.frame);
+    }
+
+    py::object state() {
+        const Turn turn(*this);
+        if (level_ < 0) return py::none();
+        const Structures& last = main_->list()->structures;
+        const py::ssize_t atoms = last.atoms();
+        return py::make_tuple(Doubles(Shape{atoms, 3}, last.positions.data()), adopt(main_->numbers()),
+                              Doubles(Shape{3, 3}, last.cells[0][0].data()),
+                              Array<bool>(Shape{3}, last.periodic[0].data()));
+    }
+
+    void reset() {
+        const Turn turn(*this);
+        level_ = -1;
+    }
+
+    int64_t builds() {
+        const Turn turn(*this);
+        return main_->builds();
+    }
+
+    SharedList neighbors(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc,
+                         int threads) {
+        const FrameArguments arguments(positions, numbers, cell, pbc);
+        const Turn turn(*this);
+        // While an earlier result is still held, its list must stay as it is.
+        if (lent_.use_count() != 1) lent_ = std::make_shared<Tracker>(main_->unused());
+        run_released(threads, [&](Team& team, Workspace&) {
+            lent_->follow(arguments.frame, lent_->compare(arguments.frame), team);
+        });
+        return SharedList({lent_, lent_->list()});
+    }
+
+private:
+    enum Key { energy_key, free_energy_key, energies_key, forces_key, stress_key, stresses_key };
+
+    static PyObject* const* keys() {
+        const auto intern = PyUnicode_InternFromString;
+        static PyObject* const names[] = {intern("energy"), intern("free_energy"), intern("energies"),
+                                          intern("forces"), intern("stress"),      intern("stresses")};
+        return names;
+    }
+
+    struct Turn : Turns::Turn {
+        explicit Turn(SharedTracker& self) : Turns::Turn(self.turns_) {
+            if (!abandoned) return;
+            // The old ones are leaked, since they aren't safe even to free.
+            self.main_ = std::make_unique<Tracker>(self.main_.release()->unused());
+            new std::shared_ptr(std::move(self.lent_));
+            self.level_ = -1;
+        }
+    };
+
+    std::unique_ptr<Tracker> main_;
+    std::shared_ptr<Tracker> lent_;  // Behind the lists that `neighbors` gives out.
+    Turns turns_;
+    // What the last results were computed with. A level of -1 stands for no results.
+    int level_ = -1;
+    uint64_t stamp_ = 0;
+};
+
+}  // namespace
+
+void define_tracker(py::module_& module) {
+    py::class_<Terms>(module, "Terms").def(py::init<std::vector<Program>, uint64_t>());
+    py::class_<SharedTracker>(module, "Tracker")
+        .def(py::init<std::shared_ptr<Elements>, double, int64_t>())
+        .def("calculate", &SharedTracker::calculate)
+        .def("changes", &SharedTracker::changes)
+        .def("state", &SharedTracker::state)
+        .def("reset", &SharedTracker::reset)
+        .def("neighbors", &SharedTracker::neighbors)
+        .def_property_readonly("builds", &SharedTracker::builds);
+}
+
+}  // namespace ld::python
