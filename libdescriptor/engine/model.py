@@ -16,7 +16,7 @@ from libdescriptor.engine import _runtime
 from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
-from libdescriptor.engine.programs import Place, compiled_cutoffs
+from libdescriptor.engine.programs import CutoffRule, Place
 from libdescriptor.engine.results import Adjoints, Forces, Tangents
 from libdescriptor.engine.terms import Term
 from libdescriptor.errors import InputError
@@ -60,6 +60,7 @@ class Model(Evaluator):
             end += len(term.constants)
         self.parameters: Floats = np.concatenate([named.flat, *(term.constants for term in terms)])
         self.parameters.flags.writeable = False
+        self._rules = {term.source: CutoffRule(term.source) for term in terms}
         self._kernels: list[Kernel] = []
         # A site kernel may be slow to compile, and its parameters came through a reader that checked them.
         for term, reads in zip(terms, self.reads, strict=True):
@@ -170,7 +171,7 @@ class Model(Evaluator):
             raise InputError(f"the cutoff must be positive, not {own[-1]}")
         if term.cutoffs == "last":
             return np.full((len(self.species),) * 2, own[-1])
-        matrix = compiled_cutoffs(term.source, own) if term.cutoffs == "compiled" else np.array(term.cutoffs)
+        matrix = self._rules[term.source](own) if term.cutoffs == "compiled" else np.array(term.cutoffs)
         return matrix[np.ix_(*[self.codes(term)] * 2)]
 
     def codes(self, term: Term) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
@@ -37,12 +38,22 @@ def bind(
     )
 
 
-def compiled_cutoffs(source: KernelSource, parameters: Floats) -> Floats:
-    """(S, S), from the source's `cutoffs`. That raises InputError for parameters that make no sense."""
-    from libdescriptor.compiler.kernels.code import compile_kernel
+class CutoffRule:
+    """A source's function `cutoffs`. It raises InputError for parameters that make no sense."""
 
-    program = bind(compile_kernel(source, CUTOFFS), CUTOFFS, source.name, source.species**2, parameters, 0)
-    return _runtime.cutoffs(program).reshape(source.species, source.species)
+    def __init__(self, source: KernelSource) -> None:
+        self.source = source
+
+    @cached_property
+    def _code(self) -> Code:
+        from libdescriptor.compiler.kernels.code import compile_kernel
+
+        return compile_kernel(self.source, CUTOFFS)
+
+    def __call__(self, parameters: Floats) -> Floats:
+        count = self.source.species
+        program = bind(self._code, CUTOFFS, self.source.name, count**2, parameters, 0)
+        return _runtime.cutoffs(program).reshape(count, count)
 
 
 class Place(NamedTuple):

@@ -29,6 +29,7 @@ BUILDERS = {
     "snap": MODELS["snap"].build,
     "morse": morse,
     "neural": neural,
+    "sum": lambda: MODELS["tersoff"].build() + morse() + MODELS["snap"].build(),
 }
 # Factors on parameters. Each set lengthens the cutoff, but for the network's, which is fixed.
 CHANGES = {
@@ -38,6 +39,7 @@ CHANGES = {
     "snap": {"rcutfac": 1.3, "zbl.inner": 0.9, "beta": 2},
     "morse": {"cutoff": 1.5, "α": 0.8},
     "neural": {"Si.0.weight": 1.5, "repulsion": 1.2},
+    "sum": {"0.R": 1.1, "1.cutoff": 1.6, "2.zbl.inner": 0.9},
 }
 BAR_PER_EV_PER_A3 = 1.6021765e6  # As LAMMPS rounds it.
 

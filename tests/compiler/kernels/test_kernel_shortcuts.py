@@ -86,6 +86,6 @@ def test_the_value_is_the_shortcuts():
         """DESCRIBE { if (p[0] == 0) out[0] = 1; else for (int k = 0; k < n; ++k) out[k % 2] = k % 2 ? 0 : 1 + 1e-12 + p[0];
             out[2] = p[1] == 1 ? p[2] : p[2] * p[1] + 1e-12; }"""
     )
-    found = run(kernel, ATOMS[:1], ["out", "out_dot"], {"parameters_dot": np.ones(6)}, PARAMETERS)
-    assert list(found["out"][0]) == [1, 0, 2]
+    assert list(run(kernel, ATOMS[:1], ["out"], None, PARAMETERS)["out"][0]) == [1, 0, 2]
+    found = run(kernel, ATOMS[:1], ["out_dot"], {"parameters_dot": np.ones(6)}, PARAMETERS)
     assert list(found["out_dot"][0]) == [1, 0, 3]
