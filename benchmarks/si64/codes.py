@@ -7,6 +7,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 
+import llvmlite.binding as llvm
 import numpy as np
 from ase import Atoms
 
@@ -18,7 +19,7 @@ from benchmarks.si64 import frameworks, ours
 from benchmarks.si64.by_hand import HAND_PARAMETERS, Gangs, ScalarRoutine, hand_kernel
 from benchmarks.si64.moving import Moving, Rival, race
 from benchmarks.si64.silicon import CUTOFF, PARAMETERS, SKIN, Pairs, crystal, frames, in_lammps
-from libdescriptor.compiler.backend.target import TARGETS, host_target, missing_features
+from libdescriptor.compiler.backend.target import host_target
 
 # Whole force calls: from positions to forces, given a neighbour list with a skin.
 OURS = "libdescriptor, through ASE"
@@ -97,8 +98,8 @@ def _add_frameworks(
     """Returns the times of what happens only once."""
     pairs, moves, once = Pairs.within(atoms, CUTOFF + SKIN), frames(atoms), {}
     with optional():
-        # Enzyme's clang can't be asked for the native CPU.
-        cpu = [target.cpu for target in TARGETS.values() if not missing_features(target)][-1]
+        # Enzyme's clang knows no "native", so it is told this processor's name.
+        cpu = llvm.get_host_cpu_name()
         worker = cleanup.enter_context(Worker(enzyme_python()))
         calls[ENZYME] = worker.create("benchmarks.si64.enzyme:rival", PARAMETERS, *pairs.padded(), moves, cpu)
     with optional():

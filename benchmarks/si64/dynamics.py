@@ -21,8 +21,9 @@ STRETCH = 100  # Steps timed, or between samples. A hot crystal rebuilds its lis
 
 
 def hot(options: Namespace) -> Iterator[Target]:
+    """Not like for like: LAMMPS's time includes moving the atoms, and ours leaves that out."""
     atoms = _thermalised(8, 2000)
-    mine, theirs = "libdescriptor, inside get_forces", "LAMMPS, whole step"
+    mine, theirs = "libdescriptor, force call alone", "LAMMPS, whole step"
     with optional(), in_lammps(atoms, *NVE) as lammps:
         timers = {
             mine: lambda count: _advance(atoms, count * STRETCH),
@@ -37,7 +38,8 @@ def hot(options: Namespace) -> Iterator[Target]:
         print_times(
             f"4,096 atoms: MD at {atoms.get_temperature():,.0f} K, list rebuilds included", times, mine
         )
-        yield Target("4,096 atoms in 2,000 K MD: speed-up over LAMMPS", times[theirs] / times[mine], 2, 5)
+        measure = "4,096 atoms in 2,000 K MD: LAMMPS's whole step / our force call alone"
+        yield Target(measure, times[theirs] / times[mine], 2, 5)
 
 
 def conservation(options: Namespace) -> Iterator[Target]:

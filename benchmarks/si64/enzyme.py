@@ -19,7 +19,9 @@ def rival(
     source = "".join(f"#define {name} ({value!r})\n" for name, value in macros.items())
     source += Path(__file__).with_suffix(".cpp").read_text()
     result = jax.core.ShapedArray(frames[0].shape, np.float64)
-    flags = ("-O3", "-ffp-contract=fast", "-target-cpu", cpu)  # Those of clang -cc1.
+    # These are clang -cc1's. Our kernels too may fuse products, reorder sums and multiply by a reciprocal.
+    flags = ("-O3", "-vectorize-loops", "-vectorize-slp", "-target-cpu", cpu)
+    flags += ("-ffp-contract=fast", "-mreassociate", "-freciprocal-math")
     forces = jax.jit(
         lambda *arrays: cpp_call(*arrays, out_shapes=[result], source=source, fn="forces", argv=flags)[0]
     )
