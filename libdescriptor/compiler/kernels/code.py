@@ -1,7 +1,7 @@
 """From a kernel's source to machine code, through the cache. A warm start imports no compiler.
 
 With LIBDESCRIPTOR_DUMP set to a folder, each kernel is compiled afresh and leaves its structured
-IR, its LLVM IR before and after optimising, its assembly and its shared library there.
+IR after each stage, its LLVM IR before and after optimising, its assembly and its library there.
 """
 
 from __future__ import annotations
@@ -108,9 +108,14 @@ def _object(source: KernelSource, mode: Mode, target: Target) -> Built:
     from libdescriptor.compiler.ir.printer import show
     from libdescriptor.compiler.kernels.pipeline import build
 
-    module, info = build(source, mode, target)
-    text = emit_module(module, [info.symbol], target, kernel=True)
     dumping = os.environ.get("LIBDESCRIPTOR_DUMP")
+    module, info = build(
+        source,
+        mode,
+        target,
+        lambda stage, f: dumping and _dump(source, mode, target, {f".{stage}.ir": show(f)}),
+    )
+    text = emit_module(module, [info.symbol], target, kernel=True)
     if dumping:  # Before LLVM sees it, which may refuse it.
         _dump(source, mode, target, {".ir": "\n".join(map(show, module.functions.values())), ".ll": text})
     program = Program(text, target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from libdescriptor.compiler.analysis.calls import used_functions
@@ -47,7 +48,10 @@ _PER_LANE = {"n": 4, "species": 4} | {
 }
 
 
-def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
+def build(
+    source: KernelSource, mode: Mode, target: Target, watch: Callable[[str, Function], object]
+) -> tuple[Module, KernelInfo]:
+    """`watch` is shown the kernel after each stage, with the stage's name."""
     text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, INCLUDE, mode.checked))
     entry = "prepare" if mode.prepare else source.entry
     module = translate(text, [source.entry, "prepare", "derived_size"])
@@ -57,8 +61,11 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
         sizes = {"parameters": source.parameters, "out": derived_size or source.parameters}
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
+    watch("translated", module.functions[entry])
     function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
+    watch("safe", function)
     function, decisions = _differentiate(module, function, mode, sizes["out"])
+    watch("differentiated", function)
     function = _bind_to_gang(function, mode, sizes)
     if mode.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)

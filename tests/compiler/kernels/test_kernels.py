@@ -108,7 +108,16 @@ def test_dumps(tmp_path, monkeypatch):
     kernel = compile_kernel(SOURCE, MODE)
     check(kernel.address, kernel.info.width)
     suffixes = sorted("".join(path.suffixes) for path in (tmp_path / "dump").glob("mine-out-r_bar-*"))
-    assert suffixes == [".ir", ".ll", ".opt.ll", ".s", ".so"]
+    assert suffixes == [
+        ".differentiated.ir",
+        ".ir",
+        ".ll",
+        ".opt.ll",
+        ".s",
+        ".safe.ir",
+        ".so",
+        ".translated.ir",
+    ]
 
 
 def test_an_error_is_not_remembered():
