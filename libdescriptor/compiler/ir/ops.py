@@ -44,7 +44,7 @@ Calls
     block's yields are then undefined. With `announce`, a general program prints the message first.
     In a kernel it also carries the `kind` of its KernelError.
     `poll` lets a kernel's caller stop it. `within(position, length, size)` stands for a bounds check,
-    until compiler/safety has decided it. An `unset` allocation is to be filled with that package's pattern.
+    until kernels/safety has decided it. An `unset` allocation is to be filled with that package's pattern.
 
 Control
     `if(condition)` has two blocks without parameters. Its results are the chosen block's yields.

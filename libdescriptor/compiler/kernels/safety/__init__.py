@@ -1,1 +1,1 @@
-"""Making a kernel safe to run, before it is differentiated. docs/compiler.md gives the method."""
+"""Making a kernel safe to run, before it is differentiated. docs/safety.md gives the method."""
