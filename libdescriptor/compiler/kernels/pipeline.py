@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from libdescriptor.compiler.analysis.calls import used_functions
@@ -49,7 +50,10 @@ _PER_LANE = {"n": 4, "species": 4} | {
 }
 
 
-def build(source: KernelSource, request: Request, target: Target) -> tuple[Module, KernelInfo]:
+def build(
+    source: KernelSource, request: Request, target: Target, watch: Callable[[str, Function], object]
+) -> tuple[Module, KernelInfo]:
+    """`watch` is shown the kernel after each stage, with the stage's name."""
     text = cached_text(
         ("llvm", source, request.checked), lambda: kernel_llvm(source, INCLUDE, request.checked)
     )
@@ -64,8 +68,11 @@ def build(source: KernelSource, request: Request, target: Target) -> tuple[Modul
     }[request.function]
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
+    watch("translated", module.functions[entry])
     function = _normalise(module, module.functions[entry], source, request, sizes, table_size)
+    watch("safe", function)
     function, decisions = _differentiate(module, function, request, sizes["out"])
+    watch("differentiated", function)
     function = _bind_to_gang(function, request, sizes)
     if request.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
