@@ -14,6 +14,7 @@ SECTIONS = {
     "md": "dynamics.hot",
     "user": "user_kernel.measure",
     "checks": "checks.measure",
+    "sums": "sums.measure",
     "threads": "scaling.threads",
     "million": "scaling.million",
     "start": "startup.measure",

@@ -30,9 +30,7 @@ def through_ase(atoms: Atoms, calculator: Any, width: int) -> Moving:
         rival.forces()  # The calculator keeps the code that it first compiles.
         compiled = calculator.to_model().kernels[0].info(FORCES).width
     if compiled != width:
-        print(
-            f"{calculator.name} runs at width {compiled}, not {width}:\n{calculator.explain()}"
-        )
+        print(f"{calculator.name} runs at width {compiled}, not {width}:\n{calculator.explain()}")
     return rival
 
 
