@@ -36,7 +36,7 @@ def forward(
     tangents.run()
     function.body.ops[:0] = tangents.prologue
     function.body.yields += [tangents.dual(y) for y in function.body.yields if y.type.is_float]
-    detour.wrap(function)
+    detour.wrap(function, tangents.duals)
     publish(module, {callee.name: callee for callee in activity.involved}, function)
     simplify(function.body)
     return function

@@ -67,7 +67,7 @@ def reverse(
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
-    detour.wrap(function, unwanted)
+    detour.wrap(function, adjoint.shadows.duals, unwanted)
     publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions

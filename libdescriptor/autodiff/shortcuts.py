@@ -21,7 +21,20 @@ from libdescriptor.autodiff.trials import Context, State, Trial, Trials, runtime
 from libdescriptor.autodiff.verdicts import Judge, LoggedMemory, Memory, OutputMemory, Verdict, pinned
 from libdescriptor.ir import ops
 from libdescriptor.ir.build import allocate, apply, cast, compare, emit, into, select
-from libdescriptor.ir.nodes import F32, I1, I64, Block, Function, Module, Op, Symbol, Value, append, const
+from libdescriptor.ir.nodes import (
+    F32,
+    I1,
+    I64,
+    PTR,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    append,
+    const,
+)
 from libdescriptor.ir.rewrite import clone_function, free_values, substitute
 from libdescriptor.ir.simplify import simplify
 
@@ -47,22 +60,25 @@ class Detour:
     verdict: Verdict | None = None
     memory: Memory | None = None
     is_guarded: bool = False
+    seeds: dict[Value, Value] = field(default_factory=dict)  # Stand-ins for the shadows of arguments.
 
-    def wrap(self, function: Function, unwanted: Collection[int] = ()) -> None:
+    def wrap(self, function: Function, duals: Mapping[Value, Value], unwanted: Collection[int] = ()) -> None:
         body = function.body
         if self.is_guarded:
             enclose(function)
         body.ops[:0] = self.before
         if self.choice is None or self.verdict is None or self.memory is None:
             return
-        substitute(body, {self.choice: self.verdict.mask})
+        substitute(body, {self.choice: self.verdict.mask} | {x: duals[key] for key, x in self.seeds.items()})
         with into(body, function.location):
             count = len(self.verdict.values)
             body.yields[:count] = pinned(self.verdict, body.yields[:count])
             self.memory.finish(self.verdict, [body.params[i] for i in unwanted])
 
 
-def take_general_paths(module: Module, activity: Activity, kernel: Kernel | None) -> Detour | None:
+def take_general_paths(
+    module: Module, activity: Activity, kernel: Kernel | None, is_reverse: bool
+) -> Detour | None:
     """Change the working copy in place, and add its trials to `module`. None if there is no shortcut."""
     tests = [op for op in activity.walk() if read_equality(op)]
     if not tests:
@@ -74,7 +90,7 @@ def take_general_paths(module: Module, activity: Activity, kernel: Kernel | None
     for op in tests:  # For a derivative of this derivative.
         is_open = activity.varied.isdisjoint(op.args) and kernel is None
         op.attrs["repeated" if is_open else "settled"] = True
-    return _Rewriter(module, facts, kernel).run(shortcuts) if shortcuts else None
+    return _Rewriter(module, facts, kernel).run(shortcuts, is_reverse) if shortcuts else None
 
 
 def _settled(predicate: str, left: Value, right: Value) -> Value:
@@ -99,12 +115,13 @@ class _Rewriter:
     def _trials(self, logged: bool, wary: bool, is_whole: bool) -> Trials:
         return Trials(self.module, self.facts, self.callees, self.switches, logged, wary, is_whole)
 
-    def run(self, shortcuts: list[Shortcut]) -> Detour:
+    def run(self, shortcuts: list[Shortcut], is_reverse: bool) -> Detour:
         for shortcut in shortcuts if self.kernel else ():
             if shortcut.near and not self._needs_no_log(shortcut.op):
                 shortcut.near = False
                 shortcut.far |= not any(x.op in shortcut.tests for x in shortcuts)
-        detour = Detour()
+        given = [self.root.body.params[i] for i in sorted(self.facts.activity.inputs)]
+        detour = Detour(seeds={x: Value(PTR) for x in given if is_reverse and x.type == PTR})
         with into(detour.before, self.root.location):
             if not self.kernel:
                 runtime("start", [])
@@ -203,7 +220,7 @@ class _Rewriter:
 
     def _judge_whole(self, detour: Detour, candidates: list[int]) -> None:
         body, choice, logged = self.root.body, self.masks[self.root], self.kernel is None
-        memory: Memory = LoggedMemory()
+        memory: Memory = LoggedMemory(seeds=detour.seeds)
         with into(detour.before, self.root.location):
             if self.kernel:
                 size = self.kernel.size

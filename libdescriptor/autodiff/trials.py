@@ -127,6 +127,16 @@ class Trials:
         regions = self.facts.activity.pointers[pointer]
         return self.is_whole and bool(regions) and all(r.op and r not in self.escaping for r in regions)
 
+    def counts(self, pointer: Value) -> Value:
+        """Whether the caller sees the derivative of what is left there: always, if seeded, or never."""
+        activity = self.facts.activity
+        regions = [r for r in activity.pointers[pointer] if not r.op or r in self.escaping]
+        if not self.is_whole or not regions:
+            return const(I32, 0)
+        if all(r.argument in activity.inputs and not r.indirect for r in regions):
+            return const(I32, 1)
+        return const(I32, 2 * all(r.kind == "global" for r in regions))
+
     def copy_of(self, function: Function) -> str:
         if function not in self._copies:
             name = self._copies[function] = unused_name(self.module, "trial")
@@ -368,7 +378,7 @@ class Trial:
         if writes and not self.how.is_private(pointer):
             type = op.args[1].type if op.name in ("store", "accumulate") else I1
             kind = type.bits if type.is_float else 2 if type == PTR else int(type != I1)
-            name, args = "write", [self.context.log, *span, const(I32, kind)]
+            name, args = "write", [self.context.log, *span, const(I32, kind), self.how.counts(pointer)]
         elif self.how.wary:
             name, args = "reach", [*span, const(I32, writes)]
         else:

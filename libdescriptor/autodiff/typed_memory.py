@@ -40,7 +40,7 @@ def analyse(
     for retyped in changed:
         simplify(retyped.body)
     activity = facts() if changed else activity
-    detour = take_general_paths(module, activity, kernel)
+    detour = take_general_paths(module, activity, kernel, rule == "gradient")
     activity, detour = (facts(), detour) if detour else (activity, Detour())
     if kernel is None:
         guards = Guards(module, activity)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from libdescriptor.autodiff.trials import NO, YES, Context, State, both, nothing, runtime
@@ -88,10 +88,16 @@ class Memory:
 
 @dataclass
 class LoggedMemory(Memory):
+    """`seeds` gives the shadows of the arguments that have seeds."""
+
     is_strict: bool = False
+    seeds: Mapping[Value, Value] = field(default_factory=dict)
 
     def open(self) -> Value:
-        return runtime("open", [const(I32, self.is_strict)], PTR)[0]
+        (log,) = runtime("open", [const(I32, self.is_strict)], PTR)
+        for pair in self.seeds.items():
+            runtime("seeds", [log, *pair])
+        return log
 
     def close(self, log: Value) -> None:
         runtime("close", [log])

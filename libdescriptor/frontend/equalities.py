@@ -18,7 +18,8 @@ from libdescriptor.ir.nodes import Op, Value, const, number
 
 _LITERAL = r"-?\d\.\d+e[-+]\d+|0x[0-9A-F]{16}"
 _TEST = re.compile(
-    rf"^(  %[\w.]+ = fcmp (?:\w+ )*(?:oeq|une) (double|float)) (?:(%[\w.]+), ({_LITERAL})|({_LITERAL}), (%[\w.]+))",
+    rf"^(  %[\w.]+ = fcmp (?:\w+ )*(?:oeq|une) (double|float)) "
+    rf"(?:(%[\w.]+), ({_LITERAL})|({_LITERAL}), (%[\w.]+))",
     re.MULTILINE,
 )
 _POWERS = range(21, 61)

@@ -54,7 +54,7 @@ def assert_close(actual, right):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(k, marks=[pytest.mark.slow] if k else []) for k in range(FIRST, LAST)]
+    "seed", [pytest.param(k, marks=[] if k == 1 else [pytest.mark.slow]) for k in range(FIRST, LAST)]
 )
 def test_random_kernel(seed, theirs):
     whole = "typedef double real;\n" + HEAD + SHARED + text(seed, "energy")

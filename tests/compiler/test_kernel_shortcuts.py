@@ -22,7 +22,8 @@ SMOOTH = {
         return e * e + e; }""",
     "columns": """DESCRIBE { double h[3] = {1, 2, 3};
         for (int j = 0; j < n; ++j) { const double z = r[3 * j + 2];
-            if (std::fabs(z) >= 2.2250738585072014e-308) for (int k = 0; k < 3; ++k) h[(j + k) % 3] += z * h[k]; }
+            if (std::fabs(z) >= 2.2250738585072014e-308)
+                for (int k = 0; k < 3; ++k) h[(j + k) % 3] += z * h[k]; }
         for (int k = 0; k < 3; ++k) out[k] = h[k] * h[(k + 1) % 3]; }""",
     "dipole": """ENERGY { double x = 0, z = 0;
         for (int j = 0; j < n; ++j) x += r[3 * j], z += r[3 * j + 2];
@@ -30,7 +31,8 @@ SMOOTH = {
         const double guarded = length == 0 ? 1 - square / 2 : std::cos(length);
         return guarded + (square > 0 ? std::sin(x + p[3] * z) : 0); }""",
     "recursive": """static double chain(const double* r, int n) { if (!n) return 1;
-            const double rest = chain(r + 3, n - 1); return r[2] == 0 ? std::sin(rest) : std::sin(rest + r[2]); }
+            const double rest = chain(r + 3, n - 1);
+            return r[2] == 0 ? std::sin(rest) : std::sin(rest + r[2]); }
         ENERGY { return chain(r, n); }""",
 }
 
@@ -83,7 +85,8 @@ def test_a_general_path_that_is_unsafe_is_left_alone():
 
 def test_the_value_is_the_shortcuts():
     kernel = source(
-        """DESCRIBE { if (p[0] == 0) out[0] = 1; else for (int k = 0; k < n; ++k) out[k % 2] = k % 2 ? 0 : 1 + 1e-12 + p[0];
+        """DESCRIBE { if (p[0] == 0) out[0] = 1;
+            else for (int k = 0; k < n; ++k) out[k % 2] = k % 2 ? 0 : 1 + 1e-12 + p[0];
             out[2] = p[1] == 1 ? p[2] : p[2] * p[1] + 1e-12; }"""
     )
     found = run(kernel, ATOMS[:1], ["out", "out_dot"], {"parameters_dot": np.ones(6)}, PARAMETERS)

@@ -9,13 +9,15 @@
 #include <unistd.h>
 
 enum { BYTES, INTEGER, POINTER, FLOAT = 32, DOUBLE = 64 };
-enum { PAGE = 4096, KNOWN_PAGES = 256, MARGIN = 64, CHUNKS = 18 };
+// When a float that is left in memory has a derivative that the caller sees.
+enum { ALWAYS, IF_SEEDED, NEVER };
+enum { MOST_ARGUMENTS = 16, PAGE = 4096, KNOWN_PAGES = 256, MARGIN = 64, CHUNKS = 18 };
 
 // Up to 8 bytes of the caller's: as they were, and as the first run left them.
 struct Word {
     char* address;
     uint64_t before, first;
-    uint8_t size, kind, is_written, is_kept;
+    uint8_t size, kind, counts, is_written, is_kept;
 };
 
 // Chunk k holds 64 KB << k.
@@ -32,6 +34,10 @@ struct Log {
     int is_strict, has_first, moves_memory;
     // What a run allocates for itself, and for the caller. Each run gets the same addresses.
     struct Heap scratch, results;
+    struct {
+        char *pointer, *shadow;
+    } arguments[MOST_ARGUMENTS];
+    int argument_count;
     void* spare[64];  // Freed scratch, by the logarithm of its size.
 };
 
@@ -150,7 +156,7 @@ static void put(const struct Word* word, uint64_t bits) {
 }
 
 // Before a run writes there. 0 ends the run.
-int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind) {
+int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind, int counts) {
     if (holds(&log->scratch, pointer)) return !size || holds(&log->scratch, pointer + size - 1);
     if (log->has_first && !__ld_trial_reach(pointer, size, 1)) return 0;
     for (uintptr_t at = 0; at < size; at += 8) {
@@ -159,12 +165,13 @@ int __ld_trial_write(struct Log* log, char* pointer, uintptr_t size, int kind) {
         uint32_t* slot = slot_of(log, pointer + at, part);
         if (!*slot) {
             struct Word* word = &log->words[log->count];
-            *word = (struct Word){pointer + at, .size = part};
+            *word = (struct Word){pointer + at, .size = part, .counts = counts};
             word->before = word->first = current(word);
             *slot = ++log->count;
         }
         struct Word* word = &log->words[*slot - 1];
         word->is_written = 1;
+        if (counts < word->counts) word->counts = counts;
         if (kind) word->kind = kind;
     }
     log->moves_memory |= kind == POINTER;
@@ -208,6 +215,24 @@ static double as_number(uint64_t bits, int kind) {
     return kind == FLOAT ? word.single : word.both;
 }
 
+// In reverse mode, for each argument with a shadow. Too many of them count as unknown.
+void __ld_trial_seeds(struct Log* log, char* pointer, char* shadow) {
+    const int k = log->argument_count++;
+    if (k < MOST_ARGUMENTS) log->arguments[k].pointer = pointer, log->arguments[k].shadow = shadow;
+}
+
+static int matters(const struct Log* log, const struct Word* word) {
+    if (word->counts == ALWAYS || log->moves_memory) return 1;
+    if (word->counts == NEVER) return 0;
+    struct Word seed = {.size = word->size};
+    uintptr_t nearest = UINTPTR_MAX / 2;
+    for (int k = 0; k < log->argument_count && log->argument_count <= MOST_ARGUMENTS; k++) {
+        const uintptr_t distance = word->address - log->arguments[k].pointer;
+        if (distance < nearest) nearest = distance, seed.address = log->arguments[k].shadow + distance;
+    }
+    return !seed.address || !__ld_trial_reach(seed.address, seed.size, 0) || as_number(current(&seed), word->kind);
+}
+
 int __ld_trial_agrees(struct Log* log, int is_good, double relative, double absolute) {
     for (uint32_t i = 0; is_good && i < log->count; i++) {
         const struct Word* word = &log->words[i];
@@ -215,7 +240,7 @@ int __ld_trial_agrees(struct Log* log, int is_good, double relative, double abso
         if (bits == word->first || !(word->is_written || word->is_kept)) continue;
         if (word->kind == FLOAT || word->kind == DOUBLE) {
             const double a = as_number(word->first, word->kind), b = as_number(bits, word->kind);
-            is_good = fabs(a - b) <= relative * fabs(a) + absolute || (a != a && b != b);
+            is_good = fabs(a - b) <= relative * fabs(a) + absolute || (a != a && b != b) || !matters(log, word);
         } else {
             // A count of calls may differ, as it will be put back.
             is_good = word->kind == INTEGER && !log->is_strict && !log->moves_memory;

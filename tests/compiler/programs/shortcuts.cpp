@@ -67,6 +67,21 @@ template <bool by_root> double reflected(double* x) {
     return (u - b * v / d) / a + 2 * v / d;
 }
 
+// The same in place. Its factors jump, but have no seeds.
+double in_place(double* x) {
+    if (x[2] * x[2] > DBL_MIN) {
+        const double beta = -std::copysign(std::sqrt(x[0] * x[0] + x[2] * x[2]), x[0]);
+        const double w = x[2] / (x[0] - beta), tau = (beta - x[0]) / beta;
+        for (int j = 0; j < two; j++) {
+            double &top = x[1 + 3 * j], &bottom = x[3 + 2 * j];
+            const double s = tau * (top + w * bottom);
+            top -= s, bottom -= s * w;
+        }
+        x[0] = beta;
+    }
+    return (x[4] - x[1] * x[5] / x[3]) / x[0] + 2 * x[5] / x[3];
+}
+
 // One test, first as a guard and then as a shortcut.
 double guard_and_shortcut(double* x) {
     const double ratio = x[0] == 0 ? 1 + x[0] / 2 : std::expm1(x[0]) / x[0];
@@ -107,6 +122,11 @@ int main() {
     SECOND(all_zero, 0, 0, 2);
     SECOND(reflected<false>, 2, 1, 0, 3, 1, 2);
     FIRST(reflected<true>, 2, 1, 0, 3, 1, 2);
+    Point start{2, 1, 0, 3, 1, 2}, a = start, b = start, found(6), right(6);
+    gradient<in_place>(a.data(), found.data()), gradient<reflected<false>>(b.data(), right.data());
+    expect("in_place", "reverse", found[2], right[2], 1e-14), expect("in_place", "memory", a == start, 1, 0);
+    a = start, found = {1, 0, 0, 0, 0, 0}, gradient<in_place>(a.data(), found.data());
+    expect("in_place", "seeded", found[0] - right[0], 1, 1e-14);
     FIRST(guard_and_shortcut, 0, 2, 3);
     FIRST(guard_at_one, 1);
     SECOND(guarded_root, 0, 0);

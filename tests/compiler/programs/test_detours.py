@@ -130,7 +130,8 @@ def test_the_slope_of_a_root_at_zero_is_enzymes(shop):
         double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...);
         double f(double* p) { return sqrt(p[0] * p[0] + p[1] * p[1]) + 2 * p[1]; }
         int main(void) { double p[2] = {0, 0}, d[2] = {0, 0}; __enzyme_autodiff(f, p, d);
-          printf("%g %g %g %g", d[0], d[1], __enzyme_fwddiff(sqrt, 0.0, 1.0), __enzyme_fwddiff(sqrt, 4.0, 1.0)); }"""
+          printf("%g %g %g %g", d[0], d[1],
+                 __enzyme_fwddiff(sqrt, 0.0, 1.0), __enzyme_fwddiff(sqrt, 4.0, 1.0)); }"""
     )
     assert shop.output("-O2 root.c") == "0 2 0 0.25"
 
@@ -150,10 +151,11 @@ def test_a_function_that_fits_the_stack_has_a_derivative_that_does(shop):
         double deep(double k, int n) { double u[8]; if (!n) return 0;
           double s = sum(u, count / 100000, k); return std::fabs(deep(k, n - 1)) + s + u[n % 8] * 0; }
         int main() {
-          std::printf("%g %g ", __enzyme_autodiff((void*)fixed, 1.0), __enzyme_fwddiff((void*)varying, 1.0, 1.0));
+          std::printf("%g %g ", __enzyme_autodiff((void*)fixed, 1.0),
+                      __enzyme_fwddiff((void*)varying, 1.0, 1.0));
           try { __enzyme_autodiff((void*)fixed, -1.0); } catch (int k) { std::printf("%d ", k); }
-          std::thread([] { std::printf("%g %g", deep(1, 50000), __enzyme_fwddiff((void*)deep, 1.0, 1.0, 50000)); })
-            .join(); }"""
+          std::thread([] { std::printf("%g %g", deep(1, 50000),
+                                       __enzyme_fwddiff((void*)deep, 1.0, 1.0, 50000)); }).join(); }"""
     )
     shop.cc("-O2 -w deep.cpp")
     assert shop.run("sh", "-c", "ulimit -s 8192 && ./a.out").stdout == "3.2e+06 3.2e+06 7 800000 1.6e+06"

@@ -21,7 +21,7 @@ def assert_all_right(output, count):
 def test_a_shortcut_costs_neither_the_derivative_nor_a_bit_of_the_value(shop, level):
     shop.cc(f"{level} -ffp-contract=off", HERE / "shortcuts.cpp")
     done = shop.run("./a.out")
-    assert_all_right(done.stdout, 87)
+    assert_all_right(done.stdout, 90)
     assert done.stderr.count("once") == 5  # Three plain calls, and two derivatives.
 
 
@@ -66,7 +66,8 @@ def test_a_test_that_only_the_outer_derivative_varies(shop):
         double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...); int enzyme_const, n = 3;
         double f(double x, double a) { for (int i = 0; i < n; i++) if (a != 0) x += a * sin(x); return x; }
         double slope(double a) { return __enzyme_autodiff(f, 0.5, enzyme_const, a); }
-        int main(void) { printf("%.17g %.17g", __enzyme_fwddiff(slope, 0.0, 1.0), __enzyme_autodiff(slope, 0.0)); }"""
+        int main(void) {
+          printf("%.17g %.17g", __enzyme_fwddiff(slope, 0.0, 1.0), __enzyme_autodiff(slope, 0.0)); }"""
     )
     assert list(map(float, shop.output("-O2 mixed.c").split())) == pytest.approx(
         [3 * np.cos(0.5)] * 2, rel=1e-14
