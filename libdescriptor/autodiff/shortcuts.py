@@ -121,7 +121,9 @@ class _Rewriter:
                 shortcut.near = False
                 shortcut.far |= not any(x.op in shortcut.tests for x in shortcuts)
         given = [self.root.body.params[i] for i in sorted(self.facts.activity.inputs)]
-        detour = Detour(seeds={x: Value(PTR) for x in given if is_reverse and x.type == PTR})
+        detour = Detour(
+            seeds={x: Value(PTR) for x in given if is_reverse and x.type == PTR and not self.kernel}
+        )
         with into(detour.before, self.root.location):
             if not self.kernel:
                 runtime("start", [])

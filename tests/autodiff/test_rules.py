@@ -24,6 +24,7 @@ CASES = {
     "smul": (lambda x, y: x * y, [*TWO, (0.0, 2.0)]),
     "fma": (lambda x, y, z: x * y + z, [(0.7, -1.9, 3.0)]),
     "fdiv": (lambda x, y: x / y, TWO),
+    "pin": (lambda x, y: y, [(0.7, 0.7), (-2.0, -2.0)]),
     "fpext": (lambda x: x * x, [(0.5,)], lambda x: cast("fpext", (y := cast("fptrunc", x, F32)) * y, F64)),
     "fptrunc": (lambda x: x, [(0.5,)], lambda x: cast("fpext", cast("fptrunc", x, F32), F64)),
     "select": (lambda x, y: x if x > 0 else y, TWO, lambda x, y: select(compare("ogt", x, 0), x, y)),

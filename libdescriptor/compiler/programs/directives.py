@@ -21,7 +21,7 @@ _HINTS = re.compile(
 _FIX = "register a rule with __enzyme_register_gradient, or an inactive function with __enzyme_inactive_fn"
 
 
-def annotations(module: LlvmModule) -> list[tuple[str, str]]:
+def annotated(module: LlvmModule) -> list[tuple[str, str]]:
     """Each function or global that is annotated for Enzyme, with the annotation."""
     line = module.variables.get("llvm.global.annotations", "")
     entries = ([name for name, _ in symbols(entry)] for entry in line.split("}, {"))
@@ -37,7 +37,7 @@ def _label(module: LlvmModule, variable: str) -> str:
 class Directives:
     def __init__(self, module: LlvmModule) -> None:
         self.module = module
-        self._annotated = [pair for pair in annotations(module) if pair[1] != "enzyme_inactive"]
+        self._annotated = [pair for pair in annotated(module) if pair[1] != "enzyme_inactive"]
         self._groups = {name: text for name, text in module.groups.items() if "enzyme_" in text}
 
     def refuse(self, name: str) -> None:

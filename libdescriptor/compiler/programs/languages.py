@@ -57,7 +57,7 @@ def to_llvm(
             "-Xclang",
             "-header-include-file",
             "-Xclang",
-            listing,
+            str(listing),
         ]
         run([*command, *ours, *source], quiet=quiet)
         headers = dict.fromkeys(os.fsdecode(listing.read_bytes()).splitlines())

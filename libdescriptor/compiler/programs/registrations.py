@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from libdescriptor.compiler.programs.directives import annotations
+from libdescriptor.compiler.programs.directives import annotated
 from libdescriptor.compiler.programs.text import symbols
 from libdescriptor.errors import NotDifferentiableError
 from libdescriptor.frontend.reader import LlvmModule
@@ -29,9 +29,7 @@ def read_registrations(modules: Iterable[LlvmModule]) -> Registrations:
         for variable, line in module.variables.items():
             kind = _KIND.search(variable)
             if variable == "llvm.global.annotations":
-                found.inactive.update(
-                    name for name, label in annotations(module) if label == "enzyme_inactive"
-                )
+                found.inactive.update(name for name, label in annotated(module) if label == "enzyme_inactive")
             elif other := _UNSUPPORTED.search(variable):
                 raise NotDifferentiableError(
                     f"the registration {other[0]} is not supported",
