@@ -50,15 +50,8 @@ def to_llvm(
         source = [path] if language == language_of(path) else ["-x", language, path]
         listing, ours = folder / "headers", clang_flags(path)
         listing.write_bytes(b"")
-        command = [
-            *tools.clang(language),
-            *flags,
-            *raw,
-            "-Xclang",
-            "-header-include-file",
-            "-Xclang",
-            str(listing),
-        ]
+        raw += ["-Xclang", "-header-include-file", "-Xclang", str(listing)]
+        command = [*tools.clang(language), *flags, *raw]
         run([*command, *ours, *source], quiet=quiet)
         headers = dict.fromkeys(os.fsdecode(listing.read_bytes()).splitlines())
         if (more := clang_flags(path, *headers)) != ours and path != "-":
