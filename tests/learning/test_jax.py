@@ -12,6 +12,8 @@ try:
     import jax.numpy as jnp
 
     from libdescriptor.jax import wrap
+
+    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
 except ImportError:
     pytestmark = pytest.mark.skip(reason="JAX is not installed")
 
@@ -22,7 +24,7 @@ PARAMETERS = {"scale": 1.5, "eta": np.array([0.1, 0.2]), "cutoff": 4.0}
 
 @pytest.fixture
 def describe(tmp_path):
-    with jax.enable_x64():
+    with enable_x64():
         yield wrap(custom(tmp_path))
 
 
@@ -72,7 +74,7 @@ def test_a_force_loss_has_a_hessian_by_the_weights_and_a_wrapper_pickles(describ
 def test_single_precision(describe):
     gradient = jax.jit(jax.grad(force_loss(describe)))
     expected = np.asarray(gradient(WEIGHTS, POSITIONS, CELLS, None))
-    with jax.enable_x64(False):
+    with enable_x64(False):
         actual = gradient(WEIGHTS, POSITIONS, CELLS, None)
     assert actual.dtype == np.float32
     assert_close(np.asarray(actual), expected, 1e-4)
@@ -108,5 +110,13 @@ def test_compiled_functions(tmp_path):
         second = jax.jit(jax.value_and_grad(lambda x, k: f(x, k) + (jax.grad(f)(x, k) ** 2).sum(), (0, 1)))
         return np.hstack(jax.tree.leaves(second(np.array([0.3, -0.7, 1.1]), 1.7)))
 
-    with jax.enable_x64():
+    with enable_x64():
         assert_close(results(ours), results(theirs), 1e-13)
+
+
+def test_an_empty_vmap_and_an_overflow(describe):
+    def gradient(positions, scale=1.0):
+        return jax.grad(lambda x: scale * describe(x, NUMBERS, CELLS, PBC, BATCH).sum())(positions)
+
+    assert jax.vmap(gradient)(np.zeros((0, 8, 3))).shape == (0, 8, 3)
+    assert np.isnan(jax.jit(gradient)(POSITIONS, np.inf)).all()
