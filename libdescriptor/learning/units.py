@@ -48,7 +48,11 @@ def check_units(frames: Sequence[Frame], path: object, fitted: Collection[str]) 
         names = tuple(pair for pair in frame.names if pair[0] in _RIGHT)
         groups.setdefault(names, []).append(frame._replace(**dict.fromkeys(void)))  # type: ignore[arg-type]
     for group in groups.values():
-        if fault := _impossible_stress(group) or _inconsistency(_sample(group)):
+        # Where two files were joined, the sound one could hide the other.
+        middle = len(group) // 2
+        parts = [group, group[:middle], group[middle:]] if middle >= _FEW_FRAMES else [group]
+        faults = (_inconsistency(_sample(part)) for part in parts)
+        if fault := _impossible_stress(group) or next(filter(None, faults), None):
             name = dict(group[0].names).get(fault.quantity, fault.quantity)
             raise InputError(
                 f"{path}: {name!r} has a wrong unit or sign: {fault.evidence}. {_RIGHT[fault.quantity]}. "

@@ -13,7 +13,7 @@ try:
 
     from libdescriptor.jax import wrap
 
-    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 except ImportError:
     pytestmark = pytest.mark.skip(reason="JAX is not installed")
 

@@ -68,6 +68,8 @@ def test_one_part_of_a_joined_file_is_found_out(copper):
     other = [x._replace(names=(("energy", "E"),)) for x in scaled(copper, energy=1 / units.Hartree)]
     with pytest.raises(InputError, match="'E' has a wrong unit"):
         check_units(copper * 3 + other, "data.xyz", QUANTITIES)
+    with pytest.raises(InputError, match="'energy' has a wrong unit"):
+        check_units(copper + scaled(copper, energy=1 / units.Hartree), "data.xyz", QUANTITIES)
     with pytest.raises(InputError, match=r"in here it would be [\d,]+ GPa"):
         check_units(copper * 3 + scaled(copper[:1], stress=1e3 / units.GPa), "data.xyz", QUANTITIES)
 
