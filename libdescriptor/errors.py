@@ -36,6 +36,7 @@ class KernelError(Error, ValueError):
     """A kernel that stopped, or whose result can't be used. `kind` says which way:
 
     "bounds"         It reached outside an array or a container.
+    "dangling"       It used memory that was freed, or a variable that is out of scope.
     "unset"          It used a value that it never set.
     "undefined"      It did something else that has no meaning, such as dividing an integer by zero.
     "endless"        It loops or recurses without end.

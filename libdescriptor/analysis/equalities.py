@@ -139,11 +139,25 @@ class Equalities:
                     is_all = False
         return found, is_all
 
+    def _breaks_a_tie(self, test: Op) -> bool:
+        """Whether its line also orders the same two variables, as a sort of pairs does."""
+        if test.location is None or any(isinstance(x, Const) for x in test.args):
+            return False
+        others = (op for op in self._users[test.args[0]] if op and op.name == "fcmp" and op.location)
+        return any(
+            set(op.args) == set(test.args)
+            and op.attrs["predicate"][1:] in _MIRRORED
+            and (op.location or ())[:2] == test.location[:2]
+            for op in others
+        )
+
     def shortcuts(self) -> list[Shortcut]:
         """Outer ones come before those that they hold."""
         found: dict[Op, Shortcut] = {}
         for test, equality in self.tests.items():
             decided, is_all = self._decided(test)
+            if self._breaks_a_tie(test) and not any(map(_computes, decided)):
+                continue
             open_sides = {
                 op: x for op, x in decided.items() if x is None or not _is_hopeless(op, x, equality)
             }
@@ -228,6 +242,16 @@ def _side(op: Op, side: int) -> list[Value]:
 
 def _chosen(op: Op) -> list[Value]:
     return _side(op, 0) + _side(op, 1)
+
+
+def _computes(branch: Op) -> bool:
+    """Whether it holds float arithmetic, or chooses among its results."""
+    inside = [x for block in branch.blocks for x in block.walk()]
+    chosen = (x for op in (branch, *inside) if op.name in ("if", "select") for x in _chosen(op))
+    return any(
+        op.name == "call" or (op.name in ops.PURE - {"select"} and op.result.type.is_float)
+        for op in (*inside, *arithmetic(chosen))
+    )
 
 
 def _is_constant(op: Op, side: int) -> bool:

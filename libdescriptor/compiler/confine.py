@@ -63,8 +63,9 @@ def require_pure(pointers: Pointers, output: int | None) -> None:
                 raise CompileError(f"this writes to the input '{region.name}'", op.location, "change a copy")
 
 
-def heap_to_scratch(pointers: Pointers) -> None:
+def heap_to_scratch(pointers: Pointers, keep_frees: bool = False) -> None:
     """An allocation goes on the stack unless its address may outlive a loop's iteration, or a call."""
+    dropped = {"mark", "release"} if keep_frees else {"mark", "release", "free"}
     holders: defaultdict[Region, set[Op | None]] = defaultdict(set)
     for holder, slots in pointers.contents.items():
         for region in (region for targets in slots.values() for region in targets):
@@ -72,7 +73,7 @@ def heap_to_scratch(pointers: Pointers) -> None:
 
     def visit(block: Block, kept: list[Value], scope: Block | None) -> None:
         # What a function puts in the arena may be its result, so nothing is released before the kernel ends.
-        block.ops = [op for op in block.ops if op.name not in ("free", "mark", "release")]
+        block.ops = [op for op in block.ops if op.name not in dropped]
         for op in block.ops:
             if "align" in op.attrs:  # An access that claims more than it has could crash.
                 op.attrs["align"] = min(op.attrs["align"], 64 if op.name == "alloc" else 8)

@@ -50,7 +50,7 @@ _PER_LANE = {"n": 4, "species": 4} | {
 def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, KernelInfo]:
     text = cached_text(("llvm", source, mode.checked), lambda: kernel_llvm(source, POTENTIALS, mode.checked))
     entry = "prepare" if mode.prepare else source.entry
-    module = translate(text, [source.entry, "prepare", "derived_size"])
+    module = translate(text, [source.entry, "prepare", "derived_size"], scopes=mode.checked)
     derived_size = _derived_size(module, source)
     sizes = {"parameters": derived_size or source.parameters, "out": source.outputs}
     if mode.prepare:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection
 
@@ -12,6 +13,7 @@ MISUSED = "__ld_misused"
 
 FLAGS = (
     "-fsanitize=array-bounds,integer-divide-by-zero",
+    "-fstrict-flex-arrays=1",  # Or an array that ends a struct would have no bounds.
     "-fsanitize-trap=all",
     "-fno-sanitize-merge",  # Each keeps its line.
     "-ftrivial-auto-var-init=zero",  # Only to mark the variables: `with_unset_values` replaces the zeros.
@@ -28,12 +30,18 @@ DECLARATIONS = f'extern "C" [[noreturn, clang::nomerge]] void {MISUSED}(const ch
 
 _MARK = re.compile(r'^(!\d+) = !\{!"auto-init"\}', re.MULTILINE)
 _STORE = re.compile(r"  store (.+?) (?:0|0\.0+e\+00|0x\w+|null|false|zeroinitializer), (ptr .*)")
+_REALS = re.compile(r"^  (%[\w.]+) = alloca ((?:\[\d+ x )*)double\]*, align", re.MULTILINE)
+_END = re.compile(r"^  call void @llvm\.lifetime\.end\.p0\((?:i64 \d+, )?ptr (%[\w.]+)\).*", re.MULTILINE)
 _FILL = re.compile(r"(  call void @llvm\.memset\.p0\.i64\(ptr [^,]+, i8) 0, (.*)")
 # The arguments that each takes, of which the one in capitals is the size.
 _ALLOCATORS = {"malloc": "L", "_Znwm": "L", "_Znam": "L", "aligned_alloc": "lL"}
 _ALLOCATORS |= {f"_Zn{kind}mSt11align_val_t": "Ll" for kind in "wa"}
 _UNDEFINED = re.compile(r"\b(?:undef|poison)\b")
 
+_BEFORE_ARRAY = re.compile(
+    r"br i1 false(, label %([\w.]+), .*!nosanitize.*\n\n(?:.+\n)+\n\2:.*\n  \S+ = getelementptr) inbounds"
+    r"( [^,]+, ptr [^,]+, i64 -\d+(?:, !|\n))"
+)
 _FUNCTION = re.compile(r"^define .*?^\}", re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^  (%[\w.]+) = getelementptr .*?, ptr ([%@][\w.]+), i\d+ ([^,\n]+)(, i)?", re.MULTILINE)
 _ACCESS = re.compile(r"^  (?:%[\w.]+ = load|store) .*, ptr (%[\w.]+), align \d+(, !dbg !\d+)?", re.MULTILINE)
@@ -83,6 +91,8 @@ def with_guarded_arrays(text: str, keep: Collection[str]) -> str:
 
         return _REACHES.sub(lambda call: call[0] * is_fixed(call[1]), function[0])
 
+    # Code that counts from 1 passes `v - 1`, which is no access.
+    text = _BEFORE_ARRAY.sub(r"br i1 true\1\3", text)
     text = _FUNCTION.sub(mark, text) + "\ndeclare void @__ld_reaches(ptr)\n"
     text = _FUNCTION.sub(thin, optimise(text, keep, whole=True, only_inline=True))
     return re.sub(r"^declare void @__ld_reaches.*", _GUARD, text, flags=re.MULTILINE)
@@ -106,6 +116,25 @@ def with_unset_values(text: str) -> str:
             return line[0]
         return f"  %unset.{count} = call {type} @{UNSET}{types.setdefault(type, len(types))}()\n{use}"
 
+    def end_scopes(function: re.Match[str]) -> str:
+        """What LLVM keeps in registers has no address to test, so it is unset again where it ends."""
+        counts = {
+            x: math.prod(map(int, re.findall(r"\d+", shape))) for x, shape in _REALS.findall(function[0])
+        }
+
+        def end(line: re.Match[str]) -> str:
+            nonlocal count
+            count += 1
+            if line[1] not in counts:
+                return line[0]
+            fill = f"ptr align 8 {line[1]}, i8 %unset.{count}, i64 {8 * counts[line[1]]}, i1 false"
+            return (
+                f"  %unset.{count} = call i8 @{UNSET}0()\n  call void @llvm.memset.p0.i64({fill})\n{line[0]}"
+            )
+
+        return _END.sub(end, function[0])
+
+    text = _FUNCTION.sub(end_scopes, text)
     if mark := _MARK.search(text):
         text = re.sub(rf"^  (?:store|call) .*, !annotation {mark[1]}$", replace, text, flags=re.MULTILINE)
     for name, arguments in _ALLOCATORS.items():

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
-from libdescriptor.frontend.graph import Graph, Loop, Node, uses
+from libdescriptor.frontend.graph import Graph, Loop, Node, reverse_postorder, uses
 from libdescriptor.ir import ops
 from libdescriptor.ir.nodes import PTR, Const, Op, Value, const
 
@@ -43,6 +43,46 @@ def place_allocations(graph: Graph) -> bool:
                 op.name, op.args = "bitcast", [const(PTR, 0)]
         node.ops = [op for op in node.ops if op.name not in _MARKERS]
     return uses_arena
+
+
+def mark_scopes(graph: Graph) -> None:
+    """Give each variable that a pointer may outlive a `free` where it ends, and one that `revives` it."""
+    nodes = graph.nodes()
+    ends: defaultdict[Value, list[tuple[Node, Op]]] = defaultdict(list)
+    leads: defaultdict[Value, list[Value]] = defaultdict(list)
+    for node in nodes:
+        for edge in node.edges:
+            for value, param in zip(edge.args, edge.target.params, strict=True):
+                leads[value].append(param)
+        for op in node.ops:
+            if op.name == "lifetime.end":
+                ends[op.args[0]].append((node, op))
+            for value in op.args if op.name in ("ptradd", "select") else ():
+                leads[value].append(op.result)
+
+    def may_dangle(variable: Value) -> bool:
+        addresses = set(reverse_postorder(variable, leads.__getitem__))
+        if any(op.name == "store" and op.args[1] in addresses for node in nodes for op in node.ops):
+            return True
+        seen: set[Node] = set()
+        pending = [(node, node.ops.index(op)) for node, op in ends[variable]]
+        for node, position in pending:
+            for op in node.ops[position:]:
+                if op.name == "lifetime.start" and op.args[0] is variable:
+                    break
+                if op.name not in ops.PURE and op.name not in _MARKERS and addresses.intersection(op.args):
+                    return True
+            else:
+                pending += [(target, 0) for target in node.successors() if target not in seen]
+                seen.update(node.successors())
+        return False
+
+    doubtful = set(filter(may_dangle, ends))
+    for node in nodes:
+        for op in [op for op in node.ops if op.name.startswith("lifetime.") and op.args[0] in doubtful]:
+            starts = op.name == "lifetime.start"
+            free = Op("free", op.args[:1], attrs={"revives": starts}, location=op.location)
+            node.ops.insert(node.ops.index(op) + starts, free)
 
 
 def _lifetime(starts: list[tuple[Node, Op]], ends: Callable[[Op], bool]) -> tuple[set[Node], set[Node]]:

@@ -8,6 +8,7 @@ from libdescriptor.errors import CompileError
 from libdescriptor.frontend.dead_ends import describe_failures
 from libdescriptor.frontend.instructions import FunctionReader
 from libdescriptor.frontend.reader import LlvmModule
+from libdescriptor.frontend.stack import mark_scopes
 from libdescriptor.frontend.structure import structure
 from libdescriptor.frontend.syntax import Unsupported
 from libdescriptor.frontend.tidy import tidy
@@ -16,11 +17,12 @@ from libdescriptor.ir.nodes import Function, Module, Symbol
 from libdescriptor.ir.rewrite import operands
 
 
-def translate(text: str | LlvmModule, roots: Iterable[str]) -> Module:
+def translate(text: str | LlvmModule, roots: Iterable[str], scopes: bool = False) -> Module:
     """The functions and globals that the roots reach. A root that the text lacks is left out.
 
     So is any other function that can't be translated (a computed goto), as it may need no derivative.
-    The text must be as LLVM 22 prints it, which `optimise` sees to.
+    The text must be as LLVM 22 prints it, which `optimise` sees to. With `scopes`, a variable that
+    a pointer may outlive gets a `free`.
     """
     source = LlvmModule(text) if isinstance(text, str) else text
     module = Module()
@@ -31,7 +33,7 @@ def translate(text: str | LlvmModule, roots: Iterable[str]) -> Module:
         defined = source.resolve(name)
         if defined in source.definitions:
             try:
-                module.functions[name] = function = _function(source, defined)
+                module.functions[name] = function = _function(source, defined, scopes)
             except CompileError:
                 if name in roots:
                     raise
@@ -50,11 +52,13 @@ def translate(text: str | LlvmModule, roots: Iterable[str]) -> Module:
     return module
 
 
-def _function(source: LlvmModule, name: str) -> Function:
+def _function(source: LlvmModule, name: str, scopes: bool) -> Function:
     try:
         reader = FunctionReader(source, name)
     except Unsupported as error:
         raise CompileError(f"'{name}' uses {error}, which is not supported", source.location(name)) from None
+    if scopes:
+        mark_scopes(reader.graph)
     body = structure(reader.graph)
     tidy(body)
     for op in body.walk():

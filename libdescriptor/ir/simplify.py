@@ -23,6 +23,7 @@ class _Simplifier:
         self.renaming: dict[Value, Value] = {}
         self.known: dict[Hashable, Value] = {}
         self.again = False
+        self.split: set[Op] = set()  # To enter these twice would double the work at each level of a nest.
 
     def resolve(self, values: list[Value]) -> list[Value]:
         resolved = []
@@ -70,6 +71,8 @@ class _Simplifier:
             taken = op.blocks[0 if number(op.args[0]) else 1]
             self.renaming.update(zip(op.results, taken.yields, strict=True))
             return taken.ops
+        if op in self.split:
+            return None
         for block in op.blocks:
             self.block(block)
         inside = {r for block in op.blocks for inner in block.ops for r in inner.results}
@@ -88,6 +91,7 @@ class _Simplifier:
         op.results = [op.results[i] for i in keep]
         for block in op.blocks:
             block.yields = [block.yields[i] for i in keep]
+        self.split.add(op)
         return [*selects, op]
 
     def loop(self, op: Op) -> list[Op] | None:

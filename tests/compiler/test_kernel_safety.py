@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from libdescriptor.autodiff import shortcuts
+from libdescriptor.backend.target import host_target
+from libdescriptor.compiler import pipeline
 from libdescriptor.compiler.abi import Mode
 from libdescriptor.compiler.kernels import compile_kernel
 from tests.compiler.gangs import PARAMETERS, Failed, neighbourhoods, reference, run, slope, source
@@ -10,6 +13,7 @@ from tests.compiler.gangs import PARAMETERS, Failed, neighbourhoods, reference, 
 ATOMS = neighbourhoods()
 FORCES = ["out", "r_bar"]
 OUTSIDE, UNSET = "(past the end|before the start|outside|out.of.bounds)", "never set"
+DEAD = "after it was freed"
 EACH = "for (int j = 0; j < n; ++j)"
 
 # Each fault is on line 2.
@@ -117,6 +121,52 @@ FAULTS = {
         f"DESCRIBE {{ double v[3]; {EACH} v[j % 3] = r[j];\n std::memcpy(out, v, 24); }}",
         UNSET,
     ),
+    "unset counts": (
+        f"ENERGY {{ int c[2]; {EACH}\n ++c[species[j]];\n return n ? p[0] * c[0] : 0; }}",
+        UNSET,
+    ),
+    "unset pointer": (f"ENERGY {{ const double* x; {EACH} if (r[j] > 9) x = r + j;\n return *x; }}", UNSET),
+    "last field": (
+        f"struct A {{ double w, x[2]; }}; ENERGY {{ A a[n + 1]; {EACH}"
+        " a[j] = a[j + 1] = {r[j], {1, 2}};\n"
+        " return n ? a[0].x[1 + species[0]] * a[0].x[2 - species[0]] : 0; }",
+        OUTSIDE,
+    ),
+    "reference into a growing vector": (
+        "ENERGY { std::vector<double> v{1}; double& sum = v[0]; for (int j = 0; j < 3 * n; ++j) {"
+        " v.push_back(r[j]);\n sum = r[j]; }\n return v[0] * v[n]; }",
+        DEAD,
+    ),
+    "deleted": (
+        f"ENERGY {{ double *v = new double[n], e = 0; {EACH} v[j] = r[j]; delete[] v; {EACH}\n"
+        " e += v[j];\n return e; }",
+        DEAD,
+    ),
+    "last iteration's vector": (
+        f"ENERGY {{ double e = 0, *last = 0; {EACH} {{ std::vector<double> t(n, r[j]); if (last)\n"
+        " e += last[j] * t[0];\n last = t.data(); } return e; }",
+        DEAD,
+    ),
+    "returned array": (
+        "static double* f(const double* p) { double u[40], *at = u; for (int c = 0; c < 40; ++c)"
+        " u[c] = c * p[0]; return at; } ENERGY { double* u = f(p);\n return u[n]; }",
+        DEAD,
+    ),
+    "returned short array": (
+        "static double* f(const double* p) { double u[3], *at = u; for (int c = 0; c < 3; ++c)"
+        " u[c] = p[c]; return at; } ENERGY { double* u = f(p);\n return u[1] * p[0]; }",
+        UNSET,
+    ),
+    "a sum of choices": (
+        "ENERGY { double e = 0; int m = 0; if (n) for (int j = 0; j < 40; ++j) { int s = r[j % n] > 0;\n"
+        " e += p[m * (1 - s)];\n m += s; } return e; }",
+        "'parameters'",
+    ),
+    "endless recursion": (
+        "static double f(int l, double x) { return l == 0 ? 1 :\n x * f(l - 2, x) + std::sin(f(l - 4, x)); }\n"
+        "ENERGY { return f(2 * n + 1, p[0]); }",
+        "recurses",
+    ),
     "no way out": (
         "ENERGY { double e = 0; int j = 0;\n while (j < n) e += r[j];\n return e; }",
         "never leaves",
@@ -150,6 +200,17 @@ SOUND = {
         static double f(V v, int k) { v.x[k % 5] *= v.x[1];
             return k ? f(v, k - 1) * f(v, k / 3) + v.x[0] : 1; }
         ENERGY { V v{{p[0], n ? r[0] : 0, 1, 1, 1}}; return f(v, n % 4) + v.x[0]; }""",
+    "counting from one": """static double f(const double* a, int m) {
+            double s = 0; for (int i = 1; i <= m; ++i) s += a[i] * a[i]; return s; }
+        ENERGY { double v[3] = {p[0], n ? r[0] : 0, 1}; return f(v - 1, 3) * f(v - 1, n % 4); }""",
+    "replaced vectors": f"""ENERGY {{ std::vector<double> a(r, r + n); double e = 0;
+        for (int k = 0; k < n; ++k) {{ std::vector<double> b; {EACH} b.push_back(a[j] * r[k]); a = b;
+            b.push_back(1); a.swap(b); e += a[k]; }} return e; }}""",
+    "variables that start again": f"""static void f(double** x, int k) {{
+            if (k) f(x, k - 1), **x *= **x, f(x, k / 4); }}
+        ENERGY {{ double e = 0; {EACH} {{ double v = r[j] / 2, *at = &v; f(&at, j % 3);
+            if (v > 0.6) break; e += v; }}
+        return e; }}""",
     "aligned by hand": f"""ENERGY {{ char raw[8 * n + 64];
         double* d = (double*)(((long)raw + 31) & -32L), e = 0;
         {EACH} d[j] = r[j]; {EACH} e += d[j] * d[n - 1 - j]; return e; }}""",
@@ -191,3 +252,12 @@ def test_what_loops_prove_is_not_tested():
         for (int t = FIRST[center]; t < FIRST[center + 1]; ++t) out[t - center] += s[WHICH[t]]; }}"""
     )
     assert [x for x in compile_kernel(kernel, Mode(frozenset(FORCES))).info.kinds if x != "endless"] == []
+
+
+def test_a_sort_of_pairs_has_no_shortcut_to_try(monkeypatch):
+    """Trials of its many ties would take minutes to compile."""
+    monkeypatch.setattr(shortcuts, "_Rewriter", lambda *_: pytest.fail("a tie was taken for a shortcut"))
+    text = f"""ENERGY {{ std::pair<double, int> v[n + 1]; {EACH} v[j] = {{r[j], species[j]}};
+        {EACH} for (int k = j; k && v[k] < v[k - 1]; --k) std::swap(v[k], v[k - 1]);
+        return v[0].first * v[n / 2].first; }}"""
+    pipeline.build(source(text), Mode(frozenset(FORCES)), host_target())

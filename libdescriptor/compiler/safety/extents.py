@@ -1,8 +1,9 @@
 """Following each pointer to the object that it came from, so that an access can be held to that object.
 
 A pointer has twins: its position in the object, the object's size, and the object's ledger. A ledger
-has three words for each word of an object that holds pointers: the start, the size and the ledger of
-what was last stored there. Bits that never were a pointer have the size 0, and so address nothing.
+has a word for each twin, for each word of an object that holds pointers: the start, the size and the
+ledger of what was last stored there. Bits that never were a pointer have the size 0, and so address
+nothing. Where an object may be used after its end, a fourth twin leads to a flag that it is alive.
 """
 
 from __future__ import annotations
@@ -12,10 +13,37 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 from libdescriptor.analysis.pointers import Pointers, Region, accesses, may_hold_pointer
+from libdescriptor.compiler.safety.bounds import fail_if
+from libdescriptor.compiler.safety.lifetimes import Lifetimes
 from libdescriptor.compiler.safety.sandbox import buffer_length, buffers
 from libdescriptor.ir import ops
-from libdescriptor.ir.build import allocate, apply, branch, cast, clear, compare, effect, load, offset, store
-from libdescriptor.ir.nodes import I64, PTR, Block, Function, Global, Op, Symbol, Type, Value, const
+from libdescriptor.ir.build import (
+    allocate,
+    apply,
+    branch,
+    cast,
+    clear,
+    compare,
+    effect,
+    into,
+    load,
+    offset,
+    store,
+)
+from libdescriptor.ir.nodes import (
+    I32,
+    I64,
+    PTR,
+    Block,
+    Function,
+    Global,
+    Op,
+    Symbol,
+    Type,
+    Value,
+    append,
+    const,
+)
 from libdescriptor.ir.rewrite import expand
 from libdescriptor.ir.twins import Twins
 
@@ -29,7 +57,8 @@ def mark_accesses(
 
     `sizes` has those of the root's arguments.
     """
-    extents = [_Extents(pointers, function, sizes) for function in pointers.functions]
+    lifetimes = Lifetimes(pointers)
+    extents = [_Extents(lifetimes, function, sizes) for function in pointers.functions]
     for each in extents:
         each.mark(names, only_named)
     for each in extents:
@@ -37,8 +66,10 @@ def mark_accesses(
 
 
 class _Extents:
-    def __init__(self, pointers: Pointers, function: Function, sizes: Mapping[Value, Value]) -> None:
-        self.pointers, self.function, self.sizes = pointers, function, sizes
+    def __init__(self, lifetimes: Lifetimes, function: Function, sizes: Mapping[Value, Value]) -> None:
+        self.pointers, self.function, self.sizes = lifetimes.pointers, function, sizes
+        self.lifetimes = lifetimes
+        self.types = _TWINS | ({"life": PTR} if lifetimes.watched else {})
         self.twins = Twins(function.body, self._leaf)
         self.passed: dict[
             tuple[Value, Hashable], Value
@@ -47,26 +78,26 @@ class _Extents:
         self.once = set(_outside_loops(function.body))
         self.params = function.body.params[:]
         self.results = function.body.yields[:]
-        self.calls = {op: callee for op in function.body.walk() for callee in _callees(pointers, op)}
+        self.calls = {op: callee for op in function.body.walk() for callee in _callees(self.pointers, op)}
 
     def _carries(self, value: Value) -> bool:
         return may_hold_pointer(value) and any(r.kind != "function" for r in self.pointers[value])
 
     def _of(self, value: Value, key: str) -> Value:
-        return self.twins.of(value, _TWINS[key], key)
+        return self.twins.of(value, self.types[key], key)
 
     def _all_of(self, value: Value) -> list[Value]:
-        return [self._of(value, key) for key in _TWINS]
+        return [self._of(value, key) for key in self.types]
 
     def mark(self, names: Mapping[Region, str], only_named: bool) -> None:
         body = self.function.body
         if self.function is not self.pointers.root:
             for param in filter(may_hold_pointer, self.params):
-                self.passed |= {(param, key): Value(type) for key, type in _TWINS.items()}
-                body.params += [self.passed[param, key] for key in _TWINS]
+                self.passed |= {(param, key): Value(type) for key, type in self.types.items()}
+                body.params += [self.passed[param, key] for key in self.types]
         for call in self.calls:
             for result in list(filter(may_hold_pointer, call.results)):
-                self.passed |= {(result, key): call.add_result(type) for key, type in _TWINS.items()}
+                self.passed |= {(result, key): call.add_result(type) for key, type in self.types.items()}
         for op in list(body.walk()):
             if op.name == "sub" and self._in_one_object(*op.args):
                 op.args = [self._of(x, "position") for x in op.args]  # So a container's size can be proven.
@@ -74,6 +105,7 @@ class _Extents:
                 op.args += [twin for x in op.args[1:] if may_hold_pointer(x) for twin in self._all_of(x)]
             else:
                 self._mark(op, names, only_named)
+                self._mark_life(op)
         if self.function is not self.pointers.root:
             body.yields += [twin for x in self.results if may_hold_pointer(x) for twin in self._all_of(x)]
 
@@ -107,10 +139,21 @@ class _Extents:
             steps.append(self._copying(*op.args))
         self.before[op] = steps
 
+    def _mark_life(self, op: Op) -> None:
+        if op.name == "free" and self.lifetimes.watched & self.pointers[op.args[0]].keys():
+            alive = const(I32, op.attrs.get("revives", 0))
+            self.before[op].append(partial(_set_life, self._of(op.args[0], "life"), alive))
+        for pointer, access in self.lifetimes.tests.get(op, ()):
+            what = " or ".join(
+                sorted({r.name for r in self.pointers[pointer] if r in self.lifetimes.watched})
+            )
+            self.before[op].append(partial(_check_life, op, access, self._of(pointer, "life"), what))
+
     def commit(self) -> None:
-        def rule(op: Op) -> None:
+        def rule(op: Op) -> list[Value] | None:
             for step in self.before.get(op, ()):
                 step()
+            return [] if op.name == "free" else None
 
         self.twins.commit()
         expand(self.function.body, rule)
@@ -130,7 +173,7 @@ class _Extents:
         ledger, position = self._of(pointer, "ledger"), self._of(pointer, "position")
 
         def build(use: Callable[[Value], list[Value] | None], nothing: tuple[Value, ...] = ()) -> list[Value]:
-            entry = offset(ledger, apply("and", position, -8) * 3)
+            entry = offset(ledger, apply("and", position, -8) * len(self.types))
             if having == {True}:
                 return use(entry) or []
             return branch(compare("ne", ledger, 0), lambda: use(entry), lambda: nothing)
@@ -138,13 +181,13 @@ class _Extents:
         return build
 
     def _recording(self, pointer: Value, value: Value) -> Callable[[], object]:
-        entry, (position, size, ledger) = self._entry(pointer), self._all_of(value)
+        entry, (position, *others) = self._entry(pointer), self._all_of(value)
 
         def write(at: Value) -> None:
             # The maximum changes no address, but keeps the analyses from following it into the ledger.
             store(at, apply("smax", cast("ptrtoint", value, I64) - position, 0))
-            store(offset(at, 8), size)
-            store(offset(at, 16), ledger)
+            for word, twin in enumerate(others, 1):
+                store(offset(at, 8 * word), twin)
 
         return lambda: entry(write)
 
@@ -152,7 +195,7 @@ class _Extents:
         there, here = self._entry(to), self._entry(source)
 
         def copy(a: Value, b: Value) -> None:
-            effect("memmove", [a, b, apply("and", length, -8) * 3], align=8)
+            effect("memmove", [a, b, apply("and", length, -8) * len(self.types)], align=8)
 
         return lambda: there(lambda a: here(lambda b: copy(a, b)))
 
@@ -161,14 +204,15 @@ class _Extents:
         if name not in variables or not variables[name].pointers:
             return const(PTR, 0)
         if name + ".ledger" not in variables:
-            data = bytearray(3 * variables[name].size)
+            words = len(self.types)
+            data = bytearray(words * variables[name].size)
             ledger = variables[name + ".ledger"] = Global(name + ".ledger", len(data), None, constant=True)
             for at, (target, _) in variables[name].pointers.items():
                 if target in variables and at % 8 == 0:
-                    ledger.pointers[3 * at] = target, 0
-                    struct.pack_into("<q", data, 3 * at + 8, variables[target].size)
+                    ledger.pointers[words * at] = target, 0
+                    struct.pack_into("<q", data, words * at + 8, variables[target].size)
                     if isinstance(inner := self._constant_ledger(target), Symbol):
-                        ledger.pointers[3 * at + 16] = inner.name, 0
+                        ledger.pointers[words * at + 16] = inner.name, 0
             ledger.data = bytes(data)
         return Symbol(name + ".ledger")
 
@@ -187,15 +231,19 @@ class _Extents:
             return self.sizes.get(value, nothing) if key == "size" else nothing
         if op.name == "alloc":
             if key == "ledger" and self._has_ledger(self.pointers.allocations[op]):
-                ledger = allocate(apply("umin", op.args[0], 1 << 56) * 3, op.attrs["space"])
-                clear(ledger, apply("umin", op.args[0], 1 << 56) * 3).attrs["whole"] = True
+                ledger = allocate(apply("umin", op.args[0], 1 << 56) * len(self.types), op.attrs["space"])
+                clear(ledger, apply("umin", op.args[0], 1 << 56) * len(self.types)).attrs["whole"] = True
                 return ledger
+            if key == "life" and self.pointers.allocations[op] in self.lifetimes.watched:
+                life = allocate(const(I64, 8), op.attrs["space"])
+                store(life, const(I32, 1))
+                return life
             return op.args[0] if key == "size" else nothing
         if op.name == "ptradd":
             twin = self.twins.of(op.args[0], type, key)
             return twin + op.args[1] if key == "position" else twin
         if op.name == "load" and self._carries(value):
-            at = 8 * list(_TWINS).index(str(key))
+            at = 8 * list(self.types).index(str(key))
             (found,) = self._entry(op.args[0])(lambda entry: [load(type, offset(entry, at))], (nothing,))
             return cast("ptrtoint", value, I64) - found if key == "position" else found
         # Integer arithmetic on an address, or a search in an array, stays in the same object.
@@ -211,6 +259,27 @@ class _Extents:
 def _check(op: Op, known: int | None, position: Value, size: Value, verb: str, what: str) -> None:
     length = buffer_length(op) if op.name == "call" else op.args[2] if known is None else const(I64, known)
     effect("within", [position, length, size], verb=verb, what=what or "any array")
+
+
+def _set_life(life: Value, alive: Value) -> None:
+    def write() -> None:
+        store(life, alive)
+
+    branch(compare("ne", life, 0), write)
+
+
+def _check_life(place: Op, access: Op, life: Value, what: str) -> None:
+    message = f"uses {what} after it was freed, moved or out of scope"
+    made: list[Op] = []
+    with into(made, access.location):
+        matters = compare("ne", life, 0)
+        if place.name == "for":
+            matters = apply("and", matters, compare("sgt", place.args[0], 0))
+        elif place.name in (*ops.COPIES, "memset"):
+            matters = apply("and", matters, compare("ne", place.args[2], 0))
+        branch(matters, lambda: fail_if(compare("eq", load(I32, life), 0), message, "dangling"))
+    for op in made:
+        append(op)
 
 
 def _outside_loops(block: Block) -> list[Op]:

@@ -24,7 +24,7 @@ def seal(module: Module, root: Function, sizes: Mapping[str, int], species: int,
     confine.require_pure(pointers, root.body.params.index(arguments["out"]))
     if sandbox.make_calls_plain(pointers):
         pointers = Pointers(module, root)
-    confine.heap_to_scratch(pointers)
+    confine.heap_to_scratch(pointers, keep_frees=checked)
     sandbox.require_computing_only(pointers)
     sandbox.keep_to_itself(pointers)
     if not checked:

@@ -45,6 +45,7 @@ from libdescriptor.ir.twins import Twins
 PATTERN = 0x7E
 _MESSAGE = "uses a value that was never set"
 _COPYING = frozenset(["bitcast", "ptrtoint", "inttoptr"])
+_COUNTING = frozenset(["add", "sub", "mul", "smin", "smax", "umin", "umax", "fptosi", "fptoui"])
 
 # Why a value may be unset: it is a copy of the pattern (None), or was computed from one at some place.
 Causes = frozenset[Location | None]
@@ -57,8 +58,8 @@ def _pattern(type: Type) -> Value:
         return const(
             type, struct.unpack("f" if type == F32 else "d", data[:8])[0] if type in (F32, F64) else 0
         )
-    bits = int.from_bytes(data, "little")
-    return const(type, bits) if type.kind == "int" else cast("inttoptr", const(I64, bits), type)
+    # A pointer made from the pattern could lead anywhere, for all that differentiation can tell.
+    return const(type, int.from_bytes(data, "little") if type.kind == "int" else 0)
 
 
 def _is_source(op: Op | None) -> bool:
@@ -139,6 +140,7 @@ class _Flow(Twins):
         self.pointers, self.body, self.doubtful = pointers, function.body, doubtful
         self.causes: dict[Value, Causes] = {}
         self.blank: set[Value] = set()  # The pattern itself, in any type.
+        self.counts: set[Location | None] = set()  # The places, with columns, of integer arithmetic.
         count = -1
         while count != (count := sum(map(len, self.causes.values()))):
             self._visit(self.body)
@@ -167,6 +169,9 @@ class _Flow(Twins):
     def _passing(self, op: Op) -> list[tuple[Value, Location | None, Location | None]]:
         """Each cause of each operand, and the cause that it gives the result."""
         place = op.location and Location(op.location.file, op.location.line)
+        if op.name in _COUNTING and op.result not in self.blank:
+            place = op.location
+            self.counts.add(place)
         copies = op.args if op.name in _COPYING or op.result in self.blank else []
         copies = op.args[1:] if op.name == "select" else copies
         return [(x, c, c or (None if x in copies else place)) for x in op.args for c in self._of(x)]
@@ -239,8 +244,9 @@ class _Flow(Twins):
         )
         uses = [(x, self._of(x)) for x in used] + [(x, self._due(op, x)) for x in op.args]
         if op.name in ("store", "memset") and self._is_local(op.args[0]):
-            # Integer arithmetic may only be setting some bits of a word.
-            uses[1] = op.args[1], self._of(op.args[1]) - {None} if op.args[1].type.is_float else _NONE
+            # Masks and shifts may only be setting some bits of a word.
+            computed = self._of(op.args[1]) - {None}
+            uses[1] = op.args[1], computed if op.args[1].type.is_float else computed & self.counts
         return uses
 
     def check(self, needless: set[Op]) -> None:
@@ -269,7 +275,10 @@ class _Flow(Twins):
         self.commit()
         for block in list(self.body.blocks()):
             block.ops = [x for op in block.ops for x in (*tests[op], op) if x not in needless] + tests[block]
-        expand(self.body, lambda op: [_pattern(op.result.type)] if _is_source(op) else None)
+        expand(self.body, lambda op: [_pattern(op.result.type)] if self._is_blank(op) else None)
+
+    def _is_blank(self, op: Op) -> bool:
+        return _is_source(op) or (op.name == "inttoptr" and op.result in self.blank)
 
 
 def _any(flags: list[Value]) -> Value:
