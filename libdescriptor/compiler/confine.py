@@ -29,12 +29,16 @@ def drop_throws(module: Module) -> None:
 def number_failures(module: Module) -> tuple[tuple[str, str], ...]:
     """Give each `fail` its status, and return kinds and messages in that order. The backend's is last."""
     codes: dict[tuple[str, str], int] = {}
+    recursions: set[str] = set()
     for function in module.functions.values():
         for op in function.body.walk():
-            if op.name == "fail":
+            if op.name == "call" and op.args[0] == Symbol(function.name) and op.location:
+                recursions.add(f"{op.location.file}:{op.location.line}")
+            elif op.name == "fail":
                 message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
                 op.attrs["code"] = codes.setdefault((op.attrs.get("kind", "undefined"), message), len(codes))
-    return (*codes, ("endless", "the kernel recurses too deeply"))
+    where = " or ".join(sorted(recursions)) + ": " if recursions else ""
+    return (*codes, ("endless", f"{where}the kernel recurses too deeply"))
 
 
 def require_pure(pointers: Pointers, output: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Running clang on a kernel's own texts, with no other files in its sight but the toolchain's and ours."""
+"""Running clang on a kernel's own texts, with no other files in its sight but public headers and ours."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Protocol
 
 from libdescriptor._scratch import scratch_folder
 from libdescriptor.errors import CompileError
-from libdescriptor.frontend.clang import compile_file, named, toolchain_folders
+from libdescriptor.frontend.clang import SYSTEM_FOLDERS, compile_file, named, toolchain_folders
 from libdescriptor.ir.symbols import OUR_HEADERS, SEARCHED_HEADERS, SYSTEM_HEADERS
 
 _OURS = "<libdescriptor>"
@@ -46,7 +46,9 @@ Folder = str | os.PathLike[str] | None
 def compile_alone(source: Source, include: Folder, flags: Sequence[str], before: str, after: str) -> str:
     """Unoptimised LLVM text of the source between two texts of ours. `include` holds our headers."""
     with _laid_out(source, before, after) as (top, main, own):
-        visible = {str(folder): str(folder) for folder in (top, *toolchain_folders())}
+        # A source that carries its own copies of installed headers must get those, and not this machine's.
+        installed = () if any(SYSTEM_HEADERS in name for name, _ in source.headers) else SYSTEM_FOLDERS
+        visible = {str(folder): str(folder) for folder in (top, *toolchain_folders(), *installed)}
         visible |= {} if include is None else {OUR_HEADERS: os.path.abspath(include)}
         overlay = {
             "version": 0,

@@ -1,5 +1,8 @@
 """A kernel's mistakes stop it, with the line at fault, and code that only looks like one runs."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +11,7 @@ from libdescriptor.backend.target import host_target
 from libdescriptor.compiler import pipeline
 from libdescriptor.compiler.abi import Mode
 from libdescriptor.compiler.kernels import compile_kernel
+from libdescriptor.ir.symbols import SYSTEM_HEADERS
 from tests.compiler.gangs import PARAMETERS, Failed, neighbourhoods, reference, run, slope, source
 
 ATOMS = neighbourhoods()
@@ -257,7 +261,16 @@ def test_what_loops_prove_is_not_tested():
 def test_a_sort_of_pairs_has_no_shortcut_to_try(monkeypatch):
     """Trials of its many ties would take minutes to compile."""
     monkeypatch.setattr(shortcuts, "_Rewriter", lambda *_: pytest.fail("a tie was taken for a shortcut"))
-    text = f"""ENERGY {{ std::pair<double, int> v[n + 1]; {EACH} v[j] = {{r[j], species[j]}};
+    text = f"""#include <utility>
+        ENERGY {{ std::pair<double, int> v[n + 1]; {EACH} v[j] = {{r[j], species[j]}};
         {EACH} for (int k = j; k && v[k] < v[k - 1]; --k) std::swap(v[k], v[k - 1]);
         return v[0].first * v[n / 2].first; }}"""
     pipeline.build(source(text), Mode(frozenset(FORCES)), host_target())
+
+
+@pytest.mark.skipif(not Path("/usr/include/eigen3").is_dir(), reason="apt install libeigen3-dev")
+def test_installed_headers_serve_only_a_source_that_carries_none():
+    header = "eigen3/Eigen/src/Core/util/Macros.h"
+    bare = source(f"#include <{header}>\nENERGY {{ return EIGEN_WORLD_VERSION; }}")
+    carrying = replace(bare, headers=((SYSTEM_HEADERS + header, "#define EIGEN_WORLD_VERSION 77\n"),))
+    assert [run(kernel, ATOMS, ["out"])["out"][0][0] for kernel in (bare, carrying)] == [3, 77]

@@ -134,7 +134,11 @@ class Cases:
             found = self._union(loop.args[:1])
             return None if found is None else found | {value}
         if loop is not None and loop.name == "for" and (terms := _recurrence(value, loop)):
-            return self._union([loop.blocks[0].params[0], *terms])
+            index, rank = loop.blocks[0].params[0], self.ranges.rank
+            found = self._union([index, *terms])
+            # A case has one value for each unknown, but one from inside the loop has one in each iteration.
+            is_fixed = found is not None and all(rank.get(x, len(rank)) <= rank[index] for x in found)
+            return found if is_fixed else None
         sources = self._sources(value)
         if sources is not None:
             return self._union(sources)
