@@ -167,7 +167,7 @@ FAULTS = {
         "'parameters'",
     ),
     "endless recursion": (
-        "static double f(int l, double x) { return l == 0 ? 1 :\n x * f(l - 2, x) + std::sin(f(l - 4, x)); }\n"
+        "static double f(int l, double x) { return l == 0 ? x :\n f(l - 2, x) + std::sin(f(l - 4, x)); }\n"
         "ENERGY { return f(2 * n + 1, p[0]); }",
         "recurses",
     ),
