@@ -14,6 +14,7 @@ from libdescriptor.analysis.flow import Flow, Node, closure, may_be_same
 from libdescriptor.ir import ops
 from libdescriptor.ir.fold import made_by
 from libdescriptor.ir.nodes import I1, Const, Op, Value, is_undef, number
+from libdescriptor.ir.symbols import is_system_file
 
 ROOTS = ops.words("sqrt cbrt hypot pow")  # They may be 0 where their slope is infinite or undefined.
 _FLT_MIN = 2.0**-126
@@ -140,14 +141,15 @@ class Equalities:
         return found, is_all
 
     def _breaks_a_tie(self, test: Op) -> bool:
-        """Whether its line also orders the same two variables, as a sort of pairs does."""
+        """Whether its line, or the standard algorithm that calls it, also orders the same two variables."""
         if test.location is None or any(isinstance(x, Const) for x in test.args):
             return False
-        others = (op for op in self._users[test.args[0]] if op and op.name == "fcmp" and op.location)
+        others = (op for op in self._users[test.args[0]] if op and op.name == "fcmp")
         return any(
             set(op.args) == set(test.args)
             and op.attrs["predicate"][1:] in _MIRRORED
-            and (op.location or ())[:2] == test.location[:2]
+            and op.location is not None
+            and (op.location[:2] == test.location[:2] or is_system_file(op.location.file))
             for op in others
         )
 
