@@ -257,8 +257,17 @@ def _computes(branch: Op) -> bool:
 
 
 def _is_constant(op: Op, side: int) -> bool:
-    is_idle = not op.blocks or not op.blocks[side].ops
-    return is_idle and all(isinstance(x, Const) and x.type.is_float for x in _side(op, side))
+    steps = op.blocks[side].walk() if op.blocks else ()
+    is_idle = all(x.name in ops.PURE or x.name in ("load", "if", "fail") for x in steps)
+    return is_idle and all(x.type.is_float and _is_flat(x) for x in _side(op, side))
+
+
+def _is_flat(value: Value) -> bool:
+    """Whether it is a constant, a choice between constants, or made from an integer."""
+    op = value.op
+    if op is not None and op.name in ("if", "select"):
+        return all(_is_flat(_side(op, side)[op.results.index(value)]) for side in (0, 1))
+    return isinstance(value, Const) or (op is not None and op.name in ("sitofp", "uitofp"))
 
 
 def _vanishes(value: Value, equality: Equality, depth: int = 0) -> bool:
