@@ -189,6 +189,10 @@ SOUND = {
         ENERGY {{ std::vector<B> v; {EACH} {{ B b; b.kind = 126; b.x = r[j]; b.j = j; v.push_back(b); }}
         std::sort(v.begin(), v.end(), [](B a, B b) {{ return a.x < b.x; }});
         double e = 0; for (B b : v) e = 0.5 * e + b.kind * b.x * r[3 * b.j]; return e; }}""",
+    "half-filled result": f"""struct R {{ float a; int k; bool ok; }};
+        static R g(double x) {{ R y; y.ok = x > 0; if (y.ok) y.k = 1 + int(x), y.a = 2; return y; }}
+        ENERGY {{ R v[n]; double e = 0; {EACH} v[j] = g(r[j]);
+        {EACH} {{ R y = v[n - 1 - j]; if (y.ok) e += y.a * y.k * r[j]; }} return e; }}""",
     "bit fields": f"""ENERGY {{ struct {{ unsigned a : 3, b : 9; }} f[n]; double e = 0;
         {EACH} f[j].a = j; {EACH} e += f[n - 1 - j].a * r[j]; return e; }}""",
     "guarded reach": f"""ENERGY {{ double e = 0; {EACH} {{ if (j + 1 < n) e += r[3 * j + 3] * r[j];

@@ -169,7 +169,8 @@ class _Flow(Twins):
     def _passing(self, op: Op) -> list[tuple[Value, Location | None, Location | None]]:
         """Each cause of each operand, and the cause that it gives the result."""
         place = op.location and Location(op.location.file, op.location.line)
-        if op.name in _COUNTING and op.result not in self.blank:
+        # A sum of unknown numbers may wrap. One that can't is an `or` that packs fields into a word.
+        if op.name in _COUNTING and "nuw" not in op.attrs.get("flags", ()) and op.result not in self.blank:
             place = op.location
             self.counts.add(place)
         copies = op.args if op.name in _COPYING or op.result in self.blank else []
