@@ -29,12 +29,16 @@ def drop_throws(module: Module) -> None:
 def number_failures(module: Module) -> tuple[tuple[str, str], ...]:
     """Give each `fail` its status, and return kinds and messages in that order. The backend's is last."""
     codes: dict[tuple[str, str], int] = {}
+    recursions: set[str] = set()
     for function in module.functions.values():
         for op in function.body.walk():
-            if op.name == "fail":
+            if op.name == "call" and op.args[0] == Symbol(function.name) and op.location:
+                recursions.add(f"{op.location.file}:{op.location.line}")
+            elif op.name == "fail":
                 message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
                 op.attrs["code"] = codes.setdefault((op.attrs.get("kind", "undefined"), message), len(codes))
-    return (*codes, ("endless", "the kernel recurses too deeply"))
+    where = " or ".join(sorted(recursions)) + ": " if recursions else ""
+    return (*codes, ("endless", f"{where}the kernel recurses too deeply"))
 
 
 def require_pure(pointers: Pointers, output: int | None) -> None:
@@ -63,8 +67,9 @@ def require_pure(pointers: Pointers, output: int | None) -> None:
                 raise CompileError(f"this writes to the input '{region.name}'", op.location, "change a copy")
 
 
-def heap_to_scratch(pointers: Pointers) -> None:
+def heap_to_scratch(pointers: Pointers, keep_frees: bool = False) -> None:
     """An allocation goes on the stack unless its address may outlive a loop's iteration, or a call."""
+    dropped = {"mark", "release"} if keep_frees else {"mark", "release", "free"}
     holders: defaultdict[Region, set[Op | None]] = defaultdict(set)
     for holder, slots in pointers.contents.items():
         for region in (region for targets in slots.values() for region in targets):
@@ -72,7 +77,7 @@ def heap_to_scratch(pointers: Pointers) -> None:
 
     def visit(block: Block, kept: list[Value], scope: Block | None) -> None:
         # What a function puts in the arena may be its result, so nothing is released before the kernel ends.
-        block.ops = [op for op in block.ops if op.name not in ("free", "mark", "release")]
+        block.ops = [op for op in block.ops if op.name not in dropped]
         for op in block.ops:
             if "align" in op.attrs:  # An access that claims more than it has could crash.
                 op.attrs["align"] = min(op.attrs["align"], 64 if op.name == "alloc" else 8)
