@@ -14,6 +14,7 @@ from libdescriptor.compiler.analysis.flow import Flow, Node, closure, may_be_sam
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import I1, Const, Op, Value, is_undef, number
+from libdescriptor.compiler.ir.symbols import is_system_file
 
 ROOTS = ops.words("sqrt cbrt hypot pow")  # They may be 0 where their slope is infinite or undefined.
 _FLT_MIN = 2.0**-126
@@ -139,11 +140,26 @@ class Equalities:
                     is_all = False
         return found, is_all
 
+    def _breaks_a_tie(self, test: Op) -> bool:
+        """Whether its line, or the standard algorithm that calls it, also orders the same two variables."""
+        if test.location is None or any(isinstance(x, Const) for x in test.args):
+            return False
+        others = (op for op in self._users[test.args[0]] if op and op.name == "fcmp")
+        return any(
+            set(op.args) == set(test.args)
+            and op.attrs["predicate"][1:] in _MIRRORED
+            and op.location is not None
+            and (op.location[:2] == test.location[:2] or is_system_file(op.location.file))
+            for op in others
+        )
+
     def shortcuts(self) -> list[Shortcut]:
         """Outer ones come before those that they hold."""
         found: dict[Op, Shortcut] = {}
         for test, equality in self.tests.items():
             decided, is_all = self._decided(test)
+            if self._breaks_a_tie(test) and not any(map(_computes, decided)):
+                continue
             open_sides = {
                 op: x for op, x in decided.items() if x is None or not _is_hopeless(op, x, equality)
             }
@@ -230,9 +246,28 @@ def _chosen(op: Op) -> list[Value]:
     return _side(op, 0) + _side(op, 1)
 
 
+def _computes(branch: Op) -> bool:
+    """Whether it holds float arithmetic, or chooses among its results."""
+    inside = [x for block in branch.blocks for x in block.walk()]
+    chosen = (x for op in (branch, *inside) if op.name in ("if", "select") for x in _chosen(op))
+    return any(
+        op.name == "call" or (op.name in ops.PURE - {"select"} and op.result.type.is_float)
+        for op in (*inside, *arithmetic(chosen))
+    )
+
+
 def _is_constant(op: Op, side: int) -> bool:
-    is_idle = not op.blocks or not op.blocks[side].ops
-    return is_idle and all(isinstance(x, Const) and x.type.is_float for x in _side(op, side))
+    steps = op.blocks[side].walk() if op.blocks else ()
+    is_idle = all(x.name in ops.PURE or x.name in ("load", "if", "fail") for x in steps)
+    return is_idle and all(x.type.is_float and _is_flat(x) for x in _side(op, side))
+
+
+def _is_flat(value: Value) -> bool:
+    """Whether it is a constant, a choice between constants, or made from an integer."""
+    op = value.op
+    if op is not None and op.name in ("if", "select"):
+        return all(_is_flat(_side(op, side)[op.results.index(value)]) for side in (0, 1))
+    return isinstance(value, Const) or (op is not None and op.name in ("sitofp", "uitofp"))
 
 
 def _vanishes(value: Value, equality: Equality, depth: int = 0) -> bool:

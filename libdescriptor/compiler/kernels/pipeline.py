@@ -59,7 +59,7 @@ def build(
     )
     is_kernel = request.function == "kernel"
     entry = source.entry if is_kernel else request.function
-    module = translate(text, [entry, "derived_size"])
+    module = translate(text, [entry, "derived_size"], scopes=request.checked)
     derived_size = _derived_size(module, source) if "prepare" in LlvmModule(text).definitions else None
     sizes = {
         "kernel": {"parameters": derived_size or source.parameters, "out": source.outputs},
