@@ -6,6 +6,12 @@ from __future__ import annotations
 class Error(Exception):
     """Base of every error that libdescriptor raises."""
 
+    def at(self, place: str) -> Error:
+        """The same error, with its class and attributes, and `place` before its message."""
+        error = type(self)(f"{place}: {self}")
+        vars(error).update(vars(self))
+        return error
+
 
 class InputError(Error, ValueError):
     """An argument or a structure that can't be used."""

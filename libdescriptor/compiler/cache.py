@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from libdescriptor.support.output import replacing
 from libdescriptor.support.shipped import INCLUDE, PACKAGE
 
 MAGIC = b"libdescriptor cache 1\n"
@@ -26,7 +27,7 @@ PATIENCE = 120.0  # Seconds to wait for another process that is making the same 
 
 _COMPILER = ("compiler", "cc")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|lock|\w+\.part)")
+_OUR_FILES = re.compile(r"\.?[0-9a-f]{64}\.(entry|lock|[\w.]+\.part)")
 
 # One thread compiles at a time. A fork waits for it, or the child would inherit LLVM's locks held.
 compiling = threading.RLock()
@@ -76,15 +77,10 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, payload: bytes) -> None:
-    # Process numbers repeat across the machines that share a folder.
-    part = path.with_suffix(f".{os.urandom(8).hex()}.part")
-    try:
-        part.write_bytes(_header(path, payload) + payload)
-        part.replace(path)
+    with suppress(OSError):
+        with replacing(path) as file:
+            file.write(_header(path, payload) + payload)
         _trim(path.parent)
-    except OSError:
-        with suppress(OSError):
-            part.unlink()
 
 
 def _trim(folder: Path) -> None:

@@ -148,5 +148,5 @@ def _values(descriptor: DescriptorBase, chunk: Chunk, label: str) -> Floats:
             try:
                 descriptor.compute(atoms)
             except (InputError, KernelError) as error:
-                raise type(error)(f"{label} {number} (counting from 0): {error}") from None
+                raise error.at(f"{label} {number} (counting from 0)") from None
         raise

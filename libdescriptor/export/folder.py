@@ -7,19 +7,14 @@ import fcntl
 import hashlib
 import json
 import os
-import re
-import shutil
-import tempfile
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from libdescriptor.errors import InputError
-from libdescriptor.support.output import writing
+from libdescriptor.support.output import PART, replacing, writing
 
 MANIFEST = "libdescriptor-export.json"
 _VERSION = 1
-# Where new files wait, named by number. An export that is killed leaves this behind.
-_STAGE = ".part-"
 
 
 def check_folder(folder: Path) -> None:
@@ -33,17 +28,17 @@ def check_folder(folder: Path) -> None:
 
 
 def _earlier_files(folder: Path) -> list[Path]:
-    """The files of an earlier export, but for its manifest. Anything else is an error."""
+    """What earlier exports left, but for the manifest. Anything else is an error."""
     digests = _listed(folder)
-    subfolders = {name.rpartition("/")[0] for name in digests}
     found = []
-    for path in _walk(folder, _stages(folder)):
+    for path in _walk(folder):
         name = path.relative_to(folder).as_posix()
-        if path.is_symlink() or not ((path.is_file() and name in digests) or name in subfolders):
+        is_part = PART.fullmatch(path.name)
+        if path.is_symlink() or not (path.is_dir() or (path.is_file() and (is_part or name in digests))):
             problem = "other files, such as"
         elif path.is_dir() or name == MANIFEST:
             continue
-        elif _digest(path.read_bytes()) == digests[name]:
+        elif is_part or _digest(path.read_bytes()) == digests[name]:
             found.append(path)
             continue
         else:
@@ -55,27 +50,25 @@ def _earlier_files(folder: Path) -> list[Path]:
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """An earlier export stays whole until all of the new one is on the disk."""
     manifest = {"version": _VERSION, "sha256": {name: _digest(data) for name, data in files.items()}}
-    # In this order, the manifest lists whatever an interruption leaves.
-    files = {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n", **files}
+    # The last takes its place first, so the manifest lists whatever an interruption leaves.
+    files = {**files, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder):
+        with _locked(folder), contextlib.ExitStack() as waiting:
             earlier = _earlier_files(folder)
-            for abandoned in _stages(folder):
-                shutil.rmtree(abandoned)
-            with tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder) as stage:
-                for number, data in enumerate(files.values()):
-                    Path(stage, str(number)).write_bytes(data)
-                for path in earlier:
-                    path.unlink()
-                for number, name in enumerate(files):
-                    (folder / name).parent.mkdir(exist_ok=True)
-                    Path(stage, str(number)).replace(folder / name)
+            for name, data in files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                file = waiting.enter_context(replacing(folder / name))
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            for path in earlier:
+                path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Wait for any other export to this folder, whose stage would look abandoned."""
+    """Wait for any other export to this folder, whose unfinished files would look abandoned."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # Some network file systems have no locks.
@@ -85,23 +78,11 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _stages(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in folder.iterdir()
-        if re.fullmatch(re.escape(_STAGE) + r"\w{8}", path.name)
-        and path.is_dir()
-        and not path.is_symlink()
-        and all(file.name.isdigit() and not file.is_dir() for file in path.iterdir())
-    ]
-
-
-def _walk(folder: Path, skipped: Container[Path] = ()) -> Iterator[Path]:
+def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path not in skipped:
-            yield path
-            if path.is_dir():
-                yield from _walk(path)
+        yield path
+        if path.is_dir():
+            yield from _walk(path)
 
 
 def _listed(folder: Path) -> dict[str, str]:

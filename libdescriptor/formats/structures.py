@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
 import itertools
@@ -19,6 +18,7 @@ from ase.io.formats import filetype, get_ioformat, open_with_compression
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import comment_line as _comment_line
 from libdescriptor.support.output import checked_path
+from libdescriptor.support.text import text_stream
 
 
 def read_frames(path: str | os.PathLike[str], format: str | None = None) -> Iterator[Atoms]:
@@ -114,9 +114,7 @@ def _xyz_texts(name: str) -> Iterator[str]:
     would drop in silence whatever follows a blank line.
     """
     with open_with_compression(name, "rb") as raw:
-        wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        raw.seek(0)
-        lines = enumerate(io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="replace"), 1)
+        lines = enumerate(text_stream(raw), 1)
         frame: list[str] = []
         for number, line in lines:
             word = line.lstrip("\ufeff").strip()  # Files joined with cat keep their byte-order marks.

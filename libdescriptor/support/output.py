@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import glob
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from libdescriptor.errors import Error, InputError
+
+# The name of a file that `replacing` is writing, or that a killed writer left.
+PART = re.compile(r"\.(.*)\.[0-9a-f]{8}\.part", re.DOTALL)
 
 
 class OutputError(Error, OSError):
@@ -71,13 +74,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def _part_of(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
     """A hidden file beside `target`, locked while in use. Those that killed writers left are removed."""
-    prefix = f".{target.name[:100]}."
-    for stale in target.parent.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.part"):
-        with contextlib.suppress(OSError), open(stale, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            stale.unlink()
+    name = target.name[:100]
+    for stale in target.parent.glob(".*.part"):
+        if (match := PART.fullmatch(stale.name)) and match[1] == name:
+            with contextlib.suppress(OSError), open(stale, "r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stale.unlink()
     while True:
-        part = target.with_name(f"{prefix}{os.urandom(4).hex()}.part")
+        part = target.with_name(f".{name}.{os.urandom(4).hex()}.part")
         try:
             with open(part, "xb") as file:
                 with contextlib.suppress(OSError):  # Some cluster file systems have no locks.

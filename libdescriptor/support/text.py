@@ -1,25 +1,23 @@
-"""Reading a text file."""
+"""Reading a text file, however it was saved."""
 
 from __future__ import annotations
 
-import codecs
+import io
+import math
 import os
 from pathlib import Path
+from typing import IO
 
 from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.support.shipped import POTENTIALS
 
 MAX_SOURCE_BYTES = 64 << 20
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
+_SAMPLE_BYTES = 1 << 16
 
 
 def read_text(path: Path) -> str:
-    """A source file's text, whatever its encoding and line ends."""
+    """A file's text, whatever its encoding and line ends."""
     try:
         # A named pipe or a device would block for ever.
         if path.exists() and not path.is_file():
@@ -30,23 +28,26 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read '{path}': {error.strerror}") from None
     if len(data) > MAX_SOURCE_BYTES:
         raise FileFormatError(f"{path}: a text file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
-    text = _decode(data)
+    text = data.decode("utf_8" if path.is_relative_to(POTENTIALS) else _encoding(data))
     if "\0" in text:
         raise FileFormatError(f"{path}: this is a binary file, not text")
     # DOS editors end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").removesuffix("\x1a")
 
 
-def _decode(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    for high, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if data[high::2].count(0) > len(data) // 4:
-            return data.decode(encoding, "replace")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+def text_stream(file: IO[bytes]) -> IO[str]:
+    """The text of a file that may be too large to hold. A byte-order mark may stay at its start."""
+    sample = file.read(_SAMPLE_BYTES)
+    while not sample[-1:].isascii() and len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
+        sample += more  # It must not end inside a character.
+    file.seek(0)
+    return io.TextIOWrapper(file, _encoding(sample), errors="replace")
+
+
+def _encoding(data: bytes) -> str:
+    from charset_normalizer import from_bytes  # The package's own files spare a warm start this import.
+
+    # Code and tables look nothing like prose, so no amount of disorder rules an encoding out.
+    return from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)[
+        0
+    ].encoding

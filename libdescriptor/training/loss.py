@@ -40,7 +40,7 @@ class Prediction:
             if len(frames) > 1:
                 for frame in frames:
                     Prediction(kernel, [frame])
-            raise type(error)(f"{frames[0].origin}: {error}") from None
+            raise error.at(frames[0].origin) from None
         self.sizes = np.array([len(frame.atoms) for frame in frames])
         energies = [
             own if x.energy is None else x.energy for x, own in zip(frames, result.energy, strict=True)

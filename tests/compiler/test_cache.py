@@ -66,10 +66,10 @@ def test_another_clang_is_another_key(tmp_path, monkeypatch):
 def test_the_compiler_and_shipped_headers_are_in_the_key(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "PACKAGE", tmp_path)
     monkeypatch.setattr(cache, "INCLUDE", tmp_path)
-    (tmp_path / "lanes/maths").mkdir(parents=True)
+    (tmp_path / "compiler/lanes/maths").mkdir(parents=True)
     digests = set()
     for text in "ab":
-        for name in ("kernel.hpp", "lanes/maths/powers.py"):
+        for name in ("kernel.hpp", "compiler/lanes/maths/powers.py"):
             (tmp_path / name).write_text(text)
             digests.add(cache._compiler_digest.__wrapped__())
     assert len(digests) == 4

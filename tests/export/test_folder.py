@@ -65,7 +65,7 @@ def test_a_name_that_kim_cannot_take_is_refused(tmp_path, name):
         ("notes.txt", "mine"),
         ("model/notes.txt", "mine"),
         (".git/HEAD", "mine"),
-        (".part-abcdefgh/notes.txt", "mine"),
+        (".notes.part", "mine"),
         ("in.lammps", "run 1000000"),
         (folders.MANIFEST, "[]"),
         (folders.MANIFEST, '{"version": 2, "sha256": {}}'),
@@ -93,11 +93,13 @@ def test_an_earlier_export_is_replaced_whole(model, tmp_path):
 
 
 def test_a_full_disk_leaves_the_earlier_export(model, monkeypatch):
-    def full(path, data):
-        raise OSError(28, "No space left on device")
+    def full(descriptor):
+        if next(room) == 5:
+            raise OSError(28, "No space left on device")
 
+    room = itertools.count()
     before = snapshot(model)
-    monkeypatch.setattr(folders.Path, "write_bytes", full)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(Error, match="No space left"):
         morse().export(model, "Other")
     assert snapshot(model) == before
@@ -125,9 +127,8 @@ def test_an_export_that_is_killed_at_any_step_can_be_repeated(tmp_path, monkeypa
 
     for folder in (tmp_path / "new", tmp_path / "used"):
         with monkeypatch.context() as patch:
-            for name in ("mkdir", "replace", "rmdir", "unlink"):
+            for name in ("mkdir", "fsync", "replace", "unlink"):
                 patch.setattr(os, name, watched(getattr(os, name)))
-            patch.setattr(folders.Path, "write_bytes", watched(folders.Path.write_bytes))
             folders.write_folder(folder, new)
     assert len(states) > 25
     for state in states:

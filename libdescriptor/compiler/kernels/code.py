@@ -22,6 +22,7 @@ from libdescriptor.compiler.backend.target import Target, fingerprint, host_targ
 from libdescriptor.compiler.cache import cached_bytes, compiling
 from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource, Mode
 from libdescriptor.errors import CompileError, InputError
+from libdescriptor.support.output import replacing
 
 Built = tuple[bytes, KernelInfo]
 
@@ -139,9 +140,10 @@ def _dump(source: KernelSource, mode: Mode, target: Target, files: dict[str, str
         stem.parent.mkdir(parents=True, exist_ok=True)
         for suffix, content in files.items():
             # Replaced, not overwritten: another process may have the old library mapped.
-            part = Path(f"{stem}.{os.getpid()}.part")
-            part.write_bytes(content.encode() if isinstance(content, str) else content)
-            part.replace(f"{stem}{suffix}")
+            with replacing(f"{stem}{suffix}") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
     except OSError as error:
-        raise InputError(f"LIBDESCRIPTOR_DUMP: cannot write to '{folder}': {error.strerror}") from None
+        raise InputError(
+            f"LIBDESCRIPTOR_DUMP: cannot write to '{folder}': {error.strerror or error}"
+        ) from None
     return stem
