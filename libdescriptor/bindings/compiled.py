@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from libdescriptor import ad
 from libdescriptor.ad.arguments import label
+from libdescriptor.ad.plan import RETURN, Plan
 from libdescriptor.bindings.functions import Arrays, ByInput
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
@@ -26,7 +27,7 @@ class Compiled:
         if not isinstance(out, int | str | None):
             raise InputError(f"out must choose one result, not {out!r:.80}")
         self._function, self._out, self._signature = function, out, function._signature
-        (self._result,) = ad._Plan(function, (), out, ()).out
+        (self._result,) = Plan(function, (), out, ()).out
         self._evaluate = ad.evaluate(function, out)
         self._derivatives: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
@@ -37,7 +38,7 @@ class Compiled:
         return arguments
 
     def shape(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
-        return () if self._result == ad._RETURN else tuple(shapes[self._result])
+        return () if self._result == RETURN else tuple(shapes[self._result])
 
     def value(self, inputs: Arrays) -> Floats:
         return np.array(self._evaluate(*self._arguments(inputs)))

@@ -8,9 +8,9 @@ import math
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from ase import Atoms
 
@@ -19,9 +19,6 @@ from libdescriptor.descriptors.arguments import Batch
 from libdescriptor.errors import Error, InputError, KernelError
 from libdescriptor.support.arrays import Floats
 
-if TYPE_CHECKING:
-    from libdescriptor.descriptors.base import DescriptorBase
-
 # A chunk ends at this many atoms, values or frames: enough to fill lanes and threads, in little memory.
 _CHUNK_ATOMS, _CHUNK_VALUES, _CHUNK_FRAMES = 8192, 1 << 21, 1024
 _IN_FLIGHT = 128  # Chunks. One reader can't feed more workers, and their results take at most 2 GiB.
@@ -29,6 +26,17 @@ _IN_FLIGHT = 128  # Chunks. One reader can't feed more workers, and their result
 
 class ExecutorError(Error, RuntimeError):
     """An executor or a cluster that failed, through no fault of the structures."""
+
+
+class Describer(Protocol):
+    """What is needed of a descriptor. It can be pickled too."""
+
+    @property
+    def width(self) -> int: ...
+
+    def _values(self, structures: Sequence[Atoms]) -> Floats: ...
+
+    def compute(self, atoms: Atoms) -> Floats: ...
 
 
 class Chunk(NamedTuple):
@@ -50,7 +58,7 @@ def chunks_of(structures: Iterable[Atoms], width: int, most_atoms: float = math.
 
 
 def described(
-    descriptor: DescriptorBase, chunks: Iterable[Chunk], executor: Executor | None, label: str
+    descriptor: Describer, chunks: Iterable[Chunk], executor: Executor | None, label: str
 ) -> Generator[tuple[Chunk, Floats], None, None]:
     """Each chunk with its joined values, in order. Errors call a structure by `label` and its number."""
     if executor is None:
@@ -77,7 +85,7 @@ def described(
             future.cancel()
 
 
-def spread(descriptor: DescriptorBase, structures: list[Atoms], executor: object) -> list[Floats]:
+def spread(descriptor: Describer, structures: list[Atoms], executor: object) -> list[Floats]:
     """Each structure's values, from enough chunks to keep many workers busy."""
     chunks = chunks_of(structures, descriptor.width, max(sum(map(len, structures)) // _IN_FLIGHT, 64))
     results = described(descriptor, chunks, checked_executor(executor), "structure")
@@ -134,13 +142,13 @@ def _work(task: _Task) -> Floats:
 
 
 @functools.lru_cache(maxsize=4)
-def _unpickled(pickled: bytes) -> DescriptorBase:
+def _unpickled(pickled: bytes) -> Describer:
     descriptor = pickle.loads(pickled)
     descriptor.threads = descriptor.threads or 1  # The other cores belong to the other workers.
     return descriptor
 
 
-def _values(descriptor: DescriptorBase, chunk: Chunk, label: str) -> Floats:
+def _values(descriptor: Describer, chunk: Chunk, label: str) -> Floats:
     try:
         return descriptor._values(chunk.structures)
     except (InputError, KernelError):
