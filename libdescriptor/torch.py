@@ -9,7 +9,7 @@ from libdescriptor.bindings.atomistic import Model, is_model
 from libdescriptor.bindings.operators import Handle
 from libdescriptor.bindings.structures import KEPT_ATOMS
 from libdescriptor.bindings.torch_module import AtomisticModule, as_tensor
-from libdescriptor.calculators.base import KernelCalculator
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.errors import InputError
 
@@ -53,14 +53,14 @@ class PotentialModule(AtomisticModule):
     """
 
     def __init__(
-        self, potential: KernelCalculator, trainable: bool | Iterable[str] = False, *, keep: int = KEPT_ATOMS
+        self, potential: ModelCalculator, trainable: bool | Iterable[str] = False, *, keep: int = KEPT_ATOMS
     ) -> None:
-        if not isinstance(potential, KernelCalculator):
+        if not isinstance(potential, ModelCalculator):
             raise InputError(f"expected one of libdescriptor's potentials, not {potential!r:.80}")
         super().__init__(Model(potential, keep=keep), trainable)
 
     @property
-    def potential(self) -> KernelCalculator:
+    def potential(self) -> ModelCalculator:
         """A new calculator with the parameters as they are now."""
         return self._trained()
 

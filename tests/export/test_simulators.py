@@ -29,6 +29,7 @@ BUILDERS = {
     "snap": MODELS["snap"].build,
     "morse": morse,
     "neural": neural,
+    "sum": lambda: MODELS["tersoff"].build() + morse() + MODELS["snap"].build(),
 }
 # Factors on parameters. Each set lengthens the cutoff, but for the network's, which is fixed.
 CHANGES = {
@@ -38,6 +39,7 @@ CHANGES = {
     "snap": {"rcutfac": 1.3, "zbl.inner": 0.9, "beta": 2},
     "morse": {"cutoff": 1.5, "α": 0.8},
     "neural": {"Si.0.weight": 1.5, "repulsion": 1.2},
+    "sum": {"0.R": 1.1, "1.cutoff": 1.6, "2.zbl.inner": 0.9},
 }
 BAR_PER_EV_PER_A3 = 1.6021765e6  # As LAMMPS rounds it.
 
@@ -237,11 +239,11 @@ def test_ase_agrees_reads_parameters_and_changes_them(installed, simulator, name
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("sw", "sigma 1 -1", "sigma must not be negative, but is -1"),
-        ("tersoff", "m 3 2", "m must be 1 or 3, but is 2"),
-        ("snap", "zbl_inner 1 99", "zbl_inner must not exceed zbl_outer"),
+        ("sw", "sigma 1 -1", "sigma must not be negative"),
+        ("tersoff", "m 3 2", "m must be 1 or 3"),
+        ("snap", "zbl_inner 1 99", "zbl.inner must not exceed zbl.outer"),
         ("morse", "cutoff 1 0", "cutoff must be positive"),
-        ("neural", "repulsion 2 9", "repulsion must be positive and within the cutoff"),
+        ("neural", "repulsion 2 9", "repulsion must be positive and within the descriptor's cutoff"),
     ],
 )
 def test_senseless_parameters_are_refused(collection, installed, name, change, message):
