@@ -10,12 +10,10 @@ from types import ModuleType
 MOVED = {
     "_output": "support.output",
     "_parameters": "support.parameters",
-    "calculators.tracker": "engine.tracker",
     "kernel": "engine.kernel",
     "learning": "bindings",
     "learning.atomistic": "bindings.atomistic",
     "learning.operators": "bindings.operators",
-    "learning.structures": "bindings.structures",
 }
 _PREFIX = "libdescriptor."
 

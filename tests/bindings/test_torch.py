@@ -1,9 +1,11 @@
 import copy
 import gc
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ase.build import bulk
 
 from libdescriptor import (
     SOAP,
@@ -16,7 +18,7 @@ from libdescriptor import (
 )
 from libdescriptor.engine.kernel import Kernel
 from tests.descriptors.cases import assert_close, custom
-from tests.training.cases import DATA, FUNCTIONS, formula, joined, structures
+from tests.training.cases import FUNCTIONS, formula, joined, structures
 
 try:
     import torch
@@ -336,10 +338,16 @@ def test_trained_hyperparameters_survive_copies_and_leave_the_original(descripto
         assert_close(values, np.vstack(descriptor.compute(structures()))[ORDER], 1e-14)
 
 
-def test_a_pickle_of_version_1_loads(descriptor):
-    layer = pickle.loads((DATA / "module-v1.pickle").read_bytes())
+def test_pickles_of_version_1_load(descriptor):
+    layer, potential = pickle.loads(Path(__file__).with_name("modules-v1.pickle").read_bytes())
     values = layer(POSITIONS, NUMBERS, CELLS, PBC, BATCH).detach()
     assert_close(values, np.vstack(descriptor.compute(structures()))[ORDER], 1e-14)
+    assert list(layer.trainable) == ["scale", "eta"]
+
+    atoms, trained = bulk("Si", cubic=True), EnzymeSW()
+    trained.set(sigma=2.0)
+    energy = potential(atoms.positions, atoms.numbers, atoms.cell, atoms.pbc).sum()
+    assert energy.item() == pytest.approx(trained.get_potential_energy(atoms), rel=1e-13)
 
 
 def test_a_graph_outlives_its_module(descriptor):

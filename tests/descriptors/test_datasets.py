@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 
-from libdescriptor import Error, InputError, SymmetryFunctions
+from libdescriptor import Descriptor, Error, InputError, KernelError, SymmetryFunctions
 from libdescriptor.descriptors import datasets
 from tests.descriptors.cases import custom, mixed
 
@@ -78,6 +79,18 @@ def test_errors_name_their_cause(descriptor):
     for wrong in (4, "tcp://127.0.0.1:1", ThreadPoolExecutor):
         with pytest.raises(InputError, match="expected a concurrent"):
             descriptor.compute(structures(), executor=wrong)
+
+
+def test_a_kernels_error_keeps_its_kind(tmp_path):
+    (tmp_path / "log.cpp").write_text(
+        '#include <cmath>\nextern "C" void describe(int n, const double* r, const int* species, int center, '
+        "const double* p, double* out) { out[0] = std::log(n); }"
+    )
+    descriptor = Descriptor(tmp_path / "log.cpp", 3.0, ["Si"], 1)
+    pair = Atoms("Si2", [(0, 0, 0), (0, 0, 2)])
+    with ThreadPoolExecutor(1) as pool, pytest.raises(KernelError, match=r"^structure 1 ") as raised:
+        descriptor.compute([pair, Atoms("Si")], executor=pool)
+    assert raised.value.kind == pickle.loads(pickle.dumps(raised.value)).kind == "value"
 
 
 def test_an_executor_that_drops_its_work_is_named(descriptor):
