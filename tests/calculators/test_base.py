@@ -307,6 +307,7 @@ def test_importing_is_lazy_and_a_warm_start_loads_no_compiler_passes(atoms):
         from ase import Atoms
         libdescriptor.EnzymeSW().get_forces(Atoms("Si2", [[0, 0, 0], [0, 0, 2.3]]))
         assert not {"libdescriptor.compiler.frontend", "libdescriptor.compiler.autodiff"} & set(sys.modules)
+        assert "charset_normalizer" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
