@@ -144,7 +144,9 @@ def test_compile(energies):
     for transform in (along, lambda f, x: torch.func.grad(f)(x)):
         ours = torch.compile(transform, backend="aot_eager", fullgraph=True)(energy, x)
         assert_close(ours, transform(plain, x).numpy(), 1e-12)
-    with dual.dual_level(), pytest.raises(NotDifferentiableError, match="drops tangents"):
+    # From 2.14 on, PyTorch refuses this before we can.
+    refusal = pytest.raises((NotDifferentiableError, RuntimeError), match=r"drops tangents|drop the tangent")
+    with dual.dual_level(), refusal:
         compiled(dual.make_dual(x, x))
 
 
