@@ -17,6 +17,7 @@ from libdescriptor.engine.programs import MAX_SCRATCH, Code, Foreign, Place, Pro
 from libdescriptor.engine.results import Adjoints, Forces, Found, Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, finite, floats, positive_integer
+from libdescriptor.support.memory import room_for
 from libdescriptor.support.versions import check_version
 
 if TYPE_CHECKING:
@@ -201,12 +202,16 @@ class Kernel(Evaluator):
         from scipy.sparse import bsr_matrix
 
         # Per gang, K reverse passes or 3n forward ones.
-        forward = self.outputs > 3 * neighbors.mean_count(self.cutoffs.max(), self.threads)
+        count = neighbors.mean_count(self.cutoffs.max(), self.threads)
+        forward = self.outputs > 3 * count
         request = (
             Request(values=True, along=(POSITIONS,)) if forward else Request(by=POSITIONS, weighted=True)
         )
-        blocks = _runtime.jacobian(self._programs[request], neighbors._list, self.thread_count)
-        return bsr_matrix(blocks, shape=(neighbors.centers * self.outputs, 3 * neighbors.atoms)).tocsr()
+        # A number takes 8 bytes in its block, and then 12 to 16 in the compressed rows.
+        size = 24 * 3 * self.outputs * neighbors.centers * neighbors.distinct(count + 1)
+        with room_for(size, "this Jacobian", "use vjp or jvp, which need none, or fewer atoms at a time"):
+            blocks = _runtime.jacobian(self._programs[request], neighbors._list, self.thread_count)
+            return bsr_matrix(blocks, shape=(neighbors.centers * self.outputs, 3 * neighbors.atoms)).tocsr()
 
     def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
         """The 3N × 3N Hessian of Σ cotangent·values in the positions, as sorted 3 × 3 blocks."""
