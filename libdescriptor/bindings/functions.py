@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from libdescriptor.errors import InputError, MissingDependencyError
+from libdescriptor.support import arrays
 from libdescriptor.support.arrays import Floats
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
