@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.kernel import Adjoints, Kernel, Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, positive_integer
-from libdescriptor.support.parameters import Parameters, unknown_name
+from libdescriptor.support.parameters import unknown_name
 
 # The inputs are positions, numbers, cell, pbc and batch, and then the parameters that the function names.
 POSITIONS, CELL, FIRST_PARAMETER = 0, 2, 5
@@ -52,7 +52,7 @@ class Model:
         self._copy = copy.deepcopy(original)
         self._is_descriptor = isinstance(original, DescriptorBase)
         self.row_shape = (original.width,) if self._is_descriptor else ()
-        self.defaults = self.current = Parameters(self._copy.parameters)
+        self.defaults = self.current = self._copy.parameters if self._is_descriptor else self._copy._values
         self.keep, self.cache_jacobian = positive_integer(keep, "keep"), cache_jacobian
         self.kept = Kept(self.keep)
         self.lock = threading.Lock()  # JAX and TensorFlow call from threads of their own.
@@ -78,13 +78,13 @@ class Model:
         changed.set(self.defaults.updated(changes))
         return changed
 
-    def kernel(self, changes: dict[str, Any], parameter_derivatives: bool) -> Kernel:
+    def kernel(self, changes: dict[str, Any], varied: Collection[str]) -> Kernel:
         values = self.defaults.updated(changes) if changes else self.defaults
         if values is not self.current and not np.array_equal(values.flat, self.current.flat):
             self._copy.set(values)
             self.current, self._potential = values, None
         if self._is_descriptor:
-            return self._copy._kernel(parameter_derivatives=parameter_derivatives)
+            return self._copy._kernel(frozen=values.keys() - set(varied))
         self._potential = self._potential or self._copy._independent_kernel()
         return self._potential
 
@@ -195,7 +195,7 @@ class Atomistic:
 
     def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Kernel, Structures]:
         changes = dict(zip(self.names, inputs[FIRST_PARAMETER:], strict=True))
-        kernel = self.model.kernel(changes, _has_parameters(varied))
+        kernel = self.model.kernel(changes, self.names if _has_parameters(varied) else ())
         return kernel, self.model.kept.find(kernel, inputs[:FIRST_PARAMETER])
 
     def _cached(self, method: str, kernel: Kernel, structures: Structures) -> Any:
@@ -216,7 +216,7 @@ class Atomistic:
             positions = positions - structures.strained(strain)
         if _has_parameters(tangents):
             named = {name: tangents.get(i, 0.0) for i, name in enumerate(self.names, FIRST_PARAMETER)}
-            flat = self.model.defaults.updated(dict.fromkeys(self.model.defaults, 0.0) | named).flat
+            flat = self.model.defaults.tangent(named)
             parameters = np.pad(flat, (0, kernel.source.parameters - len(flat)))
         return Tangents(positions, strain, parameters)
 

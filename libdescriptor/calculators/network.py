@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -111,7 +112,7 @@ def fused_source(
         for name, value in (*counts, *descriptor.macros)
     )
     include += f'#include "descriptor/{descriptor.name}"\n'
-    return read_source(
+    source = read_source(
         POTENTIALS / "learned" / "neural.cpp",
         entry="energy",
         species=len(outlines),
@@ -119,6 +120,8 @@ def fused_source(
         parameters=parameters,
         headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
     )
+    first = weights + repulsion * len(outlines) ** 2
+    return replace(source, frozen=tuple((first + start, first + stop) for start, stop in descriptor.frozen))
 
 
 def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:

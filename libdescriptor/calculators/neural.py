@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -129,8 +129,9 @@ class NeuralPotential(KernelCalculator):
     def _descriptor(self) -> DescriptorBase:
         return self.descriptor
 
-    def _source(self, count: int) -> KernelSource:
-        source = self._descriptor._source(parameter_derivatives=False)
+    def _source(self, count: int, fitted: Collection[str] = ()) -> KernelSource:
+        """The descriptor's hyperparameters are frozen, apart from those that are `fitted`."""
+        source = self._descriptor.kernel_inputs(self._descriptor.parameters.keys() - set(fitted)).source
         return network.fused_source(source, self._settings["outlines"], "repulsion" in self._values, count)
 
     def _cutoffs(self, values: Parameters) -> ArrayLike:

@@ -83,8 +83,6 @@ def check_cutoff(cutoff: Any) -> None:
     """In a matrix, 0 switches a pair of species off."""
     if np.min(cutoff) < 0 or np.max(cutoff) == 0:
         raise InputError(f"cutoff must be positive, not {np.asarray(cutoff).tolist()}")
-    if np.ndim(cutoff) and not np.array_equal(cutoff, cutoff.T):
-        raise InputError(f"the cutoff matrix must be symmetric, unlike {cutoff.tolist()}")
 
 
 def check_positive(parameters: Mapping[str, Any], *names: str, or_zero: bool = False) -> None:

@@ -6,8 +6,9 @@ import inspect
 import itertools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from ase import Atoms
@@ -20,7 +21,7 @@ from libdescriptor.descriptors.arguments import Batch, check_cutoff
 from libdescriptor.engine.kernel import Kernel, Tangents
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
 from libdescriptor.errors import FileFormatError, InputError
-from libdescriptor.support.arrays import positive_integer
+from libdescriptor.support.arrays import Floats, positive_integer
 from libdescriptor.support.output import checked_path, replacing
 from libdescriptor.support.parameters import Parameters, named_values, real_array, unknown_name
 from libdescriptor.support.shipped import POTENTIALS
@@ -36,6 +37,12 @@ MAX_WIDTH = 200_000
 
 _OPTIONS = ("threads", "max_neighbors")
 _VARIABLES = ("positions", "strain", "parameters")
+
+
+class KernelInputs(NamedTuple):
+    source: KernelSource
+    parameters: Floats  # Flat, in the order of the descriptor's `parameters`.
+    cutoffs: Floats  # (S, S), by centre and neighbour.
 
 
 class DescriptorBase:
@@ -61,8 +68,8 @@ class DescriptorBase:
         self._species = tuple(species)
         self._width = width
         self._options = {"threads": None, "max_neighbors": MAX_NEIGHBORS, **options}
-        self._kernels: dict[KernelSource, Kernel] = {}
-        self._adopt(Parameters(parameters))
+        self._kernels: dict[frozenset[str], Kernel] = {}  # By what is frozen.
+        self._adopt(Parameters(parameters, ties=["cutoff"]))
         self._kernel()
 
     @property
@@ -131,7 +138,7 @@ class DescriptorBase:
                 raise unknown_name(name, _VARIABLES, "variable in wrt")
         batch = Batch(atoms)
         weights = batch.join(cotangent, "the cotangent", self._width)
-        kernel = self._kernel(parameter_derivatives="parameters" in names)
+        kernel = self._kernel(frozen=()) if "parameters" in names else self._kernel()
         with _Search(self, batch.structures) as neighbors:
             positions, strain, flat = kernel.vjp(neighbors, weights, parameters="parameters" in names)
         results = {
@@ -160,9 +167,8 @@ class DescriptorBase:
             strain = np.tile(strain, (len(batch.structures), 1, 1))
         changed = None
         if parameters is not None:
-            zeros = dict.fromkeys(self._parameters, 0.0)
-            changed = self._parameters.updated(zeros | named_values(parameters, "parameters")).flat
-        kernel = self._kernel(parameter_derivatives=changed is not None)
+            changed = self._parameters.tangent(named_values(parameters, "parameters"))
+        kernel = self._kernel() if changed is None else self._kernel(frozen=())
         with _Search(self, batch.structures) as neighbors:
             return batch.split(kernel.jvp(neighbors, Tangents(moved, strain, changed)))
 
@@ -228,17 +234,22 @@ class DescriptorBase:
 
     # For the rest of the package.
 
-    def _kernel(self, *, parameter_derivatives: bool = False) -> Kernel:
-        """The kernel at today's hyperparameters, whose flat order is that of `parameters.flat`.
+    def kernel_inputs(self, frozen: Collection[str]) -> KernelInputs:
+        """What makes its kernel, for the library's own use. No derivative is taken by the `frozen` names.
 
-        Ask for `parameter_derivatives` before taking any: the plain kernel may share work between
-        columns whose hyperparameters are equal, and would credit one column with the others' derivative.
+        The source is right only with its `frozen`, so a kernel that includes it must freeze the same numbers.
         """
-        source = self._source(parameter_derivatives)
-        if source not in self._kernels:
-            flat, reach = self._parameters.flat, self._reach(self._parameters)
-            self._kernels[source] = Kernel(source, self._species, flat, reach, **self._options)
-        return self._kernels[source]
+        source = replace(self._source(frozen), frozen=self._parameters.spans(frozen))
+        cutoffs = np.full((len(self._species),) * 2, self._reach(self._parameters))
+        return KernelInputs(source, self._parameters.flat, cutoffs)
+
+    def _kernel(self, frozen: Iterable[str] | None = None) -> Kernel:
+        """A kernel that follows the hyperparameters. By default all of them are frozen."""
+        names = frozenset(self._parameters if frozen is None else frozen)
+        if names not in self._kernels:
+            source, flat, cutoffs = self.kernel_inputs(names)
+            self._kernels[names] = Kernel(source, self._species, flat, cutoffs, **self._options)
+        return self._kernels[names]
 
     def _values(self, structures: Sequence[Atoms]) -> np.ndarray:
         """The joined values of some structures: the unit of work that can go to another process."""
@@ -266,8 +277,13 @@ class DescriptorBase:
 
     # What a subclass gives.
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
+    @property
+    def _text(self) -> KernelSource:
         raise NotImplementedError
+
+    def _source(self, frozen: Collection[str]) -> KernelSource:
+        """To be overridden where frozen hyperparameters allow a faster text."""
+        return self._text
 
     def _labels(self) -> list[str]:
         raise NotImplementedError

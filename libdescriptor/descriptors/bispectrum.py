@@ -80,9 +80,6 @@ class Bispectrum(DescriptorBase):
         )
         return self._shipped_source("bispectrum", tables)
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        return self._text
-
     def _labels(self) -> list[str]:
         names = [f"B({j1},{j2},{j})" for j1, j2, j in component_indices(self._twojmax, self._style)]
         if not self._resolved:

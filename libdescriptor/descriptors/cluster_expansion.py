@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,6 @@ class ClusterExpansion(DescriptorBase):
         product = min(self._l_max, 4) if l_product is None else l_product
         self._l_product = arguments.whole(product, "l_product", 0, self._l_max)
         self._groups = arguments.whole(groups, "groups", 1, MAX_GROUPS)
-        self._sources: dict[bool, KernelSource] = {}
         given = named_values(weights, "weights")
         if unknown := given.keys() - set(WEIGHTS):
             raise unknown_name(min(unknown), WEIGHTS, "key of the weights")
@@ -108,12 +108,9 @@ class ClusterExpansion(DescriptorBase):
             + tables.array("Term", "TERMS", terms)
         )
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        """The plain kernel has the derivatives by the weights, but not those by the lengths."""
-        if parameter_derivatives not in self._sources:
-            text = self._tables() + tables.constants(FIXED_LENGTHS=not parameter_derivatives)
-            self._sources[parameter_derivatives] = self._shipped_source("cluster_expansion", text)
-        return self._sources[parameter_derivatives]
+    @cached_property
+    def _text(self) -> KernelSource:
+        return self._shipped_source("cluster_expansion", self._tables())
 
     def _labels(self) -> list[str]:
         channels = range(self._n_max)

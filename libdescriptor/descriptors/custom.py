@@ -61,15 +61,16 @@ class Descriptor(DescriptorBase):
         self._names = None if labels is None else [str(label) for label in labels]
         counts: dict[str, Any] = {"species": len(symbols), "outputs": width, "parameters": len(checked.flat)}
         if isinstance(path, KernelSource):
-            self._text = replace(path, **counts)
+            self._read = replace(path, **counts)
         else:
             defined = named_values(macros, "macros")
-            self._text = read_source(checked_path(path), entry="describe", macros=defined, **counts)
+            self._read = read_source(checked_path(path), entry="describe", macros=defined, **counts)
             checked = Parameters(in_kernels_order(self._text, checked))
         super().__init__(symbols, width, checked, options)
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        return self._text
+    @property
+    def _text(self) -> KernelSource:
+        return self._read
 
     def _labels(self) -> list[str]:
         return list(self._names or (f"out[{i}]" for i in range(self._width)))

@@ -90,9 +90,6 @@ class SOAP(DescriptorBase):
         )
         return self._shipped_source("soap", text)
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        return self._text
-
     def _labels(self) -> list[str]:
         names = [self._species[i] for i in arguments.by_atomic_number(self._species)]
         return [f"p({n},{n2},{l}):{names[a]}-{names[b]}" for a, b, n, n2, l in self._columns()]

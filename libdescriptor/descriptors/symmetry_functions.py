@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 _RADIAL, _ANGULAR = ("g1", "g2", "g3"), ("g4", "g5")
 
-# A pattern unrolls the innermost loop, which compiles too slowly past this many rows or calls of libm.
-_MOST_PATTERN_ROWS, _MOST_PATTERN_FACTORS = 256, 32
+# Sharing unrolls the innermost loop, which compiles too slowly past this many rows or calls of libm.
+_MOST_SHARED_ROWS, _MOST_SHARED_FACTORS = 256, 32
 _LARGEST_WHOLE_ZETA = 64
 
 
@@ -66,8 +66,7 @@ class SymmetryFunctions(DescriptorBase):
             for name in sorted(blocks)
             for field in FIELDS[name]
         }
-        self._patterns = {name: _pattern(blocks[name]) for name in _ANGULAR if name in blocks}
-        self._sources: dict[bool, KernelSource] = {}
+        self._sharing = {name: _sharing(blocks[name]) for name in _ANGULAR if name in blocks}
         parameters["cutoff"] = arguments.pair_cutoffs(cutoff, len(symbols))
         count = len(self._channels)
         width = count * self._count(_RADIAL) + count * (count + 1) // 2 * self._count(_ANGULAR)
@@ -76,15 +75,16 @@ class SymmetryFunctions(DescriptorBase):
     def _count(self, blocks: Iterable[str]) -> int:
         return sum(self._rows.get(name, 0) for name in blocks)
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        if parameter_derivatives not in self._sources:
-            patterns = {} if parameter_derivatives else self._patterns
-            self._sources[parameter_derivatives] = self._shipped_source(
-                "symmetry_functions", self._tables(patterns)
-            )
-        return self._sources[parameter_derivatives]
+    def _source(self, frozen: Collection[str]) -> KernelSource:
+        """Rows can share work only where their numbers are frozen: otherwise each has its own derivative."""
+        sharing = {
+            name: shared
+            for name, shared in self._sharing.items()
+            if all(f"{name}.{field}" in frozen for field in FIELDS[name])
+        }
+        return self._shipped_source("symmetry_functions", self._tables(sharing))
 
-    def _tables(self, patterns: Mapping[str, Mapping[str, list[int]]]) -> str:
+    def _tables(self, sharing: Mapping[str, Mapping[str, list[int]]]) -> str:
         separate = len(self._channels) > 1
         text = (
             tables.constants(
@@ -97,11 +97,9 @@ class SymmetryFunctions(DescriptorBase):
         for name in FIELDS:
             order = [block for block in self._rows if not separate or (block in _RADIAL) == (name in _RADIAL)]
             first = self._count(order[: order.index(name)]) if name in order else 0
-            pattern = patterns.get(name, {})
-            body = tables.constants(
-                ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, HAS_PATTERN=bool(pattern)
-            )
-            body += "".join(tables.array("int", *table) for table in pattern.items())
+            shared = sharing.get(name, {})
+            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, SHARES=bool(shared))
+            body += "".join(tables.array("int", *table) for table in shared.items())
             text += f"struct {name.upper()} {{\n{body}}};\n"
         return text
 
@@ -177,16 +175,16 @@ def _row(block: str, index: int, row: object) -> dict[str, float]:
     return {field: arguments.number(given[field], f"{field} of {where}") for field in fields}
 
 
-def _pattern(rows: list[dict[str, float]]) -> dict[str, list[int]]:
+def _sharing(rows: list[dict[str, float]]) -> dict[str, list[int]]:
     """The tables that let rows of g4 or g5 share work, or none where that would not pay."""
-    if len(rows) > _MOST_PATTERN_ROWS:
+    if len(rows) > _MOST_SHARED_ROWS:
         return {}
     columns = {field: [row[field] for row in rows] for field in FIELDS["g4"]}
     whole = [
         int(zeta) if zeta % 1 == 0 and 0 < zeta <= _LARGEST_WHOLE_ZETA else 0 for zeta in columns["zeta"]
     ]
     powers = {(row["zeta"], row["lambda"]) for row, n in zip(rows, whole, strict=True) if not n}
-    if len(set(columns["eta"])) + len(powers) > _MOST_PATTERN_FACTORS:
+    if len(set(columns["eta"])) + len(powers) > _MOST_SHARED_FACTORS:
         return {}
     same = {f"SAME_{field.upper()}": [values.index(x) for x in values] for field, values in columns.items()}
     return same | {"WHOLE_ZETA": whole}

@@ -36,9 +36,6 @@ class Xi(DescriptorBase):
     def _text(self) -> KernelSource:
         return self._shipped_source("xi", _tables(self._q))
 
-    def _source(self, parameter_derivatives: bool) -> KernelSource:
-        return self._text
-
     def _labels(self) -> list[str]:
         return [f"Xi({','.join(map(str, column))})" for column in _columns(self._q)]
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from libdescriptor.errors import InputError
+
+Entry: TypeAlias = tuple[str, tuple[int, ...]]  # A parameter's name, and an index into it.
+Tie: TypeAlias = str | Sequence[Entry]
 
 
 def real_array(value: object, what: str) -> NDArray[np.float64]:
@@ -52,47 +56,97 @@ class Parameters(Mapping[str, Any]):
 
     `flat` joins the values in the dictionary's order, arrays in C order. Nothing can change in
     place, so whatever was computed from one of these objects stays true of it.
+
+    Each of the `ties` lists entries that are one number, as in [("A", (0, 1)), ("B", (1, 0))], or is the name
+    of a parameter that equals its transpose. Values in which tied entries differ are refused. They share
+    their number's gradient evenly, so a step along it keeps them equal, and Σ gradient·step is the change.
     """
 
-    def __init__(self, values: Mapping[str, object]) -> None:
+    def __init__(self, values: Mapping[str, object], ties: Iterable[Tie] = ()) -> None:
         arrays = {
             name: real_array(value, f"parameter {name!r}")
             for name, value in named_values(values, "parameters").items()
         }
         self._shapes = {name: array.shape for name, array in arrays.items()}
-        self.flat: NDArray[np.float64] = np.concatenate([np.empty(0), *(a.ravel() for a in arrays.values())])
-        self.flat.flags.writeable = False
-        self._values = self._split(self.flat)
+        ends = itertools.pairwise(itertools.accumulate((a.size for a in arrays.values()), initial=0))
+        self._spans = dict(zip(arrays, ends, strict=True))
+        self._ties = tuple(ties)
+        self._groups = self._tied_groups()
+        self._hold(np.concatenate([np.empty(0), *(a.ravel() for a in arrays.values())]))
 
     def updated(self, changes: Mapping[str, object] | None = None, /, **keywords: object) -> Parameters:
-        """A copy with some values changed. Shapes stay: one number fills a whole array."""
-        values = dict(self._values)
-        for name, value in {**named_values(changes, "the changes"), **keywords}.items():
-            if name not in values:
-                raise unknown_name(name, values)
-            array, shape = real_array(value, f"parameter {name!r}"), self._shapes[name]
-            if array.shape not in (shape, ()):
-                expected = f"have shape {shape}" if shape else "be one number"
-                raise InputError(f"parameter {name!r} must {expected}, but has shape {array.shape}")
-            values[name] = np.broadcast_to(array, shape)
-        return Parameters(values)
+        """A copy with some values changed. Shapes and ties stay: one number fills a whole array."""
+        changed = object.__new__(Parameters)
+        vars(changed).update(vars(self))
+        changed._hold(self._filled(self.flat.copy(), named_values(changes, "the changes") | keywords))
+        return changed
+
+    def tangent(self, changes: Mapping[str, object]) -> NDArray[np.float64]:
+        """A direction laid out like `flat`, with 0 for names left out. Tied entries move by their mean."""
+        return self._evened(self._filled(np.zeros_like(self.flat), changes))
 
     def unflatten(self, flat: NDArray[np.float64]) -> dict[str, Any]:
-        """Name the entries of an array that is laid out like `flat`, such as a gradient."""
-        return self._split(np.array(flat, dtype=np.float64).reshape(self.flat.shape))
+        """Name the entries of an array laid out like `flat`, such as a gradient. Tied ones get their mean."""
+        return self._split(self._evened(np.array(flat, dtype=np.float64).reshape(self.flat.shape)))
+
+    def spans(self, names: Collection[str]) -> tuple[tuple[int, int], ...]:
+        """(start, stop) in `flat` for each of these parameters, in the order of `flat`."""
+        if unknown := set(names) - self._spans.keys():
+            raise unknown_name(min(unknown), self)
+        return tuple(span for name, span in self._spans.items() if name in names)
 
     def plain(self) -> dict[str, Any]:
         """The values as floats and nested lists, for JSON."""
         return {name: np.asarray(value).tolist() for name, value in self._values.items()}
 
+    def _tied_groups(self) -> list[dict[int, Entry]]:
+        """The entries of each number that has several, by their positions in `flat`."""
+        groups: dict[int, dict[int, Entry]] = {}
+        for tie in self._ties:
+            for entries in self._mirrored(tie) if isinstance(tie, str) else [tie]:
+                group = {self._position(*entry): entry for entry in entries}
+                for position in list(group):
+                    group |= groups.get(position, {})
+                groups |= dict.fromkeys(group, group)
+        return [group for position, group in groups.items() if len(group) > 1 and position == min(group)]
+
+    def _mirrored(self, name: str) -> list[Sequence[Entry]]:
+        return [[(name, index), (name, index[::-1])] for index in np.ndindex(self._shapes[name])]
+
+    def _position(self, name: str, index: tuple[int, ...]) -> int:
+        return self._spans[name][0] + int(np.ravel_multi_index(index, self._shapes[name]) if index else 0)
+
+    def _hold(self, flat: NDArray[np.float64]) -> None:
+        for group in self._groups:
+            if np.ptp(flat[list(group)]):
+                first = min(group)
+                pair = first, next(i for i in sorted(group) if flat[i] != flat[first])
+                a, b = (f"{group[i][0]}{list(group[i][1]) or ''} is {flat[i]}" for i in pair)
+                where = "in a symmetric matrix " if group[first][0] in self._ties else ""
+                raise InputError(f"{a} and {b}, but {where}they are one number: give both the same value")
+        flat.flags.writeable = False
+        self.flat = flat
+        self._values = self._split(flat)
+
+    def _filled(self, flat: NDArray[np.float64], changes: Mapping[str, object]) -> NDArray[np.float64]:
+        for name, value in changes.items():
+            if name not in self._shapes:
+                raise unknown_name(name, self)
+            array, shape = real_array(value, f"parameter {name!r}"), self._shapes[name]
+            if array.shape not in (shape, ()):
+                expected = f"have shape {shape}" if shape else "be one number"
+                raise InputError(f"parameter {name!r} must {expected}, but has shape {array.shape}")
+            flat[slice(*self._spans[name])] = array.ravel()
+        return flat
+
+    def _evened(self, flat: NDArray[np.float64]) -> NDArray[np.float64]:
+        for group in self._groups:
+            flat[list(group)] = flat[list(group)].mean()
+        return flat
+
     def _split(self, flat: NDArray[np.float64]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        start = 0
-        for name, shape in self._shapes.items():
-            stop = start + int(np.prod(shape))
-            values[name] = flat[start:stop].reshape(shape) if shape else float(flat[start])
-            start = stop
-        return values
+        parts = {name: flat[slice(*span)].reshape(self._shapes[name]) for name, span in self._spans.items()}
+        return {name: part if part.ndim else float(part) for name, part in parts.items()}
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -114,5 +168,5 @@ class Parameters(Mapping[str, Any]):
     def __repr__(self) -> str:
         return repr(self._values)
 
-    def __reduce__(self) -> tuple[type[Parameters], tuple[dict[str, Any]]]:
-        return Parameters, (dict(self._values),)
+    def __reduce__(self) -> tuple[type[Parameters], tuple[dict[str, Any], tuple[Tie, ...]]]:
+        return Parameters, (dict(self._values), self._ties)

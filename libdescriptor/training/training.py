@@ -11,6 +11,7 @@ import numpy as np
 from libdescriptor.calculators.network import filled
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
+from libdescriptor.engine.kernel import Kernel
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters
 from libdescriptor.training.frames import Frame, heaviest
@@ -56,7 +57,7 @@ class Training:
         self, model: NeuralPotential, frames: Sequence[Frame], validation: Sequence[Frame], settings: Settings
     ) -> None:
         self._model, self._frames, self._validation, self._settings = model, frames, validation, settings
-        self._kernel = model._independent_kernel()
+        self._kernel = _fitting_kernel(model)
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
         self._optimizer = Optimizer(list(_blocks(model)))
         self.state: dict[str, Floats] = {
@@ -134,6 +135,15 @@ class Training:
         rate = settings.learning_rate * min(steps / _WARM_UP_STEPS, 1 - progress)
         self._optimizer.step(state["parameters"], gradient, rate)
         state["average"] += (state["parameters"] - state["average"]) / min(1 + steps / 20, _AVERAGED_STEPS)
+
+
+def _fitting_kernel(model: NeuralPotential) -> Kernel:
+    """The model's kernel, but with the weights of a cluster expansion not frozen."""
+    kernel = model._independent_kernel()
+    fitted = WEIGHTS if isinstance(model.descriptor, ClusterExpansion) else ()
+    source = model._source(len(kernel.parameters), fitted)
+    options: dict[str, Any] = {"threads": kernel.threads, "max_neighbors": kernel.max_neighbors}
+    return Kernel(source, kernel.species, kernel.parameters, kernel.cutoffs, **options)
 
 
 def _blocks(model: NeuralPotential) -> Iterator[Block]:

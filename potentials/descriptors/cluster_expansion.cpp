@@ -41,10 +41,6 @@ struct Parameters {
     double inner[S][S], cutoff;
 };
 
-// The same number, but with FIXED_LENGTHS it has no derivative. Then a gradient by the weights needs no
-// reverse sweep over the neighbours.
-inline double length(double x) { return FIXED_LENGTHS ? std::floor(x * 0x1p100) * 0x1p-100 : x; }
-
 // s[lm][k] of the neighbours of one species.
 inline void project(int count, const double* r, const int* species, int channel, double inner, double cutoff,
                     double (*s)[K]) {
@@ -111,6 +107,6 @@ extern "C" void describe(int count, const double* r, const int* species, int cen
     using namespace cluster_expansion;
     const Parameters& p = ld::view<Parameters>(parameters);
     double s[S][L * L][K] = {};
-    for (int b = 0; b < S; ++b) project(count, r, species, b, length(p.inner[center][b]), length(p.cutoff), s[b]);
+    for (int b = 0; b < S; ++b) project(count, r, species, b, p.inner[center][b], p.cutoff, s[b]);
     for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s, out + group * (LD_OUTPUTS / GROUPS));
 }

@@ -10,8 +10,8 @@
 // the cutoff R of the two species. Lengths in angstrom.
 //
 // The tables give a struct for each of G1 to G5: its number of ROWS, and their FIRST_COLUMN in a block.
-// Those of G4 and G5 may add a pattern: the first row with the SAME_ETA, SAME_LAMBDA and SAME_ZETA as
-// each, and its WHOLE_ZETA or 0. It is a short cut only, taken while the parameters follow it.
+// Where the numbers of G4 or G5 are frozen, its rows may share work. The tables then give the first row with
+// the SAME_ETA, SAME_LAMBDA and SAME_ZETA as each, and its WHOLE_ZETA or 0.
 #ifndef LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 #define LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 
@@ -78,9 +78,9 @@ struct Angular {
     const double *zeta, *lambda, *eta;
 };
 
-// Whether the rows' numbers still have the pattern that the tables describe.
+// Whether the tables are still true of the rows' numbers, which can change with no compile.
 template <class G>
-bool follows_pattern(const Angular& p) {
+bool can_share(const Angular& p) {
     bool holds = true;
     for (int i = 0; i < G::ROWS; ++i) {
         const double zeta = G::WHOLE_ZETA[i] ? G::WHOLE_ZETA[i] : p.zeta[G::SAME_ZETA[i]];
@@ -105,7 +105,7 @@ inline double whole_power(double x, int n) {
 }
 
 // Sums G4 or G5 over the pairs of one neighbour from each list, or of two from the same list.
-template <class G, bool THIRD_SIDE, bool PATTERN>
+template <class G, bool THIRD_SIDE, bool SHARED>
 void add_triplets(const List& first, const List& second, bool same, const Angular& p, const double* cutoff,
                   double* out) {
     for (int j = 0; j < first.count; ++j) {
@@ -122,7 +122,7 @@ void add_triplets(const List& first, const List& second, bool same, const Angula
                 f *= f_c(r2, R);
             }
 
-            if constexpr (PATTERN) {
+            if constexpr (SHARED) {
                 // Equal numbers are read from one place, so the compiler merges the work that they share.
                 double terms[G::ROWS];
                 LD_UNROLL for (int i = 0; i < G::ROWS; ++i) {
@@ -144,8 +144,8 @@ template <class G, bool THIRD_SIDE>
 void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
                  double* out) {
     const Angular p = {rows, rows + G::ROWS, rows + 2 * G::ROWS};
-    if constexpr (G::HAS_PATTERN) {
-        if (follows_pattern<G>(p)) return add_triplets<G, THIRD_SIDE, true>(first, second, same, p, cutoff, out);
+    if constexpr (G::SHARES) {
+        if (can_share<G>(p)) return add_triplets<G, THIRD_SIDE, true>(first, second, same, p, cutoff, out);
     }
     if (G::ROWS > 0) add_triplets<G, THIRD_SIDE, false>(first, second, same, p, cutoff, out);
 }

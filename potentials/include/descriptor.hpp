@@ -16,10 +16,9 @@
 namespace ld {
 
 // A descriptor's cutoff is one number, or a symmetric matrix with a row for each species.
-// Reading both of a pair's entries makes the matrix's gradient symmetric too.
 template <bool PER_PAIR>
 double pair_cutoff(const double* cutoff, int a, int b) {
-    return PER_PAIR ? 0.5 * (cutoff[a * LD_SPECIES + b] + cutoff[b * LD_SPECIES + a]) : cutoff[0];
+    return cutoff[PER_PAIR ? a * LD_SPECIES + b : 0];
 }
 
 // Calls visit(j) for each neighbour j in a channel. A channel is a species, unless there is only one.

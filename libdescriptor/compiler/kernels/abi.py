@@ -38,6 +38,9 @@ class KernelSource:
     as long as its input also defines `extern "C" const int derived_size`. The macros LD_SPECIES,
     LD_OUTPUTS and LD_PARAMETERS hold the three counts, and `macros` adds more. `headers` maps the
     names of local headers, relative to the source, to their text: generated tables go there too.
+
+    `frozen` lists (start, stop) for each run of parameters that are constants to differentiation: their
+    gradient is 0, and their tangent is never read. Their values can still change with no compile.
     """
 
     name: str  # The file's name in messages.
@@ -48,6 +51,7 @@ class KernelSource:
     parameters: int  # The cutoff included.
     macros: tuple[tuple[str, str], ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
+    frozen: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,11 @@ class Mode:
     prepare: bool = False
     plain_products: bool = False
     checked: bool = True
+
+    @property
+    def by_parameters(self) -> bool:
+        """Whether any derivative is by the parameters."""
+        return any(name.startswith("parameters") for name in self.wants | self.given)
 
     @property
     def key(self) -> tuple[object, ...]:

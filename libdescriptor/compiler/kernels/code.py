@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from libdescriptor.compiler.backend.loader import load_library
@@ -41,6 +41,8 @@ _loaded: dict[tuple[KernelSource, Mode, Target], CompiledKernel] = {}
 def compile_kernel(source: KernelSource, mode: Mode, target: Target | None = None) -> CompiledKernel:
     """Compile and load a kernel, for `host_target()` unless told otherwise."""
     target = target or host_target()
+    if not mode.by_parameters:  # Then the code is the same whatever is frozen.
+        source = replace(source, frozen=())
     key = (source, mode, target)
     if key not in _loaded:
         require_runnable(target)

@@ -25,6 +25,7 @@ from libdescriptor.compiler.ir.verify import verify
 from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource, Mode
 from libdescriptor.compiler.kernels.explain import explain
+from libdescriptor.compiler.kernels.frozen import freeze
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.seal import seal
@@ -58,6 +59,7 @@ def build(source: KernelSource, mode: Mode, target: Target) -> tuple[Module, Ker
 
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
     function = _normalise(module, module.functions[entry], source, mode, sizes, table_size)
+    freeze(module, function, source, mode, text, derived_size)
     function, decisions = _differentiate(module, function, mode, sizes["out"])
     function = _bind_to_gang(function, mode, sizes)
     if mode.plain_products:
