@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from ase.data import atomic_numbers
 
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.sources import read_source
@@ -92,14 +91,11 @@ def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element
     ]
 
 
-def fused_source(
-    descriptor: KernelSource, outlines: Mapping[str, Outline], repulsion: bool, parameters: int
-) -> KernelSource:
+def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], parameters: int) -> KernelSource:
     """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species."""
     text, weights = _networks(list(outlines.values()), descriptor.outputs)
-    text += tables.constants(WEIGHTS=weights, REPULSION=repulsion, DESCRIPTOR_WIDTH=descriptor.outputs)
+    text += tables.constants(WEIGHTS=weights, DESCRIPTOR_WIDTH=descriptor.outputs)
     text += tables.constants(DESCRIPTOR_PARAMETERS=descriptor.parameters)
-    text += tables.array("double", "CHARGES", [atomic_numbers[symbol] for symbol in outlines])
 
     # The descriptor's files get a folder of their own, and the macros that they would have on their own.
     files = {
@@ -120,8 +116,7 @@ def fused_source(
         parameters=parameters,
         headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
     )
-    first = weights + repulsion * len(outlines) ** 2
-    return replace(source, frozen=tuple((first + start, first + stop) for start, stop in descriptor.frozen))
+    return replace(source, frozen=tuple((weights + a, weights + b) for a, b in descriptor.frozen))
 
 
 def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:

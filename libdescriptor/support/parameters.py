@@ -70,7 +70,7 @@ class Parameters(Mapping[str, Any]):
         self._shapes = {name: array.shape for name, array in arrays.items()}
         ends = itertools.pairwise(itertools.accumulate((a.size for a in arrays.values()), initial=0))
         self._spans = dict(zip(arrays, ends, strict=True))
-        self._ties = tuple(ties)
+        self.ties = tuple(ties)
         self._groups = self._tied_groups()
         self._hold(np.concatenate([np.empty(0), *(a.ravel() for a in arrays.values())]))
 
@@ -102,7 +102,7 @@ class Parameters(Mapping[str, Any]):
     def _tied_groups(self) -> list[dict[int, Entry]]:
         """The entries of each number that has several, by their positions in `flat`."""
         groups: dict[int, dict[int, Entry]] = {}
-        for tie in self._ties:
+        for tie in self.ties:
             for entries in self._mirrored(tie) if isinstance(tie, str) else [tie]:
                 group = {self._position(*entry): entry for entry in entries}
                 for position in list(group):
@@ -122,7 +122,7 @@ class Parameters(Mapping[str, Any]):
                 first = min(group)
                 pair = first, next(i for i in sorted(group) if flat[i] != flat[first])
                 a, b = (f"{group[i][0]}{list(group[i][1]) or ''} is {flat[i]}" for i in pair)
-                where = "in a symmetric matrix " if group[first][0] in self._ties else ""
+                where = "in a symmetric matrix " if group[first][0] in self.ties else ""
                 raise InputError(f"{a} and {b}, but {where}they are one number: give both the same value")
         flat.flags.writeable = False
         self.flat = flat
@@ -169,4 +169,4 @@ class Parameters(Mapping[str, Any]):
         return repr(self._values)
 
     def __reduce__(self) -> tuple[type[Parameters], tuple[dict[str, Any], tuple[Tie, ...]]]:
-        return Parameters, (dict(self._values), self._ties)
+        return Parameters, (dict(self._values), self.ties)

@@ -13,7 +13,8 @@ from ase.build import bulk
 from numpy.testing import assert_allclose, assert_array_equal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.engine.kernel import Kernel, Tangents
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError, KernelError
 
 # It isn't invariant under rotation, so that a transposed strain can't pass.
@@ -166,7 +167,7 @@ def test_a_pickle_works_in_a_spawned_process(kernel):
 def test_pickles_of_each_version(kernel, case):
     old = pickle.loads(Path(__file__).with_name("kernel-1.pickle").read_bytes())
     assert_array_equal(old.values(case.neighbors), kernel.values(case.neighbors))
-    with pytest.raises(InputError, match="newer libdescriptor"):
+    with pytest.raises(InputError, match="newer release"):
         Kernel.__new__(Kernel).__setstate__(kernel.__getstate__() | {"version": 2})
 
 

@@ -26,25 +26,31 @@ from libdescriptor.compiler.ir.fold import base_and_position, made_by
 from libdescriptor.compiler.ir.nodes import F64, Function, Module, Op, Value
 from libdescriptor.compiler.ir.rewrite import expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
-from libdescriptor.compiler.kernels.abi import KernelSource, Mode
+from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.ranges import Ranges, quotient
 
 Mask = NDArray[np.bool_]  # An entry for each double of an array.
 
 
 def freeze(
-    module: Module, root: Function, source: KernelSource, mode: Mode, llvm: str, derived_size: int | None
+    module: Module,
+    root: Function,
+    source: KernelSource,
+    request: Request,
+    llvm: str,
+    derived_size: int | None,
 ) -> None:
     """In place, on a root whose arguments have their names. `llvm` is the text that the module came from."""
-    if not (source.frozen and mode.by_parameters):
+    if not (source.frozen and request.varies_parameters):
         return
     frozen = np.zeros(source.parameters, bool)
     for start, stop in source.frozen:
         frozen[start:stop] = True
     arguments = {param.name: param for param in root.body.params}
-    given = {} if mode.prepare else {arguments["center"]: (0, source.species - 1)}
+    given = {arguments["center"]: (0, source.species - 1)} if "center" in arguments else {}
     ranges = Ranges(module, root, given, arguments.get("species"), source.species)
-    if mode.prepare or derived_size is None:
+    if request.function != "kernel" or derived_size is None:
         _detach_all(ranges, arguments["parameters"], frozen)
     else:  # `prepare` lets no derivative through to a frozen parameter, so this only saves work.
         _detach_known(ranges, arguments["parameters"], _frozen_derived(llvm, frozen, derived_size))

@@ -7,10 +7,11 @@ import pytest
 from ase.build import bulk
 
 from libdescriptor.compiler.backend.target import host_target
-from libdescriptor.compiler.kernels.abi import Mode
+from libdescriptor.compiler.kernels import request
 from libdescriptor.compiler.kernels.code import compile_kernel
 from libdescriptor.compiler.kernels.pipeline import build
-from libdescriptor.engine.kernel import Kernel, Tangents
+from libdescriptor.engine.kernel import Kernel
+from libdescriptor.engine.results import Tangents
 from tests.compiler.kernels.gangs import PARAMETERS, slope, source
 
 PREPARE = 'extern "C" void prepare(const double* p, double* d)'
@@ -101,7 +102,12 @@ def test_nothing_is_differentiated_for_a_frozen_parameter(before):
     text = source(energy("s += p[0] * j0(p[1] * x);", before))
 
     def operations(frozen):
-        module, info = build(replace(text, frozen=frozen), Mode(frozenset({"parameters_bar"})), host_target())
+        module, info = build(
+            replace(text, frozen=frozen),
+            request.Request(by=request.PARAMETERS),
+            host_target(),
+            lambda *_: None,
+        )
         return {op.name for op in module.functions[info.symbol].body.walk()}
 
     assert "j1" in operations(((2, 6),))
@@ -109,5 +115,5 @@ def test_nothing_is_differentiated_for_a_frozen_parameter(before):
 
 
 def test_other_derivatives_share_their_code_whatever_is_frozen():
-    text, mode = source(CASES["by species"]), Mode(frozenset({"out"}))
-    assert compile_kernel(replace(text, frozen=FROZEN), mode) is compile_kernel(text, mode)
+    text, values = source(CASES["by species"]), request.VALUES
+    assert compile_kernel(replace(text, frozen=FROZEN), values) is compile_kernel(text, values)
