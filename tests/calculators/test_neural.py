@@ -124,6 +124,23 @@ def test_repulsion_is_zbl_at_short_range_and_fades_out(model):
     assert abs(extra(0.91)) < 1e-12 < extra(0.899) < 1e-5
 
 
+def test_the_descriptors_numbers_are_frozen_unless_they_are_fitted(model):
+    count = len(model.descriptor.parameters.flat)  # scale, eta, eta, cutoff
+
+    def by_descriptor(own):
+        gradient = own.vjp(own.neighbors_of([mixed()]), parameters=True).parameters
+        return gradient[len(own.named.flat) :][:count]
+
+    def energy(step):
+        descriptor = model.descriptor
+        descriptor.set(eta=descriptor.parameters["eta"] + [0, step])
+        return by_numpy(descriptor, model.networks, mixed()).sum()
+
+    assert not by_descriptor(model.to_model()).any()
+    scale, _, eta, cutoff = by_descriptor(model.fitting_model(["eta"]))
+    assert (scale, eta, cutoff) == (0, pytest.approx(slope(energy), rel=1e-7), 0)
+
+
 def test_second_derivatives_and_parameter_gradients(model):
     atoms, v = mixed(), np.random.default_rng(2).normal(size=(8, 3))
     assert_close(model.hvp(atoms, v), -slope(lambda h: model.get_forces(moved(atoms, h * v))), 1e-8)

@@ -104,7 +104,7 @@ def test_the_gradient_is_that_of_the_loss():
     direction[-6:] = 0
 
     def loss(h):
-        kernel.set_parameters(start + h * direction, kernel.cutoffs)
+        kernel.set_parameters(start + h * direction)
         return Prediction(kernel, frames).loss(weights, 7.0)
 
     assert slope(loss, 1e-6) == pytest.approx(gradient @ direction, rel=1e-6)
@@ -218,7 +218,7 @@ def test_a_weight_of_2_counts_as_the_frame_twice():
     first, second = read_labelled("test.xyz", {})[0][:2]
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     frames = read_labelled("test.xyz", {})[0]
-    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).to_model()
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).fitting_model(WEIGHTS)
     heavy, twice = (
         Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
         for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])

@@ -164,7 +164,12 @@ def test_set_can_end_the_sharing_of_factors_between_columns():
 
 
 @pytest.mark.parametrize(
-    "frozen", [None, ["g4.zeta", "g4.lambda", "g4.eta"], ["g4.zeta", "g5.eta", "cutoff"]]
+    "frozen",
+    [
+        ["g4.zeta", "g4.lambda", "g4.eta", "g5.eta"],
+        pytest.param(["g4.zeta", "cutoff"], marks=pytest.mark.slow),
+        pytest.param(None, marks=pytest.mark.slow),
+    ],
 )
 def test_rows_with_equal_numbers_have_their_own_derivatives_or_none(frozen):
     rows = [{"zeta": 2, "lambda": sign, "eta": 0.02} for sign in (0.8, -0.8)]
