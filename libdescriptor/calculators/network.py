@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -107,7 +108,7 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
         for name, value in (*counts, *descriptor.macros)
     )
     include += f'#include "descriptor/{descriptor.name}"\n'
-    return read_source(
+    source = read_source(
         POTENTIALS / "learned" / "neural.cpp",
         entry="energy",
         species=len(outlines),
@@ -115,6 +116,7 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
         parameters=parameters,
         headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
     )
+    return replace(source, frozen=tuple((weights + a, weights + b) for a, b in descriptor.frozen))
 
 
 def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from libdescriptor.calculators import network
 from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.base import DescriptorBase
+from libdescriptor.engine.model import Model
 from libdescriptor.engine.terms import Term
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import model_file
@@ -139,16 +140,22 @@ class NeuralPotential(ModelCalculator):
     def _descriptor(self) -> DescriptorBase:
         return self.descriptor
 
-    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+    def fitting_model(self, fitted: Collection[str]) -> Model:
+        """For the rest of the package: `to_model`, with these of the descriptor's names not frozen."""
+        model = self.to_model()
+        terms = self._terms(model.named, fitted)
+        return Model(
+            model.species, model.named, terms, threads=model.threads, max_neighbors=model.max_neighbors
+        )
+
+    def _terms(self, values: Mapping[str, Any], fitted: Collection[str] = ()) -> list[Term]:
         descriptor, species = self._descriptor, self._species
-        reach = np.broadcast_to(descriptor._reach(descriptor.parameters), (len(species),) * 2)
+        inner, flat, reach = descriptor.kernel_inputs(frozen=descriptor.parameters.keys() - set(fitted))
         weights = [name for name in values if name != "repulsion"]
         # Checkpoints hold the model's flat parameters, and those of version 1 end with this reach.
-        constants = (*descriptor.parameters.flat.tolist(), float(reach.max()))
+        constants = (*flat.tolist(), float(reach.max()))
         count = sum(np.size(values[name]) for name in weights) + len(constants)
-        source = network.fused_source(
-            descriptor._source(parameter_derivatives=False), self._settings["outlines"], count
-        )
+        source = network.fused_source(inner, self._settings["outlines"], count)
         terms = [Term(source, species, tuple(weights), constants, cutoffs=tuple(map(tuple, reach.tolist())))]
         if "repulsion" in values:
             charges = ", ".join(str(atomic_numbers[symbol]) for symbol in species)

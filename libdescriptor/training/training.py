@@ -55,7 +55,7 @@ class Training:
         self, model: NeuralPotential, frames: Sequence[Frame], validation: Sequence[Frame], settings: Settings
     ) -> None:
         self._potential, self._frames, self._validation, self._settings = model, frames, validation, settings
-        self._model = model.to_model()
+        self._model = model.fitting_model(WEIGHTS if isinstance(model.descriptor, ClusterExpansion) else ())
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
         self._optimizer = Optimizer(list(_blocks(model, self._model.named)))
         self.state: dict[str, Floats] = {

@@ -12,6 +12,7 @@ from ase.md.verlet import VelocityVerlet
 
 from libdescriptor import ClusterExpansion, NeuralPotential
 from libdescriptor.cli import main, train, train_options
+from libdescriptor.descriptors.cluster_expansion import WEIGHTS
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frame_weights import FrameWeights
 from libdescriptor.training.frames import read_labelled
@@ -94,15 +95,16 @@ def test_the_gradient_is_that_of_the_loss():
     frames.append(frames[1]._replace(energy=None))
     survey, descriptor = Survey(frames), ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     kernel, weights = (
-        first_guess(descriptor, frames, survey, [9], 0).to_model(),
+        first_guess(descriptor, frames, survey, [9], 0).fitting_model(WEIGHTS),
         Weights(2.0, 3.0, 500.0),
     )
     start, gradient = kernel.parameters, Prediction(kernel, frames).gradient(weights, 7.0)
     direction = np.random.default_rng(0).normal(size=len(start))
-    direction[-6:] = 0  # The descriptor's lengths, which are fixed.
+    assert not gradient[-6:].any()  # The descriptor's lengths, which are frozen.
+    direction[-6:] = 0
 
     def loss(h):
-        kernel.set_parameters(start + h * direction, kernel.cutoffs)
+        kernel.set_parameters(start + h * direction)
         return Prediction(kernel, frames).loss(weights, 7.0)
 
     assert slope(loss, 1e-6) == pytest.approx(gradient @ direction, rel=1e-6)
@@ -216,7 +218,7 @@ def test_a_weight_of_2_counts_as_the_frame_twice():
     first, second = read_labelled("test.xyz", {})[0][:2]
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     frames = read_labelled("test.xyz", {})[0]
-    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).to_model()
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).fitting_model(WEIGHTS)
     heavy, twice = (
         Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
         for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])

@@ -7,6 +7,7 @@ from ase.build import bulk
 
 from libdescriptor import Bispectrum, SymmetryFunctions, Xi
 from libdescriptor.engine.results import Tangents
+from libdescriptor.errors import InputError
 from tests.descriptors.cases import assert_close, custom, mixed, reference, slope
 from tests.descriptors.make_references import FUNCTIONS
 
@@ -160,3 +161,45 @@ def test_set_can_end_the_sharing_of_factors_between_columns():
     descriptor.set(start)
     assert_close(descriptor.compute(atoms)[:2], expected, 1e-11)
     assert len(descriptor._kernels) == 1  # Nothing was compiled anew.
+
+
+@pytest.mark.parametrize(
+    "frozen",
+    [
+        ["g4.zeta", "g4.lambda", "g4.eta", "g5.eta"],
+        pytest.param(["g4.zeta", "cutoff"], marks=pytest.mark.slow),
+        pytest.param(None, marks=pytest.mark.slow),
+    ],
+)
+def test_rows_with_equal_numbers_have_their_own_derivatives_or_none(frozen):
+    rows = [{"zeta": 2, "lambda": sign, "eta": 0.02} for sign in (0.8, -0.8)]
+    descriptor, atoms = SymmetryFunctions(["Si", "C"], 4.0, {"g4": rows, "g5": rows}), mixed()
+    cotangent, start = random(8, 4), descriptor.parameters
+    kernel = descriptor._kernel(frozen)
+    gradient = kernel.vjp(kernel.neighbors_of([atoms]), cotangent, parameters=True).parameters
+
+    def total(flat):
+        descriptor.set(start.unflatten(flat))
+        return np.vdot(cotangent, descriptor.compute(atoms))
+
+    slopes = [slope(lambda h: total(start.flat + h * unit)) for unit in np.eye(len(gradient))]  # noqa: B023
+    for name, expected in start.unflatten(slopes).items():
+        is_free = frozen is not None and name not in frozen
+        np.testing.assert_allclose(start.unflatten(gradient)[name], expected * is_free, rtol=1e-6)
+
+
+def test_the_two_entries_of_a_pair_cutoff_are_one_number():
+    descriptor, atoms = SymmetryFunctions(["Si", "C"], PAIR_CUTOFFS, {"g1": None}), mixed()
+    cotangent, pair = random(8, 1), np.array([[0, 1], [1, 0]])
+    gradient = descriptor.vjp(atoms, cotangent, wrt="parameters")["cutoff"]
+    one_sided = descriptor.jvp(atoms, parameters={"cutoff": [[0, 2], [0, 0]]})
+
+    def values(step):
+        descriptor.set(cutoff=PAIR_CUTOFFS + step * pair)
+        return descriptor.compute(atoms)
+
+    change = slope(values)
+    assert gradient[0, 1] == gradient[1, 0] == pytest.approx(np.vdot(cotangent, change) / 2, rel=1e-8)
+    assert_close(one_sided, change, 1e-8)
+    with pytest.raises(InputError, match="symmetric"):
+        descriptor.set(cutoff=[[4, 3], [2, 4]])

@@ -39,6 +39,9 @@ class KernelSource:
     `cutoffs(parameters, reach)`, which sets reach[centre][neighbour]. The macros LD_SPECIES,
     LD_OUTPUTS and LD_PARAMETERS hold the three counts, and `macros` adds more. `headers` maps the
     names of local headers, relative to the source, to their text: generated tables go there too.
+
+    `frozen` lists (start, stop) for each run of parameters that are constants to differentiation: their
+    gradient is 0, and their tangent has no effect. Their values can still change with no compile.
     """
 
     name: str  # The file's name in messages.
@@ -49,6 +52,7 @@ class KernelSource:
     parameters: int  # The cutoff included.
     macros: tuple[tuple[str, str], ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
+    frozen: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from libdescriptor.compiler.ir.verify import verify
 from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
+from libdescriptor.compiler.kernels.frozen import freeze
 from libdescriptor.compiler.kernels.request import Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
@@ -70,6 +71,7 @@ def build(
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
     watch("translated", module.functions[entry])
     function = _normalise(module, module.functions[entry], source, request, sizes, table_size)
+    freeze(module, function, source, request, text, derived_size)
     watch("safe", function)
     function, decisions = _differentiate(module, function, request, sizes["out"])
     watch("differentiated", function)

@@ -42,6 +42,10 @@ class Request:
         return any(self.by) + len(self.along)
 
     @property
+    def varies_parameters(self) -> bool:
+        return any(inputs.parameters for inputs in (self.by, *self.along))
+
+    @property
     def reads(self) -> tuple[str, ...]:
         """The optional inputs of LdGang."""
         tangents = tuple(f"{field}_dot" for direction in self.along for field in names_of(direction))
