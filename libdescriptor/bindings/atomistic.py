@@ -21,7 +21,7 @@ from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.results import Adjoints, Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, positive_integer
-from libdescriptor.support.parameters import Parameters, unknown_name
+from libdescriptor.support.parameters import unknown_name
 from libdescriptor.support.versions import check_version
 
 # The inputs are positions, numbers, cell, pbc and batch, and then the parameters that the function names.
@@ -57,8 +57,7 @@ class Model:
         self._copy = copy.deepcopy(original)
         self._is_descriptor = isinstance(original, DescriptorBase)
         self.row_shape = (original.width,) if self._is_descriptor else ()
-        named = self._copy.parameters
-        self.defaults = self.current = named if isinstance(named, Parameters) else Parameters(named)
+        self.defaults = self.current = self._copy.parameters if self._is_descriptor else self._copy.named()
         self.keep, self.cache_jacobian = positive_integer(keep, "keep"), cache_jacobian
         self.kept = Kept(self.keep)
         self.lock = threading.Lock()  # JAX and TensorFlow call from threads of their own.

@@ -56,6 +56,7 @@ class ModelCalculator(Calculator):
     _directory = "."
     prefix = None
     use_cache = False
+    _warned = False  # Of extrapolation.
 
     def __init__(
         self,
@@ -74,7 +75,7 @@ class ModelCalculator(Calculator):
             raise unknown_name(name, ("threads", "skin", "max_neighbors"), "option")
         self._species = tuple(species)
         self._settings = dict(settings)
-        named, uncovered = Parameters(values), self._settings.get("uncovered", ())
+        named, uncovered = Parameters(values, settings.get("ties", ())), settings.get("uncovered", ())
         self._model = Model(
             self._species, named, self._terms(named), uncovered, threads=threads, max_neighbors=max_neighbors
         )
@@ -281,7 +282,7 @@ class ModelCalculator(Calculator):
         return self._values.unflatten(flat[: len(self._values.flat)])
 
     def explain(self) -> str:
-        """What the compiler made of each term's kernel: its lane width, its tape, and what was not widened."""
+        """What the compiler made of each term: its lane width, its tape, and what was not widened."""
         return self._model.explain()
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
@@ -300,6 +301,11 @@ class ModelCalculator(Calculator):
         for _, message in self._model.uncovered:
             raise InputError(f"{message}. Leave one of them out with elements=[...]")
         return self._snapshot()
+
+    def named(self) -> Parameters:
+        """For the rest of the package: the parameters, read-only and with their ties."""
+        self._follow_edits()
+        return self._values
 
     def form(self) -> dict[str, Any]:
         """For the rest of the package: what defines it, besides the values of its parameters."""
@@ -329,6 +335,8 @@ class ModelCalculator(Calculator):
             self, state["species"], state["parameters"], state["settings"], **state["options"]
         )
         self.results = copy.deepcopy(state["attributes"]["results"])
+        if self._warned:
+            self._model.allow_extrapolation()
         if state["atoms"] is not None:
             self._atoms = with_extras(Atoms(**state["atoms"]), state["attributes"].get("_extras"))
 
@@ -391,6 +399,7 @@ class ModelCalculator(Calculator):
         """Whether another try makes sense. A kernel can't warn, so it throws until we have."""
         messages = self._model.allow_extrapolation() if error.kind == "extrapolation" else []
         for message in messages:
+            self._warned = True
             warnings.warn(message, stacklevel=3)
         return bool(messages)
 
@@ -399,7 +408,7 @@ class ModelCalculator(Calculator):
         raise NotImplementedError
 
     def _shipped_term(self, file: str, values: Mapping[str, Any], **more: Any) -> Term:
-        """One of potentials/ that reads all these values. `more` holds `read_source`'s and `Term`'s arguments."""
+        """One of potentials/ that reads all these values. `more` goes to `read_source` and `Term`."""
         options = {name: more.pop(name) for name in ("macros", "headers") if name in more}
         count = sum(map(np.size, values.values())) + len(more.get("constants", ()))
         counts: dict[str, Any] = {"species": len(self._species), "outputs": 1, "parameters": count}

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.engine.terms import Term
 from libdescriptor.errors import InputError
+from libdescriptor.support.parameters import Tie
 
 
 class Sum(ModelCalculator):
@@ -42,7 +43,7 @@ class Sum(ModelCalculator):
         super().__init__(
             species,
             _prefixed(copies),
-            {"parts": copies, "uncovered": uncovered},
+            {"parts": copies, "uncovered": uncovered, "ties": _prefixed_ties(copies)},
             threads=next((part.threads for part in parts if part.threads is not None), None),
             skin=max(part.skin for part in parts),
             max_neighbors=max(part.max_neighbors for part in parts),
@@ -98,6 +99,14 @@ class Sum(ModelCalculator):
         return {
             f"{position}.{name}": value for position, form in enumerate(forms) for name, value in form.items()
         }
+
+
+def _prefixed_ties(parts: Sequence[ModelCalculator]) -> list[Tie]:
+    return [
+        f"{position}.{tie}" if isinstance(tie, str) else [(f"{position}.{name}", at) for name, at in tie]
+        for position, part in enumerate(parts)
+        for tie in part._values.ties
+    ]
 
 
 def _prefixed(parts: Sequence[ModelCalculator]) -> dict[str, Any]:

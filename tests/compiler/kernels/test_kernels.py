@@ -81,7 +81,7 @@ def test_a_warm_start_imports_no_compiler():
     script = f"""
 import sys
 from libdescriptor.compiler.kernels.abi import KernelSource
-from tests.compiler.kernels.gangs import request
+from libdescriptor.compiler.kernels.request import Inputs, Request
 from libdescriptor.compiler.kernels.code import compile_kernel
 print(compile_kernel({SOURCE!r}, {MODE!r}).info)
 print([name for name in sys.modules if name.endswith(("llvmlite", ".ir", ".frontend", ".pipeline"))])
