@@ -18,6 +18,7 @@ from libdescriptor.errors import (
 from libdescriptor.support.moved import MovedModules
 
 if TYPE_CHECKING:
+    from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import EAM as EAM
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.potential import Potential as Potential
@@ -38,6 +39,7 @@ sys.meta_path.append(MovedModules())
 
 # Each name's module is imported on first use, so a program pays only for what it needs.
 _LAZY = {
+    "Coulomb": "calculators.coulomb",
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
     "NeuralPotential": "calculators.neural",

@@ -27,8 +27,13 @@ Range touched_slots(const NeighborList& list, Range centers, Range slots) {
     return slots;
 }
 
-// Then a lane is a pair, and its results count twice. In a caller's list a pair may have only one end listed.
-bool by_pairs(const Program& program, const NeighborList& list) { return program.pairs && !list.is_given(); }
+// Then each pair is taken from one end, and counts twice. In a caller's list it may have only one end listed.
+bool by_pairs(const Program& program, const NeighborList& list) { return program.pair_rows && !list.is_given(); }
+
+// Then the neighbours' halves of the pairs' energies are summed with the forces, as their fourth number.
+bool energies_ride(const Program& program, const NeighborList& list, const Request& request) {
+    return by_pairs(program, list) && request.values && request.gradient && !program.reads_r_dot();
+}
 
 // Evaluates one part of the centres.
 class Sweep {
@@ -45,6 +50,7 @@ public:
           lanes_(worker.lanes),
           width_(program.width),
           pairs_(by_pairs(program, list)),
+          riding_(energies_ride(program, list, request)),
           several_(list.structures.count() > 1),
           per_gang_(several_ || request.center_virials) {}
 
@@ -54,9 +60,10 @@ public:
         if (request_.gradient || pairs_) part_.touched = touched_slots(list_, centers, part_.owned);
         if (pairs_) {
             const size_t slots = part_.touched.end - part_.touched.begin;
-            part_.values.assign(request_.values ? slots : 0, 0.0);
+            part_.values.assign(request_.values && !riding_ ? slots : 0, 0.0);
             part_.values_dot.assign(request_.values_dot ? slots : 0, 0.0);
             part_.virials.assign(request_.center_virials ? 9 * slots : 0, 0.0);
+            part_.atom_values_bar.assign(request_.atom_values_bar ? slots : 0, 0.0);
         }
         if (request_.gradient) {
             part_.gradient.reserve(part_.touched.end - part_.touched.begin);
@@ -102,15 +109,20 @@ private:
 
     void run_gang() {
         worker_.call([&] { fill_inputs(); });
-        if (request_.values) store_rows(gang_.out, request_.values, part_.values, "value");
-        if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, part_.values_dot, "derivative");
+        const PairCall& pairs = worker_.pairs;
+        if (request_.values) store_rows(gang_.out, request_.values, "value");
+        if (request_.values_dot) store_rows(gang_.out_dot, request_.values_dot, "derivative");
+        if (pairs_) share_out();
         if (request_.sums) {
             const double* __restrict const values = gang_.out;
             double* __restrict const sums = totals_ + sum_index * width_;
             for (int64_t lane = 0, count = gang_.lanes; lane < count; ++lane) sums[lane] += values[lane];
         }
         const bool virials = request_.strain_gradient || request_.center_virials;
-        if (virials && request_.gradient && !gang_.r_bar_dot) {
+        if (riding_) {
+            check(worker_.loops->scatter_with_energies(lanes_, gang_.r_bar, by_slot(part_), gang_.r, totals_,
+                                                       pairs.out));
+        } else if (virials && request_.gradient && !gang_.r_bar_dot) {
             check(worker_.loops->scatter_with_virial(lanes_, gang_.r_bar, by_slot(part_), gang_.r, totals_));
         } else {
             if (virials) add_virials();
@@ -123,8 +135,9 @@ private:
     double* unstrained() const { return request_.strain_dot ? worker_.spare : worker_.r_dot; }
 
     void fill_inputs() {
-        if (request_.out_bar) worker_.load_rows(request_.out_bar, gang_.out_bar);
-        if (request_.out_bar_dot) worker_.load_rows(request_.out_bar_dot, gang_.out_bar_dot);
+        if (request_.out_bar) worker_.load_rows(request_.out_bar, gang_.out_bar, worker_.pairs.out_bar);
+        if (request_.out_bar_dot)
+            worker_.load_rows(request_.out_bar_dot, gang_.out_bar_dot, worker_.pairs.out_bar_dot);
         if (!gang_.r_dot) return;
         if (tangents_) {
             worker_.loops->gather(lanes_, tangents_, unstrained(), nullptr);
@@ -164,23 +177,40 @@ private:
         if (faulty_lanes) worker_.refuse_non_finite(__builtin_ctz(faulty_lanes), "derivative");
     }
 
-    // Adds `count` of a lane's numbers to both atoms of its pair.
-    void share_out(int lane, const double* per_lane, int count, std::vector<double>& by_slot) const {
-        for (const Link link : {lanes_.center[lane], *lanes_.neighbors[lane]}) {
-            double* const sums = &by_slot[count * (slot_at(link) - part_.touched.begin)];
-            for (int k = 0; k < count; ++k) sums[k] += per_lane[k * width_ + lane];
+    // Calls body(lane, row, centre, neighbour) for the gang's pairs, with the atoms' places in a part's sums.
+    template <class Body>
+    void for_pairs(Body body) const {
+        const auto place = [&](Link link) { return slot_at(link) - part_.touched.begin; };
+        for (int lane = 0; lane < gang_.lanes; ++lane) {
+            for (int64_t j = 0; j < lanes_.n[lane]; ++j)
+                body(lane, j, place(lanes_.center[lane]), place(lanes_.neighbors[lane][j]));
         }
     }
 
-    void store_rows(const double* per_lane, double* rows, std::vector<double>& by_slot, const char* what) {
-        const int64_t outputs = program_.outputs, width = width_;
-        if (pairs_) {
-            for (int lane = 0; lane < gang_.lanes; ++lane) {
-                share_out(lane, per_lane, 1, by_slot);
-                if (!is_finite(per_lane[lane])) worker_.refuse_non_finite(lane, what);
-            }
-            return;
+    // Gives the neighbours their halves of what the centres have been given.
+    void share_out() {
+        const PairCall& pairs = worker_.pairs;
+        const auto share = [&](const double* per_pair, std::vector<double>& sums) {
+            for_pairs([&](int lane, int64_t j, int64_t, int64_t other) { sums[other] += per_pair[j * width_ + lane]; });
+        };
+        if (request_.values && !riding_) share(pairs.out, part_.values);
+        if (request_.values_dot) share(pairs.out_dot, part_.values_dot);
+        if (request_.center_virials) {
+            for_pairs([&](int lane, int64_t j, int64_t, int64_t other) {
+                const double *r = gang_.r + 3 * j * width_ + lane, *r_bar = gang_.r_bar + 3 * j * width_ + lane;
+                for (int k = 0; k < 9; ++k) part_.virials[9 * other + k] += r[k / 3 * width_] * r_bar[k % 3 * width_];
+            });
         }
+        if (request_.atom_values_bar) {
+            for_pairs([&](int lane, int64_t j, int64_t center, int64_t other) {
+                part_.atom_values_bar[center] += 2 * pairs.values_bar[2 * j * width_ + lane];
+                part_.atom_values_bar[other] += 2 * pairs.values_bar[(2 * j + 1) * width_ + lane];
+            });
+        }
+    }
+
+    void store_rows(const double* per_lane, double* rows, const char* what) {
+        const int64_t outputs = program_.outputs, width = width_;
         if (outputs == 1 && !list_.is_given()) {
             // A potential's gang is so quick that the general loop would show.
             const int32_t* const atom_of = list_.atom_of.data();
@@ -204,8 +234,7 @@ private:
         for (int lane = 0; lane < count; ++lane) {
             double* totals = &part_.totals[totals_size * size_t(structure(lane) - part_.first_structure)];
             for (int k = 0; k < totals_size; ++k) totals[k] += (1 + pairs_) * totals_[k * width_ + lane];
-            if (request_.center_virials && pairs_) share_out(lane, totals_, 9, part_.virials);
-            if (!request_.center_virials || pairs_) continue;
+            if (!request_.center_virials) continue;
             double* virial = request_.center_virials + 9 * int64_t{list_.output_of(worker_.center(lane))};
             for (int k = 0; k < 9; ++k) virial[k] = totals_[k * width_ + lane];
         }
@@ -229,7 +258,7 @@ private:
     LdGang& gang_;
     const Lanes& lanes_;
     const int width_;
-    const bool pairs_, several_, per_gang_;
+    const bool pairs_, riding_, several_, per_gang_;
     int64_t cleared_ = 0;
     std::vector<int32_t> structures_;                          // Of the batch's members.
     alignas(64) double totals_[totals_size * max_width] = {};  // [total][lane]
@@ -270,23 +299,30 @@ void merge_into(Part& part, const Part* parts, int count) {
             sums[slot].x += terms[slot].x;
             sums[slot].y += terms[slot].y;
             sums[slot].z += terms[slot].z;
+            sums[slot].species += terms[slot].species;
         }
     }
 }
 
 // From slots to atoms.
-void fold(NeighborList& list, const Request& request, Team& team, Point* const* sums, bool one_part) {
+void fold(NeighborList& list, const Request& request, Team& team, Point* const* sums, bool one_part,
+          bool with_energies) {
     list.for_segments(team, [&](const NeighborList::Segment& segment) {
         simd().fold({segment.begin, segment.end, list.slot_of.data(), segment.ghosts.data(),
                      static_cast<int64_t>(segment.ghosts.size()), sums, one_part, request.gradient_scale,
                      request.gradient});
+        for (int32_t atom = segment.begin; with_energies && atom < segment.end; ++atom) {
+            const int32_t slot = list.slot_of[atom];
+            request.values[atom] += sums[one_part ? 0 : slot / granule][slot].species;
+        }
     });
 }
 
-void collect_gradient(NeighborList& list, const Request& request, Team& team, Part* parts, int count) {
+void collect_gradient(NeighborList& list, const Request& request, Team& team, Part* parts, int count,
+                      bool with_energies) {
     if (count == 1) {
         Point* const sums = by_slot(parts[0]);
-        return fold(list, request, team, &sums, true);
+        return fold(list, request, team, &sums, true, with_energies);
     }
     std::vector<Point*> owners((list.slots + granule - 1) / granule);
     team.run(count, [&](int p, int) {
@@ -295,7 +331,7 @@ void collect_gradient(NeighborList& list, const Request& request, Team& team, Pa
             owners[slot / granule] = by_slot(parts[p]);
         }
     });
-    fold(list, request, team, owners.data(), false);
+    fold(list, request, team, owners.data(), false, with_energies);
 }
 
 void collect_totals(const Program& program, const NeighborList& list, const Request& request,
@@ -333,10 +369,10 @@ void collect_parameters(const Program& program, const Part* parts, int count,
     }
 }
 
+// Adds to what the centres have stored.
 void collect_shares(const NeighborList& list, const Part* parts, int count, std::vector<double> Part::* shares,
                     int64_t width, double* out) {
     if (!out) return;
-    std::fill_n(out, width * list.centers, 0.0);
     for (const Part* part = parts; part != parts + count; ++part) {
         const double* share = (part->*shares).data();
         for (int64_t slot = part->touched.begin; slot < part->touched.end; ++slot) {
@@ -352,6 +388,8 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
               Workspace& workspace) {
     const std::vector<int32_t> bounds = plan_parts(list, program, 1, team, workspace.search);
     const int count = static_cast<int>(bounds.size()) - 1;
+    if (by_pairs(program, list)) list.add_half(program.cutoff, team);
+    if (request.atom_values_bar) std::fill_n(request.atom_values_bar, list.structures.atoms(), 0.0);
     workspace.hire(std::min(count, team.threads()));
     if (workspace.parts.size() < bounds.size()) workspace.parts.resize(bounds.size());
     Part* const parts = workspace.parts.data();
@@ -368,13 +406,15 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
         }
     });
     Request scaled = request;
+    const bool riding = energies_ride(program, list, request);
     if (by_pairs(program, list)) {
         scaled.gradient_scale *= 2;
-        collect_shares(list, parts, count, &Part::values, 1, request.values);
+        if (!riding) collect_shares(list, parts, count, &Part::values, 1, request.values);
+        collect_shares(list, parts, count, &Part::atom_values_bar, 1, request.atom_values_bar);
         collect_shares(list, parts, count, &Part::values_dot, 1, request.values_dot);
         collect_shares(list, parts, count, &Part::virials, 9, request.center_virials);
     }
-    if (request.gradient) collect_gradient(list, scaled, team, parts, count);
+    if (request.gradient) collect_gradient(list, scaled, team, parts, count, riding);
     collect_totals(program, list, request, parts, count);
     collect_parameters(program, parts, count, &Part::parameters_bar, request.parameters_bar);
     collect_parameters(program, parts, count, &Part::parameters_bar_dot, request.parameters_bar_dot);
@@ -382,6 +422,8 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
 
 void evaluate(const std::vector<Program>& terms, NeighborList& list, const Request& request, Team& team,
               Workspace& workspace) {
+    list.least_reach = 0;
+    for (const Program& term : terms) list.least_reach = std::max(list.least_reach, term.reach);
     evaluate(terms.at(0), list, request, team, workspace);
     const int64_t structures = list.structures.count(), centers = list.centers;
     const std::pair<double * Request::*, int64_t> results[] = {

@@ -26,6 +26,7 @@ struct Request {
 
     double* parameters_bar = nullptr;      // [P]
     double* parameters_bar_dot = nullptr;  // [P]
+    double* atom_values_bar = nullptr;     // [N]; or its tangent, as for `gradient`.
 };
 
 // The sums of one part of the centres. Parts are added up in order, whichever thread ran them.
@@ -36,7 +37,7 @@ struct Part {
     std::vector<double> totals;  // [structure][10]: the strain's gradient, then the sum.
     std::vector<double> parameters_bar, parameters_bar_dot;
     // [touched] or [touched][9]: what pairs give to each of their two atoms.
-    std::vector<double> values, values_dot, virials;
+    std::vector<double> values, values_dot, virials, atom_values_bar;
 };
 
 // Memory that calls reuse. One call at a time may use it, with any list and program.

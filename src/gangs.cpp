@@ -61,10 +61,9 @@ int32_t batch_end(const NeighborList& list, const Program& program, int32_t begi
     return last;
 }
 
-void Batch::filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end) {
+void Batch::filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half) {
     first = begin;
-    members = size = end - begin;
-    of_pairs = false;
+    size = end - begin;
     slots = &list.center_slots[begin];
     int64_t room = 0;
     for (int32_t page = begin / page_size; page <= (end - 1) / page_size; ++page)
@@ -74,35 +73,17 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     kept.reserve(2 * room + slack);
     starts.reserve(size + 1);
     const int species = program.limits.size() == 1 ? 1 : program.species;
-    const double least =
-        simd().filter({size, slots, &list.listed[begin], list.counts_within(program.cutoff) + begin,
-                       list.points.data(), program.limits.data(), species, kept.data(), starts.data()});
+    const NeighborList::Half* const halved = half ? &list.half_within(program.cutoff) : nullptr;
+    const Link* const* const listed = half ? halved->listed.data() : list.listed.data();
+    const int32_t* const counts = half ? halved->counts.data() : list.counts_within(program.cutoff);
+    const double least = simd().filter({size, slots, listed + begin, counts + begin, list.points.data(),
+                                        program.limits.data(), species, kept.data(), starts.data()});
     if (least < coincident * coincident) refuse_coincident(list, begin, end);
-}
-
-void Batch::split_pairs(const NeighborList& list) {
-    owners_.reserve(starts[size] + 1);
-    pair_slots_.reserve(starts[size] + 1);
-    members = 0;
-    for (int32_t k = 0; k < size; ++k) {
-        const int32_t slot = slots[k], atom = list.atom_of[slot];
-        for (int32_t at = starts[k], end = starts[k + 1]; at < end; ++at) {
-            const int32_t other = slot_at(kept[at]), other_atom = list.atom_in(other);
-            kept[members] = kept[at], owners_[members] = k, pair_slots_[members] = slot;
-            // An atom meets its own copies in opposite pairs.
-            members += other_atom != atom ? other_atom > atom
-                                          : list.shift_of(other, list.structure_of(first + k)) >
-                                                list.shift_of(slot, list.structure_of(first + k));
-        }
-    }
-    starts.reserve(members + 1);
-    std::iota(starts.data(), starts.data() + members + 1, 0);
-    slots = pair_slots_.data();
-    of_pairs = true;
 }
 
 void Batch::sort(const NeighborList& list, int species) {
     const int32_t* const at = starts.data();
+    const int32_t members = size;
     int32_t top = 0;
     for (int32_t k = 0, n = members; k < n; ++k) top = std::max(top, at[k + 1] - at[k]);
     most = top;
@@ -154,13 +135,13 @@ void throw_failure(const Program& program, int32_t status, const std::string& wh
 }
 
 void Worker::start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
-                   bool pairs) {
-    pairs_ = pairs;
+                   bool half) {
+    half_ = half;
     list_ = &list;
     program_ = &program;
     loops = &simd().gang(program.width);
     lanes.width = program.width;
-    prefetching_ = list.slots > 12000 && program.width >= 4 && !pairs;
+    prefetching_ = list.slots > 12000 && program.width >= 4 && !half;
     sums = nullptr;
     gang = {};
     gang.n = lanes.n;
@@ -182,9 +163,9 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
 
 void Worker::load_batch(int32_t begin, int32_t end) {
     const Program& program = *program_;
-    batch.filter(*list_, program, begin, end);
-    if (pairs_) batch.split_pairs(*list_);
+    batch.filter(*list_, program, begin, end, half_);
     batch.sort(*list_, program.species);
+    if (program.pair_rows) pairs.reserve(program, batch.most);
     const int64_t size = padded(int64_t{3} * batch.most * program.width);
     gang.r = r_ = vectors_.reserve(5 * size);
     if (program.writes & writes_r_bar) gang.r_bar = r_ + size;
@@ -231,17 +212,21 @@ void Worker::pack(const int32_t* members, int count) {
         lanes.neighbors[lane] = kept + starts[k];
     }
     lanes.rows = lanes.n[0];
-    const bool recoded = !program_->codes.empty();
-    loops->gather(lanes, list_->points.data(), r_, program_->species > 1 || recoded ? species_ : nullptr);
+    const bool by_species = !program_->reads_values, recoded = by_species && !program_->codes.empty();
+    loops->gather(lanes, list_->points.data(), r_,
+                  (by_species && program_->species > 1) || recoded ? species_ : nullptr);
     for (int k = 0; recoded && k < lanes.rows * lanes.width; ++k) species_[k] = program_->codes[species_[k]];
 }
 
-void Worker::load_rows(const double* rows, double* per_lane) const {
+void Worker::load_rows(const double* rows, double* per_lane, double* per_pair) const {
     const int64_t outputs = program_->outputs, width = lanes.width;
     for (int lane = 0; lane < width; ++lane) {
         const double* row = rows + outputs * list_->output_of(center(lane < gang.lanes ? lane : 0));
         for (int64_t k = 0; k < outputs; ++k) per_lane[k * width + lane] = row[k];
-        if (pairs_) per_lane[lane] = (*row + rows[list_->atom_in(slot_at(*lanes.neighbors[lane]))]) / 2;
+        for (int32_t j = 0; program_->pair_rows && j < lanes.rows; ++j) {
+            per_pair[j * width + lane] =
+                half_ ? (*row + rows[list_->atom_in(slot_at(lanes.neighbors[lane][j]))]) / 2 : *row;
+        }
     }
 }
 
@@ -253,7 +238,7 @@ void Worker::blame(int32_t status, const std::function<void()>& fill) {
     for (int lane = 0; lane < count && status >= LD_FAILED; ++lane) {
         pack(members + lane, 1);
         fill();
-        const int32_t alone = program_->kernel(&gang);
+        const int32_t alone = run();
         if (alone == LD_OK || alone == LD_ARENA_FULL) continue;
         culprit = lane;
         status = alone;
@@ -287,8 +272,12 @@ std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int6
                          " has species code " + std::to_string(*found) + ", but there are only " +
                          std::to_string(program.species) + " species");
     }
+    if (program.reads_values && program.atom_values.size() != static_cast<size_t>(structures.atoms())) {
+        throw InputError(program.name + " has values for " + std::to_string(program.atom_values.size()) +
+                         " atoms, but there are " + std::to_string(structures.atoms()));
+    }
     list.update(program.reach, team, scratch);
-    if (program.cutoff < program.reach) list.add_shell(program.cutoff, team);
+    if (program.cutoff < std::max(program.reach, list.least_reach)) list.add_shell(program.cutoff, team);
 
     // A kernel's cost is unknown, and measuring it would make results depend on the clock.
     constexpr int64_t per_center = 4;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "neighbor_list.hpp"
+#include "pairs.hpp"
 #include "program.hpp"
 
 namespace ld {
@@ -13,11 +14,8 @@ namespace ld {
 // The neighbours inside the cutoff of some consecutive centres.
 class Batch {
 public:
-    // Throws InputError if two atoms coincide.
-    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end);
-
-    // Makes a member of each pair that `filter` kept, from one of its two ends.
-    void split_pairs(const NeighborList& list);
+    // With `half`, each pair is kept from only one of its ends. Throws InputError if two atoms coincide.
+    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half = false);
 
     // Sets `order`: by species, then from the most neighbours to the fewest.
     void sort(const NeighborList& list, int species);
@@ -25,19 +23,15 @@ public:
     int32_t count(int32_t k) const { return starts[k + 1] - starts[k]; }
     const Link* neighbors(int32_t k) const { return &kept[starts[k]]; }
 
-    int32_t center(int32_t k) const { return first + (of_pairs ? owners_[k] : k); }
-
     int32_t first = 0, size = 0;  // The centres.
-    int32_t members = 0;          // What the lanes work on: the centres, or else their pairs.
-    bool of_pairs = false;
-    const int32_t* slots = nullptr;  // Of each member's centre.
+    const int32_t* slots = nullptr;  // Of each.
     int32_t most = 0;             // The largest count, after `sort`.
     Buffer<Link> kept;
     Buffer<int32_t> starts, order;
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
-    Buffer<int32_t> cursors_, by_count_, owners_, pair_slots_;
+    Buffer<int32_t> cursors_, by_count_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.
@@ -84,7 +78,7 @@ public:
 
     // Lays out `gang` for a program. Cotangents have room, but stay null until the caller asks for them.
     void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
-               bool pairs = false);
+               bool half = false);
 
     // Calls on_batch() after each batch of the centres is sorted, then on_gang() with each of its gangs
     // packed.
@@ -96,7 +90,7 @@ public:
             load_batch(begin, batch_end(*list_, *program_, begin, last));
             on_batch();
             int32_t at = 0;
-            for (int species = 0; at < batch.members; ++species) {
+            for (int species = 0; at < batch.size; ++species) {
                 gang.center = program_->codes.empty() ? species : program_->codes[species];
                 for (const int32_t end = batch.species_ends[species]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
@@ -113,7 +107,7 @@ public:
     void call(Fill fill) {
         for (;;) {
             fill();
-            const int32_t status = program_->kernel(&gang);
+            const int32_t status = run();
             if (status == LD_OK) return;
             if (status != LD_ARENA_FULL || !arena_.grow(*program_)) blame(status, fill);
             arena_.lend(gang, *program_);
@@ -121,22 +115,26 @@ public:
         }
     }
 
-    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one. A pair gets
-    // the mean of its two atoms' rows.
-    void load_rows(const double* rows, double* per_lane) const;
+    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one. A pair term's go to
+    // `per_pair` instead, and on a half list each pair gets the mean of its two atoms' rows.
+    void load_rows(const double* rows, double* per_lane, double* per_pair) const;
 
     [[noreturn]] void refuse_non_finite(int lane, const char* what) const;
 
-    int32_t center(int lane) const { return batch.center(members_[lane]); }
+    int32_t center(int lane) const { return batch.first + members_[lane]; }
 
     Batch batch;
     Lanes lanes{};
     LdGang gang{};
+    PairCall pairs;
     const GangLoops* loops = nullptr;
     const Point* sums = nullptr;  // By slot, if the caller scatters to any: they are prefetched.
     double *r_dot = nullptr, *spare = nullptr;  // [row][3][lane]. gang.r_dot is the former.
 
 private:
+    int32_t run() {
+        return program_->pair_rows ? pairs.run(*program_, *list_, lanes, gang) : program_->kernel(&gang);
+    }
     void load_batch(int32_t begin, int32_t end);
     void prefetch(int32_t done) const;
     void pack(const int32_t* members, int count);
@@ -144,7 +142,7 @@ private:
 
     const NeighborList* list_ = nullptr;
     const Program* program_ = nullptr;
-    bool prefetching_ = false, pairs_ = false;
+    bool prefetching_ = false, half_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
     int32_t* species_ = nullptr;

@@ -190,6 +190,7 @@ void NeighborList::move(const double* positions, const Matrix* cells, Team& team
 }
 
 void NeighborList::update(double cutoff, Team& team, SearchScratch& scratch) {
+    cutoff = std::max(cutoff, least_reach);
     // The extra covers rounding, so that with no skin an unmoved structure keeps its list.
     const double reach = (cutoff + skin_) * (1 + 1e-9) + 1e-5;
     const bool wasteful = reach < 0.8 * reach_;
@@ -197,6 +198,7 @@ void NeighborList::update(double cutoff, Team& team, SearchScratch& scratch) {
     reach_ = complete_ = -1;
     stretch_ = 1, drift_ = 0;
     shells_.clear();
+    for (Half& half : halves_) half.radius = -1;
     search_neighbors(*this, reach, team, scratch);
     reach_ = complete_ = reach;
     ++builds;
@@ -229,11 +231,70 @@ void NeighborList::add_shell(double cutoff, Team& team) {
     shells_.insert(larger, std::move(shell));
 }
 
-const int32_t* NeighborList::counts_within(double cutoff) const {
+const NeighborList::Shell* NeighborList::shell_for(double cutoff) const {
     for (const Shell& shell : shells_) {
-        if (cutoff + 1e-6 <= stretch_ * shell.radius - drift_) return shell.counts.data();
+        if (cutoff + 1e-6 <= stretch_ * shell.radius - drift_) return &shell;
     }
-    return counts.data();
+    return nullptr;
+}
+
+const int32_t* NeighborList::counts_within(double cutoff) const {
+    const Shell* const shell = shell_for(cutoff);
+    return shell ? shell->counts.data() : counts.data();
+}
+
+const NeighborList::Half* NeighborList::find_half(double cutoff) const {
+    const Shell* const shell = shell_for(cutoff);
+    for (const Half& half : halves_) {
+        if (half.radius == (shell ? shell->radius : HUGE_VAL)) return &half;
+    }
+    return nullptr;
+}
+
+const NeighborList::Half& NeighborList::half_within(double cutoff) const { return *find_half(cutoff); }
+
+void NeighborList::add_half(double cutoff, Team& team) {
+    if (find_half(cutoff)) return;
+    // A centre keeps the neighbours that rank above its slot. A pair with a ghost is seen from its other end
+    // with the opposite image, and the images are numbered symmetrically about the cell's own.
+    std::vector<int32_t> ranks(slots);
+    for_segments(team, [&](const Segment& segment) {
+        const auto home = static_cast<int32_t>(tilings_[segment.structure].images.size() / 2);
+        for (int32_t atom = segment.begin; atom < segment.end; ++atom) ranks[slot_of[atom]] = slot_of[atom];
+        for (const Ghost& ghost : segment.ghosts) ranks[ghost.slot] = ghost.image > home ? INT32_MAX : -1;
+    });
+    const auto unused = std::find_if(halves_.begin(), halves_.end(), [](const Half& x) { return x.radius < 0; });
+    Half& half = unused == halves_.end() ? halves_.emplace_back() : *unused;
+    half.radius = -1;
+    half.counts.resize(centers);
+    half.listed.resize(centers);
+    half.pages.resize(pages.size());
+    const int32_t* const within = counts_within(cutoff);
+    const int tasks = team.tasks_for(entries, 16384);
+    team.run(tasks, [&](int task, int) {
+        Buffer<Link> found;
+        const int32_t* const rank = ranks.data();
+        const Range range = share(pages.size(), task, tasks);
+        for (int64_t page = range.begin; page < range.end; ++page) {
+            const int64_t begin = page * page_size, end = std::min<int64_t>(begin + page_size, centers);
+            Link* at = found.reserve(pages[page].size + slack);
+            for (int64_t c = begin; c < end; ++c) {
+                const Link* const start = at;
+                const int32_t slot = center_slots[c];
+                for (const Link *link = listed[c], *last = link + within[c]; link != last; ++link) {
+                    const Link other = *at = *link;
+                    at += rank[slot_at(other)] > slot;
+                }
+                half.counts[c] = static_cast<int32_t>(at - start);
+            }
+            at = std::fill_n(at, slack, link_to(center_slots[begin]));
+            Link* row = half.pages[page].reserve(at - found.data());
+            std::copy(found.data(), at, row);
+            for (int64_t c = begin; c < end; row += half.counts[c++]) half.listed[c] = row;
+        }
+    });
+    const Shell* const shell = shell_for(cutoff);
+    half.radius = shell ? shell->radius : HUGE_VAL;
 }
 
 }  // namespace ld

@@ -47,6 +47,14 @@ public:
         int32_t count;
     };
 
+    // Each pair from one of its two ends.
+    struct Half {
+        double radius;  // Of the shell that it was taken from, or infinity for the whole list.
+        std::vector<int32_t> counts;
+        std::vector<const Link*> listed;
+        std::vector<Buffer<Link>> pages;
+    };
+
     // An empty list, for `give`.
     NeighborList();
 
@@ -69,6 +77,10 @@ public:
 
     // How much of each row holds all the neighbours within `cutoff`.
     const int32_t* counts_within(double cutoff) const;
+
+    // Makes sure of a half list for this cutoff, which `half_within` then finds. Not for a caller's list.
+    void add_half(double cutoff, Team& team);
+    const Half& half_within(double cutoff) const;
 
     // The same structures with no list yet. Safe even if a fork cut a build short.
     NeighborList unbuilt() const { return {structures, skin_, max_neighbors_}; }
@@ -103,6 +115,7 @@ public:
     Structures structures;
     int32_t centers = 0;
     int64_t builds = 0;
+    double least_reach = 0;  // What the longest of the terms that share the list needs.
 
     // The rest is valid after `update`, and read-only outside this class and the search.
     int32_t slots = 0;
@@ -133,6 +146,8 @@ private:
         std::vector<int32_t> counts;
     };
 
+    const Shell* shell_for(double cutoff) const;
+    const Half* find_half(double cutoff) const;
     void cut_segments();
     void reserve_centers(int32_t count);
     void fill_page(int32_t begin, int32_t end, int32_t* found, int64_t size);
@@ -147,6 +162,7 @@ private:
     // Since the build, a distance d has fallen to no less than stretch_ * d - drift_.
     double stretch_ = 1, drift_ = 0;
     std::vector<Shell> shells_;  // From the smallest.
+    std::vector<Half> halves_;   // Those of an earlier build have a negative radius, and lend their memory.
     std::vector<Tiling> tilings_;
     Buffer<double> reference_[3];  // [axis][atom]: wrapped fractional coordinates at the build.
 };

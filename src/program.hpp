@@ -31,7 +31,12 @@ struct Program {
     int64_t max_scratch = int64_t{1} << 32;
 
     // A pair term's kernel gives half of what each neighbour adds, whichever of the two is the centre.
-    bool pairs = false;
+    // It gives that for each of up to this many neighbours, though `outputs` is 1. 0 for a site term.
+    int pair_rows = 0;
+    // Whether a pair term reads a number for each atom. Whoever asks for the adjoints of the positions and of
+    // the parameters can have those of these numbers too.
+    bool reads_values = false;
+    std::vector<double> atom_values;
     std::vector<int32_t> codes;  // The kernel's own code for each of the list's species, where they differ.
 
     // `cutoffs` is [centre's species][neighbour's species], in the list's codes.

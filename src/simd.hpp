@@ -114,6 +114,11 @@ struct GangLoops {
     // The same, and add_outer(r, g, virial) in the same pass.
     unsigned (*scatter_with_virial)(const Lanes&, const double* g, Point* sums, const double* r,
                                     double* virial);
+    // The same, and each of `energies` [row][lane] is added to the fourth number of its neighbour's sum.
+    unsigned (*scatter_with_energies)(const Lanes&, const double* g, Point* sums, const double* r,
+                                      double* virial, const double* energies);
+    // out [lane] = Σ rows [row][lane]
+    void (*sum_rows)(const Lanes&, const double* rows, double* out);
     // sum += Σ a ⊗ b
     void (*add_outer)(const Lanes&, const double* a, const double* b, double* sum);
     // out = a + b · matrix

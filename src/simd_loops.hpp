@@ -300,12 +300,25 @@ struct Gang {
     }
 
     static unsigned scatter(const Lanes& lanes, const double* g, Point* sums) {
-        return scatter_rows<false>(lanes, g, sums, nullptr, nullptr);
+        return scatter_rows<false, false>(lanes, g, sums, nullptr, nullptr, nullptr);
     }
 
-    template <bool with_virial>
+    static unsigned scatter_with_virial(const Lanes& lanes, const double* g, Point* sums, const double* r,
+                                        double* virial) {
+        return scatter_rows<true, false>(lanes, g, sums, r, virial, nullptr);
+    }
+
+    static void sum_rows(const Lanes& lanes, const double* rows, double* out) {
+        for (int lane = 0; lane < W; lane += V) {
+            Vec total = {}, left = S::convert(lanes.n + lane);
+            for (int64_t j = 0; j < lanes.rows; ++j, left -= 1) total += load_live(rows + W * j + lane, left);
+            store(total, out + lane);
+        }
+    }
+
+    template <bool with_virial, bool with_energies>
     static unsigned scatter_rows(const Lanes& lanes, const double* g, Point* sums, const double* r,
-                                 double* virial) {
+                                 double* virial, const double* energies) {
         const int64_t rows = lanes.rows;
         unsigned finite = 0;
         for (int lane = 0; lane < W; lane += V) {
@@ -319,7 +332,8 @@ struct Gang {
                 LD_UNROLL for (int l = 0; l < V; ++l) links[l] = neighbors[l][j];
                 const double* in = g + 3 * W * j + lane;
                 const Points<Vec> p = {load_live(in, left), load_live(in + W, left),
-                                       load_live(in + 2 * W, left), Vec{}};
+                                       load_live(in + 2 * W, left),
+                                       with_energies ? load_live(energies + W * j + lane, left) : Vec{}};
                 center.x -= p.x;
                 center.y -= p.y;
                 center.z -= p.z;
@@ -374,7 +388,8 @@ struct Gang {
         }
     }
 
-    static constexpr GangLoops loops = {gather, scatter, scatter_rows<true>, add_outer, add_product};
+    static constexpr GangLoops loops = {gather,   scatter,   scatter_with_virial, scatter_rows<true, true>,
+                                        sum_rows, add_outer, add_product};
 };
 
 }  // namespace

@@ -227,7 +227,7 @@ public:
             poll();
             for (int axis = 0; axis < 3; ++axis) {
                 call_with_unit(worker, worker.r_dot, 3 * rows, 3 * j + axis, [&] {
-                    if (out_bar) worker.load_rows(out_bar, gang.out_bar);
+                    if (out_bar) worker.load_rows(out_bar, gang.out_bar, worker.pairs.out_bar);
                 });
                 std::copy_n(gang.r_bar_dot, 3 * rows * width, &strips_[axis * size]);
             }
@@ -239,6 +239,37 @@ public:
             double* const row = row_of(atoms[n]);
             for (int32_t k = 0; k <= n; ++k)
                 add_block(row, atoms[n], atoms[k], &center_strips_[9 * (lane * (rows + 1) + k)]);
+        }
+    }
+
+    // No pair's energy depends on another's vector, so all the neighbours can move at once.
+    void add_pairs(Worker& worker, const double* out_bar) {
+        const Lanes& lanes = worker.lanes;
+        const LdGang& gang = worker.gang;
+        const int64_t width = lanes.width, rows = lanes.rows, size = 3 * rows * width;
+        strips_.resize(3 * size);
+        for (int axis = 0; axis < 3; ++axis) {
+            worker.call([&] {
+                for (int64_t k = 0; k < size; ++k) worker.r_dot[k] = k / width % 3 == axis;
+                if (out_bar) worker.load_rows(out_bar, gang.out_bar, worker.pairs.out_bar);
+            });
+            std::copy_n(gang.r_bar_dot, size, strips_.data() + axis * size);
+        }
+        for (int lane = 0; lane < gang.lanes; ++lane) {
+            const int32_t center = atom_at(list_, lanes, lane, lanes.n[lane]);
+            for (int32_t j = 0; j < lanes.n[lane]; ++j) {
+                const int32_t other = atom_at(list_, lanes, lane, j);
+                double block[9], opposite[9];
+                for (int e = 0; e < 9; ++e) {
+                    // The half list counts twice.
+                    block[e] = checked(worker, lane, strips_[e / 3 * size + (3 * j + e % 3) * width + lane]) * 2;
+                    opposite[e] = -block[e];
+                }
+                for (const auto& [a, b] : {std::pair{center, other}, std::pair{other, center}}) {
+                    add_block(row_of(a), a, a, block);
+                    add_block(row_of(a), a, b, opposite);
+                }
+            }
         }
     }
 
@@ -325,7 +356,10 @@ BlockMatrix hessian(const Program& program, NeighborList& list, const double* ou
         plan_parts(list, program, typical_passes(program), team, workspace.search);
     const int count = static_cast<int>(bounds.size()) - 1;
     const int32_t atoms = list.structures.atoms();
-    Pattern pattern = find_couplings(find_clusters(program, list, bounds, team, workspace), atoms, team);
+    const bool by_pairs = program.pair_rows && !list.is_given();
+    if (by_pairs) list.add_half(program.cutoff, team);
+    Pattern pattern = find_clusters(program, list, bounds, team, workspace);
+    if (!by_pairs) pattern = find_couplings(pattern, atoms, team);
     BlockMatrix matrix = zero_matrix(pattern, 9, team);
     std::vector<int32_t> owners(atoms);
     std::vector<HessianPart> parts;
@@ -335,11 +369,11 @@ BlockMatrix hessian(const Program& program, NeighborList& list, const double* ou
     }
     team.run(count, [&](int p, int index) {
         Worker& worker = workspace.workers[index];
-        worker.start(list, program, out_bar, false);
+        worker.start(list, program, out_bar, false, by_pairs);
         const std::function<void()> poll = [&] { team.poll(index); };
         worker.for_gangs(
             {bounds[p], bounds[p + 1]}, team, index, [] {},
-            [&] { parts[p].add_gang(worker, out_bar, poll); });
+            [&] { by_pairs ? parts[p].add_pairs(worker, out_bar) : parts[p].add_gang(worker, out_bar, poll); });
     });
     for (const HessianPart& part : parts) part.add_copies();
     matrix.starts = std::move(pattern.starts);

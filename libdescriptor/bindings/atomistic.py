@@ -56,6 +56,8 @@ class Model:
     def __init__(self, original: Any, *, keep: int = KEPT_ATOMS, cache_jacobian: bool = False) -> None:
         self._copy = copy.deepcopy(original)
         self._is_descriptor = isinstance(original, DescriptorBase)
+        if not self._is_descriptor:
+            self._copy.refuse_long_range()
         self.row_shape = (original.width,) if self._is_descriptor else ()
         self.defaults = self.current = self._copy.parameters if self._is_descriptor else self._copy.named()
         self.keep, self.cache_jacobian = positive_integer(keep, "keep"), cache_jacobian

@@ -21,7 +21,7 @@ from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.engine.model import Model
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS
 from libdescriptor.engine.terms import Term
-from libdescriptor.engine.tracker import FORCES, STRESSES, Tracker
+from libdescriptor.engine.tracker import FORCES, STRESSES, tracker_for
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters, named_values, unknown_name
@@ -79,12 +79,12 @@ class ModelCalculator(Calculator):
         self._model = Model(
             self._species, named, self._terms(named), uncovered, threads=threads, max_neighbors=max_neighbors
         )
-        self._tracker = Tracker(self._model, skin)
+        self._tracker = tracker_for(self._model, skin)
         self._atoms: Atoms | None = None
         self._extras: Extras | None = None
         self.results: dict[str, Any] = {}
         self._editable: Editable | None = None
-        self._needs_checks = bool(self._settings.get("uncovered"))
+        self._needs_checks = bool(self._settings.get("uncovered")) or self._model.reads_charges
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -120,9 +120,9 @@ class ModelCalculator(Calculator):
 
     @property
     def cutoff(self) -> float:
-        """The longest range of any pair, in Å."""
+        """The longest range of any pair, in Å. With `Coulomb` it is infinite."""
         self._follow_edits()
-        return float(self._model.cutoffs.max())
+        return np.inf if self._model.has_long_range else float(self._model.cutoffs.max())
 
     @property
     def threads(self) -> int | None:
@@ -168,7 +168,7 @@ class ModelCalculator(Calculator):
             skin = options.pop("skin")
             model = self._model.copy(**options)
             model.set_named(updated)
-            self._tracker, self._model, self._atoms = Tracker(model, skin), model, self.atoms
+            self._tracker, self._model, self._atoms = tracker_for(model, skin), model, self.atoms
         elif changed:
             self._model.set_named(updated)
         if changed:
@@ -197,6 +197,8 @@ class ModelCalculator(Calculator):
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         self._follow_edits()
+        if self._model.reads_charges:
+            return compare_atoms(self.atoms, atoms, tol, self.ignored_changes - {"initial_charges"})
         if self._atoms is not None or tol > 1e-15:
             return compare_atoms(self.atoms, atoms, tol, self.ignored_changes)
         return self._tracker.changes(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
@@ -298,9 +300,15 @@ class ModelCalculator(Calculator):
 
     def to_model(self) -> Model:
         """For the rest of the package: a copy of the model, which needs no help from this class."""
+        self.refuse_long_range()
         for _, message in self._model.uncovered:
             raise InputError(f"{message}. Leave one of them out with elements=[...]")
         return self._snapshot()
+
+    def refuse_long_range(self) -> None:
+        """For the rest of the package, where it weighs atoms' energies or joins structures."""
+        if self._model.has_long_range:
+            raise InputError("Coulomb works only as an ASE calculator, and not in PyTorch, JAX or TensorFlow")
 
     def named(self) -> Parameters:
         """For the rest of the package: the parameters, read-only and with their ties."""
@@ -370,6 +378,7 @@ class ModelCalculator(Calculator):
             if self._needs_checks:
                 self._follow_edits()
                 self._model.check_elements(arrays["numbers"])
+                self._tracker.charges = arrays.get("initial_charges")
             results = self._tracker.calculate(
                 arrays["positions"], arrays["numbers"], atoms.cell.array, atoms.pbc, level
             )[1]
@@ -387,6 +396,7 @@ class ModelCalculator(Calculator):
         atoms = self._structure(atoms)
         self._follow_edits()
         self._model.check_elements(atoms.numbers)
+        self._tracker.charges = atoms.arrays.get("initial_charges")
         neighbors = self._tracker.neighbors(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
         try:
             return function(self._model, neighbors, atoms, *arguments)

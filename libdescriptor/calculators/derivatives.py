@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ase import Atoms
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_FORCE_CONSTANT_BYTES = 8 << 30
 EQUILIBRIUM_FORCE = 0.01  # eV/Å
+_MOST_ATOMS_IN_DENSE_HESSIAN = 300  # Beyond that, solving takes fewer products than the Hessian has rows.
 
 # The six unit strains in Voigt order. Each also picks its component out of a symmetric tensor.
 _VOIGT = np.zeros((6, 3, 3))
@@ -50,8 +51,11 @@ def hvp(model: Model, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Float
 
 
 def hessian(model: Model, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.csr_matrix:
-    # Atoms are coupled up to twice the cutoff apart: that is at least four times as many as are neighbours.
-    coupled = neighbors.distinct(4 * neighbors.mean_count(model.cutoffs.max(), model.threads))
+    if model.has_long_range:
+        coupled = 1.5 * len(atoms)  # All of them, and a sum makes a copy.
+    else:
+        # Atoms are coupled up to twice the cutoff apart: at least four times as many as are neighbours.
+        coupled = neighbors.distinct(4 * neighbors.mean_count(model.cutoffs.max(), model.threads))
     with room_for(20 * 9 * len(atoms) * coupled, "this Hessian", "use hvp, which needs none"):
         return model.hessian(neighbors).tocsr()
 
@@ -65,12 +69,7 @@ def force_constants(model: Model, neighbors: Neighbors, atoms: Atoms, rows: Arra
         raise InputError(
             f"dense force constants would take {size / 2**30:.0f} GiB: pass rows=, or use get_hessian"
         )
-    blocks = model.hessian(neighbors)
-    constants = np.zeros((len(chosen), count, 3, 3))
-    for row, atom in zip(constants, chosen, strict=True):
-        span = slice(blocks.indptr[atom], blocks.indptr[atom + 1])
-        row[blocks.indices[span]] = blocks.data[span]
-    return constants
+    return model.hessian_rows(neighbors, chosen)
 
 
 def parameter_gradient(
@@ -113,11 +112,33 @@ def elastic_constants(model: Model, neighbors: Neighbors, atoms: Atoms, relaxed:
         if (largest := np.abs(first.forces).max()) > EQUILIBRIUM_FORCE:
             message = f"relaxed elastic constants assume equilibrium, but forces reach {largest:.2g} eV/Å"
             warnings.warn(f"{message}: relax the positions first", stacklevel=4)
-        constants -= _softening(model.hessian(neighbors), coupling)
+        constants -= _softening(*_stiffness(model, neighbors), coupling)
     return constants / size
 
 
-def _softening(hessian: scipy.sparse.bsr_matrix, coupling: Floats) -> Floats:
+def _stiffness(model: Model, neighbors: Neighbors) -> tuple[Any, float]:
+    """The Hessian as a matrix or an operator, and the size of its larger entries."""
+    if not model.has_long_range:
+        return (blocks := model.hessian(neighbors)), np.abs(blocks.data).max(initial=0.0)
+    from scipy.sparse.linalg import LinearOperator
+
+    # It is dense. And a mesh, which stays where it is, gives a common shift of the atoms a slight stiffness.
+    count = neighbors.atoms
+    matrix = model.hessian(neighbors) if count <= _MOST_ATOMS_IN_DENSE_HESSIAN else None
+
+    def centred(flat: Floats) -> Floats:
+        return flat.reshape(count, 3) - flat.reshape(count, 3).mean(axis=0)
+
+    def product(flat: Floats) -> Floats:
+        if matrix is None:
+            return centred(model.vjp_tangent(neighbors, Tangents(centred(flat)))[1].positions).ravel()
+        return centred(matrix @ centred(flat).ravel()).ravel()
+
+    largest = np.abs(model.hessian_rows(neighbors, np.arange(1))).max()
+    return LinearOperator((3 * count,) * 2, product, dtype=float), largest
+
+
+def _softening(hessian: Any, largest: float, coupling: Floats) -> Floats:
     """Λ H⁺ Λᵀ: what the atoms' freedom takes from the stiffness. MINRES copes with H's zero modes."""
     from scipy.sparse.linalg import minres
 
@@ -126,7 +147,7 @@ def _softening(hessian: scipy.sparse.bsr_matrix, coupling: Floats) -> Floats:
     loads = (coupling - coupling.mean(axis=1, keepdims=True)).reshape(6, -1)
     shifts = np.zeros_like(loads)
     # Where symmetry forbids a coupling, the load is rounding noise, which may lie along a zero mode.
-    noise = 1e-10 * np.abs(hessian.data).max(initial=0.0) * np.sqrt(loads.shape[1])
+    noise = 1e-10 * largest * np.sqrt(loads.shape[1])
     for load, shift in zip(loads, shifts, strict=True):
         if np.linalg.norm(load) > noise:
             shift[:] = minres(hessian, load, **tolerance)[0]

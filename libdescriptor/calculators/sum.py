@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from ase.data import chemical_symbols
 from numpy.typing import ArrayLike
 
 from libdescriptor.calculators.base import ModelCalculator
@@ -33,7 +34,9 @@ class Sum(ModelCalculator):
         copies = [copy.deepcopy(x) for part in parts for x in part.terms]
         for part in copies:
             part.reset()
-        species = [symbol for symbol in copies[0].species if all(symbol in part.species for part in copies)]
+        # A part that knows every element has no order of its own.
+        first = next((part for part in copies if part.species != chemical_symbols), copies[0])
+        species = [symbol for symbol in first.species if all(symbol in part.species for part in copies)]
         if not species:
             listed = "; ".join(", ".join(part.species) for part in copies)
             raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _PICKLE_VERSION = 1
 _ALONE = Place()
+_PAIR_ROWS = 32  # The neighbours that a pair term's kernel takes at a time.
 
 
 class Kernel(Evaluator):
@@ -54,6 +56,9 @@ class Kernel(Evaluator):
             raise InputError(f"{source.name} is compiled for {source.species} species, not {list(species)}")
         super().__init__(species, threads, max_neighbors)
         self.source, self.outputs, self.place = source, source.outputs, place
+        if place.pairs:
+            macros = (*source.macros, ("LD_PAIR_ROWS", "1"))
+            self.source = replace(source, entry="describe", outputs=_PAIR_ROWS, macros=macros)
         self.max_scratch = positive_integer(max_scratch, "max_scratch")
         self._foreign: Foreign | None = None
         self._code: dict[Request, Code] = {}
@@ -142,7 +147,7 @@ class Kernel(Evaluator):
             request = FORCES
         got = self._evaluate(programs, request, neighbors, weights=weights)
         gradient = programs.pulled_back(request, got.parameters_bar) if parameters else None
-        return Adjoints(got.gradient, got.strain_gradient, gradient)
+        return _adjoints(got, gradient)
 
     def jvp(self, neighbors: Neighbors, tangents: Tangents) -> Floats:
         """(C, K): the derivative of the values along `tangents`."""
@@ -180,7 +185,7 @@ class Kernel(Evaluator):
             )
         elif parameters:
             gradient = programs.pulled_back(request, got.parameters_bar_dot)
-        return got.values_dot, Adjoints(got.gradient, got.strain_gradient, gradient)
+        return got.values_dot, _adjoints(got, gradient)
 
     def fitting_gradient(
         self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
@@ -285,3 +290,9 @@ class Kernel(Evaluator):
             None if array is None else finite(array, f"the tangent of the {name}", *shape)
             for name, array, shape in zip(Tangents._fields, tangents, shapes, strict=True)
         ]
+
+
+def _adjoints(got: Found, parameters: Floats | None) -> Adjoints:
+    if parameters is not None and got.atom_values_bar is not None:
+        parameters = np.concatenate([parameters, got.atom_values_bar])
+    return Adjoints(got.gradient, got.strain_gradient, parameters)

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from libdescriptor.compiler.kernels.request import FORCES, Request
 from libdescriptor.engine import _runtime
+from libdescriptor.engine.coulomb.term import Charges, LongRange
 from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.kernel import Kernel
-from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
+from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors, Structure
 from libdescriptor.engine.programs import CutoffRule, Place
 from libdescriptor.engine.results import Adjoints, Forces, Tangents
 from libdescriptor.engine.terms import Term
@@ -35,6 +36,8 @@ class Model(Evaluator):
 
     Each term must know all the species, in any order. `parameters` is flat: the `named` ones, and then each
     term's constants. `reads` gives the positions in it of each term's own.
+
+    With a long-range term it takes one structure at a time, as a tracker gives it.
     """
 
     outputs = 1
@@ -55,25 +58,33 @@ class Model(Evaluator):
         positions = dict(zip(named, np.split(np.arange(end), starts), strict=False))
         self.reads: list[NDArray[np.intp]] = []
         for term in terms:
-            own = [*(positions[name] for name in term.names), end + np.arange(len(term.constants))]
-            self.reads.append(np.concatenate(own).astype(np.intp))
+            runs = [*(positions[name] for name in term.names), end + np.arange(len(term.constants))]
+            self.reads.append(np.concatenate(runs).astype(np.intp))
             end += len(term.constants)
         self.parameters: Floats = np.concatenate([named.flat, *(term.constants for term in terms)])
         self.parameters.flags.writeable = False
+        own = list(zip(self.terms, self.reads, strict=True))
+        self._near = [(term, reads) for term, reads in own if not term.long_range]
+        self._far = [(LongRange(term, self.species), reads) for term, reads in own if term.long_range]
+        self.has_long_range = bool(self._far)
+        self.reads_charges = any(term.law.charges == "structure" for term, _ in self._far)
         self._rules = {term.source: CutoffRule(term.source) for term in terms}
         self._kernels: list[Kernel] = []
         # A site kernel may be slow to compile, and its parameters came through a reader that checked them.
-        for term, reads in zip(terms, self.reads, strict=True):
+        for term, reads in self._near:
             if term.kind == "pair" or term.cutoffs != "compiled":
                 self._cutoffs_of(term, self.parameters[reads])
 
     def copy(self, **options: Any) -> Model:
         options = {"threads": self.threads, "max_neighbors": self.max_neighbors} | options
-        return Model(self.species, self.named, self.terms, self.uncovered, **options)
+        model = Model(self.species, self.named, self.terms, self.uncovered, **options)
+        for (new, _), (old, _) in zip(model._far, self._far, strict=True):
+            new.warned = old.warned
+        return model
 
     @property
     def kernels(self) -> list[Kernel]:
-        """One for each term."""
+        """One for each term that has a cutoff."""
         if not self._kernels:
             self._bind(self.parameters)
         for kernel in self._kernels:
@@ -82,8 +93,14 @@ class Model(Evaluator):
 
     @property
     def cutoffs(self) -> Floats:
-        """(S, S): the longest of any term."""
-        return reduce(np.maximum, (kernel.cutoffs for kernel in self.kernels))
+        """(S, S): the longest of any term that has one."""
+        return reduce(
+            np.maximum, (kernel.cutoffs for kernel in self.kernels), np.zeros((len(self.species),) * 2)
+        )
+
+    def long_range(self, structure: Structure) -> list[Charges]:
+        """The long-range terms on this structure."""
+        return [term.on(structure, self.parameters[reads], self.thread_count) for term, reads in self._far]
 
     def set_named(self, named: Parameters) -> None:
         """Replace the named parameters, with no recompiling. On an error nothing changes."""
@@ -116,27 +133,28 @@ class Model(Evaluator):
                 raise InputError(message)
 
     def explain(self) -> str:
-        return "\n".join(kernel.info(FORCES).explanation for kernel in self.kernels)
+        lines = [kernel.info(FORCES).explanation for kernel in self.kernels]
+        return "\n".join([*lines, *(term.explain() for term, _ in self._far)])
 
     def programs(self, request: Request) -> list[_runtime.Program]:
         return [program for kernel in self.kernels for program in kernel.programs(request)]
 
     def values(self, neighbors: Neighbors) -> Floats:
-        return reduce(add, (kernel.values(neighbors) for kernel in self.kernels))
+        return reduce(add, (part.values(neighbors) for part in self._parts(neighbors)))
 
     def forces(self, neighbors: Neighbors, *, virials: bool = False) -> Forces:
-        parts = [kernel.forces(neighbors, virials=virials) for kernel in self.kernels]
+        parts = [part.forces(neighbors, virials=virials) for part in self._parts(neighbors)]
         return Forces(*map(_total, zip(*parts, strict=True)))
 
     def vjp(
         self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
     ) -> Adjoints:
         return self._joined(
-            [kernel.vjp(neighbors, cotangent, parameters=parameters) for kernel in self.kernels]
+            [part.vjp(neighbors, cotangent, parameters=parameters) for part in self._parts(neighbors)]
         )
 
     def jvp(self, neighbors: Neighbors, tangents: Tangents) -> Floats:
-        return reduce(add, (kernel.jvp(neighbors, own) for kernel, own in self._shares(tangents)))
+        return reduce(add, (part.jvp(neighbors, own) for part, own in self._shares(neighbors, tangents)))
 
     def vjp_tangent(
         self,
@@ -148,8 +166,8 @@ class Model(Evaluator):
         parameters: bool = False,
     ) -> tuple[Floats, Adjoints]:
         parts = [
-            kernel.vjp_tangent(neighbors, own, cotangent, cotangent_tangent, parameters=parameters)
-            for kernel, own in self._shares(tangents)
+            part.vjp_tangent(neighbors, own, cotangent, cotangent_tangent, parameters=parameters)
+            for part, own in self._shares(neighbors, tangents)
         ]
         return _total(change for change, _ in parts), self._joined([adjoints for _, adjoints in parts])
 
@@ -157,13 +175,36 @@ class Model(Evaluator):
         self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
     ) -> Floats:
         parts = (
-            kernel.fitting_gradient(neighbors, positions, strain, cotangent_tangent)
-            for kernel in self.kernels
+            part.fitting_gradient(neighbors, positions, strain, cotangent_tangent)
+            for part in self._parts(neighbors)
         )
         return self._gathered(parts)
 
     def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
-        return reduce(add, (kernel.hessian(neighbors, cotangent) for kernel in self.kernels))
+        return reduce(add, (part.hessian(neighbors, cotangent) for part in self._parts(neighbors)))
+
+    def hessian_rows(self, neighbors: Neighbors, atoms: NDArray[Any]) -> Floats:
+        """(len(atoms), N, 3, 3). A long-range term's Hessian is dense, and only these rows of it are made."""
+        rows = np.zeros((len(atoms), neighbors.atoms, 3, 3))
+        for part in self._parts(neighbors):
+            if isinstance(part, Charges):
+                part.add_hessian_rows(neighbors, atoms, rows)
+                continue
+            blocks = part.hessian(neighbors)
+            for row, atom in zip(rows, atoms, strict=True):
+                span = slice(blocks.indptr[atom], blocks.indptr[atom + 1])
+                row[blocks.indices[span]] += blocks.data[span]
+        return rows
+
+    def _parts(self, neighbors: Neighbors) -> Sequence[Kernel | Charges]:
+        """The kernels, and then the long-range terms."""
+        if not self._far:
+            return self.kernels
+        if neighbors.structure is None:
+            raise InputError("Coulomb takes one whole structure at a time, through its calculator")
+        far = self.long_range(neighbors.structure)
+        neighbors._list.reach_at_least(max(self.cutoffs.max(), *(part.pairs.cutoffs.max() for part in far)))
+        return [*self.kernels, *far]
 
     def _cutoffs_of(self, term: Term, own: Floats) -> Floats:
         """By the model's species."""
@@ -179,11 +220,11 @@ class Model(Evaluator):
         return [term.species.index(symbol) for symbol in self.species]
 
     def _bind(self, flat: Floats) -> None:
-        owns = [flat[reads] for reads in self.reads]
-        cutoffs = list(map(self._cutoffs_of, self.terms, owns))
+        terms, owns = [term for term, _ in self._near], [flat[reads] for _, reads in self._near]
+        cutoffs = list(map(self._cutoffs_of, terms, owns))
         self._kernels = self._kernels or [
             Kernel(term.source, self.species, own, matrix, place=self._place(term))
-            for term, own, matrix in zip(self.terms, owns, cutoffs, strict=True)
+            for term, own, matrix in zip(terms, owns, cutoffs, strict=True)
         ]
         for kernel, own, matrix in zip(self._kernels, owns, cutoffs, strict=True):
             kernel.set_parameters(own, matrix, float(np.max(cutoffs)))
@@ -191,12 +232,12 @@ class Model(Evaluator):
     def _place(self, term: Term) -> Place:
         return Place(() if term.species == self.species else self.codes(term), term.kind == "pair")
 
-    def _shares(self, tangents: Tangents) -> list[tuple[Kernel, Tangents]]:
+    def _shares(self, neighbors: Neighbors, tangents: Tangents) -> list[tuple[Kernel | Charges, Tangents]]:
         if tangents.parameters is None:
-            return [(kernel, tangents) for kernel in self.kernels]
+            return [(part, tangents) for part in self._parts(neighbors)]
         whole = finite(tangents.parameters, "the tangent of the parameters", len(self.parameters))
-        shares = (tangents._replace(parameters=whole[reads]) for reads in self.reads)
-        return list(zip(self.kernels, shares, strict=True))
+        shares = (tangents._replace(parameters=whole[reads]) for _, reads in (*self._near, *self._far))
+        return list(zip(self._parts(neighbors), shares, strict=True))
 
     def _joined(self, parts: Sequence[Adjoints]) -> Adjoints:
         positions, strain, gradients = zip(*parts, strict=True)
@@ -206,7 +247,7 @@ class Model(Evaluator):
 
     def _gathered(self, gradients: Iterable[Floats]) -> Floats:
         total = np.zeros(len(self.parameters))
-        for reads, gradient in zip(self.reads, gradients, strict=True):
+        for (_, reads), gradient in zip((*self._near, *self._far), gradients, strict=True):
             total[reads] += gradient
         return total
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,16 @@ from libdescriptor.engine import _runtime
 from libdescriptor.support.arrays import Floats, Integers, floats, integers, length, numeric, positive_integer
 
 MAX_NEIGHBORS = 2000
+
+
+class Structure(NamedTuple):
+    """All that a long-range term reads. `charges` is None where the atoms have none."""
+
+    positions: Floats
+    numbers: NDArray[Any]
+    cell: Floats
+    pbc: NDArray[Any]
+    charges: ArrayLike | None = None
 
 
 def thread_count(threads: int | None) -> int:
@@ -51,6 +61,8 @@ class Neighbors:
     `species` holds indices into the kernel's species. `sizes` gives the atoms of each of several joined
     structures; `cell` is then (B, 3, 3), and `pbc` (B, 3) or (3,). Every atom is a centre, so C = N.
     """
+
+    structure: Structure | None = None  # A tracker sets it, for a model with a long-range term.
 
     def __init__(
         self,
@@ -139,6 +151,7 @@ class Neighbors:
     def move(self, positions: ArrayLike, cell: ArrayLike | None = None, threads: int | None = None) -> None:
         """Give the same atoms new positions, and perhaps new cells. The list is kept if its skin allows."""
         cells = None if cell is None else _cells(cell, self.structures)
+        self.structure = None
         self._list.move(floats(positions, "positions", self.atoms, 3), cells, thread_count(threads))
 
     def pairs(

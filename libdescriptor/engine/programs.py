@@ -61,6 +61,7 @@ class Place(NamedTuple):
 
     codes: Sequence[int] = ()  # Its own code for each of the list's species, where they differ.
     pairs: bool = False  # Whether it is a pair term.
+    values: Floats | None = None  # The number for each atom that it reads, if it is one that does.
 
 
 @dataclass

@@ -36,7 +36,8 @@ class Tangents(NamedTuple):
 class Adjoints(NamedTuple):
     positions: Floats  # (N, 3)
     strain: Floats  # (B, 3, 3)
-    parameters: Floats | None  # (P,), summed over the structures. None unless asked for.
+    # (P,), summed over the structures. None unless asked for. A pair term's values by atom follow, if it has any.
+    parameters: Floats | None
 
 
 class Found(NamedTuple):
@@ -50,3 +51,4 @@ class Found(NamedTuple):
     virials: Floats
     parameters_bar: Floats
     parameters_bar_dot: Floats
+    atom_values_bar: Floats  # Or its tangent, as for `gradient`.

@@ -11,12 +11,22 @@ Matrix = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
+class Law:
+    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's."""
+
+    routines: KernelSource
+    charges: Literal["species", "atoms", "structure"]
+    accuracy: float
+    method: str
+
+
+@dataclass(frozen=True)
 class Term:
     """A kernel, and what it reads: the model's parameters of these `names`, and then its own `constants`.
 
     A "site" term is a function of one atom's neighbours. A "pair" term is one of a distance and two species,
-    written with potentials/include/pair.hpp, and each pair is computed once. A term of the whole structure,
-    such as Ewald's sum, would be a third kind, which `Model` adds to the others.
+    written with potentials/include/pair.hpp, and each pair is computed once. A "long range" term is a function
+    of the whole structure. Its source is a pair term for the near part, and `long_range` gives the rest.
 
     `cutoffs` is a matrix [centre][neighbour], or says where that comes from: the source's function
     `cutoffs`, or the last number that the kernel reads.
@@ -29,6 +39,7 @@ class Term:
     species: tuple[str, ...]
     names: tuple[str, ...]
     constants: tuple[float, ...] = ()
-    kind: Literal["site", "pair"] = "site"
+    kind: Literal["site", "pair", "long range"] = "site"
     cutoffs: Literal["compiled", "last"] | Matrix = "compiled"
     warning: str = ""
+    long_range: Law | None = None

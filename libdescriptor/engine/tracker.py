@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from libdescriptor.compiler.kernels import request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.evaluator import Evaluator
-from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.model import Model
+from libdescriptor.engine.neighbors import Neighbors, Structure, frame
+from libdescriptor.engine.results import Forces
 from libdescriptor.errors import KernelError
 from libdescriptor.support.arrays import Floats, length
 
@@ -25,6 +27,8 @@ class Tracker:
     Its methods take atoms.arrays["positions"], atoms.arrays["numbers"], atoms.cell.array and atoms.pbc.
     They are fastest on ASE's own dtypes, and convert any others. Copies and pickles start with no state.
     """
+
+    charges: ArrayLike | None = None  # Only a `LongRangeTracker` reads them.
 
     def __init__(self, model: Evaluator, skin: float = 0.3) -> None:
         self.model = model
@@ -89,4 +93,61 @@ class Tracker:
         return Neighbors._wrap(self._state.neighbors(positions, numbers, cell, pbc, self.model.thread_count))
 
     def __reduce__(self) -> tuple[Callable[..., Tracker], tuple[Evaluator, float]]:
-        return Tracker, (self.model, self.skin)
+        return type(self), (self.model, self.skin)
+
+
+class LongRangeTracker(Tracker):
+    """For a model with long-range terms. Before each call, set `charges` to the atoms' own, if they have any."""
+
+    model: Model
+
+    def calculate(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, level: int = FORCES
+    ) -> tuple[int, dict[str, Any] | None]:
+        model, structure = self.model, self._structure(positions, numbers, cell, pbc)
+        far = model.long_range(structure)
+        # Other charges, or another split, come with a new pair term.
+        stamp = max(model.stamp, *(part.pairs.stamp for part in far))
+
+        def calculate(tried: request.Request) -> tuple[int, dict[str, Any] | None]:
+            programs = [*model.programs(tried), *(x for part in far for x in part.pairs.programs(tried))]
+            return self._state.calculate(
+                _runtime.Terms(programs, stamp), *structure[:4], level, model.thread_count
+            )
+
+        changed, results = model.attempt(calculate, request.FORCES if level else request.VALUES)
+        try:
+            for part in far if results else ():
+                assert results is not None
+                _add(results, part.smooth_forces("stresses" in results), structure.cell)
+        except BaseException:
+            self.reset()
+            raise
+        return changed, results
+
+    def neighbors(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+    ) -> Neighbors:
+        neighbors = super().neighbors(positions, numbers, cell, pbc)
+        neighbors.structure = self._structure(positions, numbers, cell, pbc)
+        return neighbors
+
+    def _structure(
+        self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike
+    ) -> Structure:
+        return Structure._make([*frame(positions, numbers, cell, pbc), self.charges])
+
+
+def tracker_for(model: Model, skin: float) -> Tracker:
+    return (LongRangeTracker if model.has_long_range else Tracker)(model, skin)
+
+
+def _add(results: dict[str, Any], more: Forces, cell: Floats) -> None:
+    results["energy"] = results["free_energy"] = results["energy"] + float(more.energy[0])
+    results["energies"] += more.energies
+    if "forces" in results:
+        results["forces"] += more.forces
+    for name, virials in (("stress", more.virial[0]), ("stresses", more.virials)):
+        if name in results and virials is not None:
+            doubled = (virials + virials.swapaxes(-1, -2))[..., [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]]
+            results[name] += doubled / (2 * abs(np.linalg.det(cell)))

@@ -32,6 +32,11 @@ class _Template(string.Template):
 
 def export_model(model: Model, folder: str | os.PathLike[str], name: str | None = None) -> Path:
     """Write the model, which publishes its named parameters."""
+    if model.has_long_range:
+        raise InputError(
+            "Coulomb can't be exported, as KIM has no long range: export the other terms, and add the "
+            "charges in the simulator, as with LAMMPS's pair_style coul/long"
+        )
     path = checked_path(folder)
     name = checked_model_name(path.absolute().name if name is None else name)
     if "X" in model.species:

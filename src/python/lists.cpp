@@ -89,6 +89,10 @@ void define_lists(py::module_& module) {
                                [](const SharedList& self) { return self.peek().structures.count(); })
         .def_property_readonly("builds", [](const SharedList& self) { return self.peek().builds; })
         .def("move", move_list)
+        .def("reach_at_least",
+             [](SharedList& self, double reach) {
+                 self.use(1, [=](NeighborList& list, Team&, Workspace&) { list.least_reach = reach; });
+             })
         .def("pairs", list_pairs)
         .def("mean_neighbors", mean_neighbors);
 }

@@ -1,4 +1,6 @@
 // Binding compiled kernels, and running them, for Python.
+#include <utility>
+
 #include "../prepare.hpp"
 #include "../sparse.hpp"
 #include "module.hpp"
@@ -30,11 +32,14 @@ Program bind_program(uintptr_t address, int width, int parameter_lanes, int outp
     return program;
 }
 
-void place_program(Program& program, const Doubles& cutoffs, double reach, std::vector<int32_t> codes, bool pairs) {
+void place_program(Program& program, const Doubles& cutoffs, double reach, std::vector<int32_t> codes, bool pairs,
+                   const Optional& atom_values) {
     program.set_cutoffs(static_cast<int>(cutoffs.shape(0)), cutoffs.data());
     program.reach = std::max(reach, program.cutoff);
     program.codes = std::move(codes);
-    program.pairs = pairs;
+    if (pairs) program.pair_rows = std::exchange(program.outputs, 1);
+    program.reads_values = pairs && atom_values;
+    if (atom_values) program.atom_values.assign(atom_values->data(), atom_values->data() + atom_values->size());
 }
 
 // All that the program gives, as engine/results.py lists it.
@@ -63,7 +68,9 @@ py::tuple evaluate_list(const Program& program, SharedList& shared, const Option
         offer(adjoints, request.gradient, {atoms, 3}), offer(adjoints, request.strain_gradient, {structures, 3, 3}),
         offer(virials, request.center_virials, {centers, 3, 3}),
         offer(writes & writes_parameters_bar, request.parameters_bar, {parameters}),
-        offer(writes & writes_parameters_bar_dot, request.parameters_bar_dot, {parameters}));
+        offer(writes & writes_parameters_bar_dot, request.parameters_bar_dot, {parameters}),
+        offer(program.reads_values && adjoints && writes & (writes_parameters_bar | writes_parameters_bar_dot),
+              request.atom_values_bar, {atoms}));
     shared.use(threads, [&](NeighborList& list, Team& team, Workspace& workspace) {
         evaluate(program, list, request, team, workspace);
     });
