@@ -128,15 +128,15 @@ class Lammps:
         self._ready = False
         return self._session.run(commands)
 
-    def run(self, steps: int) -> float:
+    def run(self, steps: int, clock: str = "perf_counter") -> float:
         """The seconds that `steps` of the bare inner loop take: a timer for `timing.interleave`.
 
-        The atoms stand still unless a `fix` moves them.
+        The atoms stand still unless a `fix` moves them. `clock` names a function of `time`.
         """
         if not self._ready:
             self.command("run 0 post no")
             self._ready = True
-        return self._session.run([f"run {steps} pre no post no"])
+        return self._session.run([f"run {steps} pre no post no"], clock)
 
     def thermo(self, keyword: str) -> float:
         """A `thermo_style` quantity after the last run, in metal units."""

@@ -13,11 +13,12 @@ class Session:
     def __init__(self) -> None:
         self._lammps = lammps.lammps(cmdargs=["-log", "none", "-screen", "none", "-nocite"])
 
-    def run(self, commands: Sequence[str]) -> float:
-        start = time.perf_counter()
+    def run(self, commands: Sequence[str], clock: str = "perf_counter") -> float:
+        now = getattr(time, clock)
+        start = now()
         for command in commands:
             self._lammps.commands_string(command)
-        return time.perf_counter() - start
+        return now() - start
 
     def create_atoms(self, types: np.ndarray, positions: np.ndarray, velocities: np.ndarray) -> None:
         ids = list(range(1, len(types) + 1))

@@ -13,12 +13,12 @@ Timer = Callable[[int], float]
 Name = TypeVar("Name")
 
 
-def repeated(call: Callable[[], object]) -> Timer:
+def repeated(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> Timer:
     def timer(count: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(count):
             call()
-        return time.perf_counter() - start
+        return clock() - start
 
     return timer
 

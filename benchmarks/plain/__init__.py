@@ -1,0 +1,1 @@
+"""Kernels written straight from their papers, with no tuning, against LAMMPS's hand-written styles."""
