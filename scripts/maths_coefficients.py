@@ -3,12 +3,36 @@
 Each polynomial interpolates at Chebyshev's nodes, which is within a small factor of the best fit.
 """
 
+from functools import cache
+
 import mpmath as mp
 
 
 def fit(function, low, high, terms):
     coefficients, error = mp.chebyfit(function, [low, high], terms, error=True)
     return coefficients[::-1], f"within {mp.nstr(error, 2)}"
+
+
+def fit_ratio(function, weight, nodes, terms):
+    """P / Q with P(0) = Q(0) = 1, where P has so many terms and Q one more.
+
+    Least squares on P - function Q is linear. Each round divides that by the last round's Q.
+    """
+    rows = [
+        [x**k for k in range(1, terms)] + [-function(x) * x**k for k in range(1, terms + 1)] for x in nodes
+    ]
+    values, weights = [function(x) for x in nodes], [weight(x) for x in nodes]
+    q = [1]
+    for _ in range(4):
+        scales = [w / mp.polyval(q[::-1], x) for x, w in zip(nodes, weights, strict=True)]
+        matrix = mp.matrix([[a * scale for a in row] for row, scale in zip(rows, scales, strict=True)])
+        found = list(mp.lu_solve(matrix, [(y - 1) * scale for y, scale in zip(values, scales, strict=True)]))
+        p, q = [1, *found[: terms - 1]], [1, *found[terms - 1 :]]
+    error = max(
+        abs(mp.polyval(p[::-1], x) / mp.polyval(q[::-1], x) - y) * w
+        for x, y, w in zip(nodes, values, weights, strict=True)
+    )
+    return p, q, f"within {mp.nstr(error, 2)}"
 
 
 def pieces(value, *bits):
@@ -28,6 +52,23 @@ def odd_tail(function):
 
 def exp_tail(r):
     return (mp.expm1(r) - r) / r**2 if abs(r) > 1e-40 else mp.mpf(0.5)
+
+
+@cache
+def scaled_erfc(x):
+    return mp.exp(x * x) * mp.erfc(x)
+
+
+def erfc_tables():
+    root = mp.mpf(float(mp.sqrt(mp.pi)))  # As the code has it, so that the fit makes up for its rounding.
+    # Chebyshev's nodes in x / (x + 3), up to where erfc underflows.
+    spread = [0.902 * mp.sin(mp.pi * (k + 0.5) / 96) ** 2 for k in range(48)]
+    nodes = [3 * t / (1 - t) for t in spread]
+    p, q, note = fit_ratio(lambda x: 1 / scaled_erfc(x) - root * x, scaled_erfc, nodes, 10)
+    return {
+        "ERFC_P": ("P, where e^(-x^2) / erfc x = x sqrt pi + P / Q for x from 0 to 27.5", p, note),
+        "ERFC_Q": ("Q", q, "of the same"),
+    }
 
 
 def tables():
@@ -65,6 +106,11 @@ def tables():
         "ASIN": ("(asin s - s) / s^3 in z = s^2, for |s| < 1/2", *fit(odd_tail(mp.asin), tiny, 0.25, 13)),
         "SINH": ("(sinh x - x) / x^3 in z = x^2, for |x| < 3/2", *fit(odd_tail(mp.sinh), tiny, 2.25, 8)),
         "TANH": ("(tanh x - x) / x^3 in z = x^2, for |x| < 5/8", *fit(odd_tail(mp.tanh), tiny, 25 / 64, 12)),
+        "ERF": (
+            "erf x / x - 1 in z = x^2, for |x| < 1",
+            *fit(lambda z: z * odd_tail(mp.erf)(z), tiny, 1, 12),
+        ),
+        **erfc_tables(),
     }
 
 

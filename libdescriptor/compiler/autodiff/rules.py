@@ -75,6 +75,13 @@ def _sech_squared(x: Value) -> Value:
     return 4 * decay * inverse * inverse
 
 
+def _error_function(factor: float) -> Callable[..., tuple[Slope, ...]]:
+    def rule(out: Value, x: Value, gaussian: Value | None = None) -> tuple[Slope, ...]:
+        return (factor * apply("exp", -(x * x)),) if gaussian is None else (factor * gaussian, None)
+
+    return rule
+
+
 def _digamma(x: Value) -> Value:
     """By reflection, ten steps of the recurrence, and the asymptotic series."""
     reflected = compare("olt", x, 0.5)
@@ -110,7 +117,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "select": lambda out, condition, x, y: (None, condition, negate(condition)),
     "sqrt": lambda out, x: (0.5 * (1 / out),),
     "cbrt": lambda out, x: (1 / (3 * out * out),),
-    "hypot": lambda out, x, y: (apply("smul", x, 1 / out), apply("smul", y, 1 / out)),
+    "hypot": lambda out, *sides: tuple(apply("smul", x, 1 / out) for x in sides),
     "pow": _power,
     "pow_below": lambda out, x, y, power: (*_power(out, x, y - 1), None),
     "powi": _integer_power,
@@ -136,8 +143,8 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "asinh": lambda out, x: (1 / apply("hypot", x, 1),),
     "acosh": lambda out, x: (1 / (apply("sqrt", x - 1) * apply("sqrt", x + 1)),),
     "atanh": lambda out, x: (1 / ((1 - x) * (1 + x)),),
-    "erf": lambda out, x: (_GAUSS * apply("exp", -(x * x)),),
-    "erfc": lambda out, x: (-_GAUSS * apply("exp", -(x * x)),),
+    "erf": _error_function(_GAUSS),
+    "erfc": _error_function(-_GAUSS),
     "lgamma": lambda out, x: (_digamma(x),),
     "tgamma": lambda out, x: (out * _digamma(x),),
     "j0": lambda out, x: (-apply("j1", x),),
@@ -168,13 +175,17 @@ def _is(x: Value, y: Value | float) -> Value:
     return emit("fcmp", [x, as_value(y, x.type)], I1, predicate="oeq", settled=True)
 
 
+def _all_zero(x: Value, *others: Value) -> Value:
+    return apply("and", _is(x, 0), _all_zero(*others)) if others else _is(x, 0)
+
+
 # Where these are finite, but a first or a higher slope is not.
 SINGULAR_POINTS: dict[str, Callable[..., Value]] = {
     "sqrt": lambda x: _is(x, 0),
     "cbrt": lambda x: _is(x, 0),
     "pow": lambda x, y: apply("and", _is(x, 0), negate(_is(apply("floor", y), y))),
-    "hypot": lambda x, y: apply("and", _is(x, 0), _is(y, 0)),
-    "atan2": lambda y, x: apply("and", _is(x, 0), _is(y, 0)),
+    "hypot": _all_zero,
+    "atan2": _all_zero,
     "asin": lambda x: _is(apply("fabs", x), 1),
     "acos": lambda x: _is(apply("fabs", x), 1),
     "acosh": lambda x: _is(x, 1),

@@ -44,6 +44,11 @@ class Target:
     def has_avx2(self) -> bool:
         return self.has("avx2")
 
+    @property
+    def has_rounding(self) -> bool:
+        """Whether `floor` and its like are instructions."""
+        return self.architecture != "x86_64" or self.has("sse4.1")
+
     def with_width(self, width: int) -> Target:
         return replace(self, width=width)
 

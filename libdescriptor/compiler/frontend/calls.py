@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from libdescriptor.compiler.frontend.library import HYPOT3
 from libdescriptor.compiler.frontend.operands import resize
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, cast, clear, compare, effect, emit, load, select, store
@@ -175,6 +176,7 @@ _LIBM: dict[str, tuple[int, Expansion]] = {name: (1, rule) for name, rule in _TO
     "sincos": (3, _sincos),
     "modf": (2, lambda types, x, pointer: _through_pointer(_modf(x), pointer)),
     "frexp": (2, lambda types, x, pointer: _through_pointer(_frexp(x), pointer)),
+    HYPOT3: (3, lambda types, *sides: [apply("hypot", *sides)]),
     "ilogb": (1, _ilogb),
     "scalbln": (2, lambda types, x, n: [_maths("ldexp", x.type, x, _clamped(n))]),
 }

@@ -7,6 +7,7 @@ import re
 from libdescriptor.compiler.frontend import expose
 from libdescriptor.compiler.frontend.calls import is_maths
 from libdescriptor.compiler.frontend.files import Folder, Source, compile_alone
+from libdescriptor.compiler.frontend.library import with_whole_hypot
 from libdescriptor.compiler.frontend.optimise import optimise
 from libdescriptor.compiler.frontend.reader import LlvmModule
 from libdescriptor.compiler.frontend.translate import translate
@@ -74,6 +75,7 @@ def kernel_llvm(source: Source, include: Folder = None, checked: bool = True) ->
     for name in roots:
         text = _with_distinct_arguments(text, name)
     text = _with_roomy_vectors(_with_double_maths(_without_constant_guards(text)))
+    text = with_whole_hypot(text)
     keep = [*roots, "derived_size"]
     if checked:
         text = expose.with_guarded_arrays(expose.with_unset_values(text), keep)

@@ -8,6 +8,9 @@ from functools import cache
 from libdescriptor.compiler.frontend.clang import compile_text
 
 FILE = "<library>"
+HYPOT3 = "ld.hypot3"
+# The templates behind std::hypot(x, y, z) of doubles, in libc++ and in libstdc++.
+_HYPOT3_CALL = re.compile(r"((?:call|invoke) [^@\n]*)@_Z(?:NSt3__16__math7__hypot|St8__hypot3)\w*?IdE\w+\(")
 
 _SORT = "_ZNSt3__16__sortIRNS_6__lessI{0}{0}EEP{0}EEvT0_S5_T_"
 _SORTED_TYPES = {"d": "double", "f": "float", "i": "int", "j": "unsigned", "l": "long", "m": "unsigned long"}
@@ -168,6 +171,13 @@ def _sources() -> dict[str, str]:
                 text = re.sub(rf"\b{word}\b", meaning, text)
             sources[name] = text
     return sources
+
+
+def with_whole_hypot(text: str) -> str:
+    """Keep std::hypot(x, y, z) as one op, for a kernel. The library's body always pays for scaling."""
+    text, count = _HYPOT3_CALL.subn(rf"\1@{HYPOT3}(", text)
+    declaration = f"\ndeclare double @{HYPOT3}(double, double, double) nounwind willreturn memory(none)\n"
+    return text + declaration if count else text
 
 
 def missing_bodies(declared: set[str]) -> tuple[list[str], str]:

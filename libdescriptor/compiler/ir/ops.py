@@ -8,6 +8,8 @@ Arithmetic
     `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
     `pow_below(x, y, power)` is x^(y-1), where `power` is x^y and only makes it quicker.
+    In a kernel, `hypot` may have three operands, and `erf` and `erfc` a second, which is exp(-(x·x)) and
+    only makes them quicker.
     `pin(x, y)` is x with the derivative of y, and `detach(x)` is x with none.
     `refuse()` stands for a derivative that doesn't exist. It raises its `error` if it is ever used.
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first

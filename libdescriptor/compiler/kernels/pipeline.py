@@ -36,6 +36,7 @@ from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.kernels.species import Species
 from libdescriptor.compiler.lanes.layout import NotWidenable, ignore_null_addresses
 from libdescriptor.compiler.lanes.maths import expand_maths
+from libdescriptor.compiler.lanes.maths.sharing import share_maths
 from libdescriptor.compiler.lanes.stages import stage_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 from libdescriptor.errors import CompileError
@@ -159,6 +160,7 @@ def _normalise(
     if request.function == "kernel":
         _use_species(module, function, source.species, table_size)
         confine.share_divisions(body)
+        share_maths(body)
     ignore_null_addresses(body)
     simplify(body)
     recognise_accumulates(function, Pointers(module, function))

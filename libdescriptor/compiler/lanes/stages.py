@@ -15,9 +15,9 @@ from libdescriptor.compiler.ir.nodes import F64, Function, Module, Op, Value, ap
 from libdescriptor.compiler.ir.rewrite import clone_op, definitions, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
-_SLOW = frozenset({"sqrt", "fdiv"})
+_SLOW = frozenset({"sqrt", "hypot", "fdiv"})
 _AFFINE = frozenset({"add", "mul", "shl", "ptradd", "sext", "zext"})
-_LONG = ops.MATHS - ops.ROUNDINGS - {"sqrt", "fabs", "fmin", "fmax", "fma", "copysign"}
+_LONG = ops.MATHS - ops.ROUNDINGS - _SLOW - {"fabs", "fmin", "fmax", "fma", "copysign"}
 _LONG_WEIGHT = 25  # About the instructions of an `exp`.
 _LEAST_REST = 40  # Shorter bodies overlap as they are.
 

@@ -160,6 +160,8 @@ class _Widener(MemoryWidener):
         if not self.facts.diverges(op):
             yes, no = (partial(self.side, op, block, mask) for block in op.blocks)
             return branch(condition, yes, no, **op.attrs)
+        if op.attrs.get("rare") and not op.blocks[1].ops and not any(map(is_undef, op.blocks[1].yields)):
+            return self.mended(op, condition, mask)
         sides = []
         for block, taken in zip(op.blocks, (condition, negate(condition)), strict=True):
             inner = both(mask, taken)
@@ -174,6 +176,18 @@ class _Widener(MemoryWidener):
             b if is_undef(sources[0]) else a if is_undef(sources[1]) else select(condition, a, b)
             for (_, sources), a, b in zip(ops.merges(op), *sides, strict=True)
         ]
+
+    def mended(self, op: Op, condition: Value, mask: Value) -> list[Value]:
+        """A rare branch that replaces values already made. The usual path doesn't even blend."""
+        inner, usual = both(mask, condition), self.side(op, op.blocks[1], mask)
+
+        def slow() -> list[Value]:
+            found = self.side(op, op.blocks[0], inner)
+            return [
+                select(condition, a, b) if a.type.lanes > 1 else b for a, b in zip(found, usual, strict=True)
+            ]
+
+        return branch(any_lane(inner), slow, lambda: usual, rare=True)
 
     def firsts(self, loop: Op) -> list[Value]:
         """What the widened loop carries: each value as the body sees it, then as it leaves."""

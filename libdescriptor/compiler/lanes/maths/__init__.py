@@ -13,9 +13,17 @@ from collections.abc import Callable
 
 from libdescriptor.compiler.ir.build import cast
 from libdescriptor.compiler.ir.fold import made_by
-from libdescriptor.compiler.ir.nodes import F32, F64, Function, Op, Value, const, number
+from libdescriptor.compiler.ir.nodes import F32, F64, Block, Function, Op, Value, const, number
 from libdescriptor.compiler.ir.rewrite import expand, use_counts
-from libdescriptor.compiler.lanes.maths import exponentials, logarithms, powers, trigonometry
+from libdescriptor.compiler.lanes.maths import (
+    error_functions,
+    exact,
+    exponentials,
+    logarithms,
+    powers,
+    roots,
+    trigonometry,
+)
 from libdescriptor.compiler.lanes.maths.basics import Machine
 
 # Each takes the machine, then the operands as doubles.
@@ -31,14 +39,30 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "log2": logarithms.log2,
     "log10": logarithms.log10,
     "log1p": logarithms.log1p,
-    "cbrt": powers.cbrt,
-    "hypot": powers.hypot,
+    "asinh": logarithms.asinh,
+    "acosh": logarithms.acosh,
+    "atanh": logarithms.atanh,
+    "erf": error_functions.erf,
+    "erfc": error_functions.erfc,
+    "cbrt": roots.cbrt,
+    "hypot": roots.hypot,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
     "asin": trigonometry.asin,
     "acos": trigonometry.acos,
     "atan": trigonometry.atan,
     "atan2": trigonometry.atan2,
+    "floor": exact.floor,
+    "ceil": exact.ceil,
+    "ftrunc": exact.trunc,
+    "round": exact.round_away,
+    "rint": exact.rint,
+    "fmod": exact.fmod,
+    "remainder": exact.remainder,
+    "fdim": exact.fdim,
+    "logb": exact.logb,
+    "ldexp": exact.ldexp,
 }
 _POWERS = ("pow", "powi")
 
@@ -64,16 +88,25 @@ def expand_maths(
     uses.subtract(x for op, x in slopes.items() if x.op is not None and op.args[0] == x.op.args[1])
     unscaled = {power for op, power in partners.items() if uses[op.result]}
     below: dict[Op | None, list[Value]] = {}
+    blocks = {op: block for block in function.body.blocks() for op in block.ops}
+    logs: dict[tuple[Block, Value], list[Value]] = {}
 
     def rule(op: Op) -> list[Value] | None:
         if op in partners:
             return below.get(partners[op])
         if (op.name not in EXPANSIONS and op.name not in _POWERS) or op.result.type not in (F32, F64):
             return None
-        args = [_as_double(x) for x in op.args]
+        # A float's Gaussian is too coarse to build on.
+        args = [
+            _as_double(x) for x in op.args[: 1 if op.name[:3] == "erf" and op.result.type == F32 else None]
+        ]
         if op.name in _POWERS:
             choices = [_as_double(_follow(op.args[1], path)) for path in exponents[op]]
-            values = powers.powers(target, args[0], args[1], choices, op in paired, op not in unscaled)
+            key = blocks[op], op.args[0]
+            power = powers.Power(
+                target, args[0], args[1], choices, op in paired, op not in unscaled, logs.get(key)
+            )
+            values, logs[key] = power.expand()
         else:
             values = [EXPANSIONS[op.name](target, *args)]
         result, *below[op] = (cast("fptrunc", x, op.result.type) for x in values)

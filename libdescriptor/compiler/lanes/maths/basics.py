@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Protocol
 
 from libdescriptor.compiler.ir.build import apply, as_value, branch, cast, compare, select
@@ -21,6 +22,9 @@ class Machine(Protocol):
 
     @property
     def has_avx512(self) -> bool: ...
+
+    @property
+    def has_rounding(self) -> bool: ...
 
 
 def mad(a: Operand, b: Operand, c: Operand) -> Value:
@@ -71,13 +75,26 @@ def seldom(
     return branch(condition, slow, usual, rare=True)
 
 
+def mend(condition: Value, slow: Callable[[], list[Value]], usual: list[Value]) -> list[Value]:
+    """Values that are right unless a rare condition holds. All lanes together pay for one test."""
+    return seldom(condition, slow, lambda: usual)
+
+
 def choose(condition: Value, yes: Operand, no: Operand) -> Value:
     return select(condition, as_value(yes, F64), as_value(no, F64))
 
 
+def either(*conditions: Value) -> Value:
+    return reduce(partial(apply, "or"), conditions)
+
+
+def at_most(x: Value, high: float) -> Value:
+    return select(compare("ogt", x, high), high, x)
+
+
 def clamp(x: Value, low: float, high: float) -> Value:
     """NaN stays NaN, which `fmin` and `fmax` would lose."""
-    x = select(compare("ogt", x, high), high, x)
+    x = at_most(x, high)
     return select(compare("olt", x, low), low, x)
 
 
@@ -92,6 +109,11 @@ def with_sign(x: Value, source: Value) -> Value:
 def unless_tiny(x: Value, result: Value) -> Value:
     """For a function that starts as x + O(x^2): keeps subnormals whole, and the sign of zero."""
     return select(compare("olt", magnitude(x), 2.0**-54), x, result)
+
+
+def power_of_two(biased: Value) -> Value:
+    """From an integer whose lowest bits are the exponent plus 1023."""
+    return from_bits(apply("shl", biased, 52))
 
 
 def to_bits(x: Value) -> Value:

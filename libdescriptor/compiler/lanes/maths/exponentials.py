@@ -14,11 +14,11 @@ from libdescriptor.compiler.lanes.maths.basics import (
     ROUNDER,
     Machine,
     clamp,
-    from_bits,
     mad,
     magnitude,
     odd_polynomial,
     polynomial,
+    power_of_two,
     to_bits,
     unless_tiny,
     with_sign,
@@ -51,12 +51,8 @@ def _assemble(machine: Machine, k: Value, code: Value, r: Value, halved: bool = 
     # Two factors, so that each is a normal number even where the result isn't.
     both = to_bits(code) - 1 if halved else to_bits(code)
     first = apply("lshr", both, 1)
-    scale = _power_of_two(first)
-    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale) * _power_of_two(both - first)
-
-
-def _power_of_two(biased: Value) -> Value:
-    return from_bits(apply("shl", biased, 52))
+    scale = power_of_two(first)
+    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale) * power_of_two(both - first)
 
 
 def exp(machine: Machine, x: Value, tail: Value | None = None, halved: bool = False) -> Value:
@@ -87,7 +83,7 @@ def expm1(machine: Machine, x: Value) -> Value:
     k = code - rounder
     head, tail = mad(k, -c.LN2[0], bounded), k * -c.LN2[1]
     r = head + tail
-    half = _power_of_two(to_bits(code))  # 2^k itself overflows before the result does.
+    half = power_of_two(to_bits(code))  # 2^k itself overflows before the result does.
     # The leading terms cancel, so they are summed first, while they are exact.
     total = mad(half, mad(r * r, polynomial(r, c.EXPM1), tail), mad(half, head, half - 0.5))
     return unless_tiny(x, 2.0 * total)

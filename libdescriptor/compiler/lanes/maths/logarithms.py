@@ -23,6 +23,7 @@ from libdescriptor.compiler.lanes.maths.basics import (
     polynomial,
     to_bits,
     unless_tiny,
+    with_sign,
 )
 
 
@@ -68,6 +69,31 @@ def log1p(machine: Machine, x: Value) -> Value:
     u = 1.0 + x
     lost = (x - (u - 1.0)) / u
     return unless_tiny(x, log(machine, u, select(compare("olt", magnitude(lost), 1.0), lost, 0.0)))
+
+
+def _log_of_sum(machine: Machine, size: Value, excess: Value) -> Value:
+    """ln(1 + excess). Where `size` is so large that its square may overflow, ln(2 size) instead."""
+    huge, u = compare("ogt", size, 2.0**30), 1.0 + excess
+    return log(machine, select(huge, size, u), choose(huge, math.log(2), (excess - (u - 1.0)) / u))
+
+
+def asinh(machine: Machine, x: Value) -> Value:
+    size, square = magnitude(x), x * x
+    excess = size + square / (1.0 + apply("sqrt", 1.0 + square))
+    return unless_tiny(x, with_sign(_log_of_sum(machine, size, excess), x))
+
+
+def acosh(machine: Machine, x: Value) -> Value:
+    t = select(compare("olt", x, 1.0), NAN, x - 1.0)
+    return _log_of_sum(machine, x, t + apply("sqrt", mad(t, t, t + t)))
+
+
+def atanh(machine: Machine, x: Value) -> Value:
+    size = magnitude(x)
+    twice = size + size
+    ratio = twice / (1.0 - size)
+    excess = select(compare("olt", size, 0.5), mad(ratio, size, twice), ratio)
+    return with_sign(0.5 * log1p(machine, excess), x)
 
 
 def _log_in_base(machine: Machine, x: Value, of_two: Sequence[float], of_e: Sequence[float]) -> Value:

@@ -1,78 +1,175 @@
-"""Powers and roots. A small whole exponent multiplies; any other goes through e^(y ln x)."""
+"""Powers. A small exponent that is whole or half-whole multiplies; any other goes through e^(y ln x)."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from libdescriptor.compiler.ir.build import apply, branch, compare, iterate, negate, select
-from libdescriptor.compiler.ir.nodes import F64, Value, const, number
+from libdescriptor.compiler.ir.nodes import F64, I1, Value, const, number, undef
 from libdescriptor.compiler.lanes.maths.basics import (
     INF,
     NAN,
     Machine,
-    choose,
+    either,
     exact_product,
     mad,
     magnitude,
+    mend,
     seldom,
     to_bits,
     with_sign,
 )
 from libdescriptor.compiler.lanes.maths.exponentials import exp
-from libdescriptor.compiler.lanes.maths.logarithms import log, long_log
+from libdescriptor.compiler.lanes.maths.logarithms import long_log
 
 # Rounding errors grow with the exponent: at this one, to 1e-14.
 LARGEST_MULTIPLIED = 64
+_USUAL_BITS = 4  # Of an exponent that differs between lanes. Larger ones take a branch.
 
 
-def power(machine: Machine, x: Value, y: Value) -> Value:
-    known = number(y)
-    if known is not None and abs(known) <= LARGEST_MULTIPLIED and (2 * known).is_integer():
-        return _constant_power(x, known)
-    return _general_power(machine, x, y)
-
-
-def powers(
-    machine: Machine, x: Value, exponent: Value, choices: list[Value], below: bool, scaled: bool
-) -> list[Value]:
+@dataclass
+class Power:
     """x^y, and with `below` also x^(y-1), which shares nearly all the work.
 
     With `scaled`, x^(y-1) is only ever multiplied by y, so it may be anything where y is 0.
-
-    `choices` are uniform values of which the exponent is one, if there are such.
-    Each branch here is then scalar and well predicted. That measures faster than masked products,
-    and within a fifth of code written for one exponent.
+    `choices` are uniform values of which y is one, if there are such. Tests of y are then scalar.
+    `logarithm` is from an earlier power of x: whether that needed ln |x|, and its two parts.
     """
 
-    def general() -> list[Value]:
-        return [power(machine, x, exponent), *([power(machine, x, exponent - 1.0)] if below else [])]
+    machine: Machine
+    x: Value
+    y: Value
+    choices: list[Value]
+    below: bool
+    scaled: bool
+    logarithm: list[Value] | None
 
-    if not choices or number(exponent) is not None:
-        return general()
-    y = choices[0]
-    size = magnitude(y)
-    code = size + 2.0**52
-    n = apply("and", to_bits(code), 2 * LARGEST_MULTIPLIED - 1)
-    other = apply("or", compare("une", code - 2.0**52, size), compare("ogt", size, LARGEST_MULTIPLIED))
-    for choice in choices[1:]:
-        other = apply("or", other, compare("une", choice, y))
+    def expand(self) -> tuple[list[Value], list[Value]]:
+        """The values, and the `logarithm` for the next power of x."""
+        known = number(self.y)
+        if known is None:
+            found = self._alike() if self.choices else self._any()
+        elif abs(known) <= LARGEST_MULTIPLIED and (2 * known).is_integer():
+            found = self._pass_on([_constant_power(self.x, known - less) for less in range(1 + self.below)])
+        else:
+            found = self._general()
+        return found[:-3], found[-3:]
 
-    def positive() -> list[Value]:
-        lower = _multiply(x, n - 1 if below else n)
-        return [lower * x, lower] if below else [lower]
+    def _pass_on(self, values: list[Value]) -> list[Value]:
+        return [*values, *(self.logarithm or [const(I1, 0), undef(F64), undef(F64)])]
 
-    def negative() -> list[Value]:
-        inverse = _multiply(x, n)
-        return [1.0 / inverse, *([1.0 / (inverse * x)] if below else [])]
+    def _some(self, test: Callable[[Value], Value]) -> Value:
+        return either(*map(test, self.choices or [self.y]))
 
-    def zero() -> list[Value]:
-        return [const(F64, 1.0), *([const(F64, 0.0)] if below else [])]
+    def _alike(self) -> list[Value]:
+        """Where all lanes have one whole exponent, a loop over its bits is the quickest.
 
-    # Marked as seldom, or LLVM would always divide and then choose.
-    divides = compare("olt" if scaled or not below else "ole", y, 0.0)
-    return seldom(
-        apply("or", other, divides),
-        lambda: branch(other, general, negative),
-        lambda: branch(compare("ogt", y, 0.0), positive, zero),
-    )
+        Its branches are scalar and well predicted, so it is within a fifth of code for one exponent.
+        """
+        x, (y, *others) = self.x, self.choices
+        n = apply("and", to_bits(magnitude(y) + 2.0**52), 2 * LARGEST_MULTIPLIED - 1)
+        other = either(_is_beyond(y, 1), *(compare("une", choice, y) for choice in others))
+
+        def positive() -> list[Value]:
+            lower = _multiply(x, n - 1 if self.below else n)
+            return [lower * x, lower] if self.below else [lower]
+
+        def negative() -> list[Value]:
+            value = 1.0 / _multiply(x, n)
+            return [value, value * (1.0 / x)][: 1 + self.below]
+
+        def zero() -> list[Value]:
+            return [const(F64, 1.0), const(F64, 0.0)][: 1 + self.below]
+
+        def whole() -> list[Value]:
+            # Marked as seldom, or LLVM would always divide and then choose.
+            divides = compare("olt" if self.scaled or not self.below else "ole", y, 0.0)
+            return self._pass_on(
+                seldom(divides, negative, lambda: branch(compare("ogt", y, 0.0), positive, zero))
+            )
+
+        return seldom(other, self._any, whole)
+
+    def _any(self) -> list[Value]:
+        return branch(
+            self._some(lambda y: _is_beyond(y, 2)), self._general, lambda: self._pass_on(self._masked())
+        )
+
+    def _masked(self) -> list[Value]:
+        """By repeated squaring, where each lane takes the factors that its own exponent's bits name."""
+        x, y = self.x, self.y
+        # From 1 on, make x^(y-1) first: the quotient x^y / x fails at x = 0.
+        steps_up = compare("oge", y, 1.0)
+        size = select(steps_up, y - 1.0, magnitude(y)) if self.below else magnitude(y)
+        halves = to_bits(mad(size, 2.0, 2.0**52))
+
+        def has(bit: int) -> Value:
+            return compare("slt", apply("shl", halves, 63 - bit), 0)
+
+        def factors(product: Value, square: Value, bits: range) -> list[Value]:
+            for bit in bits:
+                square = square * square
+                product = select(has(bit), product * square, product)
+            return [product, square]
+
+        low, square = factors(select(has(1), x, 1.0), x, range(2, _USUAL_BITS + 1))
+        large = self._some(lambda y: compare("oge", magnitude(y), 2.0**_USUAL_BITS))
+        rest = range(_USUAL_BITS + 1, LARGEST_MULTIPLIED.bit_length() + 1)
+        (whole,) = mend(large, lambda: factors(low, square, rest)[:1], [low])
+
+        def with_root() -> list[Value]:
+            base = _for_root(x)
+            return [select(has(0), magnitude(whole) * apply("sqrt", base), whole), select(has(0), base, x)]
+
+        product, base = mend(self._some(lambda y: _is_beyond(y, 1)), with_root, [whole, x])
+        if not self.below:
+            divides = self._some(lambda y: compare("olt", y, 0.0))
+            return mend(divides, lambda: [select(compare("olt", y, 0.0), 1.0 / product, product)], [product])
+
+        def with_quotients() -> list[Value]:
+            inverse, is_root = 1.0 / product, compare("oeq", y, 0.5)
+            value = select(is_root, product, inverse)
+            lower = select(is_root, inverse, inverse * (1.0 / base))
+            lower = select(compare("oeq", y, 0.0), 0.0, lower) if self.scaled else lower
+            return [select(steps_up, product * base, value), select(steps_up, product, lower)]
+
+        return mend(self._some(lambda y: compare("olt", y, 1.0)), with_quotients, [product * base, product])
+
+    def _general(self) -> list[Value]:
+        machine, x = self.machine, self.x
+        exponents = [self.y, self.y - 1.0][: 1 + self.below]
+        if not machine.has_fma:  # Exact products would then cost more than libm's call on two lanes.
+            return self._pass_on([apply("pow", x, y) for y in exponents])
+
+        def logarithm() -> list[Value]:
+            return list(long_log(machine, magnitude(x)))
+
+        known, *parts = self._pass_on([])
+        high, low = branch(known, lambda: parts, logarithm) if self.logarithm else logarithm()
+
+        def raised(y: Value) -> tuple[Value, Value]:
+            exponent, error = exact_product(y, high)
+            return exp(machine, exponent, mad(y, low, error)), exponent
+
+        def special() -> list[Value]:
+            sizes = [value, *(raised(y)[0] for y in exponents[1:])]
+            return [_special_power(x, y, size) for y, size in zip(exponents, sizes, strict=True)]
+
+        value, exponent = raised(self.y)
+        unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), 708.0))
+        return [*mend(unusual, special, [value, value / x][: 1 + self.below]), const(I1, 1), high, low]
+
+
+def _is_beyond(y: Value, parts: int) -> Value:
+    """Whether an exponent is too large to multiply, or no multiple of 1 / `parts`."""
+    size, rounder = magnitude(y), 2.0**52 / parts
+    return either(compare("une", (size + rounder) - rounder, size), compare("ogt", size, LARGEST_MULTIPLIED))
+
+
+def _for_root(x: Value) -> Value:
+    """Unlike sqrt, pow takes -0 and -infinity as positive."""
+    return select(compare("oeq", x, -INF), INF, x + 0.0)
 
 
 def _multiply(x: Value, n: Value) -> Value:
@@ -92,8 +189,7 @@ def _multiply(x: Value, n: Value) -> Value:
 def _constant_power(x: Value, y: float) -> Value:
     n, product = int(abs(y)), None
     if n != abs(y):
-        # Unlike sqrt, pow takes -0 and -infinity as positive.
-        x = select(compare("oeq", x, -INF), INF, x + 0.0)
+        x = _for_root(x)
         product = apply("sqrt", x)
     while n:
         if n & 1:
@@ -106,36 +202,14 @@ def _constant_power(x: Value, y: float) -> Value:
     return 1.0 / product if y < 0 else product
 
 
-def _general_power(machine: Machine, x: Value, y: Value) -> Value:
-    if not machine.has_fma:  # Exact products would then cost more than libm's call on two lanes.
-        return apply("pow", x, y)
-    size = magnitude(x)
-    high, low = long_log(machine, size)
-    exponent, error = exact_product(y, high)
-    result = exp(machine, exponent, mad(y, low, error))
+def _special_power(x: Value, y: Value, size: Value) -> Value:
+    """x^y from e^(y ln |x|), for any x and y."""
 
     def is_whole(value: Value) -> Value:
         return compare("oeq", apply("rint", value), value)
 
     whole = is_whole(y)
-    is_one = apply("or", compare("oeq", y, 0.0), compare("oeq", size, 1.0))
-    result = select(is_one, 1.0, result)
+    result = select(either(compare("oeq", y, 0.0), compare("oeq", magnitude(x), 1.0)), 1.0, size)
     result = select(apply("and", whole, negate(is_whole(0.5 * y))), with_sign(result, x), result)
     negative = apply("and", compare("olt", x, 0.0), compare("ogt", x, -INF))
     return select(apply("and", negative, negate(whole)), NAN, result)
-
-
-def cbrt(machine: Machine, x: Value) -> Value:
-    size = magnitude(x)
-    guess = exp(machine, log(machine, size) * (1 / 3))
-    root = mad(size / (guess * guess) - guess, 1 / 3, guess)  # One of Newton's steps.
-    return with_sign(select(compare("ord", root, root), root, size), x)
-
-
-def hypot(machine: Machine, x: Value, y: Value) -> Value:
-    a, b = magnitude(x), magnitude(y)
-    huge, tiny = compare("ogt", a + b, 2.0**500), compare("olt", a + b, 2.0**-450)
-    scale = choose(huge, 2.0**-600, choose(tiny, 2.0**600, 1.0))
-    u, v = a * scale, b * scale
-    length = apply("sqrt", mad(u, u, v * v)) * choose(huge, 2.0**600, choose(tiny, 2.0**-600, 1.0))
-    return select(apply("or", compare("oeq", a, INF), compare("oeq", b, INF)), INF, length)

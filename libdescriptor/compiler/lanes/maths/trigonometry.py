@@ -15,9 +15,9 @@ from libdescriptor.compiler.lanes.maths.basics import (
     from_bits,
     mad,
     magnitude,
+    mend,
     odd_polynomial,
     polynomial,
-    seldom,
     to_bits,
     with_sign,
 )
@@ -31,25 +31,36 @@ def cos(machine: Machine, x: Value) -> Value:
     return _sinusoid(machine, x, "cos")
 
 
+def tan(machine: Machine, x: Value) -> Value:
+    sine, cosine, _, even = _reduced(machine, x)
+    return _unless_huge(machine, x, "tan", select(even, sine, -cosine) / select(even, cosine, sine))
+
+
 def _sinusoid(machine: Machine, x: Value, name: str) -> Value:
     """The two differ only in the last few ops, so that one costs little beside the other."""
-    code = mad(x, 2 / math.pi, ROUNDER)
-    r = _remainder(machine, x, code - ROUNDER)
-    z = r * r
-    sine = with_sign(odd_polynomial(r, c.SIN), r)
-    cosine = mad(z, polynomial(z, (-0.5, *c.COS)), 1.0)
-
-    quadrant = to_bits(code)
-    even = compare("eq", apply("and", quadrant, 1), 0)
+    sine, cosine, quadrant, even = _reduced(machine, x)
     if name == "sin":
         value = select(even, sine, cosine)
     else:
         value, quadrant = select(even, cosine, sine), quadrant + 1
     sign = apply("and", apply("shl", quadrant, 62), 1 << 63)
-    value = from_bits(apply("xor", to_bits(value), sign))
+    return _unless_huge(machine, x, name, from_bits(apply("xor", to_bits(value), sign)))
 
+
+def _reduced(machine: Machine, x: Value) -> tuple[Value, Value, Value, Value]:
+    """sin r; cos r; an integer whose lowest bits are k's; and whether k is even."""
+    code = mad(x, 2 / math.pi, ROUNDER)
+    r = _remainder(machine, x, code - ROUNDER)
+    z = r * r
+    sine = with_sign(odd_polynomial(r, c.SIN), r)
+    cosine = mad(z, polynomial(z, (-0.5, *c.COS)), 1.0)
+    quadrant = to_bits(code)
+    return sine, cosine, quadrant, compare("eq", apply("and", quadrant, 1), 0)
+
+
+def _unless_huge(machine: Machine, x: Value, name: str, value: Value) -> Value:
     huge = compare("ogt", magnitude(x), 2.0**32 if machine.has_fma else 2.0**20)
-    return seldom(huge, lambda: [apply(name, x)], lambda: [value])[0]
+    return mend(huge, lambda: [apply(name, x)], [value])[0]
 
 
 def _remainder(machine: Machine, x: Value, k: Value) -> Value:
