@@ -30,7 +30,7 @@ from libdescriptor.compiler.ir.rewrite import clone_function
 from libdescriptor.compiler.ir.verify import verify
 
 HERE = Path(__file__).parent
-RUNTIME = [HERE.parents[1] / "libdescriptor/cc" / name for name in ("trial.c", "guards.c")]
+RUNTIME = [HERE.parents[2] / "libdescriptor/cc" / name for name in ("trial.c", "guards.c")]
 SIZE = 8
 FIRST, SECOND = ("forward", "reverse"), ("forward over reverse", "reverse over reverse")
 HEAD = """#include <math.h>
