@@ -288,6 +288,7 @@ std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int6
                          std::to_string(program.species) + " species");
     }
     list.update(program.reach, team, scratch);
+    if (program.ordered) list.order_by_distance(team);
     if (program.cutoff < program.reach) list.add_shell(program.cutoff, team);
 
     // A kernel's cost is unknown, and measuring it would make results depend on the clock.

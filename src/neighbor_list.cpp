@@ -1,6 +1,8 @@
 #include "neighbor_list.hpp"
 
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "errors.hpp"
 
@@ -197,6 +199,7 @@ void NeighborList::update(double cutoff, Team& team, SearchScratch& scratch) {
     reach_ = complete_ = -1;
     stretch_ = 1, drift_ = 0;
     shells_.clear();
+    ordered_ = false;
     search_neighbors(*this, reach, team, scratch);
     reach_ = complete_ = reach;
     ++builds;
@@ -227,6 +230,39 @@ void NeighborList::add_shell(double cutoff, Team& team) {
         }
     });
     shells_.insert(larger, std::move(shell));
+}
+
+void NeighborList::order_by_distance(Team& team) {
+    // Short rows gain little. A list with no skin serves one call, so there a row must be longer to repay this.
+    if (given_ || std::exchange(ordered_, true) || entries < int64_t{skin_ > 0 ? 8 : 48} * centers) return;
+    constexpr int bins = 128;
+    const double scale = bins / (reach_ * reach_);
+    const int tasks = team.tasks_for(entries, 16384);
+    team.run(tasks, [&](int task, int) {
+        std::vector<std::pair<Link, int32_t>> binned;
+        const auto sort = [&](const Point& center, Link* row, int32_t count) {
+            int32_t starts[bins + 1] = {};
+            binned.resize(count);
+            for (int32_t k = 0; k < count; ++k) {
+                const Point& p = points[slot_at(row[k])];
+                const double x = p.x - center.x, y = p.y - center.y, z = p.z - center.z;
+                binned[k] = {row[k], static_cast<int32_t>(std::min(bins - 1.0, (x * x + y * y + z * z) * scale))};
+                ++starts[binned[k].second + 1];
+            }
+            std::partial_sum(starts, starts + bins, starts);
+            for (const auto& [link, bin] : binned) row[starts[bin]++] = link;
+        };
+        const Range range = share(centers, task, tasks);
+        for (int64_t c = range.begin; c < range.end; ++c) {
+            Link* const row = const_cast<Link*>(listed[c]);
+            int32_t done = 0;
+            for (size_t shell = 0; shell <= shells_.size(); ++shell) {
+                const int32_t end = shell < shells_.size() ? shells_[shell].counts[c] : counts[c];
+                sort(points[center_slots[c]], row + done, end - done);
+                done = end;
+            }
+        }
+    });
 }
 
 const int32_t* NeighborList::counts_within(double cutoff) const {

@@ -67,6 +67,9 @@ public:
     // Right after a build, puts the neighbours that a shorter cutoff may need first in each row.
     void add_shell(double cutoff, Team& team);
 
+    // Puts near neighbours first in each row, roughly, unless that was done since the build.
+    void order_by_distance(Team& team);
+
     // How much of each row holds all the neighbours within `cutoff`.
     const int32_t* counts_within(double cutoff) const;
 
@@ -146,6 +149,7 @@ private:
     double complete_ = -1;  // All pairs that are now this close are in the list.
     // Since the build, a distance d has fallen to no less than stretch_ * d - drift_.
     double stretch_ = 1, drift_ = 0;
+    bool ordered_ = false;
     std::vector<Shell> shells_;  // From the smallest.
     std::vector<Tiling> tilings_;
     Buffer<double> reference_[3];  // [axis][atom]: wrapped fractional coordinates at the build.

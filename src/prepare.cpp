@@ -34,13 +34,12 @@ std::vector<double> run_prepare(const Program& program, const double* parameters
         if (status == LD_OK) break;
         if (status != LD_ARENA_FULL || !arena.grow(program)) throw_failure(program, status, "in prepare");
     }
-    for (size_t k = 0; k < size; ++k) {
+    // Values and their tangents go to the kernel, which may well leave some unread.
+    for (size_t k = 0; k < size && !gang.out && !gang.out_dot; ++k) {
         if (std::isfinite(result[k])) continue;
-        const char* const what = program.writes & writes_out ? "value" : "derivative";
-        throw KernelError(program.name + ": prepare gave a " + what +
-                              " that is not finite (NaN or infinity) at index " + std::to_string(k) +
-                              ". Check the parameters",
-                          what);
+        throw KernelError(program.name + " gave a derivative that is not finite (NaN or infinity) by parameter " +
+                              std::to_string(k) + ". Check the parameters",
+                          "derivative");
     }
     return {result.data(), result.data() + size};
 }

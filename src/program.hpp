@@ -32,6 +32,7 @@ struct Program {
 
     // A pair term's kernel gives half of what each neighbour adds, whichever of the two is the centre.
     bool pairs = false;
+    bool ordered = false;  // Whether it runs faster with near neighbours first.
     std::vector<int32_t> codes;  // The kernel's own code for each of the list's species, where they differ.
 
     // `cutoffs` is [centre's species][neighbour's species], in the list's codes.

@@ -80,7 +80,7 @@ class Programs:
     def __getitem__(self, request: Request) -> _runtime.Program:
         if request not in self._made:
             program = self._bind(request, self.source.outputs, self.derived(request))
-            program.place(self.cutoffs, self.reach, *self.place)
+            program.place(self.cutoffs, self.reach, *self.place, self.compiled(request).info.is_ordered)
             self._made[request] = program
         return self._made[request]
 

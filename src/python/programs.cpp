@@ -30,11 +30,13 @@ Program bind_program(uintptr_t address, int width, int parameter_lanes, int outp
     return program;
 }
 
-void place_program(Program& program, const Doubles& cutoffs, double reach, std::vector<int32_t> codes, bool pairs) {
+void place_program(Program& program, const Doubles& cutoffs, double reach, std::vector<int32_t> codes, bool pairs,
+                   bool ordered) {
     program.set_cutoffs(static_cast<int>(cutoffs.shape(0)), cutoffs.data());
     program.reach = std::max(reach, program.cutoff);
     program.codes = std::move(codes);
     program.pairs = pairs;
+    program.ordered = ordered;
 }
 
 // All that the program gives, as engine/results.py lists it.

@@ -135,7 +135,7 @@ class Products:
             elif op is not None and op.name == "if":
                 wild = any(self.is_wild(block.yields[op.results.index(value)]) for block in op.blocks)
             else:
-                wild = self.strict
+                wild = self.strict or bool(op and op.attrs.get("wild"))
             self._wild[value] = wild
         return self._wild[value]
 

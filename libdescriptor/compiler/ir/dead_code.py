@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TypeVar
 
 from libdescriptor.compiler.ir import ops
@@ -25,8 +26,11 @@ def base_pointer(pointer: Value) -> Value:
     return pointer
 
 
-def live_values(body: Block) -> set[Value | Op]:
-    """The values and ops that matter. Writes to memory that is never read don't."""
+def live_values(body: Block, instead: Mapping[Value, list[Value]] | None = None) -> set[Value | Op]:
+    """The values and ops that matter. Writes to memory that is never read don't.
+
+    `instead` asks what would, if some values were made from these others.
+    """
     needs: defaultdict[Value | Op, list[Value | Op]] = defaultdict(list)
     pending: list[Value | Op] = list(body.yields)
     inside = set(body.walk())
@@ -57,6 +61,7 @@ def live_values(body: Block) -> set[Value | Op]:
                     pending.append(op)
 
     scan(body, [])
+    needs.update({value: [*sources] for value, sources in (instead or {}).items()})
     live: set[Value | Op] = set()
     while pending:
         item = pending.pop()

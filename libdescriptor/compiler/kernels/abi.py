@@ -66,3 +66,4 @@ class KernelInfo:
     failures: tuple[str, ...]  # Messages, with file and line, for the statuses from LD_FAILED on.
     explanation: str
     kinds: tuple[str, ...] = ()  # The `kind` of each failure's KernelError.
+    is_ordered: bool = False  # Whether it runs faster with near neighbours first.

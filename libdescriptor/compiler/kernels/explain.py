@@ -17,7 +17,12 @@ _HEADINGS = {
 
 
 def explain(
-    name: str, target: Target, width: int, obstacle: str | None, decisions: list[Decision] | None
+    name: str,
+    target: Target,
+    width: int,
+    obstacle: str | None,
+    decisions: list[Decision] | None,
+    notes: list[str],
 ) -> str:
     """`decisions` is None where there is no reverse sweep."""
     lines = [f"Kernel: {name}", f"Lane width: {width} (target {target.name})"]
@@ -25,6 +30,7 @@ def explain(
         lines.append(f"Not widened: {obstacle}")
     elif width == 1:
         lines.append("Not widened: width 1 was asked for")
+    lines += notes
     for how, heading in _HEADINGS.items() if decisions is not None else ():
         places: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for what, _, where in (d for d in decisions or () if d.how == how):

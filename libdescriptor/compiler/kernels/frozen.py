@@ -23,37 +23,20 @@ from libdescriptor.compiler.ir.build import (
 )
 from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.fold import base_and_position, made_by
-from libdescriptor.compiler.ir.nodes import F64, Function, Module, Op, Value
+from libdescriptor.compiler.ir.nodes import F64, Op, Value
 from libdescriptor.compiler.ir.rewrite import expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.abi import KernelSource
-from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.ranges import Ranges, quotient
 
 Mask = NDArray[np.bool_]  # An entry for each double of an array.
 
 
-def freeze(
-    module: Module,
-    root: Function,
-    source: KernelSource,
-    request: Request,
-    llvm: str,
-    derived_size: int | None,
-) -> None:
-    """In place, on a root whose arguments have their names. `llvm` is the text that the module came from."""
-    if not (source.frozen and request.varies_parameters):
-        return
+def mask(source: KernelSource) -> Mask:
     frozen = np.zeros(source.parameters, bool)
     for start, stop in source.frozen:
         frozen[start:stop] = True
-    arguments = {param.name: param for param in root.body.params}
-    given = {arguments["center"]: (0, source.species - 1)} if "center" in arguments else {}
-    ranges = Ranges(module, root, given, arguments.get("species"), source.species)
-    if request.function != "kernel" or derived_size is None:
-        _detach_all(ranges, arguments["parameters"], frozen)
-    else:  # `prepare` lets no derivative through to a frozen parameter, so this only saves work.
-        _detach_known(ranges, arguments["parameters"], _frozen_derived(llvm, frozen, derived_size))
+    return frozen
 
 
 def _entries(ranges: Ranges, pointer: Value, base: Value, size: int | None) -> slice:
@@ -76,12 +59,12 @@ def _reads(ranges: Ranges, parameters: Value, frozen: Mask) -> dict[Op, Mask]:
     }
 
 
-def _detach_known(ranges: Ranges, parameters: Value, frozen: Mask) -> None:
+def detach_known(ranges: Ranges, parameters: Value, frozen: Mask) -> None:
     known = {op for op, read in _reads(ranges, parameters, frozen).items() if read.all()}
     expand(ranges.function.body, lambda op: [apply("detach", load(F64, op.args[0]))] if op in known else None)
 
 
-def _detach_all(ranges: Ranges, parameters: Value, frozen: Mask) -> None:
+def detach_all(ranges: Ranges, parameters: Value, frozen: Mask) -> None:
     """Whatever isn't a plain load reads a detached copy, which vanishes if nothing reads it."""
     body, reads = ranges.function.body, _reads(ranges, parameters, frozen)
     spans = (8 * np.flatnonzero(np.diff(frozen, prepend=False, append=False))).reshape(-1, 2).tolist()
@@ -104,16 +87,16 @@ def _detach_all(ranges: Ranges, parameters: Value, frozen: Mask) -> None:
     simplify(body)
 
 
-def _frozen_derived(llvm: str, frozen: Mask, size: int) -> Mask:
+def derived(llvm: str, frozen: Mask, size: int) -> Mask:
     """The outputs of `prepare` that are known to depend on frozen parameters only."""
     module = translate(llvm, ["prepare"])
     prepare = module.functions["prepare"]
     parameters, out = prepare.body.params
     simplify(prepare.body)
-    _detach_known(Ranges(module, prepare, {}, None, 0), parameters, frozen)
+    detach_known(Ranges(module, prepare, {}, None, 0), parameters, frozen)
     pointers = Pointers(module, prepare)
     varied = Activity(pointers, MemoryTypes(pointers), [0]).varied
-    derived = np.ones(size, bool)
+    found = np.ones(size, bool)
     ranges = Ranges(module, prepare, {}, None, 0)
     for op in ranges.walk():
         if op.name in ("call", "opaque") and pointers.arguments[1] in pointers.reachable(op.args):
@@ -125,8 +108,8 @@ def _frozen_derived(llvm: str, frozen: Mask, size: int) -> Mask:
         written = np.arange(size)[_entries(ranges, op.args[0], out, accesses(op)[0].size)]
         if (shift := _shift(ranges, op, parameters, out)) is not None:
             written = np.setdiff1d(written, np.flatnonzero(frozen) + shift)
-        derived[written] = False
-    return derived
+        found[written] = False
+    return found
 
 
 def _shift(ranges: Ranges, write: Op, parameters: Value, out: Value) -> int | None:

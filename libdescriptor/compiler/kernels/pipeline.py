@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import replace
 
 from libdescriptor.compiler.analysis.calls import used_functions
@@ -12,13 +11,8 @@ from libdescriptor.compiler.autodiff.forward import forward
 from libdescriptor.compiler.autodiff.lowering import lower_derivatives
 from libdescriptor.compiler.autodiff.reverse import reverse
 from libdescriptor.compiler.autodiff.shortcuts import Kernel
-from libdescriptor.compiler.autodiff.sums import accumulate_result, recognise_accumulates
 from libdescriptor.compiler.autodiff.tape import Decision
 from libdescriptor.compiler.backend.target import Target
-from libdescriptor.compiler.cache import cached_text
-from libdescriptor.compiler.frontend.kernel import kernel_llvm
-from libdescriptor.compiler.frontend.reader import LlvmModule
-from libdescriptor.compiler.frontend.translate import translate
 from libdescriptor.compiler.ir.build import allocate, cast, clear, into, load, offset, repeat, store
 from libdescriptor.compiler.ir.nodes import F64, I32, I64, PTR, Block, Function, Module, Value, const
 from libdescriptor.compiler.ir.rewrite import clone_function, expand, operands, substitute
@@ -27,19 +21,15 @@ from libdescriptor.compiler.ir.verify import verify
 from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
-from libdescriptor.compiler.kernels.frozen import freeze
+from libdescriptor.compiler.kernels.normalise import Watch, normalise, position
 from libdescriptor.compiler.kernels.request import Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
-from libdescriptor.compiler.kernels.safety.seal import seal
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
-from libdescriptor.compiler.kernels.species import Species
-from libdescriptor.compiler.lanes.layout import NotWidenable, ignore_null_addresses
+from libdescriptor.compiler.lanes.layout import NotWidenable
 from libdescriptor.compiler.lanes.maths import expand_maths
 from libdescriptor.compiler.lanes.stages import stage_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
-from libdescriptor.errors import CompileError
-from libdescriptor.support.shipped import INCLUDE
 
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
@@ -51,27 +41,10 @@ _PER_LANE = {"n": 4, "species": 4} | {
 }
 
 
-def build(
-    source: KernelSource, request: Request, target: Target, watch: Callable[[str, Function], object]
-) -> tuple[Module, KernelInfo]:
+def build(source: KernelSource, request: Request, target: Target, watch: Watch) -> tuple[Module, KernelInfo]:
     """`watch` is shown the kernel after each stage, with the stage's name."""
-    text = cached_text(
-        ("llvm", source, request.checked), lambda: kernel_llvm(source, INCLUDE, request.checked)
-    )
-    is_kernel = request.function == "kernel"
-    entry = source.entry if is_kernel else request.function
-    module = translate(text, [entry, "derived_size"], scopes=request.checked)
-    derived_size = _derived_size(module, source) if "prepare" in LlvmModule(text).definitions else None
-    sizes = {
-        "kernel": {"parameters": derived_size or source.parameters, "out": source.outputs},
-        "prepare": {"parameters": source.parameters, "out": derived_size or source.parameters},
-        "cutoffs": {"parameters": source.parameters, "out": source.species**2},
-    }[request.function]
-
-    table_size = 8 * sizes["parameters"] if target.width > 1 else None
-    watch("translated", module.functions[entry])
-    function = _normalise(module, module.functions[entry], source, request, sizes, table_size)
-    freeze(module, function, source, request, text, derived_size)
+    normal = normalise(source, request, target.width > 1, watch)
+    module, function, sizes = normal.module, normal.function, normal.sizes
     watch("safe", function)
     function, decisions = _differentiate(module, function, request, sizes["out"])
     watch("differentiated", function)
@@ -83,7 +56,7 @@ def build(
         _finish_checks(module, function, source.species)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
-    width, obstacle = target.width if is_kernel else 1, None
+    width, obstacle = target.width if request.function == "kernel" else 1, None
     copies = _has_even_version(source, request, target)
     try:
         function = _finish(module, function, target, width, per_lane_sums, copies)
@@ -98,18 +71,17 @@ def build(
     function.name = "ld_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     module.functions[function.name] = function
     kinds, failures = zip(*confine.number_failures(module), strict=True)
-    if (
-        request.function == "cutoffs"
-    ):  # What it throws is about the user's parameters, not about its own code.
+    if request.function == "cutoffs":  # What it throws is about the user's parameters, not its own code.
         failures = tuple(text.rpartition("exception: ")[2] for text in failures)
     return module, KernelInfo(
         symbol=function.name,
         width=width,
         parameter_lanes=width if per_lane_sums else 1,
-        derived_size=derived_size,
+        derived_size=normal.derived_size,
+        is_ordered=normal.is_ordered,
         failures=failures,
         kinds=kinds,
-        explanation=explain(source.name, target, width, obstacle, decisions),
+        explanation=explain(source.name, target, width, obstacle, decisions, normal.notes),
     )
 
 
@@ -121,65 +93,6 @@ def _has_even_version(source: KernelSource, request: Request, target: Target) ->
     return not target.has_avx512 and not request.along
 
 
-def _derived_size(module: Module, source: KernelSource) -> int:
-    variable = module.globals.get("derived_size")
-    if variable is None:
-        return source.parameters
-    size = int.from_bytes(variable.data or b"", "little", signed=True)
-    if size <= 0:
-        raise CompileError("'derived_size' must be a positive constant", source.name)
-    return size
-
-
-def _position(function: Function, name: str) -> int:
-    return [param.name for param in function.body.params].index(name)
-
-
-def _normalise(
-    module: Module,
-    original: Function,
-    source: KernelSource,
-    request: Request,
-    sizes: dict[str, int],
-    table_size: int | None,
-) -> Function:
-    """Every kernel becomes a function with named arguments that adds or stores into `out`."""
-    confine.drop_throws(module)
-    function = clone_function(original)
-    body = function.body
-    if body.yields:
-        body.params.append(Value(PTR))
-    names = ["n", "r", "species", "center"] * (request.function == "kernel") + ["parameters", "out"]
-    for param, name in zip(body.params, names, strict=True):
-        param.name = name
-    function.distinct = frozenset(i for i, param in enumerate(body.params) if param.type == PTR)
-    function.abi = None
-    simplify(body)
-    seal(module, function, sizes, source.species, request.checked)
-    if request.function == "kernel":
-        _use_species(module, function, source.species, table_size)
-        confine.share_divisions(body)
-    ignore_null_addresses(body)
-    simplify(body)
-    recognise_accumulates(function, Pointers(module, function))
-    if body.yields:
-        accumulate_result(function, body.params[-1])
-    simplify(body)
-    return function
-
-
-def _use_species(module: Module, function: Function, count: int, table_size: int | None) -> None:
-    """`table_size` is that of the parameters, in bytes, where the kernel is to be widened."""
-    arguments = {param.name: param for param in function.body.params}
-    per_lane = [_position(function, name) for name in ("r", "species", "out")]
-    facts = find_uniform(module, function, per_lane, [arguments["n"]])
-    species = Species(facts, count, arguments["species"], arguments["center"])
-    if count == 1:
-        species.assume_one()
-    elif table_size is not None:
-        species.choose_instead_of_gathering(arguments["parameters"], table_size)
-
-
 def _differentiate(
     module: Module, function: Function, request: Request, outputs: int
 ) -> tuple[Function, list[Decision] | None]:
@@ -187,8 +100,8 @@ def _differentiate(
 
     def name_duals(function: Function, inputs: list[int], suffix: str) -> None:
         params = function.body.params
-        for position, dual in zip(inputs, params[len(params) - len(inputs) :], strict=True):
-            dual.name = params[position].name + suffix
+        for at, dual in zip(inputs, params[len(params) - len(inputs) :], strict=True):
+            dual.name = params[at].name + suffix
 
     decisions = None
     sources, moved = (
@@ -196,11 +109,9 @@ def _differentiate(
         [name for direction in request.along for name in names_of(direction)],
     )
     varied = [name for name in ("r", "parameters") if name in (*sources, *moved)]
-    kernel = Kernel(
-        [_position(function, x) for x in (*varied, "out")], _position(function, "out"), 8 * outputs
-    )
+    kernel = Kernel([position(function, x) for x in (*varied, "out")], position(function, "out"), 8 * outputs)
     if sources:
-        inputs = [_position(function, name) for name in (*sources, "out")]
+        inputs = [position(function, name) for name in (*sources, "out")]
         function, decisions = reverse(
             module, function, inputs, [] if request.values else inputs[-1:], kernel=kernel
         )
@@ -215,11 +126,9 @@ def _differentiate(
             r.argument for op in pointers.walk() if op.name == "accumulate" for r in pointers[op.args[0]]
         }
         inputs = [
-            position
-            for position, param in enumerate(function.body.params)
-            if f"{param.name}_dot" in (*request.reads, *request.writes)
-            or param.name == "out"
-            or position in summed
+            at
+            for at, param in enumerate(function.body.params)
+            if f"{param.name}_dot" in (*request.reads, *request.writes) or param.name == "out" or at in summed
         ]
         function = forward(module, function, inputs, kernel=kernel)
         name_duals(function, inputs, "_dot")
@@ -228,7 +137,7 @@ def _differentiate(
 
 def _seed_with_ones(function: Function) -> None:
     """Where the cotangent is only ever read, it needs no memory."""
-    seed = function.body.params[_position(function, "out_bar")]
+    seed = function.body.params[position(function, "out_bar")]
     uses = sum(x is seed for x in operands(function.body))
     reads = {op for op in function.body.walk() if op.name == "load" and op.args[0] is seed}
     if len(reads) == uses:

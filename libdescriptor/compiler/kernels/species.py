@@ -6,7 +6,7 @@ from itertools import product
 
 from libdescriptor.compiler.analysis.uniformity import Uniformity
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import apply, compare, load, offset, select
+from libdescriptor.compiler.ir.build import apply, compare, emit, offset, select
 from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.fold import base_and_position
 from libdescriptor.compiler.ir.nodes import I32, Op, Value, append, const
@@ -48,7 +48,7 @@ class Species:
             _, position = base_and_position(renaming[op.args[0]])
             # A branch may have kept this species from this load, so its entry may not exist.
             position = apply("umin", position, size - op.result.type.size)
-            return load(op.result.type, offset(parameters, position), op.attrs["align"])
+            return emit("load", [offset(parameters, position)], op.result.type, **op.attrs)
 
         def rule(op: Op) -> list[Value] | None:
             if op not in plans:

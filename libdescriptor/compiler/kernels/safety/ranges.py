@@ -79,6 +79,26 @@ def quotient(form: Sum, by: int) -> Sum | None:
     return Sum({x: factor // by for x, factor in form.terms.items()}, form.constant // by)
 
 
+def _parts(condition: Value, outcome: bool) -> tuple[bool, list[tuple[Value, bool]]] | None:
+    """The outcomes that make up this one, and whether it takes all of them or any."""
+    if (pair := made_by(condition, "xor")) and number(pair[1]) == 1:
+        return True, [(pair[0], not outcome)]
+    choice = made_by(condition, "select")
+    if pair := made_by(condition, "and") or (choice[:2] if choice and number(choice[2]) == 0 else []):
+        return outcome, [(x, outcome) for x in pair]
+    if pair := made_by(condition, "or") or (choice[::2] if choice and number(choice[1]) == 1 else []):
+        return not outcome, [(x, outcome) for x in pair]
+    return None
+
+
+def conjuncts(condition: Value, outcome: bool) -> list[tuple[Value, bool]]:
+    """Outcomes that all hold where this one does."""
+    parts = _parts(condition, outcome)
+    return (
+        [x for part in parts[1] for x in conjuncts(*part)] if parts and parts[0] else [(condition, outcome)]
+    )
+
+
 class Ranges:
     """`walk` visits the ops in order. Questions are about the place that it has reached.
 
@@ -142,6 +162,12 @@ class Ranges:
     def _take(self, condition: Value, outcome: bool) -> None:
         self.facts += self._implied(condition, outcome, self.facts)
         self.path += (Step(condition, outcome),)
+
+    def known_inside(self, loop: Op) -> Facts:
+        return (*self._known[loop], self.form(loop.args[0]).shifted(-1))
+
+    def path_to(self, op: Op) -> tuple[Step, ...]:
+        return self._paths[op]
 
     def known_after(self, block: Block) -> Facts:
         return self._known[block]
@@ -208,27 +234,15 @@ class Ranges:
         """Whether the condition surely has this outcome."""
         if Step(condition, outcome) in self.path:
             return True
-        if parts := self._parts(condition, outcome):
+        if parts := _parts(condition, outcome):
             return (all if parts[0] else any)(self.decides(*part) for part in parts[1])
         forms = self.meaning(condition, outcome)
         return forms is not None and all(map(self.proves, forms))
 
     def _implied(self, condition: Value, outcome: bool, facts: Facts) -> Facts:
-        if parts := self._parts(condition, outcome):
+        if parts := _parts(condition, outcome):
             return tuple(f for part in parts[1] for f in self._implied(*part, facts)) if parts[0] else ()
         return tuple(form for form in self.meaning(condition, outcome, facts) or () if form.terms)
-
-    @staticmethod
-    def _parts(condition: Value, outcome: bool) -> tuple[bool, list[tuple[Value, bool]]] | None:
-        """The outcomes that make up this one, and whether it takes all of them or any."""
-        if (pair := made_by(condition, "xor")) and number(pair[1]) == 1:
-            return True, [(pair[0], not outcome)]
-        choice = made_by(condition, "select")
-        if pair := made_by(condition, "and") or (choice[:2] if choice and number(choice[2]) == 0 else []):
-            return outcome, [(x, outcome) for x in pair]
-        if pair := made_by(condition, "or") or (choice[::2] if choice and number(choice[1]) == 1 else []):
-            return not outcome, [(x, outcome) for x in pair]
-        return None
 
     def meaning(self, condition: Value, outcome: bool, facts: Facts | None = None) -> list[Sum] | None:
         """Sums that are all at least 0 exactly where a comparison has this outcome."""

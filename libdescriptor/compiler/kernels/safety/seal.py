@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.ir.build import cast, into
@@ -30,16 +31,12 @@ def seal(module: Module, root: Function, sizes: Mapping[str, int], species: int,
     if not checked:
         return
 
-    def ranges_of(function: Function) -> Ranges:
-        spans = {"n": (0, MOST_NEIGHBOURS), "center": (0, species - 1)}
-        given = {arguments[name]: span for name, span in spans.items() if name in arguments}
-        return Ranges(module, function, given, arguments.get("species"), species)
-
+    ranges_of = partial(ranges_in, module, root, species)
     check_unset(Pointers(module, root), ranges_of)
-    extents = _extents(root, arguments, sizes)
+    sized = extents(root, sizes)
     pointers = Pointers(module, root)
     names = {region: _name(region.name, arguments, sizes) for region in pointers.arguments.values()}
-    mark_accesses(pointers, extents, names)
+    mark_accesses(pointers, sized, names)
     for function in pointers.functions:
         check_divisions(function)
         simplify(function.body)
@@ -47,15 +44,25 @@ def seal(module: Module, root: Function, sizes: Mapping[str, int], species: int,
         simplify(function.body)
 
 
-def _extents(root: Function, arguments: Mapping[str, Value], sizes: Mapping[str, int]) -> dict[Value, Value]:
-    extents: dict[Value, Value] = {arguments[name]: const(I64, 8 * size) for name, size in sizes.items()}
+def ranges_in(module: Module, root: Function, species: int, function: Function | None = None) -> Ranges:
+    """For the root, or for a function that it calls."""
+    arguments = {param.name: param for param in root.body.params}
+    spans = {"n": (0, MOST_NEIGHBOURS), "center": (0, species - 1)}
+    given = {arguments[name]: span for name, span in spans.items() if name in arguments}
+    return Ranges(module, function or root, given, arguments.get("species"), species)
+
+
+def extents(root: Function, sizes: Mapping[str, int]) -> dict[Value, Value]:
+    """The bytes behind each argument, worked out at the start of the root."""
+    arguments = {param.name: param for param in root.body.params}
+    found: dict[Value, Value] = {arguments[name]: const(I64, 8 * size) for name, size in sizes.items()}
     if "n" in arguments:
         first: list[Op] = []
         with into(first, root.location):
             n = cast("zext", arguments["n"], I64)
-            extents |= {arguments["r"]: n * 24, arguments["species"]: n * 4}
+            found |= {arguments["r"]: n * 24, arguments["species"]: n * 4}
         root.body.ops[:0] = first
-    return extents
+    return found
 
 
 def _name(name: str, arguments: Mapping[str, Value], sizes: Mapping[str, int]) -> str:
