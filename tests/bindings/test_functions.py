@@ -1,14 +1,12 @@
-import importlib
+import re
+import subprocess
 import sys
 
 import pytest
 
-from libdescriptor import MissingDependencyError
-
 
 @pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
-def test_a_missing_framework_gives_the_install_command(name, monkeypatch):
-    monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, f"libdescriptor.{name}", raising=False)
-    with pytest.raises(MissingDependencyError, match=rf"pip install .*\[{name}\]"):
-        importlib.import_module(f"libdescriptor.{name}")
+def test_a_missing_framework_gives_the_install_command(name):
+    script = f"import sys; sys.modules['{name}'] = None; import libdescriptor.{name}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert re.search(rf"MissingDependencyError: .*pip install .*\[{name}\]", done.stderr)

@@ -11,7 +11,7 @@ from libdescriptor.cc.arguments import parse
 from libdescriptor.cc.driver import archive
 
 HERE = Path(__file__).parent
-EXAMPLES = HERE.parents[2] / "examples" / "any_code"
+EXAMPLES = HERE.parents[1] / "examples" / "any_code"
 
 MAIN = """#include <stdio.h>
 double model(double), __enzyme_autodiff(void*, double);

@@ -7,7 +7,7 @@ from libdescriptor.support import memory as _memory
 
 
 def test_an_oversized_jacobian_stops_before_anything_is_compiled(monkeypatch):
-    monkeypatch.delattr(Kernel, "_program")
+    monkeypatch.setattr(Kernel, "_compiled", lambda *_: pytest.fail("it was compiled"))
     descriptor = SOAP(["Si", "C", "O", "H", "N", "P", "S", "F"], 6.0, 10, 20)
     with pytest.raises(InputError, match=r"Jacobian would take about [\d,.]+ GiB.*use vjp"):
         descriptor.jacobian(bulk("Si", cubic=True).repeat(15))

@@ -305,6 +305,8 @@ def kernel(body, *others):
     """Returns run(center, arena size) -> (status, out), and checks that the arena's bounds hold."""
     types = [I64 if name in ("lanes", "center", "arena_size") else PTR for name in GANG_FIELDS]
     main = function("kernel", types, lambda *fields: body(fields[1], fields[GANG_FIELDS.index("out")]))
+    for param, name in zip(main.body.params, GANG_FIELDS, strict=True):
+        param.name = name
     native = build_library(module_of(main, *others), ["kernel"], kernel=True).kernel
 
     def run(center, size):
