@@ -37,6 +37,7 @@ struct Program {
     // the parameters can have those of these numbers too.
     bool reads_values = false;
     std::vector<double> atom_values;
+    bool ordered = false;  // Whether it runs faster with near neighbours first.
     std::vector<int32_t> codes;  // The kernel's own code for each of the list's species, where they differ.
 
     // `cutoffs` is [centre's species][neighbour's species], in the list's codes.

@@ -34,7 +34,7 @@ class Program:
         /,
     ) -> None: ...
     def place(
-        self, cutoffs: _Floats, reach: float, codes: Sequence[int], pairs: bool, values: _Floats | None, /
+        self, cutoffs: _Floats, reach: float, codes: Sequence[int], pairs: bool, values: _Floats | None, ordered: bool, /
     ) -> None: ...
 
 class Terms:
