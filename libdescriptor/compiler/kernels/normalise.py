@@ -28,6 +28,7 @@ from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import whole_prepare
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
+from libdescriptor.compiler.lanes.maths.sharing import share_maths
 from libdescriptor.compiler.lanes.widen import find_uniform
 from libdescriptor.errors import CompileError
 from libdescriptor.support.shipped import INCLUDE
@@ -130,6 +131,7 @@ def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tu
     if source.species == 1:
         _species(normal, 1).assume_one()
     confine.share_divisions(function.body)
+    share_maths(function.body)
     simplify(function.body)
     hoisting = Hoisting(new_ranges(), normal["parameters"], given, _has_prepare(text))
     _plans.clear()
