@@ -61,18 +61,19 @@ def tabulate(nest: Nest, before: list[Op], n: Value, body: Block) -> bool:
         for entry in (*tests, (nest.recipes.of[value], guards)):
             if _place(entries, *entry) is None:
                 entries.append(entry)
+    if not tables:
+        return False
+    end, entries = max(tables.items(), key=lambda table: len(table[1]))  # Any other has its turn later.
+    with into(before, nest.outer.location):
+        table = _filled(nest, entries, resize(end, I64, True))
     after: dict[Op | None, list[Op]] = defaultdict(list)
     renaming: dict[Value, Value] = {}
-    for end, entries in tables.items():
-        with into(before, nest.outer.location):
-            table = _filled(nest, entries, resize(end, I64, True))
-        covered = {loop for loop in nest.loops if nest.covers(end, loop)}
-        for value, loop in following.items():
-            recipe = nest.recipes.of[value]
-            place = _place(entries, recipe, nest.guards(value)) if loop in covered else None
-            if place is not None and value not in renaming:
-                with into(after[value.op], recipe.location):
-                    renaming[value] = _entry(table, loop, len(entries), place, recipe)
+    covered = {loop for loop in nest.loops if nest.covers(end, loop)}
+    for value, loop in following.items():
+        recipe = nest.recipes.of[value]
+        if loop in covered and (place := _place(entries, recipe, nest.guards(value))) is not None:
+            with into(after[value.op], recipe.location):
+                renaming[value] = _entry(table, loop, len(entries), place, recipe)
     for block in list(nest.outer.blocks[0].blocks()):
         block.ops = [x for op in block.ops for x in (op, *after.get(op, ()))]
     substitute(nest.outer.blocks[0], renaming)
