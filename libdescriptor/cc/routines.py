@@ -1,7 +1,7 @@
 """Functions of whole arrays from our own C++, and their derivatives. A warm start imports no compiler.
 
 A routine's arguments are pointers. It adds to the last, `out`, a function of the one before, `in`. Nothing
-checks its accesses, so this is not for the code of users.
+checks its accesses, and zero times infinity is NaN in its derivatives, so this is not for the code of users.
 """
 
 from __future__ import annotations
@@ -41,8 +41,14 @@ def _library(source: KernelSource, name: str, modes: tuple[str, ...], target: Ta
     from libdescriptor.cc.derive import Derivatives
     from libdescriptor.cc.gather import Sources
     from libdescriptor.cc.units import make_unit
+    from libdescriptor.compiler.analysis.pointers import Pointers
+    from libdescriptor.compiler.autodiff.forward import forward
+    from libdescriptor.compiler.autodiff.reverse import reverse
+    from libdescriptor.compiler.autodiff.sums import recognise_accumulates
     from libdescriptor.compiler.backend.machine import link_library
     from libdescriptor.compiler.frontend.files import compile_alone
+    from libdescriptor.compiler.ir.rewrite import expand
+    from libdescriptor.compiler.ir.simplify import simplify
 
     text = cached_text(
         ("routines", source), lambda: compile_alone(source, INCLUDE, ["-fno-exceptions"], "", "")
@@ -52,10 +58,15 @@ def _library(source: KernelSource, name: str, modes: tuple[str, ...], target: Ta
     count = len(function.body.params)
     function.distinct = frozenset(range(count))
     varied = [count - 2, count - 1]
+    module = derivatives.module
+    simplify(function.body)
+    recognise_accumulates(function, Pointers(module, function))
+    simplify(function.body)
     if "reverse" in modes:
-        function = derivatives.reverse(function, varied, unwanted=varied[1:])
+        function = reverse(module, function, varied, varied[1:])[0]
         varied += [count, count + 1]
     if "forward" in modes:
-        function = derivatives.forward(function, varied)
+        function = forward(module, function, varied)
+    expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
     function.name, function.abi = _ENTRY, None
     return link_library(derivatives.object([function], target, visible=True))

@@ -34,7 +34,14 @@ class Program:
         /,
     ) -> None: ...
     def place(
-        self, cutoffs: _Floats, reach: float, codes: Sequence[int], pairs: bool, values: _Floats | None, ordered: bool, /
+        self,
+        cutoffs: _Floats,
+        reach: float,
+        codes: Sequence[int],
+        pairs: bool,
+        values: _Floats | None,
+        ordered: bool,
+        /,
     ) -> None: ...
 
 class Terms:

@@ -15,8 +15,10 @@ struct Sizes {
 struct Setting {
     Vector cell[3];  // The periodic vectors come first. A wire's second is any direction across it.
     double width;    // Of the box along the open axes. A wire's is in units of its period.
-    double strength, alpha;
+    double strength;
+    double center;        // The potential of a cloud at its middle.
     double inner, outer;  // The squared wave numbers between which the sum fades out.
+    double radius, spectrum[28];  // Of the cloud, as engine/coulomb/cloud.py has them.
 };
 
 // v (1 + strain)

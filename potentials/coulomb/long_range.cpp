@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "box.hpp"
-#include "fade.hpp"
+#include "series.hpp"
 
 #define ROUTINE(name) \
     extern "C" void name(const Sizes& sizes, const Setting& setting, const double* table, const double* in, double* out)
@@ -21,7 +21,7 @@ struct Atoms {
 
 // The smooth part includes each charge's energy with itself, which this takes out again.
 static double self_energy(const Setting& setting, double q) {
-    return -setting.strength * setting.alpha / std::sqrt(PI) * q * q;
+    return -setting.strength * setting.center * q * q / 2;
 }
 
 ROUTINE(direct) {
@@ -115,10 +115,17 @@ static void spread(const Sizes& sizes, const Setting& setting, const double* tab
         const Spline<P> u(dot(x, a), sizes.grid[0], table), v(dot(x, b), sizes.grid[1], table),
             w(dot(x, c), sizes.grid[2], table);
         double* const corner = out + 1 + (u.first * rows + v.first) * length + w.first;
+        // With a copy of both factors for each point of a row, the derivative works on whole rows too.
+        double first[P][P], second[P][P];
         for (int h = 0; h < P; ++h) {
-            const double charge = atoms.charges[i] * u.weights[h];
+            for (int l = 0; l < P; ++l) {
+                first[h][l] = atoms.charges[i] * u.weights[h] * w.weights[l];
+                second[h][l] = v.weights[h];
+            }
+        }
+        for (int h = 0; h < P; ++h) {
             for (int k = 0; k < P; ++k) {
-                for (int l = 0; l < P; ++l) corner[(h * rows + k) * length + l] += charge * v.weights[k] * w.weights[l];
+                for (int l = 0; l < P; ++l) corner[(h * rows + k) * length + l] += first[h][l] * second[k][l];
             }
         }
         out[0] += self_energy(setting, atoms.charges[i]);
@@ -130,6 +137,17 @@ ROUTINE(spread6) { spread<6>(sizes, setting, table, in, out); }
 ROUTINE(spread8) { spread<8>(sizes, setting, table, in, out); }
 ROUTINE(spread12) { spread<12>(sizes, setting, table, in, out); }
 
+// The Fourier transform of the near part, over 4 pi.
+static double near(const Setting& setting, double k2) {
+    return setting.radius * setting.radius * series(setting.spectrum, 2 / setting.outer * k2 - 1);
+}
+
+// Falls from 1 at t = 0 to 0 at t = 1, with two continuous derivatives.
+static double fade(double t) {
+    const double u = t > 0 ? (t < 1 ? t : 1) : 0;
+    return 1 - u * u * u * (10 - u * (15 - 6 * u));
+}
+
 // The Fourier transform of the interaction at k = 0. In a crystal it stands for a uniform background. Along
 // open axes Coulomb's law is cut off at half the box, which keeps the copies apart and leaves all else exact.
 static double at_origin(const Sizes& sizes, const Setting& setting, const Box& box) {
@@ -137,7 +155,7 @@ static double at_origin(const Sizes& sizes, const Setting& setting, const Box& b
     if (sizes.periodic == 0) return 2 * PI * R * R;
     if (sizes.periodic == 1) return R * R * (PI - 8 * std::log(R));
     if (sizes.periodic == 2) return -2 * PI * R * R;
-    return -PI / (setting.alpha * setting.alpha);
+    return -4 * PI * near(setting, 0);
 }
 
 // `table` holds a row for each mode but k = 0. The `weight` has all its factors that no strain changes.
@@ -149,15 +167,14 @@ struct Mode {
 ROUTINE(reciprocal) {
     const Box box(sizes, setting, in);
     const double* const density = in + 12;
-    const double decay = -1 / (4 * setting.alpha * setting.alpha), steepness = 1 / (setting.outer - setting.inner);
+    const double steepness = 1 / (setting.outer - setting.inner);
     double sum = at_origin(sizes, setting, box) * in[10] * in[10];
     for (long m = 0; m < sizes.modes; ++m) {
         const Mode& mode = ld::view<Mode>(table + 5 * m);
         const Vector planar = 2 * PI * (mode.h * box.dual[0] + mode.k * box.dual[1]);
         const Vector k = planar + 2 * PI * mode.l * box.dual[2];
         const double k2 = dot(k, k);
-        if (k2 >= setting.outer) continue;
-        double influence = 4 * PI / k2 * std::exp(decay * k2) * fade((k2 - setting.inner) * steepness);
+        double influence = 4 * PI * (1 / k2 - near(setting, k2)) * fade((k2 - setting.inner) * steepness);
         if (sizes.periodic == 2) {
             const bool flat = mode.h == 0 && mode.k == 0;
             influence *= 1 - mode.parity * (flat ? 1 : std::exp(-norm(planar) * box.width / 2));

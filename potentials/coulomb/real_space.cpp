@@ -1,18 +1,18 @@
-// The short-ranged part of Ewald's split of Coulomb's law, q_i q_j erfc(alpha r) / r. It fades out between
-// `inner` and the cutoff, so that the energy has two continuous derivatives as pairs come and go.
+// The near part of Coulomb's law: what is left of 1 / r without the potential of a cloud of charge whose radius
+// is the cutoff. Inside the cloud that potential is a polynomial in r^2. See engine/coulomb/cloud.py.
 // The charges are one for each species, or with LD_PAIR_VALUES those of the two atoms.
-#include "fade.hpp"
 #include "kernel.hpp"
+#include "series.hpp"
 
 struct Parameters {
 #ifndef LD_PAIR_VALUES
     double charges[LD_SPECIES];
 #endif
-    double strength, alpha, inner, cutoff;
+    double strength, potential[TERMS], cutoff;
 };
 
 static double screened(double r, const Parameters& p) {
-    return std::erfc(p.alpha * r) / r * fade((r - p.inner) * (1 / (p.cutoff - p.inner)));
+    return 1 / r - series(p.potential, 2 / (p.cutoff * p.cutoff) * (r * r) - 1);
 }
 
 #ifdef LD_PAIR_VALUES

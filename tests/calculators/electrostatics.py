@@ -86,7 +86,9 @@ def _crystal(x, q, cell):
         return np.mgrid[tuple(slice(-n, n + 1) for n in np.ceil(limits).astype(int))].reshape(3, -1).T
 
     copies = (lattice(depth / alpha * np.linalg.norm(dual, axis=1)) @ cell)[:, None] + x
-    found = cKDTree(x).sparse_distance_matrix(cKDTree(copies.reshape(-1, 3)), depth / alpha, output_type="ndarray")
+    found = cKDTree(x).sparse_distance_matrix(
+        cKDTree(copies.reshape(-1, 3)), depth / alpha, output_type="ndarray"
+    )
     i, j, r = (found[name][found["v"] > 0] for name in "ijv")
     other, screened = q[j % len(x)], erfc(alpha * r) / r
     potential = np.bincount(i, other * screened, len(x)) - 2 * alpha / np.pi**0.5 * q
@@ -99,7 +101,9 @@ def _crystal(x, q, cell):
     waves = waves[np.linalg.norm(waves, axis=1) < 2 * alpha * depth]
     for k in np.array_split(waves, len(waves) // 500 + 1):
         squares, phases = (k * k).sum(axis=1), np.exp(1j * x @ k.T)
-        terms = phases * (8 * np.pi / volume * np.exp(-squares / (4 * alpha**2)) / squares * (q @ phases).conj())
+        terms = phases * (
+            8 * np.pi / volume * np.exp(-squares / (4 * alpha**2)) / squares * (q @ phases).conj()
+        )
         potential += terms.real.sum(axis=1)
         field += terms.imag @ k
     return K * q * potential / 2, K * q[:, None] * field

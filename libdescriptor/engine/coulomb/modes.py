@@ -19,7 +19,7 @@ class Modes:
         cell = box.cell
         dual, lengths = np.linalg.inv(cell).T, np.linalg.norm(cell, axis=1)
         self.split, self.box, self.order = split, box, split.order
-        largest = np.floor(lengths * math.sqrt(split.wave_numbers[1]) / (2 * np.pi)).astype(int)
+        largest = np.floor(lengths * split.last / (2 * np.pi)).astype(int)
         if self.order:
             from scipy.fft import next_fast_len
 
@@ -42,7 +42,7 @@ class Modes:
         g = 4 * np.pi**2 * dual @ dual.T
         squares = g[0, 0] * h * h + 2 * g[0, 1] * h * k + g[1, 1] * k * k
         squares = squares + (2 * g[0, 2] * h + 2 * g[1, 2] * k + g[2, 2] * l) * l
-        found = np.nonzero((squares > 0) & (squares < split.wave_numbers[1]))
+        found = np.nonzero((squares > 0) & (squares < split.last**2))
         indices = [np.concatenate([[0], axis.ravel()[at]]) for axis, at in zip((h, k, l), found, strict=True)]
         shifts = (0, 0, 0) if self.order else (*self.grid[:2], 0)
         self._places = np.ravel_multi_index(

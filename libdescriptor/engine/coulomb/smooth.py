@@ -8,6 +8,7 @@ import numpy as np
 
 from libdescriptor.cc.routines import routine
 from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.engine.coulomb.cloud import SPECTRUM_TERMS, cloud
 from libdescriptor.engine.coulomb.modes import Modes
 from libdescriptor.errors import KernelError
 from libdescriptor.support.arrays import Floats
@@ -53,14 +54,22 @@ class Smooth:
         self, source: KernelSource, point: Floats, strength: float, modes: Modes | None, workers: int
     ) -> None:
         self._point, self._modes, self._workers = point, modes, workers
-        sizes, setting = np.zeros(6, np.int64), np.zeros(14)
+        sizes, setting = np.zeros(6, np.int64), np.zeros(15 + SPECTRUM_TERMS)
         sizes[0], setting[10] = (len(point) - STRAIN) // 4, strength
         if modes is None:
             self._energy = _Stage(source, "direct", (sizes, setting, setting), 1)
             return
         split, box = modes.split, modes.box
         sizes[1:] = box.periodic, len(modes.table), *modes.grid
-        setting[:] = *np.ravel(box.vectors), box.width, strength, split.alpha, *split.wave_numbers
+        shape = cloud(split.beta)
+        setting[:10] = *np.ravel(box.vectors), box.width
+        setting[11:15] = (
+            shape.center / split.cutoff,
+            (shape.beta / split.cutoff) ** 2,
+            split.last**2,
+            split.cutoff,
+        )
+        setting[15:] = shape.spectrum
         self._density = _Stage(source, modes.routine, (sizes, setting, modes.splines), modes.size)
         self._energy = _Stage(source, "reciprocal", (sizes, setting, modes.table), 1)
 

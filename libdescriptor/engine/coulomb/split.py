@@ -9,11 +9,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from libdescriptor.engine.coulomb.cloud import SPACINGS, cloud, sharpness_for
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 
@@ -23,29 +24,31 @@ ORDERS = (4, 6, 8, 12)  # Of the splines in potentials/coulomb/long_range.cpp.
 _ODD = 0.3137  # Shifts every step.
 _DENSE = 0.1  # Atoms per Å³ of a typical solid.
 _MOST_NEIGHBORS = 900
-_SPACINGS = 0.0213 * 1.03 ** np.arange(135)  # Of a mesh, times alpha.
 
 # Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
-_PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 10.0, 4.0, 5.0, 40.0, 14.0, 1e5
-_SPREAD = {4: 170.0, 6: 330.0, 8: 600.0, 12: 2000.0}
+_PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 9.0, 8.0, 5.0, 40.0, 14.0, 1e5
+_SPREAD = {4: 150.0, 6: 320.0, 8: 500.0, 12: 1500.0}
 _NEGLIGIBLE = 1e6  # Up to this cost a sum with no mesh is preferred: moving all the atoms leaves it as it is.
 
 
 class Split(NamedTuple):
     method: str  # "direct", "ewald" or "mesh"
-    alpha: float = 1.0  # Per Å.
-    # Each part fades out between two values: distances in Å, and squared wave numbers.
-    distances: tuple[float, float] = (0.05, 0.1)
-    wave_numbers: tuple[float, float] = (0.0, 0.0)
-    order: int = 0
+    cutoff: float = 0.1  # Of the near part, in Å.
+    beta: int = 7  # The sharpness of the cloud.
+    order: int = 0  # Of the mesh's splines.
     spacing: float = 0.0  # The mesh's largest, in Å.
+
+    @property
+    def last(self) -> float:
+        """The wave number at which the smooth part ends, per Å."""
+        return cloud(self.beta).last / self.cutoff
 
     def __str__(self) -> str:
         if self.method == "direct":
             return "the direct sum over all pairs"
-        mesh = f"a mesh of at most {self.spacing:.2f} Å with splines of order {self.order}"
-        rest = mesh if self.order else f"Ewald's sum up to {math.sqrt(self.wave_numbers[1]):.2f} per Å"
-        return f"pairs up to {self.distances[1]:.2f} Å with alpha = {self.alpha:.3f} per Å, and {rest}"
+        mesh = f"on a mesh of at most {self.spacing:.2f} Å, with splines of order {self.order}"
+        how = mesh if self.order else "by Ewald's sum"
+        return f"pairs up to {self.cutoff:.2f} Å, and wave numbers up to {self.last:.2f} per Å {how}"
 
 
 class Box(NamedTuple):
@@ -95,7 +98,7 @@ def choose(
     steps = tuple(_step(period, 1.26) for period in periods)
     outline = _Outline(count, steps, _step(measure, 1.5), extent, _step(max(typical, 0.01), 1.5), crowding)
     split = _cheapest(outline, accuracy, method)
-    width = 2 * (extent + split.distances[1])
+    width = 2 * (extent + split.cutoff)
     if periodic == 1:
         width = _step(width / periods[0], 1.15) * 1.15**0.5
     return split, Box(periodic, vectors, width if periodic < 3 else 0.0)
@@ -184,48 +187,19 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
         pairs = _PAIR * count * 2.1 * cutoff**3 * math.sqrt(mean * density)
         # Order makes errors add up, and more so in a small cell. There a wide margin is cheap.
         for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 1.8), 10))):
-            error = max(accuracy, 1e-14) / margin / charge  # Allowed to each part.
-            # Fading out, over three decay lengths, makes the error 3.4 times that of a sharp cutoff.
-            exponent = max(math.log(2 * 3.4 * math.sqrt(density / cutoff) / error), 4)
-            alpha = math.sqrt(exponent) / cutoff
-            # The factor 4 is for the fading, and for Bragg peaks.
-            damping = max(math.log(4 * math.sqrt(4 * density * alpha / math.sqrt(exponent)) / error), 4)
-            squares = 4 * alpha**2 * (damping - 1.5), 4 * alpha**2 * damping
-            split = Split(method, alpha, (cutoff * (1 - 1.5 / exponent), cutoff), squares)
-            indices = [side * math.sqrt(squares[1]) / math.pi + 1 for side in sides]
+            error = max(accuracy, 1e-14) / margin / charge
+            split = Split(method, cutoff, sharpness_for(0.4 * error / math.sqrt(density / cutoff)))
+            indices = [side * split.last / math.pi + 1 for side in sides]
             modes = math.prod(indices) / 2
             cost = pairs + _MODE * modes / 2
             if method == "ewald":
                 yield cost + count * (_WAVE * modes + 60 * sum(indices)), split
                 continue
             for order in ORDERS:
-                between, own = _aliasing(order)
-                errors = np.sqrt(between * density * alpha + own * alpha**4)
-                spacing = float(_SPACINGS[max(np.searchsorted(errors, error) - 1, 0)]) / alpha
+                between, own = cloud(split.beta).aliasing(order)
+                errors = np.sqrt(between * density / cutoff + own / cutoff**4)
+                spacing = float(SPACINGS[max(np.searchsorted(errors, error) - 1, 0)]) * math.pi / split.last
                 points = math.prod(max(side / spacing, order) + order / 2 for side in sides)
                 total = cost + _FFT_CALLS + count * _SPREAD[order] + _MESH_POINT * points
                 if errors[0] <= error or order == ORDERS[-1]:
                     yield total, split._replace(order=order, spacing=spacing)
-
-
-@cache
-def _aliasing(order: int) -> tuple[Floats, Floats]:
-    """A mesh's squared force errors at `_SPACINGS`, for unit charges and unit alpha and density.
-
-    The first is between charges. The second is a charge's force on itself, which a dilute cell is left with.
-    """
-    step = 0.25
-    along, across = np.meshgrid(*[np.arange(step / 2, 12, step)] * 2)
-    squares = along**2 + across**2
-    influence = 4 * np.pi / squares * np.exp(-squares / 4)
-    measure = 2 * 2 * np.pi * across * step**2 / (2 * np.pi) ** 3
-    plain, squared, steep = (
-        (measure * x).sum(axis=0) for x in (influence, influence**2, influence**2 * squares)
-    )
-    k, period = along[0], 2 * np.pi / _SPACINGS[:, None]
-    between = own = 0.0
-    for alias in (k - period, k + period):
-        share = (k / np.maximum(np.abs(alias), k)) ** order
-        between += 3 * (share**2 * (2 * steep + (alias**2 - k**2).clip(0) * squared)).sum(axis=1)
-        own += (period * share * plain).sum(axis=1)
-    return np.maximum.accumulate(between), np.maximum.accumulate(1.5 * np.square(own))

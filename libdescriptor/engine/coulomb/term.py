@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from ase.data import atomic_numbers
 from numpy.typing import ArrayLike, NDArray
 
 from libdescriptor.compiler.kernels.request import FORCES
+from libdescriptor.engine.coulomb.cloud import cloud
 from libdescriptor.engine.coulomb.modes import Modes
 from libdescriptor.engine.coulomb.smooth import STRAIN, Smooth
 from libdescriptor.engine.coulomb.split import Box, Split, choose
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 STRENGTH = units.Hartree * units.Bohr  # e² / 4πε₀, in eV Å
-_CONSTANTS = 4  # They follow the charges in potentials/coulomb/real_space.cpp.
 
 
 class LongRange:
@@ -84,7 +83,7 @@ class LongRange:
             return None
         modes = self._modes
         if modes is None or (modes.split, modes.box) != (split, box):
-            spacing = split.spacing or np.pi / math.sqrt(split.wave_numbers[1])
+            spacing = split.spacing or np.pi / split.last
             points = (np.linalg.norm(box.cell, axis=1) / spacing + split.order).prod()
             advice = "ask for less accuracy, or take away empty space"
             with room_for(100 * points, "the long-range part of Coulomb's law", advice):
@@ -102,26 +101,30 @@ class LongRange:
         warnings.warn(message, stacklevel=2)
 
     def _pair_term(self, split: Split, charges: Floats) -> Kernel:
-        # Where the sum is direct, this adds nothing. It still checks the structure.
-        constants = [STRENGTH * (split.method != "direct"), split.alpha, *split.distances]
-        key, last = (constants, charges.tobytes()), self._pairs
+        key, last = (split[:3], charges.tobytes()), self._pairs
         if last is None or last[0] != key:
+            # Where the sum is direct, this adds nothing. It still checks the structure.
+            strength, shape = STRENGTH * (split.method != "direct"), cloud(split.beta)
+            own, macros = (
+                [strength, *shape.potential / split.cutoff, split.cutoff],
+                {"TERMS": str(shape.terms)},
+            )
             if self.law.charges == "species":
-                own, place = [*charges[self._codes], *constants], Place(pairs=True)
-                source = replace(self.term.source, species=len(self.species), parameters=len(own))
+                own, place, count = [*charges[self._codes], *own], Place(pairs=True), len(self.species)
             else:
-                own, place = constants, Place([0] * len(self.species), True, charges)
-                source = replace(
-                    self.term.source, species=1, parameters=len(own), macros=(("LD_PAIR_VALUES", "1"),)
-                )
+                place, count = Place([0] * len(self.species), True, charges), 1
+                macros["LD_PAIR_VALUES"] = "1"
+            source = replace(
+                self.term.source, species=count, parameters=len(own), macros=tuple(macros.items())
+            )
             last = self._pairs = key, Kernel(source, self.species, own, place=place)
         return last[1]
 
     def pair_gradient(self, gradient: Floats, size: int) -> Floats:
         """One by the pair term's parameters and values, as one by the `size` parameters."""
         if self.law.charges == "species":
-            return np.bincount(self._codes, gradient[:-_CONSTANTS], size)
-        return gradient[_CONSTANTS:][:size]
+            return np.bincount(self._codes, gradient[: len(self._codes)], size)
+        return gradient[len(gradient) - size :]
 
 
 def _given_charges(structure: Structure) -> Floats:
