@@ -38,9 +38,10 @@ bool energies_ride(const Program& program, const NeighborList& list, const Reque
 // Evaluates one part of the centres.
 class Sweep {
 public:
-    Sweep(const Program& program, const NeighborList& list, const Request& request, const Point* tangents,
-          Part& part, Worker& worker)
+    Sweep(const Program& program, const Program* partner, const NeighborList& list, const Request& request,
+          const Point* tangents, Part& part, Worker& worker)
         : program_(program),
+          partner_(partner),
           list_(list),
           request_(request),
           tangents_(tangents),
@@ -55,7 +56,7 @@ public:
           per_gang_(several_ || request.center_virials) {}
 
     void run(Range centers, Team& team, int worker) {
-        worker_.start(list_, program_, request_.out_bar, request_.out_bar_dot, pairs_);
+        worker_.start(list_, program_, request_.out_bar, request_.out_bar_dot, pairs_, partner_);
         gang_.parameters_dot = request_.parameters_dot;
         if (request_.gradient || pairs_) part_.touched = touched_slots(list_, centers, part_.owned);
         if (pairs_) {
@@ -250,6 +251,7 @@ private:
     }
 
     const Program& program_;
+    const Program* partner_;
     const NeighborList& list_;
     const Request& request_;
     const Point* tangents_;
@@ -382,10 +384,8 @@ void collect_shares(const NeighborList& list, const Part* parts, int count, std:
     }
 }
 
-}  // namespace
-
-void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
-              Workspace& workspace) {
+void evaluate_with(const Program& program, const Program* partner, NeighborList& list, const Request& request,
+                   Team& team, Workspace& workspace) {
     const std::vector<int32_t> bounds = plan_parts(list, program, 1, team, workspace.search);
     const int count = static_cast<int>(bounds.size()) - 1;
     if (by_pairs(program, list)) list.add_half(program.cutoff, team);
@@ -398,7 +398,7 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
     team.run(count, [&](int p, int worker) {
         for (;;) {
             try {
-                Sweep sweep(program, list, request, tangents, parts[p], workspace.workers[worker]);
+                Sweep sweep(program, partner, list, request, tangents, parts[p], workspace.workers[worker]);
                 return sweep.run({bounds[p], bounds[p + 1]}, team, worker);
             } catch (const Worker::Restart&) {
                 continue;
@@ -420,11 +420,29 @@ void evaluate(const Program& program, NeighborList& list, const Request& request
     collect_parameters(program, parts, count, &Part::parameters_bar_dot, request.parameters_bar_dot);
 }
 
-void evaluate(const std::vector<Program>& terms, NeighborList& list, const Request& request, Team& team,
-              Workspace& workspace) {
-    list.least_reach = 0;
-    for (const Program& term : terms) list.least_reach = std::max(list.least_reach, term.reach);
-    evaluate(terms.at(0), list, request, team, workspace);
+// Two of the terms that can run on the same gangs, if there are any.
+struct Sharing {
+    const Program *host = nullptr, *partner = nullptr;
+};
+
+Sharing find_sharing(const std::vector<Program>& terms, const NeighborList& list) {
+    for (const Program& host : terms) {
+        for (const Program& partner : terms) {
+            if (&host == &partner || list.is_given() || !can_share(host, partner)) continue;
+            const auto atoms = static_cast<size_t>(list.structures.atoms());
+            if (!partner.reads_values || partner.atom_values.size() == atoms) return {&host, &partner};
+        }
+    }
+    return {};
+}
+
+void add_terms(const std::vector<Program>& terms, Sharing sharing, NeighborList& list, const Request& request,
+               Team& team, Workspace& workspace) {
+    const auto run = [&](const Program& term, const Request& own) {
+        evaluate_with(term, &term == sharing.host ? sharing.partner : nullptr, list, own, team, workspace);
+    };
+    const size_t first = &terms.at(0) == sharing.partner;
+    run(terms[first], request);
     const int64_t structures = list.structures.count(), centers = list.centers;
     const std::pair<double * Request::*, int64_t> results[] = {
         {&Request::values, centers},
@@ -433,7 +451,8 @@ void evaluate(const std::vector<Program>& terms, NeighborList& list, const Reque
         {&Request::strain_gradient, 9 * structures},
         {&Request::center_virials, 9 * centers},
     };
-    for (size_t term = 1; term < terms.size(); ++term) {
+    for (size_t term = first + 1; term < terms.size(); ++term) {
+        if (&terms[term] == sharing.partner) continue;
         int64_t total = slack;
         for (const auto& [field, size] : results) total += request.*field ? size : 0;
         double* next = workspace.term.reserve(total);
@@ -441,11 +460,32 @@ void evaluate(const std::vector<Program>& terms, NeighborList& list, const Reque
         for (const auto& [field, size] : results) {
             if (request.*field) own.*field = std::exchange(next, next + size);
         }
-        evaluate(terms[term], list, own, team, workspace);
+        run(terms[term], own);
         for (const auto& [field, size] : results) {
             double* __restrict const sum = request.*field;
             for (int64_t k = 0; sum && k < size; ++k) sum[k] += (own.*field)[k];
         }
+    }
+}
+
+}  // namespace
+
+void evaluate(const Program& program, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace) {
+    evaluate_with(program, nullptr, list, request, team, workspace);
+}
+
+void evaluate(const std::vector<Program>& terms, NeighborList& list, const Request& request, Team& team,
+              Workspace& workspace) {
+    list.least_reach = 0;
+    for (const Program& term : terms) list.least_reach = std::max(list.least_reach, term.reach);
+    const Sharing sharing = find_sharing(terms, list);
+    try {
+        add_terms(terms, sharing, list, request, team, workspace);
+    } catch (const KernelError&) {
+        if (!sharing.host) throw;
+        // Apart, the error names the term at fault.
+        add_terms(terms, {}, list, request, team, workspace);
     }
 }
 

@@ -61,7 +61,8 @@ int32_t batch_end(const NeighborList& list, const Program& program, int32_t begi
     return last;
 }
 
-void Batch::filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half) {
+void Batch::filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half,
+                   const Program* partner) {
     first = begin;
     size = end - begin;
     slots = &list.center_slots[begin];
@@ -76,8 +77,10 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     const NeighborList::Half* const halved = half ? &list.half_within(program.cutoff) : nullptr;
     const Link* const* const listed = half ? halved->listed.data() : list.listed.data();
     const int32_t* const counts = half ? halved->counts.data() : list.counts_within(program.cutoff);
-    const double least = simd().filter({size, slots, listed + begin, counts + begin, list.points.data(),
-                                        program.limits.data(), species, kept.data(), starts.data()});
+    const double least =
+        simd().filter({size, slots, listed + begin, counts + begin, list.points.data(), program.limits.data(),
+                       species, kept.data(), starts.data(), partner ? partner->limits[0] : 0,
+                       partner ? inner_counts.reserve(size) : nullptr, outer_.reserve(partner ? room + slack : 0)});
     if (least < coincident * coincident) refuse_coincident(list, begin, end);
 }
 
@@ -135,8 +138,9 @@ void throw_failure(const Program& program, int32_t status, const std::string& wh
 }
 
 void Worker::start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
-                   bool half) {
+                   bool half, const Program* partner) {
     half_ = half;
+    partner_ = partner;
     list_ = &list;
     program_ = &program;
     loops = &simd().gang(program.width);
@@ -163,9 +167,10 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
 
 void Worker::load_batch(int32_t begin, int32_t end) {
     const Program& program = *program_;
-    batch.filter(*list_, program, begin, end, half_);
+    batch.filter(*list_, program, begin, end, half_, partner_);
     batch.sort(*list_, program.species);
     if (program.pair_rows) pairs.reserve(program, batch.most);
+    if (partner_) partner_pairs_.reserve(*partner_, batch.most);
     const int64_t size = padded(int64_t{3} * batch.most * program.width);
     gang.r = r_ = vectors_.reserve(5 * size);
     if (program.writes & writes_r_bar) gang.r_bar = r_ + size;
@@ -216,6 +221,33 @@ void Worker::pack(const int32_t* members, int count) {
     loops->gather(lanes, list_->points.data(), r_,
                   (by_species && program_->species > 1) || recoded ? species_ : nullptr);
     for (int k = 0; recoded && k < lanes.rows * lanes.width; ++k) species_[k] = program_->codes[species_[k]];
+}
+
+bool can_share(const Program& program, const Program& partner) {
+    const auto is_plain = [](const Program& x) {
+        return x.pair_rows && x.limits.size() == 1 && x.writes == (writes_out | writes_r_bar);
+    };
+    return is_plain(program) && is_plain(partner) && partner.cutoff <= program.cutoff &&
+           partner.width == program.width && !program.reads_values &&
+           (partner.reads_values || partner.codes == program.codes);
+}
+
+int32_t Worker::run_partner() {
+    Lanes inner = lanes;
+    for (int lane = 0; lane < gang.lanes; ++lane) inner.n[lane] = batch.inner_counts[members_[lane]];
+    inner.rows = *std::max_element(inner.n, inner.n + inner.width);
+    alignas(64) double out[max_width];
+    LdGang own = gang;
+    own.parameters = partner_->parameters.data();
+    own.out = out;
+    own.r_bar = spare;
+    if (partner_->reads_values) own.center = 0;
+    const int32_t status = partner_pairs_.run(*partner_, *list_, inner, own);
+    if (status != LD_OK) return status;
+    loops->add_rows(inner, spare, 3, gang.r_bar);
+    loops->add_rows(inner, partner_pairs_.out, 1, pairs.out);
+    for (int lane = 0; lane < gang.lanes; ++lane) gang.out[lane] += out[lane];
+    return LD_OK;
 }
 
 void Worker::load_rows(const double* rows, double* per_lane, double* per_pair) const {

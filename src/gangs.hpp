@@ -14,8 +14,10 @@ namespace ld {
 // The neighbours inside the cutoff of some consecutive centres.
 class Batch {
 public:
-    // With `half`, each pair is kept from only one of its ends. Throws InputError if two atoms coincide.
-    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half = false);
+    // With `half`, each pair is kept from only one of its ends. Those within the cutoff of a `partner` come first.
+    // Throws InputError if two atoms coincide.
+    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half = false,
+                const Program* partner = nullptr);
 
     // Sets `order`: by species, then from the most neighbours to the fewest.
     void sort(const NeighborList& list, int species);
@@ -27,11 +29,12 @@ public:
     const int32_t* slots = nullptr;  // Of each.
     int32_t most = 0;             // The largest count, after `sort`.
     Buffer<Link> kept;
-    Buffer<int32_t> starts, order;
+    Buffer<int32_t> starts, order, inner_counts;
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
     Buffer<int32_t> cursors_, by_count_;
+    Buffer<Link> outer_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.
@@ -77,8 +80,9 @@ public:
     struct Restart {};
 
     // Lays out `gang` for a program. Cotangents have room, but stay null until the caller asks for them.
+    // A `partner` is a pair term that `can_share` the gangs. Its results are added to the program's.
     void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
-               bool half = false);
+               bool half = false, const Program* partner = nullptr);
 
     // Calls on_batch() after each batch of the centres is sorted, then on_gang() with each of its gangs
     // packed.
@@ -133,15 +137,19 @@ public:
 
 private:
     int32_t run() {
-        return program_->pair_rows ? pairs.run(*program_, *list_, lanes, gang) : program_->kernel(&gang);
+        if (!program_->pair_rows) return program_->kernel(&gang);
+        const int32_t status = pairs.run(*program_, *list_, lanes, gang);
+        return status == LD_OK && partner_ ? run_partner() : status;
     }
+    int32_t run_partner();
     void load_batch(int32_t begin, int32_t end);
     void prefetch(int32_t done) const;
     void pack(const int32_t* members, int count);
     [[noreturn]] void blame(int32_t status, const std::function<void()>& fill);
 
     const NeighborList* list_ = nullptr;
-    const Program* program_ = nullptr;
+    const Program *program_ = nullptr, *partner_ = nullptr;
+    PairCall partner_pairs_;
     bool prefetching_ = false, half_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
@@ -151,6 +159,9 @@ private:
     Arena arena_;
     Caller caller_;
 };
+
+// Whether a pair term can run on the gangs of another, which spares it the gathering and the scattering.
+bool can_share(const Program& program, const Program& partner);
 
 // Updates the list for the program, and cuts its centres into parts of equal work. Returns their bounds.
 std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int64_t passes, Team& team,

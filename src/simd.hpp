@@ -103,6 +103,10 @@ struct Filter {
     int species;           // 1 if all the cutoffs are equal.
     Link* kept;            // Centre c's neighbours go to [starts[c], starts[c + 1]).
     int32_t* starts;
+    // Optional, with one cutoff: each centre's first inner_counts[c] are then those within a shorter one.
+    double inner_limit;
+    int32_t* inner_counts;
+    Link* scratch;  // With room for any centre's list.
 };
 
 // Per-lane vectors are [row][3][width], and per-lane matrices [3][3][width].
@@ -119,6 +123,8 @@ struct GangLoops {
                                       double* virial, const double* energies);
     // out [lane] = Σ rows [row][lane]
     void (*sum_rows)(const Lanes&, const double* rows, double* out);
+    // sum += rows, both [row][height][lane]
+    void (*add_rows)(const Lanes&, const double* rows, int height, double* sum);
     // sum += Σ a ⊗ b
     void (*add_outer)(const Lanes&, const double* a, const double* b, double* sum);
     // out = a + b · matrix

@@ -209,13 +209,14 @@ int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32
     return static_cast<int32_t>(out - found);
 }
 
-template <bool one_cutoff>
+template <bool one_cutoff, bool inner_first>
 double filter_centers(const Filter& shared) {
     using S = Vectors<widest>;
     using Vec = S::Vec;
     static constexpr double counting[max_width] = {0, 1, 2, 3, 4, 5, 6, 7};
     const Filter f = shared;
     Vec least = S::splat(infinity), limit = S::splat(f.limits[0]);
+    const Vec inner_limit = S::splat(f.inner_limit);
     int64_t total = 0;
     for (int c = 0; c < f.centers; ++c) {
         const Point& center = f.points[f.slots[c]];
@@ -225,6 +226,7 @@ double filter_centers(const Filter& shared) {
         const Link *listed = f.listed[c], *end = listed + f.counts[c];
         Vec left = S::splat(f.counts[c]) - load<Vec>(counting);
         f.starts[c] = static_cast<int32_t>(total);
+        int64_t outer = 0;
         for (; listed < end; listed += widest, left -= widest) {
             const Points<Vec> p = load_points<widest>(f.points, listed);
             const Vec dx = p.x - x, dy = p.y - y, dz = p.z - z;
@@ -235,8 +237,16 @@ double filter_centers(const Filter& shared) {
                     limit = p.species == S::splat(s) ? S::splat(limits[s]) : limit;
             }
             least = smaller(least, distance);
-            total += S::keep(S::below(distance, limit), load<S::Indices>(listed), f.kept + total);
+            const unsigned wanted = S::below(distance, limit);
+            const unsigned first = inner_first ? S::below(distance, inner_limit) : wanted;
+            const auto links = load<S::Indices>(listed);
+            total += S::keep(first, links, f.kept + total);
+            if (inner_first) outer += S::keep(wanted ^ first, links, f.scratch + outer);
         }
+        if (!inner_first) continue;
+        f.inner_counts[c] = static_cast<int32_t>(total - f.starts[c]);
+        for (int64_t k = 0; k < outer; k += widest) store(load<S::Indices>(f.scratch + k), f.kept + total + k);
+        total += outer;
     }
     f.starts[f.centers] = static_cast<int32_t>(total);
     double result = infinity;
@@ -244,7 +254,10 @@ double filter_centers(const Filter& shared) {
     return result;
 }
 
-double filter(const Filter& f) { return f.species == 1 ? filter_centers<true>(f) : filter_centers<false>(f); }
+double filter(const Filter& f) {
+    if (f.inner_counts) return filter_centers<true, true>(f);
+    return f.species == 1 ? filter_centers<true, false>(f) : filter_centers<false, false>(f);
+}
 
 Range link(const int32_t* slots, int64_t count, Link* links) {
     using Indices = Vectors<widest>::Indices;
@@ -313,6 +326,16 @@ struct Gang {
             Vec total = {}, left = S::convert(lanes.n + lane);
             for (int64_t j = 0; j < lanes.rows; ++j, left -= 1) total += load_live(rows + W * j + lane, left);
             store(total, out + lane);
+        }
+    }
+
+    static void add_rows(const Lanes& lanes, const double* rows, int height, double* sum) {
+        const int64_t end = int64_t{lanes.rows} * height * W;
+        for (int lane = 0; lane < W; lane += V) {
+            Vec left = S::convert(lanes.n + lane);
+            for (int64_t at = lane; at < end; left -= 1) {
+                for (int k = 0; k < height; ++k, at += W) store(load<Vec>(sum + at) + load_live(rows + at, left), sum + at);
+            }
         }
     }
 
@@ -389,7 +412,7 @@ struct Gang {
     }
 
     static constexpr GangLoops loops = {gather,   scatter,   scatter_with_virial, scatter_rows<true, true>,
-                                        sum_rows, add_outer, add_product};
+                                        sum_rows, add_rows,  add_outer,            add_product};
 };
 
 }  // namespace

@@ -68,5 +68,8 @@ def _library(source: KernelSource, name: str, modes: tuple[str, ...], target: Ta
     if "forward" in modes:
         function = forward(module, function, varied)
     expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
+    for op in function.body.walk():
+        if op.name in ("fadd", "fsub", "accumulate"):  # LLVM may then vectorise the sums.
+            op.attrs["unordered"] = True
     function.name, function.abi = _ENTRY, None
     return link_library(derivatives.object([function], target, visible=True))

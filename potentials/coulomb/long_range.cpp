@@ -158,28 +158,31 @@ static double at_origin(const Sizes& sizes, const Setting& setting, const Box& b
     return -4 * PI * near(setting, 0);
 }
 
-// `table` holds a row for each mode but k = 0. The `weight` has all its factors that no strain changes.
-struct Mode {
-    double h, k, l, weight, parity;  // The last is (-1)^l.
-};
+// `table` holds five arrays, with an entry for each mode but k = 0: its three indices, the product of the factors
+// that no strain changes, and (-1)^l.
+template <bool slab>
+static void add_modes(const Sizes& sizes, const Setting& setting, const Box& box, const double* table,
+                      const double* density, double* out) {
+    const long n = sizes.modes;
+    const double steepness = 1 / (setting.outer - setting.inner), scale = 2 * PI * setting.strength / box.volume;
+    const Vector a = 2 * PI * box.dual[0], b = 2 * PI * box.dual[1], c = 2 * PI * box.dual[2];
+    for (long m = 0; m < n; ++m) {
+        const double h = table[m], k = table[n + m], l = table[2 * n + m];
+        const Vector planar = h * a + k * b, wave = planar + l * c;
+        const double k2 = dot(wave, wave);
+        double influence = (1 / k2 - near(setting, k2)) * fade((k2 - setting.inner) * steepness);
+        if (slab) influence *= 1 - table[4 * n + m] * (h == 0 && k == 0 ? 1 : std::exp(-norm(planar) * box.width / 2));
+        *out += scale * table[3 * n + m] * influence * (ld::square(density[2 * m]) + ld::square(density[2 * m + 1]));
+    }
+}
 
 // `in` goes on with the self-energy, and then the complex density in the mode k = 0 and in the others.
 ROUTINE(reciprocal) {
     const Box box(sizes, setting, in);
-    const double* const density = in + 12;
-    const double steepness = 1 / (setting.outer - setting.inner);
-    double sum = at_origin(sizes, setting, box) * in[10] * in[10];
-    for (long m = 0; m < sizes.modes; ++m) {
-        const Mode& mode = ld::view<Mode>(table + 5 * m);
-        const Vector planar = 2 * PI * (mode.h * box.dual[0] + mode.k * box.dual[1]);
-        const Vector k = planar + 2 * PI * mode.l * box.dual[2];
-        const double k2 = dot(k, k);
-        double influence = 4 * PI * (1 / k2 - near(setting, k2)) * fade((k2 - setting.inner) * steepness);
-        if (sizes.periodic == 2) {
-            const bool flat = mode.h == 0 && mode.k == 0;
-            influence *= 1 - mode.parity * (flat ? 1 : std::exp(-norm(planar) * box.width / 2));
-        }
-        sum += mode.weight * influence * (ld::square(density[2 * m]) + ld::square(density[2 * m + 1]));
+    *out += in[9] + setting.strength * at_origin(sizes, setting, box) * in[10] * in[10] / (2 * box.volume);
+    if (sizes.periodic == 2) {
+        add_modes<true>(sizes, setting, box, table, in + 12, out);
+    } else {
+        add_modes<false>(sizes, setting, box, table, in + 12, out);
     }
-    out[0] += in[9] + setting.strength * sum / (2 * box.volume);
 }

@@ -25,8 +25,9 @@ class _Stage:
     def _run(self, modes: tuple[str, ...], *arrays: Floats) -> None:
         routine(self.source, self.name, modes)(*self.constants, *arrays)
 
-    def value(self, x: Floats) -> Floats:
-        self._run((), x, out := np.zeros(self.size))
+    def value(self, x: Floats, out: Floats) -> Floats:
+        """`out` holds zeros."""
+        self._run((), x, out)
         return out
 
     def jvp(self, x: Floats, x_dot: Floats) -> Floats:
@@ -35,7 +36,7 @@ class _Stage:
 
     def vjp(self, x: Floats, out_bar: Floats) -> Floats:
         """It may overwrite `out_bar`."""
-        self._run(("reverse",), x, np.zeros(self.size), x_bar := np.zeros(len(x)), out_bar)
+        self._run(("reverse",), x, np.empty(self.size), x_bar := np.zeros(len(x)), out_bar)
         return x_bar
 
     def vjp_tangent(self, x: Floats, x_dot: Floats, out_bar: Floats, out_bar_dot: Floats) -> Floats:
@@ -60,7 +61,7 @@ class Smooth:
             self._energy = _Stage(source, "direct", (sizes, setting, setting), 1)
             return
         split, box = modes.split, modes.box
-        sizes[1:] = box.periodic, len(modes.table), *modes.grid
+        sizes[1:] = box.periodic, modes.table.shape[1], *modes.grid
         shape = cloud(split.beta)
         setting[:10] = *np.ravel(box.vectors), box.width
         setting[11:15] = (
@@ -89,15 +90,18 @@ class Smooth:
         change = self._modes.forward(self._density.jvp(self._point, direction), self._workers)
         moved = np.concatenate([direction[:STRAIN], change])
         outer = self._energy.vjp_tangent(self._spectrum, moved, np.ones(1), np.zeros(1))
+        potential = self._potential.copy()
         potential_dot = self._modes.transposed(outer[STRAIN:], self._workers)
-        inner = self._density.vjp_tangent(self._point, direction, self._potential.copy(), potential_dot)
+        inner = self._density.vjp_tangent(self._point, direction, potential, potential_dot)
         inner[:STRAIN] += outer[:STRAIN]
         return _checked(inner)
 
     @cached_property
     def _spectrum(self) -> Floats:
         assert self._modes is not None
-        modes = self._modes.forward(self._density.value(self._point), self._workers)
+        modes = self._modes.forward(
+            self._density.value(self._point, self._modes.empty_density()), self._workers
+        )
         return np.concatenate([self._point[:STRAIN], modes])
 
     @cached_property
@@ -107,7 +111,7 @@ class Smooth:
     @cached_property
     def _potential(self) -> Floats:
         assert self._modes is not None
-        return self._modes.transposed(self._outer_gradient[STRAIN:], self._workers)
+        return self._modes.transposed(self._outer_gradient[STRAIN:], self._workers).copy()
 
 
 def _checked(derivative: Floats) -> Floats:
