@@ -20,6 +20,7 @@ from libdescriptor.support.moved import MovedModules
 if TYPE_CHECKING:
     from libdescriptor.calculators.eam import EAM as EAM
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
+    from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
     from libdescriptor.calculators.snap import SNAP as SNAP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
@@ -41,6 +42,7 @@ _LAZY = {
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
     "NeuralPotential": "calculators.neural",
+    "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,31 +12,34 @@ from numpy.typing import ArrayLike
 
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.binding import in_kernels_order
-from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.compiler.kernels.sources import users_source
 from libdescriptor.descriptors import arguments, storage
 from libdescriptor.descriptors.base import MAX_WIDTH, DescriptorBase
 from libdescriptor.errors import FileFormatError, InputError
-from libdescriptor.support.output import checked_path
 from libdescriptor.support.parameters import Parameters, named_values
 
 
 class Descriptor(DescriptorBase):
-    """The descriptor whose `width` values for one atom are given by a C++ file that defines
+    """The descriptor whose `width` values for one atom are given by a Python function, such as
+
+        def describe(r, species, center, eta): ...
+
+    which gets its parameters by name, and `cutoff` if it asks for it; or by a C++ file that defines
 
         extern "C" void describe(int n, const double* r, const int* species, int center,
                                  const double* parameters, double* out);
 
     `r` holds the vectors to the n neighbours closer than `cutoff`. `species` and `center` index the
-    `species` list. `parameters` holds the dictionary's values, flattened in its order, and then the
-    cutoff. `out` arrives zeroed. `macros` are defined when the file is compiled. The file and its local
-    headers are read now, and compiled on first use.
+    `species` list. In C++, `parameters` holds the dictionary's values, flattened in its order, and then the
+    cutoff. `out` arrives zeroed. `macros` are defined when the file is compiled. The function, or the file
+    and its local headers, are read now, and compiled on first use.
     """
 
     _KIND = "Descriptor"
 
     def __init__(
         self,
-        path: str | os.PathLike[str] | KernelSource,
+        path: Callable[..., Any] | str | os.PathLike[str] | KernelSource,
         cutoff: float,
         species: Sequence[str],
         width: int,
@@ -51,7 +54,8 @@ class Descriptor(DescriptorBase):
         values = named_values(parameters, "parameters")
         if "cutoff" in values:
             raise InputError("give the cutoff as cutoff=, not in parameters: the kernel finds it after them")
-        checked = Parameters(values | {"cutoff": arguments.number(cutoff, "cutoff")})
+        values["cutoff"] = arguments.number(cutoff, "cutoff")
+        checked = Parameters(values)
         if labels is not None and not (
             isinstance(labels, list | tuple | np.ndarray)
             and len(labels) == width
@@ -59,12 +63,11 @@ class Descriptor(DescriptorBase):
         ):
             raise InputError(f"labels must be a list of {width} strings, one for each column")
         self._names = None if labels is None else [str(label) for label in labels]
-        counts: dict[str, Any] = {"species": len(symbols), "outputs": width, "parameters": len(checked.flat)}
         if isinstance(path, KernelSource):
-            self._read = replace(path, **counts)
+            self._read = replace(path, species=len(symbols), outputs=width, parameters=len(checked.flat))
         else:
             defined = named_values(macros, "macros")
-            self._read = read_source(checked_path(path), entry="describe", macros=defined, **counts)
+            self._read = users_source(path, "describe", values, len(symbols), width, defined)
             checked = Parameters(in_kernels_order(self._text, checked))
         super().__init__(symbols, width, checked, options)
 

@@ -16,7 +16,8 @@ from libdescriptor.compiler.ir.symbols import readable
 
 # Several branches may share a dead end, and each gets a copy. A larger one stays in the graph.
 _MOST_COPIED = 200
-_KINDS = {MISUSED: "bounds", "_ZTIN2ld13ExtrapolationE": "extrapolation"}  # By a callee or a thrown type.
+# By a callee or a thrown type.
+_KINDS = {MISUSED: "bounds", "_ZTIN2ld10IndexErrorE": "bounds", "_ZTIN2ld13ExtrapolationE": "extrapolation"}
 
 
 def fold_dead_ends(graph: Graph, structure: Callable[[Graph], Block]) -> None:

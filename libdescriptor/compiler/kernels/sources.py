@@ -1,17 +1,21 @@
-"""Reading a kernel and its local headers into a `KernelSource`, which needs no file afterwards."""
+"""Reading a Python function, or a C++ file and its local headers, into a `KernelSource`."""
 
 from __future__ import annotations
 
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
 
 from libdescriptor.compiler.ir.symbols import SEARCHED_HEADERS, SYSTEM_HEADERS
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.errors import InputError
+from libdescriptor.support.output import checked_path
 from libdescriptor.support.shipped import INCLUDE, POTENTIALS
 from libdescriptor.support.text import read_text
 
@@ -24,6 +28,34 @@ _INCLUDE = re.compile(r'^([ \t]*(?:/\*.*?\*/[ \t]*)*#[ \t]*include[ \t]*)"([^"\n
 # The name is empty where a macro gives it.
 _ANY_INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:[<"]([^>"\n\0]+)|\b\w)')
 _SYSTEM_FOLDERS = ("/usr/local/include", "/usr/include")
+
+
+def users_source(
+    kernel: Callable[..., Any] | str | os.PathLike[str],
+    entry: Literal["energy", "describe", "pair"],
+    values: Mapping[str, Any],
+    species: int,
+    outputs: int,
+    macros: Mapping[str, object],
+) -> KernelSource:
+    """`values` are the parameters as the user gave them, and then the cutoff."""
+    count = sum(map(np.size, values.values()))
+    symbol = "energy" if entry == "pair" else entry
+    if not callable(kernel):
+        if not isinstance(kernel, str | os.PathLike):
+            raise InputError(f"expected a Python function or the path of a C++ file, not {kernel!r:.80}")
+        if (path := checked_path(kernel)).suffix == ".py":
+            raise InputError(f"{path} is Python: import it, and give the function itself")
+        return read_source(
+            path, entry=symbol, species=species, outputs=outputs, parameters=count, macros=macros
+        )
+    if macros:
+        raise InputError("macros are for C++: a Python function can read its module's constants")
+
+    from libdescriptor.compiler.python.kernels import translated
+
+    name, text = translated(kernel, entry, values, species, outputs)
+    return KernelSource(name, text, symbol, species, outputs, count)
 
 
 def read_source(

@@ -1,0 +1,1 @@
+"""Kernels written in Python, translated to C++. Start with `kernels.py`; docs/compiler.md has the tour."""
