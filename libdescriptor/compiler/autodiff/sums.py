@@ -6,11 +6,14 @@ Both rewrites change the order in which terms are added, and nothing else.
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import permutations
 
 from libdescriptor.compiler.analysis.overwrites import may_clash, writes
 from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import accumulate, into
+from libdescriptor.compiler.ir.dead_code import base_pointer
+from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, const, is_undef, number
 from libdescriptor.compiler.ir.rewrite import substitute
 
@@ -75,14 +78,43 @@ def accumulate_result(function: Function, total: Value) -> None:
         plan.update(trial)
         return [(ops.initial(op)[i], weight) for i, weight in weights.items()]
 
-    body, plan = function.body, dict[Block, Terms]()
-    rest = spread(body, {body.yields.pop(): 1.0}, plan)
-    plan[body].update(rest)
-    for block, terms in plan.items():
-        with into(block):
-            values = [x * weight for x, weight in terms.items() if not is_undef(x) and number(x) != 0]
-            if values:
-                accumulate(total, sum(values[1:], values[0]))
+    def add(owed: Terms, factor: Value | None) -> None:
+        plan = dict[Block, Terms]()
+        rest = spread(body, owed, plan)
+        plan[body].update(rest)
+        for x, weight in list(plan[body].items()) if factor is None else ():
+            # A whole sum times a parameter is the sum of its terms times that.
+            for part, other in permutations(made_by(x, "fmul"), 2):
+                if x in plan[body] and part in running and _move_to_start(other, body, total):
+                    del plan[body][x]
+                    add({part: weight}, other)
+        for block, terms in plan.items():
+            with into(block):
+                values = [x * weight for x, weight in terms.items() if not is_undef(x) and number(x) != 0]
+                if values:
+                    value = sum(values[1:], values[0])
+                    accumulate(total, value if factor is None else value * factor)
+
+    body = function.body
+    add({body.yields.pop(): 1.0}, None)
+
+
+def _move_to_start(value: Value, body: Block, total: Value) -> bool:
+    """Where a value needs only arithmetic and the inputs, and no check comes before it."""
+    steps: dict[Op, None] = {}
+    pending = [value]
+    for op in (x.op for x in pending if x.op is not None):
+        is_input = op.name == "load" and base_pointer(op.args[0]) in set(body.params) - {total}
+        if op not in body.ops or not (is_input or op.name in ops.PURE - ops.DIVISIONS):
+            return False
+        pending += op.args if op not in steps else []
+        steps[op] = None
+    before = body.ops[: max(map(body.ops.index, steps), default=0)]
+    checks = (x for op in before for block in op.blocks for x in block.ops if x.name == "fail")
+    if any(checks):
+        return False
+    body.ops = [op for op in body.ops if op in steps] + [op for op in body.ops if op not in steps]
+    return True
 
 
 def _add(terms: Terms, more: list[tuple[Value, float]]) -> Terms:

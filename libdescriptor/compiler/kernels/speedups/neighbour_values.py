@@ -92,7 +92,7 @@ def _place(entries: list[Entry], recipe: Recipe, guards: frozenset[Guard]) -> in
 
 def _filled(nest: Nest, entries: list[Entry], end: Value) -> Value:
     size = 8 * len(entries)
-    table = allocate(apply("smax", end, 0) * size, "stack", name="a table over neighbours", once=True)
+    table = allocate(apply("smax", end, 0) * size, "stack", name="a table over neighbours")
 
     def record(index: Value) -> None:
         known: dict[Recipe | Value, Value] = {COUNTER: index}
@@ -106,7 +106,10 @@ def _filled(nest: Nest, entries: list[Entry], end: Value) -> Value:
                     store(offset(address, 8 * place), value)
 
         for guards in dict.fromkeys(guards for _, guards in entries):
-            branch(nest.passes(guards, known), partial(fill, guards, dict(known)))
+            if guards:
+                branch(nest.passes(guards, known), partial(fill, guards, dict(known)))
+            else:
+                fill(guards, known)
 
     repeat(end, record)
     return table
