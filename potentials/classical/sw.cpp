@@ -16,20 +16,6 @@ struct Parameters {
     Column epsilon, sigma, a, lambda, gamma, costheta0, A, B, p, q, tol;
 };
 
-struct Pair {
-    double sigma, a_sigma, gamma, half_A_epsilon, B, p, q;
-};
-
-// lambda epsilon (cos theta - cos theta0)^2, in powers of cos theta.
-struct Angle {
-    double c0, c1, c2;
-};
-
-struct Model {
-    Pair pair[S][S];
-    Angle angle[S][S][S];
-};
-
 extern "C" void cutoffs(const double* parameters, double* reach) {
     const Parameters& p = view<Parameters>(parameters);
     for (int i = 0; i < S; ++i) {
@@ -45,47 +31,32 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
     }
 }
 
-extern "C" const int derived_size = size_in_doubles<Model>;
-
-extern "C" void prepare(const double* parameters, double* derived) {
+extern "C" double energy(int n, const double* r, const int* species, int i, const double* parameters) {
     const auto& [epsilon, sigma, a, lambda, gamma, costheta0, A, B, p, q, tol] = view<Parameters>(parameters);
-    Model& model = view<Model>(derived);
-    for (int i = 0; i < S; ++i) {
-        for (int j = 0; j < S; ++j) {
-            model.pair[i][j] = {sigma[i][j][j], a[i][j][j] * sigma[i][j][j], gamma[i][j][j],
-                                0.5 * A[i][j][j] * epsilon[i][j][j], B[i][j][j], p[i][j][j], q[i][j][j]};
-            for (int k = 0; k < S; ++k) {
-                // The mean of entries ijk and ikj, so that the order of neighbours doesn't matter.
-                const double u = 0.5 * lambda[i][j][k] * epsilon[i][j][k], cos_u = costheta0[i][j][k];
-                const double v = 0.5 * lambda[i][k][j] * epsilon[i][k][j], cos_v = costheta0[i][k][j];
-                model.angle[i][j][k] = {u * square(cos_u) + v * square(cos_v), -2 * (u * cos_u + v * cos_v), u + v};
-            }
-        }
-    }
-}
-
-extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
-    const Model& model = view<Model>(parameters);
     struct Leg {
         Vector direction;
         double g;
     } legs[n];
 
     double sum = 0.0;
-    for (int j = 0; j < n; ++j) {
-        const Pair& pair = model.pair[center][species[j]];
-        const double r_ij = norm(neighbor(r, j)), inverse = 1.0 / r_ij;
+    for (int first = 0; first < n; ++first) {
+        const int j = species[first];
+        const double r_ij = norm(neighbor(r, first)), x = sigma[i][j][j] / r_ij;
         // A neighbour just inside the cutoff may round to r = a sigma, where the exponent changes sign.
-        const double exponent = pair.sigma / std::fmin(r_ij - pair.a_sigma, -1e-30);
-        const double x = pair.sigma * inverse;
-        sum += pair.half_A_epsilon * (pair.B * std::pow(x, pair.p) - std::pow(x, pair.q)) * std::exp(exponent);
-        legs[j] = {inverse * neighbor(r, j), std::exp(pair.gamma * exponent)};
+        const double exponent = sigma[i][j][j] / std::fmin(r_ij - a[i][j][j] * sigma[i][j][j], -1e-30);
+        const double powers = B[i][j][j] * std::pow(x, p[i][j][j]) - std::pow(x, q[i][j][j]);
+        sum += 0.5 * A[i][j][j] * epsilon[i][j][j] * powers * std::exp(exponent);
+        legs[first] = {neighbor(r, first) / r_ij, std::exp(gamma[i][j][j] * exponent)};
     }
-    for (int j = 1; j < n; ++j) {
-        for (int k = 0; k < j; ++k) {
-            const Angle& angle = model.angle[center][species[j]][species[k]];
-            const double cos_theta = dot(legs[j].direction, legs[k].direction);
-            sum += (angle.c0 + cos_theta * (angle.c1 + cos_theta * angle.c2)) * legs[j].g * legs[k].g;
+    for (int first = 1; first < n; ++first) {
+        for (int second = 0; second < first; ++second) {
+            const int j = species[first], k = species[second];
+            const double cos_theta = dot(legs[first].direction, legs[second].direction);
+            // The mean of entries ijk and ikj, so that the order of neighbours doesn't matter.
+            const double u = 0.5 * lambda[i][j][k] * epsilon[i][j][k], cos_u = costheta0[i][j][k];
+            const double v = 0.5 * lambda[i][k][j] * epsilon[i][k][j], cos_v = costheta0[i][k][j];
+            const double c0 = u * square(cos_u) + v * square(cos_v), c1 = -2 * (u * cos_u + v * cos_v);
+            sum += (c0 + cos_theta * (c1 + cos_theta * (u + v))) * legs[first].g * legs[second].g;
         }
     }
     return sum;

@@ -17,8 +17,6 @@ struct Pair {
     double inner, outer, strength, inverse_a, A, B, C;
 };
 
-using Model = Pair[S][S];
-
 // A pair with a charge of 0 has no repulsion.
 static Pair switched(double Z_i, double Z_j, double inner, double outer) {
     if (Z_i <= 0 || Z_j <= 0) return {};
@@ -73,13 +71,6 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
         for (int b = 0; b < S; ++b) reach[a * S + b] = std::fmax(range(parameters, a, b), range(parameters, b, a));
 }
 
-extern "C" const int derived_size = size_in_doubles<Model>;
-
-extern "C" void prepare(const double* parameters, double* derived) {
-    for (int a = 0; a < S; ++a)
-        for (int b = 0; b < S; ++b) view<Model>(derived)[a][b] = made(parameters, a, b);
-}
-
 static double repulsion(const Pair& p, double r) {
     if (r >= p.outer) return 0.0;
     double screening = 0.0;
@@ -90,9 +81,8 @@ static double repulsion(const Pair& p, double r) {
 
 // The parameters have an entry for each order of two species.
 static double pair(double r, int a, int b, const double* parameters) {
-    const Model& model = view<Model>(parameters);
-    const double first = repulsion(model[a][b], r);
-    return a == b ? first : 0.5 * (first + repulsion(model[b][a], r));
+    const double first = repulsion(made(parameters, a, b), r);
+    return a == b ? first : 0.5 * (first + repulsion(made(parameters, b, a), r));
 }
 
 #include "pair.hpp"
