@@ -26,7 +26,7 @@ _DENSE = 0.1  # Atoms per Å³ of a typical solid.
 _MOST_NEIGHBORS = 900
 
 # Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
-_PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 9.0, 8.0, 5.0, 40.0, 14.0, 1e5
+_PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 8.0, 4.0, 3.0, 20.0, 18.0, 1.5e5
 _SPREAD = {4: 150.0, 6: 320.0, 8: 500.0, 12: 1500.0}
 _NEGLIGIBLE = 1e6  # Up to this cost a sum with no mesh is preferred: moving all the atoms leaves it as it is.
 
@@ -186,7 +186,7 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
             return
         pairs = _PAIR * count * 2.1 * cutoff**3 * math.sqrt(mean * density)
         # Order makes errors add up, and more so in a small cell. There a wide margin is cheap.
-        for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 1.8), 10))):
+        for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 1.2), 10))):
             error = max(accuracy, 1e-14) / margin / charge
             split = Split(method, cutoff, sharpness_for(0.4 * error / math.sqrt(density / cutoff)))
             indices = [side * split.last / math.pi + 1 for side in sides]
