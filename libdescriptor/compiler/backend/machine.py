@@ -63,8 +63,14 @@ class Program:
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
         options.loop_unrolling = True
+        original = self._module.clone() if vectorise else None
         builder = llvm.create_pass_builder(self._machine, options)
         builder.getModulePassManager().run(self._module, builder)
+        if original is not None and not _is_valid(self._module):
+            # LLVM 22's SLP vectoriser may put a use before its definition, and code generation then aborts.
+            self._module, options.slp_vectorization = original, False
+            builder = llvm.create_pass_builder(self._machine, options)
+            builder.getModulePassManager().run(self._module, builder)
         if runtime or any(marker in first for marker in ("__ld_fresh", "__ld_barrier", "__ld_escape")):
             self._module.link_in(self._parse(ARENA_MARKERS))
             if runtime:
@@ -90,6 +96,14 @@ class Program:
     def object(self) -> bytes:
         """A position-independent ELF object."""
         return bytes(self._machine.emit_object(self._module.clone()))
+
+
+def _is_valid(module: llvm.ModuleRef) -> bool:
+    try:
+        module.verify()
+    except RuntimeError:
+        return False
+    return True
 
 
 def link_modules(
