@@ -24,6 +24,9 @@ ORDERS = (4, 6, 8, 12)  # Of the splines in potentials/coulomb/long_range.cpp.
 _ODD = 0.3137  # Shifts every step.
 _DENSE = 0.1  # Atoms per Å³ of a typical solid.
 _MOST_NEIGHBORS = 900
+# A crystal has its charge in a few modes, which may be those that a mesh gets worst. Then the error is up to this
+# many times the estimate, by the order of the splines.
+_BRAGG = {4: 2.4, 6: 2.6, 8: 3.0, 12: 4.4}
 
 # Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
 _PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 8.0, 4.0, 3.0, 20.0, 18.0, 1.5e5
@@ -186,9 +189,9 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
             return
         pairs = _PAIR * count * 2.1 * cutoff**3 * math.sqrt(mean * density)
         # Order makes errors add up, and more so in a small cell. There a wide margin is cheap.
-        for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 1.2), 10))):
+        for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 2), 10))):
             error = max(accuracy, 1e-14) / margin / charge
-            split = Split(method, cutoff, sharpness_for(0.4 * error / math.sqrt(density / cutoff)))
+            split = Split(method, cutoff, sharpness_for(0.3 * error / math.sqrt(density / cutoff)))
             indices = [side * split.last / math.pi + 1 for side in sides]
             modes = math.prod(indices) / 2
             cost = pairs + _MODE * modes / 2
@@ -198,6 +201,7 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
             for order in ORDERS:
                 between, own = cloud(split.beta).aliasing(order)
                 errors = np.sqrt(between * density / cutoff + own / cutoff**4)
+                errors *= max(_BRAGG[order] / margin, 1)
                 spacing = float(SPACINGS[max(np.searchsorted(errors, error) - 1, 0)]) * math.pi / split.last
                 points = math.prod(max(side / spacing, order) + order / 2 for side in sides)
                 total = cost + _FFT_CALLS + count * _SPREAD[order] + _MESH_POINT * points
