@@ -23,6 +23,7 @@ from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.seal import extents, ranges_in, seal
 from libdescriptor.compiler.kernels.species import Species
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
+from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import whole_prepare
@@ -191,6 +192,8 @@ def _prepare(source: KernelSource, request: Request, text: str) -> Normal:
         _sealed(Normal(own_module, own, sizes), source, request.checked)
         module = replace(own_module, globals=module.globals | own_module.globals)
     function = whole_prepare(own, hoisting, request.order == 0)
+    if hoisting:
+        tidy_integers(ranges_in(module, function, source.species))
     return Normal(module, function, {"parameters": source.parameters, "out": hoisting.size}, hoisting.size)
 
 

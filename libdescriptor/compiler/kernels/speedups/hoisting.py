@@ -200,8 +200,14 @@ class Hoisting:
             return live
         # Where each lane fetches its own record anyway, plain parameters come cheaper as a part of it.
         fetched = {x.leaves for x in moved.values() if not x.leaves <= uniform | self._loops.keys()}
-        moved |= {x: recipe for x, recipe in floats.items() if x in live and recipe.leaves in fetched}
+        plain = {x: recipe for x, recipe in floats.items() if x in live and recipe.name == "load"}
+        moved |= {x: recipe for x, recipe in plain.items() if recipe.leaves in fetched}
         live = live_values(self._body, {value: list(recipe.leaves) for value, recipe in moved.items()})
+        # With a few more numbers in the tables, `prepare` may not need to copy the parameters at all.
+        whole = moved | {x: recipe for x, recipe in plain.items() if recipe.leaves <= uniform}
+        rest = live_values(self._body, {value: list(recipe.leaves) for value, recipe in whole.items()})
+        if self._parameters not in rest:
+            moved, live = whole, rest
         self._moved = {value: recipe for value, recipe in floats.items() if value in moved and value in live}
         for recipe in self._moved.values():
             keys = sorted(recipe.leaves, key=self._ranges.rank.__getitem__)

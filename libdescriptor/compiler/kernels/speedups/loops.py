@@ -8,9 +8,10 @@ from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.autodiff.tape import recompute_cost
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.dead_code import base_pointer
-from libdescriptor.compiler.ir.nodes import I1, Block, Op, Value, const
+from libdescriptor.compiler.ir.nodes import Block, Op, Value
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
+from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.neighbour_values import LEAST_COST, split_reciprocals, tabulate
 from libdescriptor.compiler.kernels.speedups.nests import Nest, outermost_loops
 from libdescriptor.compiler.kernels.speedups.recipes import equalities, loads_behind
@@ -73,13 +74,5 @@ def improve_nests(
         each_nest(depth, has_work, first)
         each_nest(depth, repeats_work, second)
     if notes:
-        _drop_needless_tests(new_ranges())
+        tidy_integers(new_ranges())
     return list(notes)
-
-
-def _drop_needless_tests(ranges: Ranges) -> None:
-    for op in [
-        x for x in ranges.walk() if x.attrs.pop("speculative", False) and ranges.decides(x.args[0], True)
-    ]:
-        op.args = [const(I1, 1)]
-    simplify(ranges.function.body)

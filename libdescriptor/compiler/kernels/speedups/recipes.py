@@ -12,7 +12,19 @@ from libdescriptor.compiler.autodiff.tape import recompute_cost
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import branch, repeat
 from libdescriptor.compiler.ir.fold import made_by
-from libdescriptor.compiler.ir.nodes import I64, Block, Const, Location, Op, Type, Value, append, number
+from libdescriptor.compiler.ir.nodes import (
+    I64,
+    Block,
+    Const,
+    Location,
+    Op,
+    Type,
+    Value,
+    append,
+    const,
+    is_undef,
+    number,
+)
 
 _DEEPEST = 100  # A longer chain is cut in two, so that building one never recurses far.
 
@@ -66,6 +78,7 @@ class Recipes:
     _made: dict[Hashable, Recipe] = field(default_factory=dict)
 
     def given(self, value: Value) -> Recipe:
+        value = const(value.type, 0) if is_undef(value) else value  # It might decide a branch, or an address.
         leaves = frozenset([] if isinstance(value, Const) else [value])
         return self._made.setdefault(value, Recipe("given", value.type, (), {"value": value}, None, leaves))
 
@@ -75,7 +88,7 @@ class Recipes:
         key = name, type, tuple(args), tuple(attrs.items())
         if key not in self._made:
             leaves = frozenset[Value]().union(*(x.leaves for x in args)) - set(attrs.get("bound", ()))
-            has_work = (name in ops.PURE and type.is_float) or any(x.has_work for x in args)
+            has_work = (name in ops.PURE - ops.CASTS and type.is_float) or any(x.has_work for x in args)
             depth = 1 + max(x.depth for x in args)
             self._made[key] = Recipe(name, type, tuple(args), attrs, at, leaves, depth, has_work)
         return self._made[key]

@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from libdescriptor.compiler.frontend.expose import UNSET
-from libdescriptor.compiler.frontend.induction import Sum
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, cast, compare, effect, into, offset
 from libdescriptor.compiler.ir.counters import merge_counters
@@ -33,7 +32,8 @@ from libdescriptor.compiler.ir.nodes import (
 from libdescriptor.compiler.ir.rewrite import clone_op, expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.twins import Twins
-from libdescriptor.compiler.kernels.safety.ranges import Ranges, quotient
+from libdescriptor.compiler.kernels.safety.ranges import Ranges
+from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 
 _MOST_BYTES = 1 << 12  # For each neighbour, and besides.
 
@@ -64,7 +64,7 @@ def reserve_vectors(body: Block, new_ranges: Callable[[], Ranges], n: Value) -> 
             continue
         family.rewrite()
         count += 1
-        _cancel_scaling(new_ranges())
+        tidy_integers(new_ranges())
     if count:
         merge_counters(body)
     return count
@@ -334,24 +334,3 @@ class _Family:
 
 def _is_unset(value: Value) -> bool:
     return any(callee.name.startswith(UNSET) for callee in made_by(value, "call")[:1])
-
-
-def _cancel_scaling(ranges: Ranges) -> None:
-    """A size is a count of elements times their bytes, divided by their bytes."""
-    exact: dict[Op, Sum] = {}
-    for op in ranges.walk():
-        if (
-            op.name in ("ashr", "lshr", "sdiv", "udiv")
-            and op.result.type == I64
-            and (k := number(op.args[1]))
-        ):
-            form = ranges.form(op.args[0])
-            found = quotient(form, 1 << k if op.name.endswith("shr") else k) if 0 < k < _MOST_BYTES else None
-            if (
-                found
-                and all(x.type == I64 for x in found.terms)
-                and (op.name[0] in "as" or ranges.proves(form))
-            ):
-                exact[op] = found
-    expand(ranges.function.body, lambda op: [exact[op].build(I64)] if op in exact else None)
-    simplify(ranges.function.body)
