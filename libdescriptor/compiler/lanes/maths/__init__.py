@@ -1,10 +1,11 @@
 """libm's functions as inline arithmetic, which widens like any other code.
 
-Results are within 2 ulp, and right for zeros, subnormals, infinities and NaN. The exception is a
-power with a small constant or uniform exponent n, which multiplies, and so is within |n| + 1 ulp.
+Results are within 2 ulp, or 4 for `erfc` and `tan`, and right for zeros, subnormals, infinities and
+NaN. A power with a small whole or half-whole exponent n multiplies, and so is within |n| + 2 ulp.
 A function that isn't listed here stays as it is, and calls libm once per lane.
 
-No lane's value, however wild, costs the others time, bar huge arguments of `sin` and `cos`.
+A lane's result never depends on the other lanes. Its value may send them all through a rare branch,
+but through libm only for a huge angle or a remainder that is hard to decide.
 """
 
 from __future__ import annotations
@@ -96,10 +97,9 @@ def expand_maths(
             return below.get(partners[op])
         if (op.name not in EXPANSIONS and op.name not in _POWERS) or op.result.type not in (F32, F64):
             return None
-        # A float's Gaussian is too coarse to build on.
-        args = [
-            _as_double(x) for x in op.args[: 1 if op.name[:3] == "erf" and op.result.type == F32 else None]
-        ]
+        args = [_as_double(x) for x in op.args]
+        if op.name in ("erf", "erfc") and op.result.type == F32:
+            del args[1:]  # A float's Gaussian is too coarse to build on.
         if op.name in _POWERS:
             choices = [_as_double(_follow(op.args[1], path)) for path in exponents[op]]
             key = blocks[op], op.args[0]

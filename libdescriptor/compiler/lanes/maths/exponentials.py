@@ -24,6 +24,7 @@ from libdescriptor.compiler.lanes.maths.basics import (
     with_sign,
 )
 
+NORMAL_RANGE = 708.0
 _BIAS = 1023
 _SATURATED = 1100.0  # 2^k is zero or infinite well before this.
 
@@ -63,6 +64,17 @@ def exp(machine: Machine, x: Value, tail: Value | None = None, halved: bool = Fa
     exact = mad(k, -c.LN2[0], x)
     r = mad(k, -c.LN2[1], exact) if tail is None else exact + mad(k, -c.LN2[1], tail)
     return _assemble(machine, k, code, r, halved)
+
+
+def normal_exp(machine: Machine, x: Value, tail: Value) -> Value:
+    """As `exp`, for a caller that tests that |x| < NORMAL_RANGE anyway. A test of its own gains nothing."""
+    if machine.has_avx512:
+        return exp(machine, x, tail)
+    code = mad(x, 1 / math.log(2), ROUNDER + _BIAS)
+    k = code - (ROUNDER + _BIAS)
+    r = mad(k, -c.LN2[0], x) + mad(k, -c.LN2[1], tail)
+    scale = power_of_two(to_bits(code))
+    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale)
 
 
 def exp2(machine: Machine, x: Value) -> Value:

@@ -20,7 +20,7 @@ from libdescriptor.compiler.lanes.maths.basics import (
     to_bits,
     with_sign,
 )
-from libdescriptor.compiler.lanes.maths.exponentials import exp
+from libdescriptor.compiler.lanes.maths.exponentials import NORMAL_RANGE, exp, normal_exp
 from libdescriptor.compiler.lanes.maths.logarithms import long_log
 
 # Rounding errors grow with the exponent: at this one, to 1e-14.
@@ -82,14 +82,13 @@ class Power:
         def zero() -> list[Value]:
             return [const(F64, 1.0), const(F64, 0.0)][: 1 + self.below]
 
-        def whole() -> list[Value]:
-            # Marked as seldom, or LLVM would always divide and then choose.
-            divides = compare("olt" if self.scaled or not self.below else "ole", y, 0.0)
-            return self._pass_on(
-                seldom(divides, negative, lambda: branch(compare("ogt", y, 0.0), positive, zero))
-            )
-
-        return seldom(other, self._any, whole)
+        # Marked as seldom, or LLVM would always divide and then choose.
+        divides = compare("olt" if self.scaled or not self.below else "ole", y, 0.0)
+        return seldom(
+            either(other, divides),
+            lambda: branch(other, self._any, lambda: self._pass_on(negative())),
+            lambda: self._pass_on(branch(compare("ogt", y, 0.0), positive, zero)),
+        )
 
     def _any(self) -> list[Value]:
         return branch(
@@ -148,16 +147,16 @@ class Power:
         known, *parts = self._pass_on([])
         high, low = branch(known, lambda: parts, logarithm) if self.logarithm else logarithm()
 
-        def raised(y: Value) -> tuple[Value, Value]:
-            exponent, error = exact_product(y, high)
-            return exp(machine, exponent, mad(y, low, error)), exponent
+        def times_logarithm(y: Value) -> tuple[Value, Value]:
+            product, error = exact_product(y, high)
+            return product, mad(y, low, error)
 
         def special() -> list[Value]:
-            sizes = [value, *(raised(y)[0] for y in exponents[1:])]
-            return [_special_power(x, y, size) for y, size in zip(exponents, sizes, strict=True)]
+            return [_special_power(x, y, exp(machine, *times_logarithm(y))) for y in exponents]
 
-        value, exponent = raised(self.y)
-        unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), 708.0))
+        exponent, tail = times_logarithm(self.y)
+        value = normal_exp(machine, exponent, tail)
+        unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), NORMAL_RANGE))
         return [*mend(unusual, special, [value, value / x][: 1 + self.below]), const(I1, 1), high, low]
 
 
