@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelSource
 from libdescriptor.compiler.kernels.code import compile_kernel
 from libdescriptor.compiler.kernels.request import Inputs, Request
+from libdescriptor.engine.programs import Place, Programs
 from libdescriptor.support.shipped import INCLUDE
 
 HEAD = """#include <algorithm>
@@ -70,8 +72,22 @@ def request(wants, given=()):
 def run(kernel, atoms, wants, given=None, parameters=PARAMETERS, target=None, center=1):
     """Per-atom lists for per-lane fields. Whatever the kernel must not read is NaN."""
     given = given or {}
-    wants = request(wants, given).writes
-    compiled = compile_kernel(kernel, request(wants, given), target or host_target())
+    asked = request(wants, given)
+    compiled = compile_kernel(kernel, asked, target or host_target())
+    programs = Programs(kernel, partial(compile_kernel, kernel), parameters, None, 0, Place(), 1 << 30)
+    direction = given.get("parameters_dot")
+    if direction is not None:
+        given = given | {"parameters_dot": programs.derived_tangent(asked, direction)}
+    found = _run(compiled, kernel, atoms, asked.writes, given, programs.derived(asked), center)
+    change, gradient = found.get("parameters_bar_dot"), found.get("parameters_bar")
+    if change is not None and direction is not None:
+        found["parameters_bar_dot"] = programs.pulled_back_tangent(asked, direction, gradient, change)
+    elif change is not None:
+        found["parameters_bar_dot"] = programs.pulled_back(asked, change)
+    return found if gradient is None else found | {"parameters_bar": programs.pulled_back(asked, gradient)}
+
+
+def _run(compiled, kernel, atoms, wants, given, parameters, center):
     width, function = compiled.info.width, ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(compiled.address)
     sums = {k: aligned((len(parameters), compiled.info.parameter_lanes), 0) for k in wants if k[0] == "p"}
     results = {name: [] for name in wants}

@@ -62,7 +62,10 @@ def test_gradient_at_full_width(name, tmp_path):
 
 @pytest.mark.parametrize("name", cases())
 def test_other_modes_agree(name, tmp_path):
-    kernel = source(LENGTH + CASES[name])
+    check_other_modes(source(LENGTH + CASES[name]), tmp_path)
+
+
+def check_other_modes(kernel, tmp_path):
     values, given = reference(kernel, tmp_path), directions(kernel)
     first = check_gradient(kernel, values, host_target().with_width(1))
     assert_close(run(kernel, ATOMS, ["out"])["out"], first["out"], 1e-13)
