@@ -9,7 +9,7 @@
 namespace ld {
 namespace {
 
-Program bind(const Code& code, std::vector<double> parameters, int outputs, unsigned writes) {
+Program program_of(const Code& code, std::vector<double> parameters, int outputs, unsigned writes) {
     Program program;
     program.kernel = code.kernel;
     program.width = code.width;
@@ -28,7 +28,7 @@ std::vector<double> cutoffs_of(const Term& term, const std::vector<double>& para
     const int count = term.species * term.species;
     if (!term.rule.kernel && !(parameters.back() > 0))
         throw InputError("the cutoff must be positive, not " + show(parameters.back()));
-    const std::vector<double> own = term.rule.kernel ? run_cutoffs(bind(term.rule, parameters, count, writes_out))
+    const std::vector<double> own = term.rule.kernel ? run_cutoffs(program_of(term.rule, parameters, count, writes_out))
                                                      : std::vector<double>(count, parameters.back());
     std::vector<double> cutoffs;
     for (const int32_t center : term.codes) {
@@ -53,8 +53,8 @@ std::vector<Program> programs_for(const std::vector<double>& parameters, size_t 
             own.insert(own.end(), parameters.begin() + run[0], parameters.begin() + run[1]);
         const std::vector<double> cutoffs = cutoffs_of(term, own);
         if (const Code& prepare = term.levels[level].prepare; prepare.kernel)
-            own = run_prepare(bind(prepare, own, term.derived_size, writes_out), nullptr, nullptr, nullptr);
-        Program& program = programs.emplace_back(bind(term.levels[level].forces, own, 1, writes_out | writes_r_bar));
+            own = run_prepare(program_of(prepare, own, term.derived_size, writes_out), nullptr, nullptr, nullptr);
+        Program& program = programs.emplace_back(program_of(term.levels[level].forces, own, 1, writes_out | writes_r_bar));
         program.set_cutoffs(static_cast<int>(term.codes.size()), cutoffs.data());
         if (term.species != program.species || !std::is_sorted(term.codes.begin(), term.codes.end()))
             program.codes = term.codes;
