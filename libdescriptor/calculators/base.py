@@ -281,6 +281,17 @@ class ModelCalculator(Calculator):
         flat = self._derive(derivatives.parameter_gradient, atoms, energy, forces, stress)
         return self._values.unflatten(flat[: len(self._values.flat)])
 
+    def check(self, atoms: Atoms | None = None) -> list[str]:
+        """Sentences on faults of physics near this structure, or an empty list where none is found.
+
+        It looks for jumps of the energy or the force, and for a dependence on neighbour order or on rotation.
+        """
+        from libdescriptor.calculators.check import Part, faults
+
+        atoms = self._structure(atoms)
+        self._model.check_elements(atoms.numbers)
+        return faults([Part(type(x).__name__, x._snapshot(), x._knot_spacing()) for x in self.terms], atoms)
+
     def explain(self) -> str:
         """What the compiler made of each term: its lane width, its tape, and what was not widened."""
         return self._model.explain()
@@ -349,6 +360,10 @@ class ModelCalculator(Calculator):
         model = self._model.copy()
         model.allow_extrapolation()
         return model
+
+    def _knot_spacing(self) -> float:
+        """The step of any tables over distance, in Å."""
+        return 0.0
 
     def _options(self) -> dict[str, Any]:
         return {"threads": self.threads, "skin": self.skin, "max_neighbors": self.max_neighbors}

@@ -50,6 +50,9 @@ class EAM(ModelCalculator):
         """The step of the tables `rho` and `rphi`, in Å."""
         return self._settings["dr"]
 
+    def _knot_spacing(self) -> float:
+        return self.dr
+
     def _terms(self, values: Mapping[str, Any]) -> list[Term]:
         rho, limit = values["rho"].shape, self._settings["rho_max"]
         macros = {"NRHO": values["F"].shape[1], "NR": rho[-1], "HOSTS": rho[0] if len(rho) == 3 else 1}
