@@ -80,7 +80,7 @@ class Power:
             return [value, value * (1.0 / x)][: 1 + self.below]
 
         def zero() -> list[Value]:
-            return [const(F64, 1.0), const(F64, 0.0)][: 1 + self.below]
+            return [const(F64, value) for value in (1.0, 0.0)[: 1 + self.below]]
 
         # Marked as seldom, or LLVM would always divide and then choose.
         divides = compare("olt" if self.scaled or not self.below else "ole", y, 0.0)
