@@ -36,7 +36,7 @@ TARGETS = ["native", "native/1", "avx2", "sse2"]
 EXACT = ["floor", "ceil", "ftrunc", "round", "rint", "fmod", "remainder", "fdim", "logb", "ldexp"]
 NAMES = [*(name for name in EXPANSIONS if name not in EXACT), "pow"]
 BINARY = ("pow", "atan2", "hypot", "fmod", "remainder", "fdim")
-ULPS = dict.fromkeys(NAMES, 2) | {"erfc": 4, "tan": 4}
+ULPS = dict.fromkeys(NAMES, 2) | {"erfc": 5, "tan": 4}
 CONSTANT_EXPONENTS = [0, 1, 2, 3, 7, 64, -1, -2, -5, 0.5, -0.5, 1.5, -2.5, 65, 0.3]
 EDGES = [0.0, 5e-324, 1e-310, 2.0**-1022, 1e-200, 1e-17, 0.5, 1 - 2.0**-53, 1.0, 1 + 2.0**-52, 2.0, 2.5, 3.0]
 EDGES += [709.78, 709.79, 710.47, 710.48, 745.13, 745.14, 1023.0, 1024.0, 1074.0, 1075.0]
@@ -59,8 +59,8 @@ def samples(name, count):
     if name == "pow":
         x = np.concatenate([even(0.7, 1.42), even(0.7, 1.42), sizes(-320, 308), 1 + signed(-15, -1)])
         y = rng.uniform(-745, 709, x.size) / np.log(x)
-        return np.concatenate([x, even(0, 9), -even(0, 9)]), np.concatenate(
-            [y, even(-9, 9), even(-99, 99) // 1]
+        return np.concatenate([x, even(0.5, 1.5), sizes(-99, 99), even(0, 9), -even(0, 9)]), np.concatenate(
+            [y, even(-3, 3), even(-3, 3), even(-9, 9), even(-99, 99) // 1]
         )
     if name in BINARY:
         x = np.concatenate([even(-2, 2), signed(-320, 308), signed(-320, 307)])

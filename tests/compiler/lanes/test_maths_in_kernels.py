@@ -42,6 +42,10 @@ CASES = {
     "a / pow(d, 12) - pow(d, -6) + 1 / d": (lambda d: A / d**12 - d**-6 + 1 / d, {"fdiv": 1}),
     "hypot(x, y, z) * hypot(a, 2 * d, 3.0)": (lambda d: d * mp.norm([A, 2 * d, 3]), {"hypot": 2, "fmax": 0}),
     "pow(d, p[1 + species[j]])": (lambda d: (d ** TABLE[0] + d ** TABLE[1]) / 2, {}),
+    "1 / pow(d, p[1 + species[j]]) + pow(d, -a)": (
+        lambda d: (d ** -TABLE[0] + d ** -TABLE[1]) / 2 + d**-A,
+        {"fdiv": 1},
+    ),
     "pow(d, a) + pow(d, a + 1)": (lambda d: d**A + d ** (mp.mpf(A) + 1), {}),
 }
 

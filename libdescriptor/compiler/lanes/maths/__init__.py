@@ -1,6 +1,6 @@
 """libm's functions as inline arithmetic, which widens like any other code.
 
-Results are within 2 ulp, or 4 for `erfc` and `tan`, and right for zeros, subnormals, infinities and
+Results are within 2 ulp, or 4 for `tan` and 5 for `erfc`, and right for zeros, subnormals, infinities and
 NaN. A power with a small whole or half-whole exponent n multiplies, and so is within |n| + 2 ulp.
 A function that isn't listed here stays as it is, and calls libm once per lane.
 

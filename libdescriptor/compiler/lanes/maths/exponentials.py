@@ -53,7 +53,13 @@ def _assemble(machine: Machine, k: Value, code: Value, r: Value, halved: bool = 
     both = to_bits(code) - 1 if halved else to_bits(code)
     first = apply("lshr", both, 1)
     scale = power_of_two(first)
-    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale) * power_of_two(both - first)
+    return mad(_excess(r), scale, scale) * power_of_two(both - first)
+
+
+def _excess(r: Value) -> Value:
+    """e^r - 1. Kernels mostly wait on chains of dependent operations, so the two halves run side by side."""
+    square = r * r
+    return mad(square * square, polynomial(r, c.EXP[2:]), mad(square, polynomial(r, c.EXP[:2]), r))
 
 
 def exp(machine: Machine, x: Value, tail: Value | None = None, halved: bool = False) -> Value:
@@ -74,7 +80,7 @@ def normal_exp(machine: Machine, x: Value, tail: Value) -> Value:
     k = code - (ROUNDER + _BIAS)
     r = mad(k, -c.LN2[0], x) + mad(k, -c.LN2[1], tail)
     scale = power_of_two(to_bits(code))
-    return mad(mad(r * r, polynomial(r, c.EXP), r), scale, scale)
+    return mad(_excess(r), scale, scale)
 
 
 def exp2(machine: Machine, x: Value) -> Value:

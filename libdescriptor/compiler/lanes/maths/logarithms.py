@@ -114,6 +114,14 @@ def log10(machine: Machine, x: Value) -> Value:
     return _log_in_base(machine, x, c.LOG10_2, c.LOG10_E)
 
 
+def short_log(machine: Machine, x: Value) -> tuple[Value, Value]:
+    """ln x to within 2^-55, as a sum of two doubles."""
+    e, f = _split(machine, x)
+    head, error = exact_sum(e * c.LN2[0], f)
+    high, low = exact_sum(head, _log1p_excess(f, mad(e, c.LN2[1], error)))
+    return select(compare("oeq", magnitude(e), INF), e, high), low
+
+
 def long_log(machine: Machine, x: Value) -> tuple[Value, Value]:
     """ln x to about 64 bits, as a sum of two doubles. Needs FMA hardware."""
     e, f = _split(machine, x)

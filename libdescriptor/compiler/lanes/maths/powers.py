@@ -21,10 +21,11 @@ from libdescriptor.compiler.lanes.maths.basics import (
     with_sign,
 )
 from libdescriptor.compiler.lanes.maths.exponentials import NORMAL_RANGE, exp, normal_exp
-from libdescriptor.compiler.lanes.maths.logarithms import long_log
+from libdescriptor.compiler.lanes.maths.logarithms import long_log, short_log
 
 # Rounding errors grow with the exponent: at this one, to 1e-14.
 LARGEST_MULTIPLIED = 64
+_LARGEST_SHORT = 3  # An exponent multiplies the error of the logarithm. Up to this, a quick one will do.
 _USUAL_BITS = 4  # Of an exponent that differs between lanes. Larger ones take a branch.
 
 
@@ -34,7 +35,7 @@ class Power:
 
     With `scaled`, x^(y-1) is only ever multiplied by y, so it may be anything where y is 0.
     `choices` are uniform values of which y is one, if there are such. Tests of y are then scalar.
-    `logarithm` is from an earlier power of x: whether that needed ln |x|, and its two parts.
+    `logarithm` is from an earlier power of x: whether that needed a long ln |x|, and its two parts.
     """
 
     machine: Machine
@@ -109,7 +110,7 @@ class Power:
         def factors(product: Value, square: Value, bits: range) -> list[Value]:
             for bit in bits:
                 square = square * square
-                product = select(has(bit), product * square, product)
+                product = product * select(has(bit), square, 1.0)
             return [product, square]
 
         low, square = factors(select(has(1), x, 1.0), x, range(2, _USUAL_BITS + 1))
@@ -141,11 +142,7 @@ class Power:
         if not machine.has_fma:  # Exact products would then cost more than libm's call on two lanes.
             return self._pass_on([apply("pow", x, y) for y in exponents])
 
-        def logarithm() -> list[Value]:
-            return list(long_log(machine, magnitude(x)))
-
-        known, *parts = self._pass_on([])
-        high, low = branch(known, lambda: parts, logarithm) if self.logarithm else logarithm()
+        known, high, low = self._logarithm()
 
         def times_logarithm(y: Value) -> tuple[Value, Value]:
             product, error = exact_product(y, high)
@@ -157,7 +154,23 @@ class Power:
         exponent, tail = times_logarithm(self.y)
         value = normal_exp(machine, exponent, tail)
         unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), NORMAL_RANGE))
-        return [*mend(unusual, special, [value, value / x][: 1 + self.below]), const(I1, 1), high, low]
+        return [*mend(unusual, special, [value, value / x][: 1 + self.below]), known, high, low]
+
+    def _logarithm(self) -> list[Value]:
+        size, earlier = magnitude(self.x), self.logarithm
+
+        def long() -> list[Value]:
+            def fresh() -> list[Value]:
+                return [const(I1, 1), *long_log(self.machine, size)]
+
+            return branch(earlier[0], lambda: earlier, fresh) if earlier else fresh()
+
+        def short() -> list[Value]:
+            return [const(I1, 0), *short_log(self.machine, size)]
+
+        if (known := number(self.y)) is not None:
+            return short() if abs(known) <= _LARGEST_SHORT else long()
+        return branch(self._some(lambda y: compare("ugt", magnitude(y), _LARGEST_SHORT)), long, short)
 
 
 def _is_beyond(y: Value, parts: int) -> Value:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from libdescriptor.compiler.ir.build import apply
+from libdescriptor.compiler.ir.build import apply, emit
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import Block, Op, Value, append, number
-from libdescriptor.compiler.ir.rewrite import clone_op, expand
+from libdescriptor.compiler.ir.rewrite import clone_op, expand, use_counts
 from libdescriptor.compiler.lanes.maths.powers import LARGEST_MULTIPLIED
 
 _MOST_FACTORS = 16
@@ -75,18 +75,28 @@ def _product_again(x: Value) -> Value:
 
 
 def _share_reciprocals(body: Block) -> None:
-    """1 / x^n as (1 / x)^n, where 1 / x is needed anyway: by the kernel, or by the slope of a root."""
+    """1 / x^n as (1 / x)^n, where 1 / x is needed anyway: by the kernel, or by the slope of a root.
+
+    An exponent of unknown sign might make x = 0 a smooth point. So there x must be a root, which has none.
+    """
+    uses = use_counts(body)
     inverted = {op.args[1] for op in body.walk() if op.name == "fdiv" and number(op.args[0]) == 1}
-    inverted |= {op.result for op in body.walk() if op.name in ("sqrt", "hypot")}
+    roots = {op.result for op in body.walk() if op.name in ("sqrt", "hypot")}
+    inverted |= roots
 
     def rule(op: Op) -> list[Value] | None:
         is_reciprocal = op.name == "fdiv" and number(op.args[0]) == 1
         power = op.args[1].op if is_reciprocal else op
         if power is None or power.name not in ("pow", "powi") or power.args[0] not in inverted:
             return None
-        n = (number(power.args[1]) or 0) * (1 if is_reciprocal else -1)
-        if 0 < n <= LARGEST_MULTIPLIED and n == int(n):
-            return [apply("pow", 1 / power.args[0], float(n))]
+        x, y = power.args
+        if number(y) is not None:
+            n = number(y) if is_reciprocal else -number(y)
+            return [apply("pow", 1 / x, float(n))] if 0 < n <= LARGEST_MULTIPLIED and n == int(n) else None
+        if x in roots and is_reciprocal and uses[power.result] == 1:
+            return [emit(power.name, [1 / x, y], x.type)]
+        if x in roots and not is_reciprocal and (opposite := made_by(y, "fneg")):
+            return [apply("pow", 1 / x, opposite[0])]
         return None
 
     expand(body, rule)
