@@ -54,7 +54,9 @@ class Location(NamedTuple):
     column: int = 0
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+        # For a kernel in Python, the columns are those of its C++.
+        has_column = self.column and not self.file.endswith(".py")
+        return f"{self.file}:{self.line}" + (f":{self.column}" if has_column else "")
 
 
 class Value:

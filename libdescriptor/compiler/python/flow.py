@@ -117,6 +117,13 @@ def branch(condition: Scalar, first: Callable[[], Any], second: Callable[[], Any
     return finish()
 
 
+def first_of(cases: Sequence[tuple[Scalar, Any]], otherwise: str) -> Any:
+    """The value of the first case whose condition holds."""
+    if not cases:
+        throw(otherwise, "IndexError")
+    return branch(cases[0][0], lambda: cases[0][1], lambda: first_of(cases[1:], otherwise))
+
+
 Jump = Callable[[Any], NoReturn]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from types import FunctionType
@@ -45,16 +46,16 @@ class Frame:
                 refuse(f"{name!r} is used before it is set")
             value = out.variables[variable]
             return value.recover() if isinstance(value, Lost) else value
-        code, cells = self.function.__code__, self.function.__closure__ or ()
+        cells = dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True))
         try:
-            if name in code.co_freevars:
-                return lift(cells[code.co_freevars.index(name)].cell_contents)
-            scope = self.function.__globals__
-            return lift(scope[name] if name in scope else vars(builtins)[name])
-        except (KeyError, ValueError) as error:
-            if type(error) not in (KeyError, ValueError):
-                raise
+            found = (
+                cells[name].cell_contents
+                if name in cells
+                else ChainMap(self.function.__globals__, vars(builtins))[name]
+            )
+        except (KeyError, ValueError):
             refuse(f"{name!r} is not defined", "define it before the kernel is made, or make it a parameter")
+        return lift(found)
 
     def set(self, name: str, value: Any) -> None:
         if not (variable := self.variable(name)):

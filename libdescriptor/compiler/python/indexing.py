@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import Array, array_of
 from libdescriptor.compiler.python.code import out, refuse, throw
+from libdescriptor.compiler.python.flow import first_of
 from libdescriptor.compiler.python.formulas import (
     Formula,
     common_shape,
@@ -23,7 +26,7 @@ from libdescriptor.compiler.python.lists import List
 from libdescriptor.compiler.python.loops import Index, plain
 from libdescriptor.compiler.python.scalars import ONE, ZERO, Scalar, constant
 from libdescriptor.compiler.python.selections import where_true
-from libdescriptor.compiler.python.values import fixed, formula_of
+from libdescriptor.compiler.python.values import Varies, fixed, formula_of, lift, lower
 
 _OUTSIDE = "an index is out of range"
 
@@ -122,14 +125,24 @@ def located(key: Any, shape: Index) -> tuple[Index, Callable[[Index], Index], bo
     return (*lengths[:start], *joint, *lengths[start:]), to_source, is_view
 
 
+def _looked_up(table: dict[Any, Any], key: Any) -> Any:
+    def matches(given: Any, own: Any) -> Scalar:
+        if isinstance(given, tuple) and isinstance(own, tuple) and len(given) == len(own):
+            return reduce(s.both, map(matches, given, own), s.TRUE)
+        if isinstance(given, Scalar) and isinstance(number := lift(own), Scalar):
+            return s.compare("==", given, number)
+        return constant(isinstance(given, str | None) and given == own)
+
+    tests = [(matches(key, own), value) for own, value in table.items()]
+    possible = [(test, value) for test, value in tests if test.value is not False]
+    if not possible:
+        refuse("the dictionary has no such key", "remember that a species is an integer, not a symbol")
+    return first_of(possible, "the dictionary has no such key")
+
+
 def get_item(value: Any, key: Any) -> Any:
     if isinstance(value, dict):
-        if (name := fixed(key, "a dictionary's key")) not in value:
-            refuse(
-                f"the dictionary has no key {name!r}",
-                "a kernel's species are integers: its keys must be constants",
-            )
-        return value[name]
+        return _looked_up(value, key)
     if isinstance(value, Scalar) and not isinstance(key, Scalar):
         shape, to_source, _ = located(key, ())
         return array_of(filled(shape, value))
@@ -152,8 +165,10 @@ def get_item(value: Any, key: Any) -> Any:
     if isinstance(key, slice):
         length, source = _sliced(key, found.length)
         return collected(Series(length, lambda i: found.get(source(i)), found.differ))
-    if found.length.value == 0 and out.block.scope is not out.top:
-        throw(_OUTSIDE, "IndexError")  # A later iteration may find it filled.
+    if isinstance(value, List) and out.block.loops_since(value.home) and found.length.is_constant:
+        with suppress(Varies):
+            if isinstance(key, Scalar) and not -found.length.value <= lower(key) < found.length.value:
+                throw(_OUTSIDE, "IndexError")  # By a later iteration, the list may have grown.
     return found.get(position(key, found.length))
 
 

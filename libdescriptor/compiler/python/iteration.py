@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import Array
+from libdescriptor.compiler.python.buffers import one_of
 from libdescriptor.compiler.python.code import Again, out, refuse
-from libdescriptor.compiler.python.flow import Variable, loop
+from libdescriptor.compiler.python.flow import Variable, first_of, loop
 from libdescriptor.compiler.python.lists import List
 from libdescriptor.compiler.python.loops import counted, plain
 from libdescriptor.compiler.python.scalars import ONE, ZERO, Scalar, constant
@@ -87,12 +89,48 @@ def series(value: Any) -> Series:
     if isinstance(value, Generator):
         value = collected(value)
     elif isinstance(value, tuple | dict | str):
-        value = List(tuple(value))
+        value = List([_key(x) for x in value] if isinstance(value, dict) else tuple(value), "a tuple")
     if not isinstance(value, List):
         refuse(f"{described(value)} can't be looped over or unpacked")
     items = value.items or ()
     differ = not all(isinstance(x, Scalar) and x.kind is items[0].kind for x in items)
-    return Series(value.length(), value.get, differ, [value])
+    get = partial(_at, items) if value.origin else value.get
+    return Series(value.length(), get, differ, [value])
+
+
+def _key(key: Any) -> Any:
+    return (
+        tuple(map(_key, key))
+        if isinstance(key, tuple)
+        else constant(key)
+        if isinstance(key, int | float)
+        else key
+    )
+
+
+def _at(items: Sequence[Any], position: Scalar) -> Any:
+    """From a tuple or a list that can't change. Rows of numbers become a table for each column."""
+    if position.is_constant:
+        return items[position.value]
+    if items and all(isinstance(x, Scalar) for x in items):
+        return one_of(items, position, s.widest(*(x.kind for x in items)))
+    rows = [
+        x if isinstance(x, tuple) else x.items if isinstance(x, List) and x.origin else None for x in items
+    ]
+    if (
+        rows
+        and None not in rows
+        and len({(type(x), len(row)) for x, row in zip(items, rows, strict=True)}) == 1
+    ):
+        parts = [_at(column, position) for column in zip(*rows, strict=True)]
+        return (
+            List(parts, items[0].origin)
+            if isinstance(items[0], List)
+            else tuple.__new__(type(items[0]), parts)
+        )
+    return first_of(
+        [(s.compare("==", position, constant(i)), x) for i, x in enumerate(items)], "an index is out of range"
+    )
 
 
 def described(value: Any) -> str:

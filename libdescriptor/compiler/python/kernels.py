@@ -17,9 +17,10 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from libdescriptor.compiler.python import scalars as s
+from libdescriptor.compiler.python.arguments import matched
 from libdescriptor.compiler.python.arrays import array_of
 from libdescriptor.compiler.python.buffers import Buffer
-from libdescriptor.compiler.python.code import Again, Gone, Place, out, refuse, throw
+from libdescriptor.compiler.python.code import Again, Gone, Place, out, refusal, refuse, throw
 from libdescriptor.compiler.python.flow import NOTHING
 from libdescriptor.compiler.python.formulas import Formula, shown
 from libdescriptor.compiler.python.iteration import described
@@ -29,8 +30,7 @@ from libdescriptor.compiler.python.scalars import ZERO, Scalar, constant
 from libdescriptor.compiler.python.sharing import check_sharing
 from libdescriptor.compiler.python.statements import call
 from libdescriptor.compiler.python.values import formula_of, lift
-from libdescriptor.errors import CompileError, InputError
-from libdescriptor.support.parameters import unknown_name
+from libdescriptor.errors import CompileError
 
 Entry = Literal["energy", "describe", "pair"]
 
@@ -45,18 +45,19 @@ _SUPPORT = {
     "std::vector": "#include <vector>",
     "ld::Error": "namespace ld { struct Error { const char* what; }; }",
     "ld::IndexError": "namespace ld { struct IndexError { const char* what; }; }",
-    "ld::power": "namespace ld { inline long power(long x, long y) { long z = 1; while (y-- > 0) z *= x; return z; } }",
-    "ld::factorial": "namespace ld { inline long factorial(long x) { long z = 1; while (x > 1) z *= x--; return z; } }",
+    "ld::power": """namespace ld {
+inline long power(long x, long y) { long z = 1; while (y-- > 0) z *= x; return z; } }""",
+    "ld::factorial": """namespace ld {
+inline long factorial(long x) { long z = 1; while (x > 1) z *= x--; return z; } }""",
 }
-_ROLES = {"species": "species", "center": "center", "centre": "center"}
 
 
 def translated(
     function: Callable[..., Any], entry: Entry, values: Mapping[str, Any], species: int, width: int = 1
 ) -> tuple[str, str]:
-    """The name of the function's file, and the C++. `values` are the parameters, which end with the cutoff."""
+    """The name of the function's file, and the C++. The parameters' `values` end with the cutoff."""
     place, facts = _place_of(function), dict[Hashable, Any]()
-    positional, named = _arguments(function, entry, values)
+    positional, named = matched(function, entry == "pair", values)
     while True:
         out.start(facts, place)
         try:
@@ -70,8 +71,7 @@ def translated(
         except Again:
             continue
         except RecursionError:
-            problem = "the function recurses too deeply, or to a depth that isn't a constant"
-            raise CompileError(problem, "{}:{}".format(*place), "write the recursion as a loop") from None
+            raise refusal(place, "an expression here is nested too deeply", "build it in a loop") from None
         except CompileError:
             if not out.has_learned:
                 raise
@@ -87,58 +87,6 @@ def _place_of(function: Any) -> Place:
     function = inspect.unwrap(function)
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return Place(code.co_filename, code.co_firstlineno) if code else Place("<function>", 1)
-
-
-def _arguments(function: Any, entry: Entry, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, str]]:
-    """Which input each argument gets, by position and by name. A default comes in a tuple."""
-    title = getattr(function, "__name__", "the function")
-    try:
-        declared = list(inspect.signature(function).parameters.values())
-    except ValueError:
-        raise InputError(f"{title} must be a function that is written in Python") from None
-    kinds = inspect.Parameter
-    fixed = ["<distance>"] if entry == "pair" else ["<r>", "<species>", "<center>"]
-    leading = [x for x in declared if x.kind <= kinds.POSITIONAL_OR_KEYWORD][: len(fixed)]
-    takes_any = {x.kind for x in declared}
-    if not leading and kinds.VAR_POSITIONAL not in takes_any:
-        raise InputError(
-            f"{title} must take {'the distance' if entry == 'pair' else 'r, species, center'} first"
-        )
-    roles = {x.name: f"<{_ROLES[x.name]}>" for x in declared[1:] if x.name in _ROLES and entry != "pair"}
-    # The first arguments may have any names, if all are there.
-    rest = [x.name for x in leading[1:]]
-    is_whole = len(leading) == len(fixed) and not any(x.default is not x.empty for x in leading[1:])
-    if is_whole and not any(
-        x in values or roles.get(x, y) != y for x, y in zip(rest, fixed[1:], strict=True)
-    ):
-        roles |= dict(zip(rest, fixed[1:], strict=True))
-    roles |= {x.name: fixed[0] for x in leading[:1]}
-    if clash := sorted(roles.keys() & values.keys()):
-        raise InputError(
-            f"{title} gets {roles[clash[0]][1:-1]} as {clash[0]!r}, so no parameter can have that name"
-        )
-    names = [
-        x.name for x in declared if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD) and x.name not in roles
-    ]
-    unknown = [name for name in values if name not in (*names, "cutoff")]
-    if unknown and kinds.VAR_KEYWORD not in takes_any:
-        raise unknown_name(unknown[0], [x for x in names if x != "cutoff"]).at(
-            f"{title} has no such argument"
-        )
-    missing = [x.name for x in declared if x.name in names and x.name not in values and x.default is x.empty]
-    if missing:
-        raise InputError(f"{title} needs {', '.join(map(repr, missing))}, which `parameters` doesn't give")
-    positional: list[Any] = []
-    named = {name: name for name in unknown}
-    for x in declared:
-        source = roles.get(x.name, x.name if x.name in values else (x.default,))
-        if x.kind == x.VAR_POSITIONAL:
-            positional += fixed[len(positional) :]
-        elif x.kind == x.POSITIONAL_ONLY or (x.name in roles and x in leading[: len(positional) + 1]):
-            positional.append(source)
-        elif x.kind != x.VAR_KEYWORD and isinstance(source, str):
-            named[x.name] = source
-    return positional, named
 
 
 def _inputs(entry: Entry, species: int) -> dict[str, Any]:

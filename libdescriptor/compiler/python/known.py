@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from libdescriptor.compiler.python.code import refuse
 from libdescriptor.compiler.python.formulas import filled
 from libdescriptor.compiler.python.indexing import located
 from libdescriptor.compiler.python.iteration import (
+    Generator,
     Range,
     backwards,
     collected,
@@ -79,8 +80,14 @@ def name_of(function: Any) -> str | None:
     return None
 
 
-def implementation(name: str) -> Native | FunctionType | None:
-    return Native(name, _FUNCTIONS[name]) if name in _FUNCTIONS else vars(library).get(name.replace(".", "_"))
+def implementation(name: str, args: list[Any]) -> Native | FunctionType | None:
+    # A generator's items must be made one by one, as the loop that takes them may change what it reads.
+    is_lazy = (
+        name in ("builtins.enumerate", "builtins.zip") and sum(isinstance(x, Generator) for x in args) == 1
+    )
+    if name in _FUNCTIONS and not is_lazy:
+        return Native(name, _FUNCTIONS[name])
+    return vars(library).get(name.replace(".", "_"))
 
 
 def folded(name: str, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -162,7 +169,7 @@ def _isinstance(value: Any, kinds: Any) -> Scalar:
     elif isinstance(value, Array):
         own = list if value.is_list else np.ndarray
     else:
-        own = {List: list, Range: range}.get(type(value), type(value))
+        own = {List: list, Range: range, Generator: GeneratorType}.get(type(value), type(value))
     if own in s.KINDS and not value.is_constant and len({issubclass(x, kinds) for x in s.KINDS}) > 1:
         refuse("whether a number is an int or a float isn't kept in a kernel")
     return constant(issubclass(own, kinds))
@@ -204,8 +211,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "functools.partial": Bound,
 }
 
-_AS_FUNCTIONS = """sum prod mean max min any all var std dot trace diagonal clip ravel squeeze swapaxes nonzero
-    cumsum cumprod argmin argmax argsort round repeat take""".split()
+_AS_FUNCTIONS = """sum prod mean max min any all var std dot trace diagonal clip ravel squeeze swapaxes
+    nonzero cumsum cumprod argmin argmax argsort round repeat take""".split()
 
 
 def _packed(args: tuple[Any, ...]) -> Any:

@@ -6,6 +6,7 @@ A name's first part says whose function it stands for.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,26 @@ def builtins_sorted(iterable: Any, *, key: Any = None, reverse: Any = False) -> 
     return [items[j] for j in _order(items if key is None else [key(x) for x in items], reverse)]
 
 
+def builtins_enumerate(iterable: Any, start: Any = 0) -> Iterator[Any]:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def builtins_zip(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+    """For where one of them is a generator."""
+    place = [isinstance(x, GeneratorType) for x in iterables]
+    pools = tuple(None if is_lazy else _pool(x) for x, is_lazy in zip(iterables, place))  # noqa: B905
+    count = 0
+    for item in iterables[sum(j * is_lazy for j, is_lazy in enumerate(place))]:
+        if any(count >= len(pool) for pool in pools if pool is not None):
+            assert not strict
+            return
+        yield tuple(item if pool is None else pool[count] for pool in pools)
+        count += 1
+    assert not strict or all(count == len(pool) for pool in pools if pool is not None)
+
+
 def builtins_map(function: Any, *iterables: Any) -> Iterator[Any]:
     for items in zip(*iterables):  # noqa: B905
         yield function(*items)
@@ -120,8 +141,10 @@ def functools_reduce(function: Any, iterable: Any, initial: Any = ...) -> Any:
 
 
 def _pool(iterable: Any) -> Any:
-    """Something with a length and positions."""
-    return iterable if isinstance(iterable, (range, tuple, list, np.ndarray)) else list(iterable)
+    """The items as they are now, with a length and positions. The rows of a matrix are views anyway."""
+    if isinstance(iterable, np.ndarray):
+        return iterable if iterable.ndim > 1 else iterable.copy()
+    return iterable if isinstance(iterable, (range, tuple)) else list(iterable)
 
 
 def _rising(pool: Any, count: int, first: Any, step: int) -> Iterator[Any]:
@@ -264,12 +287,19 @@ def numpy_round(a: Any, decimals: int = 0) -> Any:
     return np.rint(np.multiply(a, 10.0**decimals)) / 10.0**decimals
 
 
+numpy_around = numpy_round
+
+
 def numpy_nan_to_num(x: Any, *, nan: Any = 0.0) -> Any:
     return np.where(np.isnan(x), nan, np.clip(x, -1.7976931348623157e308, 1.7976931348623157e308))
 
 
 def numpy_isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return np.equal(a, b) | (np.isfinite(b) & (np.abs(np.subtract(a, b)) <= atol + rtol * np.abs(b)))
+
+
+def math_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    return a == b or (np.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
 def numpy_polyval(p: Any, x: Any) -> Any:
@@ -299,6 +329,27 @@ def legendre_legval(x: Any, c: Any) -> Any:
         result = result + coefficient * current
         before, current = current, ((2 * l + 1) * x * current - l * before) / (l + 1)
     return result
+
+
+def _orthogonal(degree: Any, x: Any, is_legendre: bool) -> Any:
+    if np.ndim(degree):
+        raise TypeError("in a kernel, this function takes one degree at a time")
+    if degree < 0:
+        raise ValueError("a polynomial's degree is negative")
+    x = np.asarray(x, dtype=float)
+    before, current = x, np.ones_like(x)
+    for l in range(degree):
+        a, b = ((2 * l + 1) / (l + 1), l / (l + 1)) if is_legendre else (2, 1)
+        before, current = current, a * x * current - b * before
+    return current
+
+
+def special_eval_legendre(n: Any, x: Any) -> Any:
+    return _orthogonal(n, x, True)
+
+
+def special_eval_chebyt(n: Any, x: Any) -> Any:
+    return _orthogonal(n, x, False)
 
 
 def numpy_interp(x: Any, xp: Any, fp: Any) -> Any:

@@ -154,8 +154,6 @@ class List(Mutable):
         return Buffer((ONE, *shape), kind, name)
 
     def _to_memory(self, *more: Any) -> None:
-        if self.origin:
-            refuse(f"{self.origin} can be indexed only by a constant", "make it a NumPy array")
         forms = [_form_of(x) for x in (*self.contents, *more)]
         for form in forms[1:]:
             forms[0] = _common(forms[0], form)

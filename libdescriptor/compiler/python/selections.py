@@ -1,4 +1,4 @@
-"""What a boolean mask or `triu_indices` picks: an axis that is run through by loops, with no list of indices."""
+"""What a boolean mask or `triu_indices` picks: an axis that loops run through, with no list of indices."""
 
 from __future__ import annotations
 

@@ -214,7 +214,8 @@ def reshape(a: Any, shape: Any) -> Any:
 
 
 def ravel(a: Any) -> Any:
-    return reshape(a, _LAST)
+    flat = reshape(a, _LAST)
+    return perhaps_view(flat.formula(), a) if isinstance(a, Array) and a.to_store else flat
 
 
 def _at_least(count: int, a: Any) -> Any:

@@ -81,13 +81,11 @@ def slot_for(samples: Sequence[Any], what: str, is_loop: bool = False) -> Slot:
         refuse(f"{what} is given a new list of another length in this loop", "append to one list")
     arrays = [x for x in samples if isinstance(x, Array)]
     # A sum of arrays may start as a plain 0.
-    if all(isinstance(x, Array) or (isinstance(x, Scalar) and x.value == 0 and is_loop) for x in samples):
-        if len({(len(x.shape), x.is_list) for x in arrays}) == 1:
-            return _Array(arrays, what)
-    refuse(
-        f"{what} is not the same kind of value on every path to here",
-        "give it a number on all of them, or on all an array with as many axes; for None, use math.inf or a flag",
-    )
+    starts = [x for x in samples if isinstance(x, Scalar) and x.value == 0 and is_loop]
+    if len(arrays) + len(starts) == len(samples) and len({(len(x.shape), x.is_list) for x in arrays}) == 1:
+        return _Array(arrays, what)
+    fix = "make it a number on all of them, or an array on all; in place of None, use math.inf or a flag"
+    refuse(f"{what} is not the same kind of value on every path to here", fix)
 
 
 class Number(Slot):

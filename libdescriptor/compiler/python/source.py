@@ -6,6 +6,7 @@ import __future__
 import ast
 import dis
 import linecache
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -30,59 +31,66 @@ _SCOPES = (
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
     where = f"{code.co_filename}:{code.co_firstlineno}"
-    linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    if not text and code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
-        text = sys.orig_argv[-len(sys.argv)].removeprefix("-c")
-    found = _matching(text, code) if text else None
-    if found:
-        return found
-    if text and not code.co_filename.startswith("<"):
+    for text in _texts(function):
+        if found := _matching(text, code):
+            return found
+    if linecache.getlines(code.co_filename) and not code.co_filename.startswith("<"):
         problem = f"the file has changed since {code.co_name!r} was defined"
         raise CompileError(problem, where, "import or run it again")
-    raise CompileError(
-        f"Python has not kept the source of {code.co_name!r}",
-        where,
-        "define it in a file or a notebook: text that is piped in, given to exec, or typed at the prompt of "
-        "Python before 3.13, is not kept",
-    )
+    fix = "define it in a file or a notebook: what is piped into Python, or given to exec, is not kept"
+    raise CompileError(f"Python has not kept the source of {code.co_name!r}", where, fix)
+
+
+def _texts(function: FunctionType) -> Iterator[str]:
+    """Those that may hold the function."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    yield "".join(linecache.getlines(file, function.__globals__))
+    if file == "<string>" and sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)].removeprefix("-c")
+    if file == "<stdin>" and (history := sys.modules.get("readline")):
+        lines = [history.get_history_item(i + 1) or "" for i in range(history.get_current_history_length())]
+        typed = re.split(r"\n(?=[^\s)\]}#])", "\n".join(lines))
+        yield from (text for text in reversed(typed) if function.__code__.co_name.strip("<>") in text)
 
 
 @lru_cache(maxsize=16)
-def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
-    found: dict[tuple[int, str], list[Definition]] = {}
+def _definitions(text: str) -> list[Definition]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has given them once.
-            tree = ast.parse(text)
+            return [node for node in ast.walk(ast.parse(text)) if isinstance(node, Definition)]
     except (SyntaxError, ValueError):
-        return found
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            line = min(x.lineno for x in (node, *node.decorator_list))
-            found.setdefault((line, node.name), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault((node.lineno, "<lambda>"), []).append(node)
-    return found
+        return []
 
 
 @lru_cache(maxsize=256)
 def _matching(text: str, code: CodeType) -> Definition | None:
     """The text may have been edited since, and a line may hold several lambdas. So each is compiled."""
-    for node in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
+
+    def distance(node: Definition) -> int:
+        return abs(min(x.lineno for x in (node, *getattr(node, "decorator_list", ()))) - code.co_firstlineno)
+
+    named = [x for x in _definitions(text) if getattr(x, "name", "<lambda>") == code.co_name]
+    for node in sorted(named, key=distance):
         if "@pytest_ar" in code.co_names:  # It rewrites `assert`.
             return node
-        outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
-        outer.body[0].body = [
-            node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
-        ]
+        is_global = isinstance(node, ast.FunctionDef) and node.name not in code.co_freevars
+        outer: Any = ast.parse(
+            f"def _({', '.join(code.co_freevars)}): global {code.co_name if is_global else '_0'}"
+        )
+        outer.body[0].body.append(
+            node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             flags = code.co_flags & __future__.annotations.compiler_flag
-            compiled = compile(outer, code.co_filename, "exec", flags, dont_inherit=True)
-        for candidate in _inner(next(_inner(compiled))):
-            if candidate.co_name == code.co_name and _gist(candidate) == _gist(code):
-                return node
+            try:
+                compiled = compile(outer, code.co_filename, "exec", flags, dont_inherit=True)
+            except SyntaxError:
+                continue
+        if any(x.co_name == code.co_name and _gist(x) == _gist(code) for x in _inner(next(_inner(compiled)))):
+            return node
     return None
 
 

@@ -202,7 +202,7 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any], leave: Jump |
     if isinstance(function, Bound):
         return call(function.function, [*function.args, *args], function.keywords | keywords, leave)
     if name := known.name_of(function):
-        ours = known.implementation(name)
+        ours = known.implementation(name, args)
         return call(ours, args, keywords) if ours else known.folded(name, function, args, keywords)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
         return lift(_call_native(Native(function.__name__, function), args, keywords))
@@ -227,10 +227,9 @@ def _opened(function: Any) -> Any:
             return Bound(method, function)
     if not callable(function):
         refuse(f"{described(function)} can't be called")
-    refuse(
-        f"{getattr(function, '__qualname__', type(function).__name__)} from {module} can't be called in a kernel",
-        "call it outside and use its result, or write it as a helper function",
-    )
+    name = getattr(function, "__qualname__", type(function).__name__)
+    fix = "call it outside and use its result, or write it as a helper function"
+    refuse(f"{name}, from {module}, can't be called in a kernel", fix)
 
 
 def _call_native(native: Native, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -286,4 +285,7 @@ def _enter(closure: Closure, args: list[Any], keywords: dict[str, Any], leave: J
         run.consume, run.also_assigned = consume, assigned
         finish(run)
 
-    return Generator(generate) if has(_YIELDS, *body) else finish(start(), leave)
+    try:
+        return Generator(generate) if has(_YIELDS, *body) else finish(start(), leave)
+    except RecursionError:
+        refuse("this recurses too deeply, or to a depth that isn't a constant", "write it as a loop")
