@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
+from libdescriptor.compiler.python import maths
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.buffers import Buffer, one_of
 from libdescriptor.compiler.python.code import Block, out, refuse
@@ -150,7 +151,13 @@ def elementwise(function: Callable[..., Scalar], *operands: Formula, is_cheap: b
         kind = function(*samples).kind
 
     def entry(index: Index) -> Scalar:
-        return function(*(spread_at(x, index) for x in operands))
+        values = [spread_at(x, index) for x in operands]
+        pair = [i for i, length in zip(index, shape, strict=True) if not length.is_constant]
+        if function is not maths.sqrt or len(pair) != 2:
+            return function(*values)
+        # A neighbour's distance from itself is always 0, so the root's infinite slope must not count.
+        is_zero = s.both(s.compare("<=", values[0], ZERO), s.compare(">=", values[0], ZERO))
+        return s.choose(s.both(s.compare("==", *pair), is_zero), lambda: ZERO, lambda: function(*values))
 
     return (Formula if is_cheap and not is_small(shape) else computed)(shape, kind, entry)
 

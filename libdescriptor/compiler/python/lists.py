@@ -97,12 +97,7 @@ class List(Mutable):
         position = s.read(self._count, int, low=0)
         for column in self._columns:
             assert column.buffer
-            size, name = size_of(column.shape[1:]).code, column.buffer.name
-            grow = (
-                f"{name}.push_back(0);"
-                if size == ONE.code
-                else f"{name}.resize(({position.code} + 1) * {size});"
-            )
+            grow = f"{column.buffer.name}.resize(({position.code} + 1) * {size_of(column.shape[1:]).code});"
             out.line(lambda grow=grow: "" if self._room else grow)  # type: ignore[misc]
         self._write(position, item, is_new=True)
         out.line(f"++{self._count};")

@@ -143,8 +143,9 @@ def _factorial(x: Scalar) -> Scalar:
 
 _TRIGONOMETRY = "sin cos tan sinh cosh tanh".split()
 _COMMON: dict[str, Function] = {
-    name: libm(name) for name in "sqrt cbrt exp exp2 expm1 log2 log10 log1p copysign".split() + _TRIGONOMETRY
+    name: libm(name) for name in "cbrt exp exp2 expm1 log2 log10 log1p copysign".split() + _TRIGONOMETRY
 } | {
+    "sqrt": sqrt,
     "fabs": lambda x: absolute(cast(x, float)),
     "degrees": _scaled(180 / math.pi),
     "radians": _scaled(math.pi / 180),

@@ -85,6 +85,8 @@ def operate(name: str, *operands: Any) -> Any:
             operands = tuple(s.cast(x, int) for x in operands)
     elif not any(map(_is_ndarray, operands)):
         return _on_sequences(name, *operands)
+    if name == "power" and _is_ndarray(operands[0]) and getattr(operands[1], "value", None) == 0.5:
+        return apply(maths.sqrt, operands[0])
     return apply(maths.NUMPY[name], *operands)
 
 

@@ -25,6 +25,8 @@ GROUPS = {}
 WEIGHTS = np.array([[0.5, -1.25], [2.0, 0.75]])
 GRID = np.linspace(0.5, 3.0, 40)
 SERIES = [0.3, -0.2, 0.7]
+RADII = [[1, 2.5], [0.5, 3]]
+BY_PAIR = {(0, 0): (1, 2.0), (0, 1): (3, 0.5), (1, 0): (2, 2), (1, 1): (0.1, 4)}
 TABLE = {"scale": 1.5, "powers": (1, 3)}
 Bond = namedtuple("Bond", "index length")
 
@@ -253,6 +255,19 @@ def generators(r, species, center, **_):
 
 
 @case("loops")
+def tables_by_species(r, species, center, **_):
+    e, w = 0, np.ones(len(r) + 1)
+    for j, s in enumerate(species):
+        a, b = BY_PAIR[center, s]
+        e += RADII[center][s] * a + b * r[j] @ (r[0], np.ones(3))[s] + {0: 2, 1: -1}[s]
+    for j, x in enumerate(w[k] for k in range(len(r))):
+        w[j + 1] = x * 2
+    for v, x, s in zip(r, (y * 2 for y in w), species):
+        e += v[0] * x * s
+    return e
+
+
+@case("loops")
 def set_on_some_paths(r, species, center, **_):
     e, a, b = 0, 0, 1
     if len(r) == 0:
@@ -427,7 +442,7 @@ def reductions(r, species, center, **_):
         np.min(r),
         x.mean(),
         np.prod(x),
-        x.std(),
+        x.var(),
         x.argmin(),
         np.argmax(x),
         (x > 0).sum(),
@@ -534,7 +549,7 @@ def unused_sides(r, species, center, **_):
     with np.errstate(all="ignore"):
         root, steep = np.sqrt(2 - d), np.exp(1e3 / (d - 2))
         between = norm(r[:, None] - r, axis=-1)
-        pairs = np.where(between > 0, 1 / between, 0.0).sum()
+        pairs = np.where(between > 0, 1 / between, 0.0).sum() + np.exp(-between).sum(axis=0)
         return np.where(d < 2, root + steep, 0) + np.where(d < 2, root * np.log(2 - d), d) + pairs
 
 
@@ -565,6 +580,7 @@ def polynomials(r, species, center, **_):
         np.polyval(SERIES, x)
         + np.polynomial.chebyshev.chebval(x, SERIES)
         + np.polynomial.legendre.legval(x, SERIES) ** 2
+        + scipy.special.eval_legendre(3, x) * scipy.special.eval_chebyt(len(r), x)
         + np.interp(x, [-0.5, 0, 0.4], SERIES)
         + np.select([x < 0, x < 0.3], [x, 2 * x], 1)
     )

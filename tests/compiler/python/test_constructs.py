@@ -37,7 +37,7 @@ def batch(cases):
 def cluster():
     """Atoms with from 0 to 7 neighbours."""
     positions = np.random.default_rng(3).uniform(0, 5.0, (12, 3))
-    far = [(20, 0, 0), (0, 20, 0), (1.2, 21, 0.5)]
+    far = [(20, 0, 0), (0, 20, 0), (1.23, 21.11, 0.57)]
     return Atoms("SiC" * 7 + "C", [*positions, *far])
 
 
