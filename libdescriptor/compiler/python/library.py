@@ -214,36 +214,55 @@ def _vector(a: Any) -> Any:
     return np.asarray(a)
 
 
-def numpy_argsort(a: Any, *, kind: Any = None) -> Any:
-    return _order(_vector(a))
+def numpy_apply_along_axis(func1d: Any, axis: int, arr: Any) -> Any:
+    a = np.asarray(arr)
+    if a.ndim == 1:
+        return func1d(a)
+    rows = np.moveaxis(a, axis, -1)
+    result = np.array([np.apply_along_axis(func1d, -1, row) for row in rows])
+    return np.moveaxis(result, -1, axis) if result.ndim == a.ndim else result
 
 
-def numpy_sort(a: Any, *, kind: Any = None) -> Any:
-    return np.asarray(a)[np.argsort(a)]
+def _along(function: Any, a: Any, axis: Any) -> Any:
+    return function(np.ravel(a)) if axis is None else np.apply_along_axis(function, axis, a)
 
 
-def numpy_argmin(a: Any) -> Any:
-    flat = np.ravel(a)
-    return min(range(len(flat)), key=lambda j: (not np.isnan(flat[j]), flat[j]))
+def numpy_argsort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    return _along(_order, a, axis)
 
 
-def numpy_argmax(a: Any) -> Any:
-    return np.argmin(-1.0 * np.asarray(a))
+def numpy_sort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    return _along(lambda row: row[_order(row)], a, axis)
+
+
+def numpy_argmin(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: min(range(len(row)), key=lambda j: (not np.isnan(row[j]), row[j])), a, axis)
+
+
+def numpy_argmax(a: Any, axis: Any = None) -> Any:
+    return np.argmin(-1.0 * np.asarray(a), axis)
+
+
+def numpy_delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    a = np.ravel(arr) if axis is None else np.moveaxis(arr, axis, 0)
+    keep = np.ones(len(a), dtype=bool)
+    keep[obj] = False
+    return a[keep] if axis is None else np.moveaxis(a[keep], 0, axis)
 
 
 def _running(a: Any, start: int, combine: Any) -> Any:
-    result = start + 0 * np.zeros_like(np.ravel(a))
-    for j, entry in enumerate(np.ravel(a)):
+    result = start + 0 * np.zeros_like(a)
+    for j, entry in enumerate(a):
         result[j] = start = combine(start, entry)
     return result
 
 
-def numpy_cumsum(a: Any) -> Any:
-    return _running(a, 0, np.add)
+def numpy_cumsum(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: _running(row, 0, np.add), a, axis)
 
 
-def numpy_cumprod(a: Any) -> Any:
-    return _running(a, 1, np.multiply)
+def numpy_cumprod(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: _running(row, 1, np.multiply), a, axis)
 
 
 def numpy_diff(a: Any, *, axis: int = -1) -> Any:

@@ -48,37 +48,55 @@ class Mutable:
         self.changes.append(Event(out.tick(), out.block, out.site.place))
 
 
-def share(copy: Mutable, source: Mutable, since: int | None = None) -> None:
-    if copy is not source:
-        out.shared.append((copy, source, out.now() if since is None else since, out.block))
+class _Link(NamedTuple):
+    ends: tuple[Mutable, Mutable]
+    time: int
+    block: Block
+
+
+def share(copy: Mutable, source: Mutable) -> None:
+    out.shared.append(_Link((copy, source), out.now(), out.block))
 
 
 def check_sharing() -> None:
-    groups: dict[Mutable, set[Mutable]] = {}
-    since: dict[Mutable, tuple[int, Block]] = {}
-    for copy, source, time, block in out.shared:
-        if block.is_live:
-            group = groups.get(copy, {copy}) | groups.get(source, {source})
-            groups |= dict.fromkeys(group, group)
-            for member in (copy, source):
-                since.setdefault(member, (time, block))
-    for changed, group in groups.items():
-        start, block = since[changed]
-        around = block.loops_since(changed.home)  # Their next iteration comes after the copy.
-        for change in changed.changes:
-            loops = [x for x in change.block.chain() if x.is_loop]
-            if not change.block.is_live or (change.time < start and not set(loops) & set(around)):
-                continue
-            for other in sorted(group - {changed}, key=lambda x: x.born):
-                again = {x for x in loops if x.born > other.born}
-                is_older = other.born < change.time or bool(set(loops) & set(around))
-                seen = is_older and any(
-                    use.block.is_live and (use.time > change.time or again & set(use.block.chain()))
-                    for use in other.uses
-                )
-                if seen or other.origin:
-                    raise refusal(
-                        change.place,
-                        "this changes in place an array or list that may also go by another name",
-                        "give that name a .copy(), or make a new array, as in a = a + b",
-                    )
+    links: dict[Mutable, list[_Link]] = {}
+    for link in (x for x in out.shared if x.block.is_live):
+        for end in link.ends:
+            links.setdefault(end, []).append(link)
+    for changed in links:
+        for change in (x for x in changed.changes if x.block.is_live):
+            if any(_shows(change, changed, other) for other in _twins(change, changed, links)):
+                problem = "this changes in place an array or list that may also go by another name"
+                fix = "give that name a .copy(), or make a new array, as in a = a + b"
+                raise refusal(change.place, problem, fix)
+
+
+def _loops_inside(event: Event, thing: Mutable) -> set[Block]:
+    """The loops around an event that the thing outlasts."""
+    return {block for block in event.block.chain() if block.is_loop and block.born > thing.born}
+
+
+def _twins(change: Event, changed: Mutable, links: dict[Mutable, list[_Link]]) -> list[Mutable]:
+    """What may be the same object. A link that comes later counts if a loop can carry it round."""
+    group: list[Mutable] = []
+    loops: set[Block] = set()
+    for _ in range(2):
+        group = [changed]
+        for member in group:
+            for link in links[member]:
+                if link.time < change.time or not loops.isdisjoint(link.block.chain()):
+                    group += [end for end in link.ends if end not in group]
+        loops = set().union(*(_loops_inside(change, member) for member in group))
+    return group[1:]
+
+
+def _shows(change: Event, changed: Mutable, other: Mutable) -> bool:
+    if other.origin:
+        return True
+    if other.born > change.time and not _loops_inside(change, changed):
+        return False
+    loops = _loops_inside(change, other)
+    return any(
+        use.block.is_live and (use.time > change.time or not loops.isdisjoint(use.block.chain()))
+        for use in other.uses
+    )

@@ -47,7 +47,7 @@ class Writer:
             {a}[:] = {A}; {a}[{A} > 0.2] = {X}; {a}[1:] = ({A})[:-1]; {u} = {U} * 0.5; {u} += {U}; {u}[m % 3] = {X}
             {p}.append({X}); {p}[-1] = {X}; {x} = sum(z for z in {p} if z > 0.3); M = np.outer({A}, {A}); M *= 0.5
             M[M > 0.3] = {X}; np.fill_diagonal(M, {X}); {x} = np.sum(M[{A} > 0] ** 2); {a} = {a}; {u} = {u}; {p} = {p}
-            a, b = b, a; {x} = np.sum(np.sin(M) * ({A})[:, None] * {A}); {a} = {a}[::-1]; M = M.T"""
+            a, b = b, a; {u} = {u} if {T} else {u}; {u}[0] += 1; {x} = np.sum(np.sin(M) * ({A})[:, None] * {A}); {a} = {a}[::-1]; M = M.T"""
         choices = [x.strip() for x in plain.replace("\n", ";").split(";")]
         choices += ["{a}[J] += {X}", "M[J] += {A}", "if {T}: continue", "if {T}: break"] * 2 * bool(counters)
         choices += ["if", "for"] * 4 * (depth < 4)
