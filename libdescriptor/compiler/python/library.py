@@ -6,6 +6,7 @@ A name's first part says whose function it stands for.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,26 @@ def builtins_sorted(iterable: Any, *, key: Any = None, reverse: Any = False) -> 
     return [items[j] for j in _order(items if key is None else [key(x) for x in items], reverse)]
 
 
+def builtins_enumerate(iterable: Any, start: Any = 0) -> Iterator[Any]:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def builtins_zip(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+    """For where one of them is a generator."""
+    place = [isinstance(x, GeneratorType) for x in iterables]
+    pools = tuple(None if is_lazy else _pool(x) for x, is_lazy in zip(iterables, place))  # noqa: B905
+    count = 0
+    for item in iterables[sum(j * is_lazy for j, is_lazy in enumerate(place))]:
+        if any(count >= len(pool) for pool in pools if pool is not None):
+            assert not strict
+            return
+        yield tuple(item if pool is None else pool[count] for pool in pools)
+        count += 1
+    assert not strict or all(count == len(pool) for pool in pools if pool is not None)
+
+
 def builtins_map(function: Any, *iterables: Any) -> Iterator[Any]:
     for items in zip(*iterables):  # noqa: B905
         yield function(*items)
@@ -120,8 +141,10 @@ def functools_reduce(function: Any, iterable: Any, initial: Any = ...) -> Any:
 
 
 def _pool(iterable: Any) -> Any:
-    """Something with a length and positions."""
-    return iterable if isinstance(iterable, (range, tuple, list, np.ndarray)) else list(iterable)
+    """The items as they are now, with a length and positions. The rows of a matrix are views anyway."""
+    if isinstance(iterable, np.ndarray):
+        return iterable if iterable.ndim > 1 else iterable.copy()
+    return iterable if isinstance(iterable, (range, tuple)) else list(iterable)
 
 
 def _rising(pool: Any, count: int, first: Any, step: int) -> Iterator[Any]:
@@ -191,36 +214,55 @@ def _vector(a: Any) -> Any:
     return np.asarray(a)
 
 
-def numpy_argsort(a: Any, *, kind: Any = None) -> Any:
-    return _order(_vector(a))
+def numpy_apply_along_axis(func1d: Any, axis: int, arr: Any) -> Any:
+    a = np.asarray(arr)
+    if a.ndim == 1:
+        return func1d(a)
+    rows = np.moveaxis(a, axis, -1)
+    result = np.array([np.apply_along_axis(func1d, -1, row) for row in rows])
+    return np.moveaxis(result, -1, axis) if result.ndim == a.ndim else result
 
 
-def numpy_sort(a: Any, *, kind: Any = None) -> Any:
-    return np.asarray(a)[np.argsort(a)]
+def _along(function: Any, a: Any, axis: Any) -> Any:
+    return function(np.ravel(a)) if axis is None else np.apply_along_axis(function, axis, a)
 
 
-def numpy_argmin(a: Any) -> Any:
-    flat = np.ravel(a)
-    return min(range(len(flat)), key=lambda j: (not np.isnan(flat[j]), flat[j]))
+def numpy_argsort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    return _along(_order, a, axis)
 
 
-def numpy_argmax(a: Any) -> Any:
-    return np.argmin(-1.0 * np.asarray(a))
+def numpy_sort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    return _along(lambda row: row[_order(row)], a, axis)
+
+
+def numpy_argmin(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: min(range(len(row)), key=lambda j: (not np.isnan(row[j]), row[j])), a, axis)
+
+
+def numpy_argmax(a: Any, axis: Any = None) -> Any:
+    return np.argmin(-1.0 * np.asarray(a), axis)
+
+
+def numpy_delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    a = np.ravel(arr) if axis is None else np.moveaxis(arr, axis, 0)
+    keep = np.ones(len(a), dtype=bool)
+    keep[obj] = False
+    return a[keep] if axis is None else np.moveaxis(a[keep], 0, axis)
 
 
 def _running(a: Any, start: int, combine: Any) -> Any:
-    result = start + 0 * np.zeros_like(np.ravel(a))
-    for j, entry in enumerate(np.ravel(a)):
+    result = start + 0 * np.zeros_like(a)
+    for j, entry in enumerate(a):
         result[j] = start = combine(start, entry)
     return result
 
 
-def numpy_cumsum(a: Any) -> Any:
-    return _running(a, 0, np.add)
+def numpy_cumsum(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: _running(row, 0, np.add), a, axis)
 
 
-def numpy_cumprod(a: Any) -> Any:
-    return _running(a, 1, np.multiply)
+def numpy_cumprod(a: Any, axis: Any = None) -> Any:
+    return _along(lambda row: _running(row, 1, np.multiply), a, axis)
 
 
 def numpy_diff(a: Any, *, axis: int = -1) -> Any:
@@ -264,12 +306,19 @@ def numpy_round(a: Any, decimals: int = 0) -> Any:
     return np.rint(np.multiply(a, 10.0**decimals)) / 10.0**decimals
 
 
+numpy_around = numpy_round
+
+
 def numpy_nan_to_num(x: Any, *, nan: Any = 0.0) -> Any:
     return np.where(np.isnan(x), nan, np.clip(x, -1.7976931348623157e308, 1.7976931348623157e308))
 
 
 def numpy_isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return np.equal(a, b) | (np.isfinite(b) & (np.abs(np.subtract(a, b)) <= atol + rtol * np.abs(b)))
+
+
+def math_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    return a == b or (np.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
 def numpy_polyval(p: Any, x: Any) -> Any:
@@ -299,6 +348,27 @@ def legendre_legval(x: Any, c: Any) -> Any:
         result = result + coefficient * current
         before, current = current, ((2 * l + 1) * x * current - l * before) / (l + 1)
     return result
+
+
+def _orthogonal(degree: Any, x: Any, is_legendre: bool) -> Any:
+    if np.ndim(degree):
+        raise TypeError("in a kernel, this function takes one degree at a time")
+    if degree < 0:
+        raise ValueError("a polynomial's degree is negative")
+    x = np.asarray(x, dtype=float)
+    before, current = x, np.ones_like(x)
+    for l in range(degree):
+        a, b = ((2 * l + 1) / (l + 1), l / (l + 1)) if is_legendre else (2, 1)
+        before, current = current, a * x * current - b * before
+    return current
+
+
+def special_eval_legendre(n: Any, x: Any) -> Any:
+    return _orthogonal(n, x, True)
+
+
+def special_eval_chebyt(n: Any, x: Any) -> Any:
+    return _orthogonal(n, x, False)
 
 
 def numpy_interp(x: Any, xp: Any, fp: Any) -> Any:
