@@ -19,6 +19,7 @@ PRINTS = {
     "forces_with_jax.py": r"fell from 2\.\d+ to 0\.[0-2]\d+ eV/Å",
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
+    "quartz.py": r"XXX",
     "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",
     "relax_and_run_md.py": r"Vacancy formation energy: 4\.337 eV",
     "train_with_torch.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.[01]\d+ eV/Å",

@@ -7,6 +7,8 @@ from ase.spacegroup import crystal
 from scipy.spatial import cKDTree
 from scipy.special import erfc
 
+from benchmarks.common.lammps import Lammps
+
 K = units.Hartree * units.Bohr
 CHARGES = {"Si": 2.4, "O": -1.2, "Na": 1.0, "Cl": -1.0}
 SHEAR = np.array([[1.0, 0.04, -0.03], [0.02, 0.97, 0.05], [-0.06, 0.01, 1.03]])
@@ -107,3 +109,20 @@ def _crystal(x, q, cell):
         potential += terms.real.sum(axis=1)
         field += terms.imag @ k
     return K * q * potential / 2, K * q[:, None] * field
+
+
+def lammps_ewald(atoms):
+    """The Gaussians are narrow, so that LAMMPS's short formula for erfc has no part."""
+    commands = [
+        "pair_style coul/long 3",
+        "pair_coeff * *",
+        "pair_modify table 0",
+        "set type 1 charge 2.4",
+        "set type 2 charge -1.2",
+        "kspace_style ewald 1e-12",
+        "kspace_modify gewald 2.8",
+    ]
+    with Lammps(atoms, commands, ["Si", "O"], preamble=("units metal", "atom_style charge")) as lammps:
+        results = lammps.results()
+    # LAMMPS rounds Coulomb's constant.
+    return {name: (np.array(value) * K / 14.399645).tolist() for name, value in results.items()}

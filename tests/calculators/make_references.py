@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.common import lammps
 from tests.calculators.cases import DATA, MODELS, STRUCTURES
 from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
+from tests.calculators.electrostatics import lammps_ewald, quartz
 
 
 def rows(values):
@@ -90,3 +91,4 @@ if __name__ == "__main__":
             results = reference(copy_with(name, Path(folder)), ATOMS, folder)
         lines.append(f'"{name}": {json.dumps(results)}')
     (DATA / "dialects.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (DATA / "ewald.json").write_text(json.dumps(lammps_ewald(quartz())) + "\n")

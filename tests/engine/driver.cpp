@@ -157,6 +157,75 @@ void check_given(NeighborList& list, const Numbers& expected, int width, int thr
     check_sparse(given, width, threads, workspace);
 }
 
+// A pair term with 0.5 p d² for each neighbour, times the values of the two atoms if it reads them.
+template <int W, bool with_values>
+int32_t spring(const LdGang* gang) {
+    constexpr int rows = 1 + with_values;
+    for (int lane = 0; lane < gang->lanes; ++lane) {
+        for (int j = 0; j < gang->n[lane] / rows; ++j) {
+            const auto at = [=](int k) { return (3 * rows * j + k) * W + lane; };
+            const double stiffness = gang->parameters[0] * (with_values ? gang->r[at(3)] * gang->r[at(4)] : 1);
+            if (gang->out) gang->out[j * W + lane] = 0;
+            for (int k = 0; k < 3; ++k) {
+                if (gang->out) gang->out[j * W + lane] += 0.5 * stiffness * gang->r[at(k)] * gang->r[at(k)];
+                if (gang->r_bar) gang->r_bar[at(k)] = stiffness * gang->r[at(k)];
+                if (gang->r_bar_dot) gang->r_bar_dot[at(k)] = stiffness * gang->r_dot[at(k)];
+            }
+        }
+    }
+    return LD_OK;
+}
+
+template <bool with_values>
+Program spring_program(int width, double reach, unsigned writes) {
+    constexpr LdKernel kernels[] = {spring<1, with_values>, spring<2, with_values>, spring<4, with_values>,
+                                    spring<8, with_values>};
+    Program program;
+    program.kernel = kernels[__builtin_ctz(width)];
+    program.width = width;
+    program.writes = writes;
+    program.pair_rows = 4;
+    program.reads_values = with_values;
+    program.parameters = {0.3};
+    const double cutoffs[] = {reach, reach, reach, reach};
+    program.set_cutoffs(2, cutoffs);
+    return program;
+}
+
+// Two pair terms on the half list, against a sum over the full one.
+void check_pairs(NeighborList& list, int width, int threads, Workspace& workspace) {
+    const size_t atoms = list.structures.atoms();
+    std::vector<Program> terms{spring_program<false>(width, cutoff, writes_out | writes_r_bar),
+                               spring_program<true>(width, below(2) ? 2.0 : 3.2, writes_out | writes_r_bar)};
+    for (size_t atom = 0; atom < atoms; ++atom) terms[1].atom_values.push_back(uniform(-1, 1));
+    Team team(threads);
+    Numbers expected(4 * atoms), got(4 * atoms), virials(9 * atoms), tangent(3 * atoms), hvp(3 * atoms);
+    for (double& entry : tangent) entry = uniform(-1, 1);
+    for (const Program& term : terms) {
+        const Pairs found = pairs(term, list, team, workspace);
+        for (size_t k = 0; k < found.i.size(); ++k) {
+            const int32_t i = found.i[k], j = found.j[k];
+            const Matrix& cell = list.structures.cells[list.structures.structure_of(i)];
+            const double stiffness = 0.3 * (term.reads_values ? term.atom_values[i] * term.atom_values[j] : 1);
+            for (int c = 0; c < 3; ++c) {
+                double r = list.structures.positions[3 * j + c] - list.structures.positions[3 * i + c];
+                for (int a = 0; a < 3; ++a) r += static_cast<double>(found.shifts[3 * k + a]) * cell[a][c];
+                expected[i] += 0.5 * stiffness * r * r;
+                expected[atoms + 3 * i + c] -= 2 * stiffness * r;
+                if (!term.reads_values) hvp[3 * i + c] += 2 * stiffness * (tangent[3 * i + c] - tangent[3 * j + c]);
+            }
+        }
+    }
+    Request request;
+    request.values = got.data();
+    request.gradient = got.data() + atoms;
+    if (below(2)) request.center_virials = virials.data();
+    evaluate(terms, list, request, team, workspace);
+    expect_close(got, expected, "pair terms");
+    const Program second = spring_program<false>(width, cutoff, writes_r_bar | writes_r_bar_dot);
+    expect_close(times(hessian(second, list, nullptr, team, workspace), 3, tangent), hvp, "a pair term's Hessian");
+}
+
 void check_round(int round, Workspace& workspace) {
     const int width = 1 << below(4), threads = 1 + below(4);
     NeighborList list(random_structures(round % 3 ? 1 : below(30), round % 3 == 1 ? 3000 : 70), 0.4, 2000);
@@ -178,6 +247,7 @@ void check_round(int round, Workspace& workspace) {
         expect(std::is_sorted(found.i.begin(), found.i.end()), "pairs are sorted");
         check_sparse(list, width, threads, workspace);
         check_given(list, got, width, threads, workspace);
+        check_pairs(list, width, threads, workspace);
     }
 }
 

@@ -49,12 +49,12 @@ class Cloud:
     @cached_property
     def potential(self) -> Floats:
         """The cloud's, inside it, as a power series in 2 r² - 1."""
-        nodes, weights = _quadrature()
-
-        def mean(t: Floats) -> Floats:
-            return self._window(np.sqrt((t[:, None] + 1) / 2) * nodes) @ weights
-
-        return _power_series(chebyshev.chebinterpolate(mean, self.terms - 1))
+        # The Chebyshev polynomial of degree n in 2 r² - 1 is that of degree 2n in r.
+        factor = np.zeros(2 * self.terms - 5)
+        factor[::2] = self._factor.coef
+        r = Chebyshev.identity()
+        enclosed = ((1 - r * r) ** 2 * Chebyshev(factor)).integ()
+        return _power_series((enclosed // r).coef[::2] / enclosed(1))
 
     @cached_property
     def center(self) -> float:

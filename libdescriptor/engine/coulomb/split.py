@@ -26,7 +26,7 @@ _DENSE = 0.1  # Atoms per Å³ of a typical solid.
 _MOST_NEIGHBORS = 900
 # A crystal has its charge in a few modes, which may be those that a mesh gets worst. Then the error is up to this
 # many times the estimate, by the order of the splines.
-_BRAGG = {4: 2.4, 6: 2.6, 8: 3.0, 12: 4.4}
+_BRAGG = {4: 3.0, 6: 2.6, 8: 3.0, 12: 4.4}
 
 # Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
 _PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 8.0, 4.0, 3.0, 20.0, 18.0, 1.5e5
@@ -91,10 +91,10 @@ def choose(
     if not extent < 1e12:
         raise InputError("the positions must be finite, and below 1e12 Å")
     extent = _step(extent + 1, 1.15) * 1.15**0.5 - 1  # Rounded up.
+    if (largest := np.abs(charges).max(initial=0)) > 1e12:
+        raise InputError(f"a charge of {largest:.3g} is too large: the unit is the proton's")
     squares = charges * charges
     typical = math.sqrt(float(squares @ squares) / max(count, 1))
-    if not math.isfinite(typical):
-        raise InputError(f"a charge of {np.abs(charges).max():.3g} is too large: the unit is the proton's")
     crowding = _DENSE
     if count > 1500 and count < 0.0293 * measure * (extent + 10) ** (3 - periodic):
         crowding = _crowding(positions, np.array(vectors)[:periodic])
