@@ -47,13 +47,13 @@ print(
 unit_cell = PhonopyAtoms(atoms.get_chemical_symbols(), cell=atoms.cell.array, positions=atoms.positions)
 phonon = Phonopy(unit_cell, supercell_matrix=3 * np.eye(3, dtype=int), primitive_matrix=np.eye(3))
 phonon.force_constants = calc.get_force_constants(phonon.supercell, rows=phonon.primitive.p2s_map)
-# A long polar wave sets up a field that no supercell holds. For rigid ions in a vacuum it follows from the charges.
+# A long polar wave sets up a field that no supercell holds. For rigid ions it follows from the charges.
 born = np.array([charges[symbol] * np.eye(3) for symbol in atoms.symbols])
 phonon.nac_params = {"born": born, "dielectric": np.eye(3), "factor": Hartree * Bohr}
 
 path = atoms.cell.bandpath("GMKGA", npoints=200, eps=1e-3)
 # At the zone centre that field depends on the direction, so stay just short of it.
-points = path.kpts + 1e-3 * np.gradient(path.kpts, axis=0)
+points = path.kpts + 0.1 * np.gradient(path.kpts, axis=0)
 phonon.run_qpoints(points)
 frequencies = phonon.qpoints.frequencies
 print(f"Optical modes at the zone centre: {frequencies[0, 3]:.1f} to {frequencies[0, -1]:.1f} THz")

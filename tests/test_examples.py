@@ -19,7 +19,7 @@ PRINTS = {
     "forces_with_jax.py": r"fell from 2\.\d+ to 0\.[0-2]\d+ eV/Å",
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
-    "quartz.py": r"XXX",
+    "quartz.py": r"a = 4\.92\d Å.*\nC11 = 89\.6, C33 = 111\.2, C44 = 50\.6, .*\n.* 5\.1 to 37\.2 THz",
     "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",
     "relax_and_run_md.py": r"Vacancy formation energy: 4\.337 eV",
     "train_with_torch.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.[01]\d+ eV/Å",
@@ -90,3 +90,10 @@ def test_the_training_tutorial_runs_as_written(tmp_path):
     output = run("tutorial.py", tmp_path)
     assert re.search(r"Test +5 +160 +[0-2]\.\d+ +0\.0[01]\d+ ", output), output
     assert re.search(r" K, drift -?\de-0[5-9] eV", output), output
+
+
+@pytest.mark.slow
+def test_the_page_on_charges_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "coulomb.md").read_text(encoding="utf-8")
+    (tmp_path / "page.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], encoding="utf-8")
+    assert float(run("page.py", tmp_path).split()[0]) == pytest.approx(-7.9, abs=0.1)  # Salt's lattice energy

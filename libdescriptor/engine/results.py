@@ -36,7 +36,7 @@ class Tangents(NamedTuple):
 class Adjoints(NamedTuple):
     positions: Floats  # (N, 3)
     strain: Floats  # (B, 3, 3)
-    # (P,), summed over the structures. None unless asked for. A pair term's values by atom follow, if it has any.
+    # (P,), summed over the structures. None unless asked for. Any values by atom of a pair term follow.
     parameters: Floats | None
 
 

@@ -25,8 +25,9 @@ class Term:
     """A kernel, and what it reads: the model's parameters of these `names`, and then its own `constants`.
 
     A "site" term is a function of one atom's neighbours. A "pair" term is one of a distance and two species,
-    written with potentials/include/pair.hpp, and each pair is computed once. A "long range" term is a function
-    of the whole structure. Its source is a pair term for the near part, and `long_range` gives the rest.
+    written with potentials/include/pair.hpp, and each pair is computed once. A "long range" term is a
+    function of the whole structure. Its source is a pair term for the near part, and `long_range` gives the
+    rest.
 
     `cutoffs` is a matrix [centre][neighbour], or says where that comes from: the source's function
     `cutoffs`, or the last number that the kernel reads.

@@ -97,7 +97,7 @@ class Tracker:
 
 
 class LongRangeTracker(Tracker):
-    """For a model with long-range terms. Before each call, set `charges` to the atoms' own, if they have any."""
+    """For a model with long-range terms. Before each call, set `charges` to the atoms' own, or None."""
 
     model: Model
 

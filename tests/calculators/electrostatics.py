@@ -41,7 +41,7 @@ def melt(count, cell, pbc=True, seed=3):
 
 
 def converged(atoms):
-    """(energies, forces). Only a crystal or a slab may have a net charge, and then only `energies.sum()` counts."""
+    """(energies, forces). A wire must be neutral."""
     x, q, periods = atoms.positions, atoms.get_initial_charges(), atoms.cell.array[atoms.pbc]
     if len(periods) == 3:
         return _crystal(x, q, periods)

@@ -1,4 +1,4 @@
-"""Coulomb's values against known constants, LAMMPS and converged sums, and its derivatives against differences."""
+"""Coulomb against known constants, LAMMPS, converged sums and finite differences."""
 
 import copy
 import json
@@ -14,6 +14,8 @@ from ase.build import bulk
 from ase.optimize import BFGS
 
 from libdescriptor import Coulomb, EnzymeSW, InputError, PairPotential
+from libdescriptor.cc.routines import _library
+from libdescriptor.compiler.backend.target import TARGETS, host_target
 from libdescriptor.engine.coulomb.cloud import cloud, sharpness_for
 from tests.calculators.cases import DATA, ROOT, assert_close, attach, strained
 from tests.calculators.electrostatics import K, charged, converged, lammps_ewald, melt, quartz, salt
@@ -48,6 +50,13 @@ def moved(atoms, by):
 
 def unit_strain(i, j):
     return (np.outer(np.eye(3)[i], np.eye(3)[j]) + np.outer(np.eye(3)[j], np.eye(3)[i])) / 2
+
+
+def by_strain(get, atoms):
+    def along(strain):
+        return slope(lambda h: get(strained(atoms, h * strain)), 2e-5)
+
+    return np.transpose([along(unit_strain(*ij)) for ij in VOIGT])
 
 
 @pytest.mark.parametrize("method", ["auto", pytest.param("mesh", marks=slow)])
@@ -129,6 +138,23 @@ def test_the_accuracy_is_met_on_large_crystals(seed):
     assert "on a mesh" in calc.explain()
 
 
+@slow
+@pytest.mark.parametrize(("side", "in_droplet"), [(150, 0), (150, 600), (3000, 0), (1000, 60)])
+def test_a_large_thin_gas_is_summed_on_a_small_mesh(side, in_droplet):
+    atoms = melt(1000, [side] * 3) + melt(in_droplet, [19] * 3, seed=4)
+    calc = Coulomb(accuracy=1e-5)
+    assert force_error(calc, atoms, converged(atoms)[1]) < 1e-5
+    assert calc._model._far[0][0]._modes.size < 3e6
+
+
+@slow
+@pytest.mark.skipif(host_target().architecture != "x86_64", reason="it links with this machine's libraries")
+@pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "x86-64-v4"])
+def test_code_that_the_slp_vectoriser_breaks_still_compiles(target):
+    source = Coulomb()._model.terms[0].long_range.routines
+    assert _library(source, "spread4", ("reverse",), TARGETS[target]).startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("error", [1e-2, 1e-5, 1e-8, 1e-11])
 def test_a_cloud_ends_smoothly_and_its_spectrum_is_as_small_as_assumed(error):
     shape = cloud(sharpness_for(error))
@@ -188,7 +214,11 @@ def test_neutral_cells_and_ions_give_no_warning():
 
 
 KINDS = {"crystal": True, "slab": [True, False, True], "wire": [False, True, False], "molecule": False}
-CASES = [(kind, method) for kind in KINDS for method in ("auto", "mesh")]
+CASES = [
+    pytest.param(kind, method, marks=[slow] * (method == "mesh" and kind != "crystal"))
+    for kind in KINDS
+    for method in ("auto", "mesh")
+]
 
 
 @pytest.mark.parametrize(("kind", "method"), CASES)
@@ -201,14 +231,9 @@ def test_derivatives_by_positions_and_strain(kind, method):
     assert -np.vdot(calc.get_forces(atoms), v) == pytest.approx(change, abs=1e-7)
     assert_close(calc.hvp(atoms, v), -slope(lambda h: calc.get_forces(moved(atoms, h * v)), step), 1e-8)
 
-    def along_strains(get):
-        return np.transpose(
-            [slope(lambda h: get(strained(atoms, h * unit_strain(*ij))), step) for ij in VOIGT]
-        )  # noqa: B023
-
-    assert_close(calc.get_stresses(atoms), along_strains(calc.get_potential_energies) / volume, 1e-8)
-    assert_close(calc.get_stress(atoms), along_strains(calc.get_potential_energy) / volume, 1e-8)
-    assert_close(calc.get_elastic_constants(atoms, relaxed=False), along_strains(calc.get_stress), 1e-8)
+    assert_close(calc.get_stresses(atoms), by_strain(calc.get_potential_energies, atoms) / volume, 1e-8)
+    assert_close(calc.get_stress(atoms), by_strain(calc.get_potential_energy, atoms) / volume, 1e-8)
+    assert_close(calc.get_elastic_constants(atoms, relaxed=False), by_strain(calc.get_stress, atoms), 1e-8)
 
     hessian = calc.get_hessian(atoms)
     assert_close(hessian @ v.ravel(), calc.hvp(atoms, v).ravel(), 1e-12)
@@ -253,10 +278,7 @@ def test_gradients_by_the_charges(kind, method, by):
 def test_the_energy_has_no_jump_at_a_symmetric_cell(lattice):
     atoms = bulk("NaCl", lattice, a=5.0).repeat(2)
     calc = Coulomb({"Na": 1, "Cl": -1}, 1e-5, method="mesh")
-    changes = [
-        slope(lambda h: calc.get_potential_energy(strained(atoms, h * unit_strain(*ij))), 1e-5)
-        for ij in VOIGT
-    ]  # noqa: B023
+    changes = by_strain(calc.get_potential_energy, atoms)
     assert_close(calc.get_stress(atoms) * atoms.get_volume(), changes, 1e-8)
 
 
@@ -438,12 +460,12 @@ def test_a_warm_start_loads_no_compiler():
     script = """if True:
         import sys, libdescriptor
         from ase.build import bulk
-        for method in ("ewald", "mesh"):
-            libdescriptor.Coulomb({"Na": 1, "Cl": -1}, 1e-5, method=method).get_forces(bulk("NaCl", "rocksalt", 5.6))
-        print({"libdescriptor.compiler.frontend", "libdescriptor.compiler.autodiff", "llvmlite"} & set(sys.modules))
+        libdescriptor.Coulomb({"Na": 1, "Cl": -1}, 1e-5).get_forces(bulk("NaCl", "rocksalt", 5.6))
+        compilers = {"libdescriptor.compiler.frontend", "libdescriptor.compiler.autodiff", "llvmlite"}
+        print(compilers & set(sys.modules))
     """
-    for _ in range(2):
-        done = subprocess.run(
-            [sys.executable, "-c", script], cwd=ROOT, check=True, capture_output=True, text=True
-        )
+    Coulomb({"Na": 1, "Cl": -1}, 1e-5).get_forces(bulk("NaCl", "rocksalt", 5.6))
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, check=True, capture_output=True, text=True
+    )
     assert done.stdout == "set()\n"

@@ -1,18 +1,20 @@
 """The cloud of charge that splits Coulomb's law, and the errors that it leaves. Its radius is 1.
 
-Ewald's cloud is a Gaussian, which ends neither in space nor in wave number. This one ends at its radius, so the
-near part is exact and has two continuous derivatives at the cutoff. Its projection on a line is a polynomial
-close to Kaiser and Bessel's window (1 - x²) I₂(β √(1 - x²)), whose spectrum all but ends at β. For the idea, see
-Liang, Lu, Barnett, Greengard and Jiang, "Accelerating fast Ewald summation with prolates" (2025).
+Ewald's cloud is a Gaussian, which ends neither in space nor in wave number. This one ends at its radius, so
+the near part is exact and has two continuous derivatives at the cutoff. Its projection on a line is a
+polynomial close to the window (1 - x²) I₂(β √(1 - x²)) of Kaiser and Bessel, whose spectrum all but ends
+at β. Lewitt, J. Opt. Soc. Am. A 7, 1834 (1990), describes the family.
 """
 
 from __future__ import annotations
 
 import math
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev, legendre
+from numpy.typing import NDArray
 
 from libdescriptor.support.arrays import Floats
 
@@ -54,7 +56,7 @@ class Cloud:
         factor[::2] = self._factor.coef
         r = Chebyshev.identity()
         enclosed = ((1 - r * r) ** 2 * Chebyshev(factor)).integ()
-        return _power_series((enclosed // r).coef[::2] / enclosed(1))
+        return _power_series((enclosed // r / enclosed(1)).coef[::2])
 
     @cached_property
     def center(self) -> float:
@@ -64,10 +66,10 @@ class Cloud:
     @cached_property
     def spectrum(self) -> Floats:
         """The Fourier transform of the near part over 4π, as a power series in 2 (k / last)² - 1."""
-        series = chebyshev.chebinterpolate(
-            lambda t: self._near(self.last * np.sqrt((t + 1) / 2)), SPECTRUM_TERMS - 1
+        found = Chebyshev.interpolate(
+            lambda k2: self._near(np.sqrt(k2)), SPECTRUM_TERMS - 1, [0, self.last**2]
         )
-        return _power_series(series)
+        return _power_series(found.coef)
 
     def _near(self, k: Floats) -> Floats:
         return 2 * np.sin(k[:, None] * _quadrature()[0] / 2) ** 2 @ self._shares / k**2
@@ -106,6 +108,6 @@ def _quadrature() -> tuple[Floats, Floats]:
     return nodes[40:], weights[40:]
 
 
-def _power_series(coefficients: Floats) -> Floats:
+def _power_series(coefficients: NDArray[Any]) -> Floats:
     found = chebyshev.cheb2poly(coefficients)
     return np.pad(found, (0, len(coefficients) - len(found)))

@@ -16,7 +16,7 @@ from libdescriptor.support.arrays import Floats
 
 
 class Modes:
-    """A density is the self-energy, and then the waves or the mesh. `forward` makes what `reciprocal` reads."""
+    """A density is the self-energy, and then the waves or the mesh. `reciprocal` reads `forward` of it."""
 
     def __init__(self, split: Split, box: Box) -> None:
         cell = box.cell
@@ -133,4 +133,4 @@ def _spline_pieces(order: int) -> Floats:
     for n in range(1, order):
         padded = [zero, *pieces, zero]
         pieces = [((t + n - k) * padded[k] + (k + 1 - t) * padded[k + 1]) / n for k in range(n + 1)]
-    return np.array([piece.coef for piece in pieces]).T.copy()
+    return np.array([piece.coef for piece in pieces], float).T.copy()

@@ -24,8 +24,9 @@ ORDERS = (4, 6, 8, 12)  # Of the splines in potentials/coulomb/long_range.cpp.
 _ODD = 0.3137  # Shifts every step.
 _DENSE = 0.1  # Atoms per Å³ of a typical solid.
 _MOST_NEIGHBORS = 900
-# A crystal has its charge in a few modes, which may be those that a mesh gets worst. Then the error is up to this
-# many times the estimate, by the order of the splines.
+_BIN = 9 + _ODD  # Å
+# A crystal has its charge in a few modes, which may be those that a mesh gets worst. Then the error is up to
+# this many times the estimate, by the order of the splines.
 _BRAGG = {4: 3.0, 6: 2.6, 8: 3.0, 12: 4.4}
 
 # Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
@@ -79,7 +80,7 @@ class _Outline(NamedTuple):
     measure: float  # The volume, area or length of the periodic vectors.
     extent: float  # Of the atoms, across those.
     squared_charge: float
-    crowding: float  # The most atoms per Å³ in any part.
+    crowding: tuple[float, ...]  # The most atoms per Å³ in any cube of side _BIN, of 3 times that, and so on.
 
 
 def choose(
@@ -95,11 +96,12 @@ def choose(
         raise InputError(f"a charge of {largest:.3g} is too large: the unit is the proton's")
     squares = charges * charges
     typical = math.sqrt(float(squares @ squares) / max(count, 1))
-    crowding = _DENSE
-    if count > 1500 and count < 0.0293 * measure * (extent + 10) ** (3 - periodic):
-        crowding = _crowding(positions, np.array(vectors)[:periodic])
+    crowding, volume = [_DENSE], measure * (extent + 10) ** (3 - periodic)
+    if 800 < count < 0.0293 * volume:
+        crowding = _crowding(positions, np.array(vectors)[:periodic], volume)
     steps = tuple(_step(period, 1.26) for period in periods)
-    outline = _Outline(count, steps, _step(measure, 1.5), extent, _step(max(typical, 0.01), 1.5), crowding)
+    charge = _step(max(typical, 0.01), 1.5)
+    outline = _Outline(count, steps, _step(measure, 1.5), extent, charge, tuple(crowding))
     split = _cheapest(outline, accuracy, method)
     width = 2 * (extent + split.cutoff)
     if periodic == 1:
@@ -148,13 +150,17 @@ def _extent(positions: Floats, vectors: Floats, periodic: int) -> float:
         return 2 * math.sqrt((across * across).sum(axis=1).max())
 
 
-def _crowding(positions: Floats, vectors: Floats) -> float:
-    side = 9 + _ODD
+def _crowding(positions: Floats, vectors: Floats, volume: float) -> list[float]:
+    """Up to the cubes that hold a few atoms on average."""
+    densities: list[float] = []
     with np.errstate(all="ignore"):
         if len(vectors):
             positions = positions - np.floor(positions @ np.linalg.pinv(vectors) + _ODD) @ vectors
-        bins = np.floor(positions / side + _ODD) @ [1, 2.0**17, 2.0**34]
-    return min(_step(np.unique(bins, return_counts=True)[1].max() / side**3, 3) * 3**0.5, _DENSE)
+        while (side := _BIN * 3 ** len(densities)) ** 3 * len(positions) < 100 * volume:
+            bins = np.floor(positions / side + _ODD) @ [1, 2.0**17, 2.0**34]
+            most = np.unique(bins, return_counts=True)[1].max()
+            densities.append(min(_step(most / side**3, 3) * 3**0.5, _DENSE))
+    return densities
 
 
 @lru_cache(64)
@@ -177,16 +183,19 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
     """Errors are estimated for charges in no order, as by Kolafa and Perram, Mol. Simul. 9, 351 (1992)."""
     count, charge = max(outline.atoms, 1), outline.squared_charge
     open_axes = 3 - len(outline.periods)
-    for rung in range(45):
+    for rung in range(130):
         cutoff = (4 + _ODD) * 1.07**rung
         across = outline.extent + cutoff
         volume = outline.measure * (2 * across) ** open_axes
         sides = [*outline.periods, *[2 * across] * open_axes]
         mean = count / volume * 2**open_axes
         ball = math.prod(min(side, 1.6 * cutoff) for side in sides)
-        density = max(mean, min(outline.crowding, count / ball))
-        if rung and density * 4.19 * cutoff**3 > _MOST_NEIGHBORS:
+        scale = min(max(int(math.log(cutoff / _BIN / 0.7, 3)), 0), len(outline.crowding) - 1)
+        density = max(mean, min(outline.crowding[scale], count / ball))
+        if cutoff > max([90, *outline.periods]):
             return
+        if rung and density * 4.19 * cutoff**3 > _MOST_NEIGHBORS:
+            continue
         pairs = _PAIR * count * 2.1 * cutoff**3 * math.sqrt(mean * density)
         # Order makes errors add up, and more so in a small cell. There a wide margin is cheap.
         for method, margin in (("ewald", 30.0), ("mesh", min(max(3000 / count, 2), 10))):
@@ -202,7 +211,8 @@ def _options(outline: _Outline, accuracy: float) -> Iterator[tuple[float, Split]
                 between, own = cloud(split.beta).aliasing(order)
                 errors = np.sqrt(between * density / cutoff + own / cutoff**4)
                 errors *= max(_BRAGG[order] / margin, 1)
-                spacing = float(SPACINGS[max(np.searchsorted(errors, error) - 1, 0)]) * math.pi / split.last
+                widest = max(int(np.searchsorted(errors, error)) - 1, 0)
+                spacing = float(SPACINGS[widest]) * math.pi / split.last
                 points = math.prod(max(side / spacing, order) + order / 2 for side in sides)
                 total = cost + _FFT_CALLS + count * _SPREAD[order] + _MESH_POINT * points
                 if errors[0] <= error or order == ORDERS[-1]:

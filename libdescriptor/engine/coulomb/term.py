@@ -123,7 +123,7 @@ class LongRange:
     def pair_gradient(self, gradient: Floats, size: int) -> Floats:
         """One by the pair term's parameters and values, as one by the `size` parameters."""
         if self.law.charges == "species":
-            return np.bincount(self._codes, gradient[: len(self._codes)], size)
+            return np.bincount(self._codes, gradient[: len(self._codes)], size).astype(float)
         return gradient[len(gradient) - size :]
 
 
@@ -181,8 +181,8 @@ class Charges:
         return self.pairs.values(neighbors) + self.smooth_forces(False).energies[:, None]
 
     def forces(self, neighbors: Neighbors, *, virials: bool = False) -> Forces:
-        parts = zip(self.pairs.forces(neighbors, virials=virials), self.smooth_forces(virials), strict=True)
-        return Forces(*(None if a is None else a + b for a, b in parts))  # type: ignore[arg-type]
+        parts: Any = self.pairs.forces(neighbors, virials=virials), self.smooth_forces(virials)
+        return Forces._make(None if a is None else a + b for a, b in zip(*parts, strict=True))
 
     def vjp(
         self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
