@@ -163,6 +163,7 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
     prefetching_ = list.slots > 12000 && program.width >= 4 && !pairs;
     sums = nullptr;
     gang = {};
+    wary_ = 0;
     gang.n = lanes.n;
     gang.parameters = program.parameters.data();
     const int64_t outputs = padded(int64_t{program.outputs} * program.width);

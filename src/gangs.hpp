@@ -113,8 +113,14 @@ public:
     void call(Fill fill) {
         for (;;) {
             fill();
+            gang.lockstep = wary_ == 0;
+            wary_ -= wary_ > 0;
             const int32_t status = program_->kernel(&gang);
             if (status == LD_OK) return;
+            if (status == LD_DISCORD) {
+                wary_ = 12;
+                continue;
+            }
             if (status != LD_ARENA_FULL || !arena_.grow(*program_)) blame(status, fill);
             arena_.lend(gang, *program_);
             if (gang.parameters_bar || gang.parameters_bar_dot) throw Restart{};
@@ -144,6 +150,7 @@ private:
 
     const NeighborList* list_ = nullptr;
     const Program* program_ = nullptr;
+    int wary_ = 0;  // Calls until the next bet on lockstep. In a liquid most are lost.
     bool prefetching_ = false, pairs_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;

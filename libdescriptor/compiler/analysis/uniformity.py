@@ -46,6 +46,8 @@ class Uniformity:
                 for inner in op.blocks:
                     self._visit(inner, op if self.diverges(op) else fork)
                 varying.update(x for x, sources in ops.merges(op) if self._merge_varies(op, x, sources))
+            elif op.name == "agreed":
+                continue
             elif op.name == "alloc":
                 self._fork_of[op] = fork
             elif op.name in ops.WRITES:

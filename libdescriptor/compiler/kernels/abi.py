@@ -8,6 +8,7 @@ from dataclasses import dataclass
 GANG_FIELDS = (
     "lanes",
     "center",
+    "lockstep",
     "n",
     "r",
     "species",

@@ -34,7 +34,7 @@ def number_failures(module: Module) -> tuple[tuple[str, str], ...]:
         for op in function.body.walk():
             if op.name == "call" and op.args[0] == Symbol(function.name) and op.location:
                 recursions.add(f"{op.location.file}:{op.location.line}")
-            elif op.name == "fail":
+            elif op.name == "fail" and "message" in op.attrs:
                 message = f"{op.location or function.location}: the kernel {op.attrs['message']}"
                 op.attrs["code"] = codes.setdefault((op.attrs.get("kind", "undefined"), message), len(codes))
     where = " or ".join(sorted(recursions)) + ": " if recursions else ""

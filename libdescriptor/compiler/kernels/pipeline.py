@@ -27,6 +27,7 @@ from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_po
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.lanes.layout import NotWidenable
+from libdescriptor.compiler.lanes.lockstep import in_lockstep
 from libdescriptor.compiler.lanes.maths import expand_maths
 from libdescriptor.compiler.lanes.stages import stage_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
@@ -147,7 +148,7 @@ def _seed_with_ones(function: Function) -> None:
 
 def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -> Function:
     """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
-    scalars = ("lanes", "center", "arena_size")
+    scalars = ("lanes", "center", "lockstep", "arena_size")
     fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
     body = Block(list(fields.values()))
     with into(body, function.location):
@@ -205,8 +206,11 @@ def _finish(
     if not copies or sum(1 for _ in function.body.walk()) > _MOST_OPS_TO_COPY:
         return masked
     del per_lane[count]
+    # A gang that is given up must be run again, so it must not have added to any sum.
+    has_sums = any(x.name in _SUMS for x in operands(function.body))
+    bet = None if has_sums else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
     try:
-        even = widen(module, function, width, per_lane, lasting, None)
+        even = widen(module, bet or function, width, per_lane, lasting, None)
     except NotWidenable:
         return masked
-    return unless_even(masked, even, width, live, count)
+    return unless_even(masked, even, width, live, count, bet and GANG_FIELDS.index("lockstep"))

@@ -18,6 +18,7 @@ from libdescriptor.compiler.ir.build import (
     apply,
     branch,
     compare,
+    effect,
     emit,
     into,
     iterate,
@@ -49,6 +50,7 @@ from libdescriptor.compiler.lanes.memory import MemoryWidener
 from libdescriptor.compiler.lanes.vectors import any_lane, both, lane, largest, splat
 
 _CHEAP = (ops.PURE - ops.MATHS - ops.DIVISIONS - {"fdiv"}) | {"fabs", "fmin", "fmax", "fma", "copysign"}
+_DISCORD = -4  # LD_DISCORD, counted from LD_FAILED.
 _MOST_UNGUARDED = 16  # Cheap ops that cost less than testing whether any lane wants them.
 
 
@@ -95,8 +97,11 @@ def widen(
     return replace(function, body=body)
 
 
-def unless_even(masked: Function, even: Function, width: int, live: int, count: int) -> Function:
-    """Run `even` where every lane is live and has the same i32 behind argument `count`, and else `masked`."""
+def unless_even(masked: Function, even: Function, width: int, live: int, count: int, leave: int | None) -> Function:
+    """Run `even` where every lane is live and has the same i32 behind argument `count`, and else `masked`.
+
+    With `leave`, that argument must not be 0 either.
+    """
     body = Block(masked.body.params)
     substitute(even.body, dict(zip(even.body.params, body.params, strict=True)))
     versions = [Block(), Block()]
@@ -104,9 +109,10 @@ def unless_even(masked: Function, even: Function, width: int, live: int, count: 
     with into(body, masked.location):
         counts = load(I32.wide(width), body.params[count])
         differ = any_lane(compare("ne", counts, splat(lane(counts, 0), width)))
-        append(
-            Op("if", [apply("and", compare("eq", body.params[live], width), negate(differ))], [], versions)
-        )
+        is_even = apply("and", compare("eq", body.params[live], width), negate(differ))
+        if leave is not None:
+            is_even = apply("and", is_even, compare("ne", body.params[leave], 0))
+        append(Op("if", [is_even], [], versions))
     return replace(masked, body=body)
 
 
@@ -150,6 +156,12 @@ class _Widener(MemoryWidener):
                 args[0] = self.get(op.args[0])
         types = [result.type.wide(self.width if varies else 1) for result in op.results]
         return append(Op(op.name, args, types, attrs=dict(attrs), location=op.location)).results
+
+    def op_agreed(self, op: Op, mask: Value) -> list[Value]:
+        condition = self.wide(op.args[0])
+        some, others = (any_lane(both(mask, x)) for x in (condition, negate(condition)))
+        branch(apply("and", some, others), lambda: effect("fail", [], code=_DISCORD).results, rare=True)
+        return [some]
 
     def side(self, op: Op, block: Block, mask: Value) -> list[Value]:
         self.block(block, mask)

@@ -303,7 +303,7 @@ def test_contraction_can_be_turned_off():
 
 def kernel(body, *others):
     """Returns run(center, arena size) -> (status, out), and checks that the arena's bounds hold."""
-    types = [I64 if name in ("lanes", "center", "arena_size") else PTR for name in GANG_FIELDS]
+    types = [I64 if name in ("lanes", "center", "lockstep", "arena_size") else PTR for name in GANG_FIELDS]
     main = function("kernel", types, lambda *fields: body(fields[1], fields[GANG_FIELDS.index("out")]))
     for param, name in zip(main.body.params, GANG_FIELDS, strict=True):
         param.name = name
