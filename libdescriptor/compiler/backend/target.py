@@ -24,6 +24,7 @@ class Target:
     cpu: str
     features: str
     width: int
+    is_forced: bool = False  # Whether the width was asked for, so that no kernel may choose another.
 
     def has(self, feature: str) -> bool:
         return "+" + feature in self.features.split(",")
@@ -50,7 +51,7 @@ class Target:
         return self.architecture != "x86_64" or self.has("sse4.1")
 
     def with_width(self, width: int) -> Target:
-        return replace(self, width=width)
+        return replace(self, width=width, is_forced=True)
 
 
 def _features(names: str) -> str:

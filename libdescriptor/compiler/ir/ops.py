@@ -60,7 +60,7 @@ Control
 
 Lanes (made by widening only)
     `agreed(condition)` is the condition, and stops the kernel with LD_DISCORD if the running lanes differ.
-    A `select` with `apart` set is one on which they often do.
+    An `fcmp` with `alike` set is one on which they seldom differ.
     `splat(x)`, `iota()` (0, 1, 2 ...), `extract(vector, lane)`, `insert(vector, x, lane)`,
     `shuffle(a, b)` with `lanes` (indices into a then b; the result may have another length),
     and `reduce(vector)` with `by` ("or", "and", "smax", "umax", "fadd").

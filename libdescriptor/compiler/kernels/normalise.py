@@ -1,4 +1,4 @@
-"""From a kernel's source to one safe and quick function, with named arguments, that is ready to differentiate."""
+"""From a kernel's source to one safe and quick function that is ready to differentiate."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _plans: dict[tuple[KernelSource, bool], Hoisting] = {}  # The last kernel's, who
 
 @dataclass
 class Normal:
-    """`function` adds or stores into `out`. `sizes` gives the doubles behind that, and behind `parameters`."""
+    """`function` has named arguments, and writes to `out`. `sizes` counts its doubles, and the parameters."""
 
     module: Module
     function: Function

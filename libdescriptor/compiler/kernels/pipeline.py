@@ -22,20 +22,21 @@ from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
 from libdescriptor.compiler.kernels.normalise import Watch, normalise, position
-from libdescriptor.compiler.kernels.request import Request, names_of
+from libdescriptor.compiler.kernels.request import POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.lanes.layout import NotWidenable
 from libdescriptor.compiler.lanes.lockstep import in_lockstep
 from libdescriptor.compiler.lanes.maths import expand_maths
-from libdescriptor.compiler.lanes.stages import stage_loops
+from libdescriptor.compiler.lanes.stages import stage_loops, waits_in_short_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
 # Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
 _MOST_OPS_TO_COPY = 2500
+_MOST_OPS_TO_DOUBLE = 1000
 _SUMS = ("parameters_bar", "parameters_bar_dot")
 _PER_LANE = {"n": 4, "species": 4} | {
     name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
@@ -57,7 +58,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
         _finish_checks(module, function, source.species)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
-    width, obstacle = target.width if request.function == "kernel" else 1, None
+    width, obstacle = _width(source, request, target, function), None
     copies = _has_even_version(source, request, target)
     try:
         function = _finish(module, function, target, width, per_lane_sums, copies)
@@ -84,6 +85,16 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
         kinds=kinds,
         explanation=explain(source.name, target, width, obstacle, decisions, normal.notes),
     )
+
+
+def _width(source: KernelSource, request: Request, target: Target, function: Function) -> int:
+    """With AVX2, a small kernel that mostly waits for long chains gets two registers' worth of lanes."""
+    if request.function != "kernel":
+        return 1
+    is_forces = source.entry == "energy" and request.by == POSITIONS and not request.along
+    may_double = is_forces and target.width == 4 and target.has_avx2 and not target.is_forced
+    is_small = source.species <= 2 and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_DOUBLE
+    return 8 if may_double and is_small and waits_in_short_loops(function) else target.width
 
 
 def _has_even_version(source: KernelSource, request: Request, target: Target) -> bool:

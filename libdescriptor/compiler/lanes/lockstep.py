@@ -12,22 +12,26 @@ from collections.abc import Callable
 from libdescriptor.compiler.analysis.uniformity import Uniformity
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import emit
-from libdescriptor.compiler.ir.nodes import I1, Function, Op, Value
-from libdescriptor.compiler.ir.rewrite import clone_function, expand
+from libdescriptor.compiler.ir.nodes import I1, Function, Op, Value, append
+from libdescriptor.compiler.ir.rewrite import clone_function, clone_op, expand
 
 
 def in_lockstep(function: Function, uniformity: Callable[[Function], Uniformity]) -> Function | None:
-    """A copy in which the conditions that step a counter are `agreed`, or None if that gains nothing."""
+    """A copy in which the conditions that step a counter, or are `alike`, are `agreed`, or None if that gains nothing."""
     function = clone_function(function)
     facts = uniformity(function)
     deciding = _steps_of_counters(function, facts)
 
-    def rule(op: Op) -> None:
+    alike = {op for op in function.body.walk() if op.attrs.get("alike") and op.result in facts.varying}
+
+    def rule(op: Op) -> list[Value] | None:
         if op in deciding:
             op.args[0] = emit("agreed", op.args[:1], I1)
+        return [emit("agreed", append(clone_op(op, {})).results, I1)] if op in alike else None
 
     expand(function.body, rule)
-    return function if deciding and _divergence(uniformity(function)) < _divergence(facts) else None
+    gains = alike or (deciding and _divergence(uniformity(function)) < _divergence(facts))
+    return function if gains else None
 
 
 def _steps_of_counters(function: Function, facts: Uniformity) -> set[Op]:
@@ -41,7 +45,7 @@ def _steps_of_counters(function: Function, facts: Uniformity) -> set[Op]:
         seen.add(value)
         if op.name in ("if", "select") or (op.name == "zext" and op.args[0].type == I1):
             pending += dict(ops.merges(op))[value] if op.blocks else op.args[1:]
-            if op.args[0] in facts.varying and not op.attrs.get("apart"):
+            if op.args[0] in facts.varying:
                 found.add(op)
         elif op.name == "add":
             pending += op.args
@@ -51,4 +55,6 @@ def _steps_of_counters(function: Function, facts: Uniformity) -> set[Op]:
 def _divergence(facts: Uniformity) -> int:
     """How many addresses, and counts of iterations, differ between lanes."""
     steps = facts.pointers.root.body.walk()
-    return sum(op.args[0] in facts.varying for op in steps if op.name in ("for", "load", "store", "accumulate"))
+    return sum(
+        op.args[0] in facts.varying for op in steps if op.name in ("for", "load", "store", "accumulate")
+    )

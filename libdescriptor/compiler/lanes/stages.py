@@ -11,7 +11,7 @@ from libdescriptor.compiler.analysis.overwrites import writes
 from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, apply, into, load, offset, repeat, store
-from libdescriptor.compiler.ir.nodes import F64, Function, Module, Op, Value, append
+from libdescriptor.compiler.ir.nodes import F64, Block, Function, Module, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import clone_op, definitions, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
@@ -33,6 +33,17 @@ def stage_loops(module: Module, function: Function) -> None:
                     _stage(op, *_early(op, pointers))
             block.ops.append(op)
     simplify(function.body)
+
+
+def waits_in_short_loops(function: Function) -> bool:
+    """Whether a loop over neighbours, inside another, holds an `exp` or its like. Few of those overlap."""
+
+    def over_neighbours(block: Block) -> list[Block]:
+        return [op.blocks[0] for op in block.walk() if op.name == "for" and number(op.args[0]) is None]
+
+    inner = (block for outer in over_neighbours(function.body) for block in over_neighbours(outer))
+    steps = (op for block in inner for op in block.walk())
+    return any(op.name in _LONG and not (op.name == "pow" and number(op.args[1])) for op in steps)
 
 
 def _is_barrier(op: Op) -> bool:

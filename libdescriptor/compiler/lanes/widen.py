@@ -97,7 +97,9 @@ def widen(
     return replace(function, body=body)
 
 
-def unless_even(masked: Function, even: Function, width: int, live: int, count: int, leave: int | None) -> Function:
+def unless_even(
+    masked: Function, even: Function, width: int, live: int, count: int, leave: int | None
+) -> Function:
     """Run `even` where every lane is live and has the same i32 behind argument `count`, and else `masked`.
 
     With `leave`, that argument must not be 0 either.

@@ -26,6 +26,7 @@ HEAD = """#include <algorithm>
 #define DESCRIBE extern "C" void describe(ARGUMENTS, double* out)
 #line 1
 """
+DISCORD = -2
 PARAMETERS = np.array([0.7, 1.3, 2.0, 0.4, 1.9, 3.0])
 
 
@@ -111,7 +112,13 @@ def _run(compiled, kernel, atoms, wants, given, parameters, center):
             "arena_size": fields["arena"].nbytes,
         }
         words = scalars | {name: array.ctypes.data for name, array in fields.items()}
-        status = function((ctypes.c_int64 * len(GANG_FIELDS))(*(words.get(name, 0) for name in GANG_FIELDS)))
+        before = {name: fields[name].copy() for name in given}
+        for words["lockstep"] in (1, 0):
+            status = function((ctypes.c_int64 * len(GANG_FIELDS))(*(words.get(x, 0) for x in GANG_FIELDS)))
+            if status != DISCORD:
+                break
+            for name in before.keys() - {"parameters_dot"}:
+                fields[name][...] = before[name]
         if status:
             raise Failed("the arena is full" if status == 1 else compiled.info.failures[status - 2])
         for name in set(wants) - set(sums):

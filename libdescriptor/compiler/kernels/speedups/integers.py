@@ -1,4 +1,4 @@
-"""Dropping the integer arithmetic, and the tests, that the other passes add to be safe and that prove needless."""
+"""Dropping the clamps, scalings and tests that the other passes add, where they prove needless."""
 
 from __future__ import annotations
 

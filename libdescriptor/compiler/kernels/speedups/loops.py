@@ -11,8 +11,9 @@ from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.nodes import Block, Op, Value
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
+from libdescriptor.compiler.kernels.speedups.factors import split_factors
 from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
-from libdescriptor.compiler.kernels.speedups.neighbour_values import LEAST_COST, split_reciprocals, tabulate
+from libdescriptor.compiler.kernels.speedups.neighbour_values import LEAST_COST, tabulate
 from libdescriptor.compiler.kernels.speedups.nests import Nest, outermost_loops
 from libdescriptor.compiler.kernels.speedups.recipes import equalities, loads_behind
 from libdescriptor.compiler.kernels.speedups.trimming import trim
@@ -60,7 +61,7 @@ def improve_nests(
         if trim(nest, before, n):
             notes[f"Loops that end at the last neighbour in range: {nest.outer.location}"] = None
         if repeats_work(nest.outer):
-            split_reciprocals(nest)
+            split_factors(nest)
 
     def second(nest: Nest, before: list[Op]) -> None:
         if tabulate(nest, before, n, body):

@@ -11,7 +11,6 @@ from libdescriptor.compiler.ir.build import (
     apply,
     branch,
     cast,
-    compare,
     emit,
     into,
     offset,
@@ -20,27 +19,14 @@ from libdescriptor.compiler.ir.build import (
     store,
 )
 from libdescriptor.compiler.ir.dead_code import live_values
-from libdescriptor.compiler.ir.fold import made_by
-from libdescriptor.compiler.ir.nodes import F32, F64, I1, I64, Block, Op, Value, const, number
-from libdescriptor.compiler.ir.rewrite import expand, substitute
+from libdescriptor.compiler.ir.nodes import F32, F64, I1, I64, Block, Op, Value, const
+from libdescriptor.compiler.ir.rewrite import substitute
 from libdescriptor.compiler.kernels.speedups.nests import COUNTER, Guard, Loop, Nest
 from libdescriptor.compiler.kernels.speedups.recipes import Recipe
 
 LEAST_COST = 70  # A division's, in tenths of a multiplication.
 
 Entry = tuple[Recipe, frozenset[Guard]]
-
-
-def split_reciprocals(nest: Nest) -> None:
-    """Write 1 / (a · b) as (1 / a) · (1 / b), where each of those follows a loop of its own."""
-
-    def rule(op: Op) -> list[Value] | None:
-        factors = made_by(op.args[1], "fmul") if op.name == "fdiv" and number(op.args[0]) == 1 else []
-        if not factors or op.result in nest.follows or not all(nest.follows.get(x) for x in factors):
-            return None
-        return [(1 / factors[0]) * (1 / factors[1])]
-
-    expand(nest.outer.blocks[0], rule)
 
 
 def tabulate(nest: Nest, before: list[Op], n: Value, body: Block) -> bool:
@@ -56,7 +42,7 @@ def tabulate(nest: Nest, before: list[Op], n: Value, body: Block) -> bool:
     tables: defaultdict[Value, list[Entry]] = defaultdict(list)
     for value in sorted((x for x in dear if x in live), key=lambda x: len(nest.guards(x))):
         entries, guards = tables[ends[following[value]]], nest.guards(value)
-        # The nest must see the very outcomes that the table saw. Worked out again, they might round otherwise.
+        # The nest must see the outcomes that the table saw. Worked out again, they might round otherwise.
         tests = [(test, frozenset[Guard]()) for test, _ in nest.in_order(guards) if COUNTER in test.leaves]
         for entry in (*tests, (nest.recipes.of[value], guards)):
             if _place(entries, *entry) is None:
@@ -119,4 +105,6 @@ def _entry(table: Value, loop: Loop, fields: int, place: int, recipe: Recipe) ->
     assert loop.counter is not None
     address = offset(offset(table, loop.counter.build(I64) * (8 * fields)), 8 * place)
     found = emit("load", [address], F64, align=8, **({"wild": True} if recipe.is_wild() else {}))
-    return compare("ogt", found, 0.5) if recipe.type == I1 else cast("fptrunc", found, recipe.type)
+    if recipe.type == I1:
+        return emit("fcmp", [found, const(F64, 0.5)], I1, predicate="ogt", alike=recipe.name == "fcmp")
+    return cast("fptrunc", found, recipe.type)

@@ -119,6 +119,12 @@ class Nest:
             return None if table is None else const(I64, len(table))
         return base.op.args[0] if base.op is not None and base.op.name == "alloc" else self._sizes.get(base)
 
+    def steady(self, value: Value) -> Recipe | None:
+        """The recipe of a value that is the same all through the nest."""
+        sources: set[Loop | None] = set()
+        recipe = self._find(sources, value)
+        return recipe if sources <= {None} else None
+
     def guards(self, value: Value) -> frozenset[Guard]:
         """The conditions on the way to a value that follow the same loop."""
         assert value.op is not None
@@ -157,7 +163,7 @@ class Nest:
         return best
 
     def make(self, recipe: Recipe, known: dict[Recipe | Value, Value]) -> Value:
-        """At the cursor, which is before the nest. `known` gives `COUNTER` a value."""
+        """At the cursor. `known` gives `COUNTER` a value."""
         return build(recipe, known, self._read)
 
     def in_order(self, guards: Iterable[Guard]) -> list[Guard]:
@@ -167,6 +173,8 @@ class Nest:
         result: Value = const(I1, 1)
         for recipe, outcome in self.in_order(guards):
             test = self.make(recipe, known)
+            if test.op is not None and test.op.name == "fcmp" and COUNTER in recipe.leaves:
+                test.op.attrs["alike"] = True
             result = select(result, test if outcome else negate(test), 0)
         return result
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from libdescriptor.compiler.frontend.induction import Sum
 from libdescriptor.compiler.frontend.operands import resize
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import apply, emit, into, repeat
+from libdescriptor.compiler.ir.build import apply, into, repeat, select
 from libdescriptor.compiler.ir.dead_code import has_effect
 from libdescriptor.compiler.ir.nodes import I1, I64, Block, Op, Value, const, number
 from libdescriptor.compiler.ir.rewrite import clone_block, substitute
@@ -73,7 +73,7 @@ def _is_idle(body: Block, given: dict[Value, Value]) -> bool:
 def _past_last(nest: Nest, guards: frozenset[Guard], end: Value) -> Value:
     def step(index: Value, last: Value) -> list[Value]:
         known: dict[Recipe | Value, Value] = {COUNTER: index}
-        return [emit("select", [nest.passes(guards, known), index + 1, last], I64, apart=True)]
+        return [select(nest.passes(guards, known), index + 1, last)]
 
     (last,) = repeat(end, step, [const(I64, 0)])
     return apply("smin", apply("smax", last, 0), end)  # That changes nothing, but shows its range.

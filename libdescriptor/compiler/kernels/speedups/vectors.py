@@ -53,7 +53,7 @@ class _UnfitError(Exception):
 
 
 def reserve_vectors(body: Block, new_ranges: Callable[[], Ranges], n: Value) -> int:
-    """In place, before the kernel is made safe, so that its checks cover the new memory too. Return how many."""
+    """In place, before the kernel is made safe, so that its checks cover them. Return how many."""
     tried: set[Op] = set()
     count = 0
     while pushes := [push for op in body.walk() if op not in tried and (push := _read_push(op))]:
@@ -168,12 +168,11 @@ class _Family:
             if value not in self.sources:
                 if value.op is None or value.op.name not in ("alloc", "ptradd", "ptrtoint"):
                     raise _UnfitError
-            elif any(isinstance(x, Const) and not is_undef(x) for x in self.sources[value]):
-                # A null that is the vector's own: it has no memory yet.
-                if any(number(x) for x in self.sources[value]) or not self._is_early(
-                    self.owners[value], first
-                ):
-                    raise _UnfitError
+                continue
+            # A null may only be the vector's own, from when it has no memory yet.
+            given = [number(x) for x in self.sources[value] if number(x) is not None]
+            if any(given) or (given and not self._is_early(self.owners[value], first)):
+                raise _UnfitError
         self._check_uses()
 
     def _is_early(self, op: Op, first: int) -> bool:
@@ -212,9 +211,9 @@ class _Family:
                 or (op.name == "store" and op.args[1] in weights)
             ):
                 raise _UnfitError
-            if not spare.isdisjoint(op.args):
-                if op.name in ("icmp", "load", *ops.WRITES) or not all(map(self._only_frees, op.results)):
-                    raise _UnfitError
+            is_idle = op.name not in ("icmp", "load", *ops.WRITES)
+            if not spare.isdisjoint(op.args) and not (is_idle and all(map(self._only_frees, op.results))):
+                raise _UnfitError
         if any(x in weights and x not in self.members for sources in self.sources.values() for x in sources):
             raise _UnfitError
 

@@ -5,7 +5,11 @@ import random
 PREAMBLE = """
 static double length(const double* v) { return std::sqrt(v[0]*v[0] + v[1]*v[1] + v[2]*v[2]); }
 static double dot(const double* u, const double* v) { return u[0]*v[0] + u[1]*v[1] + u[2]*v[2]; }
-static double series(double x) { double s = 0, t = 1; for (int i = 0; i < 12; ++i) s += t *= x / (i + 3); return s; }
+static double series(double x) {
+    double s = 0, t = 1;
+    for (int i = 0; i < 12; ++i) s += t *= x / (i + 3);
+    return s;
+}
 """
 LISTS = [  # Each fills a list, and then says how to get entry # from it, and how long it is.
     ("", "", "#", "n"),
@@ -91,9 +95,18 @@ def kernel_text(seed):
         ["int b = a + 1; b < m", "int b = 0; b < a", "int b = 0; b < m", "int b = a; b < m - 1"]
     )
     cosine = "dot(r + 3 * j, r + 3 * k) / (length(r + 3 * j) * length(r + 3 * k))"
-    term = f"{legs[0]} * {legs[1]} * ({cosine} + {constant(rng, ['species[j]', 'species[k]'])})"
-    body = rng.choice([f"if ({tests[1]}) z += {term};", f"if (a != b && {tests[0]} && {tests[1]}) z += {term};",
-                       f"z += ({tests[1]}) ? {term} : 0.1;", f"if (!({tests[1]})) continue; z += {term}; ++hits;"])  # fmt: skip
+    both = rng.choice(["{} * {}", "{} * {}", "std::exp({} + {})", "std::exp(-p[0] * ({} + {}))"]).format(
+        *legs
+    )
+    term = f"{both} * ({cosine} + {constant(rng, ['species[j]', 'species[k]'])})"
+    body = rng.choice(
+        [
+            f"if ({tests[1]}) z += {term};",
+            f"if (a != b && {tests[0]} && {tests[1]}) z += {term};",
+            f"z += ({tests[1]}) ? {term} : 0.1;",
+            f"if (!({tests[1]})) continue; z += {term}; ++hits;",
+        ]
+    )
     return f"""{PREAMBLE}
 ENERGY {{
     {declaration}

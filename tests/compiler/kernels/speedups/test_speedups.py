@@ -8,9 +8,19 @@ from ase.build import bulk
 
 from libdescriptor import KernelError, Potential
 from libdescriptor.compiler.kernels.code import compile_kernel
-from tests.compiler.kernels.gangs import HEAD, Failed, neighbourhoods, reference, request, run, source
+from tests.compiler.kernels.gangs import (
+    HEAD,
+    PARAMETERS,
+    Failed,
+    neighbourhoods,
+    reference,
+    request,
+    run,
+    slope,
+    source,
+)
 from tests.compiler.kernels.speedups.random_nests import PREAMBLE, kernel_text
-from tests.compiler.kernels.test_kernels_differentiate import check_gradient, check_other_modes
+from tests.compiler.kernels.test_kernels_differentiate import assert_close, check_gradient, check_other_modes
 
 EACH = "for (int j = 0; j < n; ++j)"
 D = "length(r + 3 * j)"
@@ -73,9 +83,15 @@ CASES = {
     "an inner cutoff": (
         f"""double e = 0; {EACH} {{ if ({D} >= p[2]) continue;
         for (int k = j + 1; k < n; ++k) {{ const double d = length(r + 3 * k);
-            if (d < p[2]) e += std::exp(1 / ({D} - p[2])) * std::exp(1 / (d - p[2])) * dot(r + 3 * j, r + 3 * k); }} }}
+            if (d < p[2]) e += std::exp(1 / ({D} - p[2]) + 1 / (d - p[2])) * r[3 * j] * r[3 * k]; }} }}
         return p[0] * e;""",
         [ONCE, TRIMMED],
+    ),
+    "an exponent whose terms may be large": (
+        f"""double e = 0;
+        {EACH} for (int k = 0; k < j; ++k) e += std::exp(p[0] * (8 / (3 + r[3 * j]) + std::cos(r[3 * k])));
+        return e;""",
+        [ONCE],
     ),
     "scratch that the nest changes": (
         f"""double d[n + 1], e = 0; {EACH} d[j] = {D};
@@ -83,6 +99,18 @@ CASES = {
         [],
     ),
 }
+
+
+def check_forces_where_lanes_agree(case, values):
+    """Two gangs of near copies, and then one with a stranger."""
+    rng = np.random.default_rng(2)
+    (r, species), stranger = neighbourhoods([7, 7], seed=3)
+    atoms = [(r + 1e-4 * rng.normal(size=r.shape), species) for _ in range(23)] + [stranger]
+    found = run(case, atoms, ["out", "r_bar"])
+    assert_close(found["out"], [values(*atom, PARAMETERS) for atom in atoms], 1e-13)
+    v = rng.normal(size=r.shape)
+    expected = [slope(lambda t, x=x, s=s: values(x + t * v, s, PARAMETERS)) for x, s in atoms]
+    assert_close([np.vdot(x, v) for x in found["r_bar"]], expected, 1e-8)
 
 
 def kernel(body):
@@ -105,13 +133,15 @@ def test_other_modes_agree(name, tmp_path):
 
 def seeds():
     first, last = map(int, os.environ.get("LIBDESCRIPTOR_TEST_KERNELS", "0-16").split("-"))
-    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 2)) for seed in range(first, last)]
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(first, last)]
 
 
 @pytest.mark.parametrize("seed", seeds())
 def test_random_nests(seed, tmp_path):
     case = source(kernel_text(seed))
-    check_gradient(case, reference(case, tmp_path))
+    values = reference(case, tmp_path)
+    check_gradient(case, values)
+    check_forces_where_lanes_agree(case, values)
 
 
 @pytest.mark.parametrize(
