@@ -111,8 +111,14 @@ public:
     void call(Fill fill) {
         for (;;) {
             fill();
+            gang.lockstep = wary_ == 0;
+            wary_ -= wary_ > 0;
             const int32_t status = run();
             if (status == LD_OK) return;
+            if (status == LD_DISCORD) {
+                wary_ = 12;
+                continue;
+            }
             if (status != LD_ARENA_FULL || !arena_.grow(*program_)) blame(status, fill);
             arena_.lend(gang, *program_);
             if (gang.parameters_bar || gang.parameters_bar_dot) throw Restart{};
@@ -151,6 +157,7 @@ private:
     const Program *program_ = nullptr, *partner_ = nullptr;
     PairCall partner_pairs_;
     bool prefetching_ = false, half_ = false;
+    int wary_ = 0;  // Calls until the next bet on lockstep. In a liquid most are lost.
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
     int32_t* species_ = nullptr;

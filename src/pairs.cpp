@@ -28,6 +28,8 @@ int32_t PairCall::run(const Program& program, const NeighborList& list, const La
             n[lane] = std::clamp(lanes.n[lane] - first, 0, program.pair_rows) * (1 + program.reads_values);
         const int64_t at = first * width;
         LdGang piece = gang;
+        // A lost bet starts the gang again, and the earlier pieces would then be summed twice.
+        if (gang.parameters_bar || gang.parameters_bar_dot) piece.lockstep = 0;
         piece.n = n;
         piece.species += at;
         piece.r += 3 * at;
