@@ -13,7 +13,7 @@ from ase import Atoms
 from ase.build import bulk
 from ase.optimize import BFGS
 
-from libdescriptor import Coulomb, EnzymeSW, InputError, PairPotential
+from libdescriptor import Coulomb, EnzymeSW, InputError, KernelError, PairPotential
 from libdescriptor.cc.routines import _library
 from libdescriptor.compiler.backend.target import TARGETS, host_target
 from libdescriptor.engine.coulomb.cloud import cloud, sharpness_for
@@ -469,3 +469,20 @@ def test_a_warm_start_loads_no_compiler():
         [sys.executable, "-c", script], cwd=ROOT, check=True, capture_output=True, text=True
     )
     assert done.stdout == "set()\n"
+
+
+def test_a_gradient_by_atom_is_the_potential_at_each():
+    atoms = quartz(3)
+    charges, energies = atoms.get_initial_charges(), converged(atoms)[0]
+    gradient = Coulomb(charges, 1e-5, threads=3).parameter_gradient(atoms)["charges"]
+    np.testing.assert_allclose(gradient, 2 * energies / charges, rtol=0, atol=K * 1e-5)
+
+
+@slow
+def test_a_failure_on_shared_gangs_names_its_own_term():
+    def fragile(d):
+        return np.sqrt(d - 2.0)
+
+    with pytest.raises(KernelError, match="test_coulomb") as caught:
+        (PairPotential(fragile, 3.0, ["Si", "O"]) + Coulomb(SILICA, 1e-5)).get_forces(quartz())
+    assert "real_space" not in str(caught.value)

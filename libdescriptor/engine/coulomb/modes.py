@@ -60,7 +60,7 @@ class Modes:
         """Kept from call to call: fresh pages would take as long as the transforms."""
         if (array := vars(self._kept).get(name)) is None:
             array = vars(self._kept)[name] = np.empty(shape, dtype)
-        array.fill(0)
+        array.view(np.uint8).fill(0)  # As bytes it is a memset.
         return array
 
     def forward(self, density: Floats, workers: int) -> Floats:

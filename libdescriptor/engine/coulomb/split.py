@@ -29,7 +29,7 @@ _BIN = 9 + _ODD  # Å
 # this many times the estimate, by the order of the splines.
 _BRAGG = {4: 3.0, 6: 2.6, 8: 3.0, 12: 4.4}
 
-# Nanoseconds, as measured on AVX2. They are fixed, so that no result depends on the clock or the processor.
+# Nanoseconds on AVX2, roughly. They are fixed, so that no result depends on the clock or the processor.
 _PAIR, _DIRECT_PAIR, _WAVE, _MODE, _MESH_POINT, _FFT_CALLS = 8.0, 4.0, 3.0, 20.0, 18.0, 1.5e5
 _SPREAD = {4: 150.0, 6: 320.0, 8: 500.0, 12: 1500.0}
 _NEGLIGIBLE = 1e6  # Up to this cost a sum with no mesh is preferred: moving all the atoms leaves it as it is.
