@@ -14,6 +14,7 @@ from ase.build import bulk
 from ase.spacegroup import crystal
 
 from benchmarks.common.lammps import potential_file
+from benchmarks.plain.in_python import sw_loops, sw_numpy
 
 HERE = Path(__file__).parent
 SILICON = bulk("Si", a=5.431, cubic=True)
@@ -139,5 +140,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "bks": bks,
     "tersoff": tersoff,
     "sw": partial(stillinger_weber, HERE / "sw.cpp"),
+    "sw-loops": partial(stillinger_weber, sw_loops, (4, 6)),
+    "sw-numpy": partial(stillinger_weber, sw_numpy, (3, 6)),
     "lj": lennard_jones,
 }
