@@ -290,7 +290,8 @@ class ModelCalculator(Calculator):
 
         atoms = self._structure(atoms)
         self._model.check_elements(atoms.numbers)
-        return faults([Part(type(x).__name__, x._snapshot(), x._knot_spacing()) for x in self.terms], atoms)
+        parts = [Part(type(x).__name__, x._snapshot(), x._knot_spacing()) for x in self.terms]
+        return faults(parts, atoms, self.max_neighbors)
 
     def explain(self) -> str:
         """What the compiler made of each term: its lane width, its tape, and what was not widened."""

@@ -36,11 +36,13 @@ class _Place(NamedTuple):
     what: int
 
 
-def faults(parts: Sequence[Part], atoms: Atoms) -> list[str]:
+def faults(parts: Sequence[Part], atoms: Atoms, max_neighbors: int) -> list[str]:
+    """The parts' models must be copies, which nothing else uses."""
     sentences: list[str] = []
     jumps: dict[_Place, list[tuple[float, str]]] = defaultdict(list)
     for position, part in enumerate(parts):
         for kernel in part.model.kernels:
+            kernel.max_neighbors = max_neighbors
             # If the structure itself can't be calculated, the usual error says so best.
             kernel.forces(kernel.neighbors_of([atoms]))
             term = f"{part.name} ({PurePath(kernel.source.name).name})"

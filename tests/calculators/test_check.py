@@ -142,6 +142,15 @@ def test_it_changes_nothing_and_follows_edits(planted):
         atoms.calc.check("SiO")
 
 
+def test_a_pair_potential_with_more_neighbours_than_usual():
+    def dispersion(d, C):
+        return -C / d**6
+
+    calc = ld.PairPotential(dispersion, 30.0, ["Ar"], {"C": 1e3}, max_neighbors=5000)
+    expected = {("energy", "Ar-Ar", 30.0): 1e3 / 30**6, ("force", "Ar-Ar", 30.0): 6e3 / 30**7}
+    assert jumps(calc.check(bulk("Ar"))) == pytest.approx(expected, rel=0.01)
+
+
 def test_rounding_in_floats_is_no_fault(tmp_path):
     (tmp_path / "floats.cpp").write_text("""#include <cmath>
     extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
