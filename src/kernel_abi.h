@@ -17,7 +17,7 @@
 typedef struct LdGang {
     int64_t lanes;  /* Lanes 0 to lanes - 1 are live. At least 1. */
     int64_t center; /* The species of every centre. */
-    int64_t lockstep; /* Unless it is 0, the kernel may bet that its lanes keep the same neighbours. */
+    int64_t lockstep; /* Unless it is 0, the kernel may bet that its lanes take the same branches. */
     const int32_t* n;         /* [W] neighbour counts, each at most LD_MOST_NEIGHBORS */
     const double* r;          /* [3n][W] */
     const int32_t* species;   /* [n][W]. Not read by a kernel compiled for one species. */

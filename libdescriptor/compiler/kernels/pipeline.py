@@ -224,4 +224,4 @@ def _finish(
         even = widen(module, bet or function, width, per_lane, lasting, None)
     except NotWidenable:
         return masked
-    return unless_even(masked, even, width, live, count, bet and GANG_FIELDS.index("lockstep"))
+    return unless_even(masked, even, width, live, count, GANG_FIELDS.index("lockstep") if bet else None)

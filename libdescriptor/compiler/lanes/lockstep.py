@@ -17,7 +17,7 @@ from libdescriptor.compiler.ir.rewrite import clone_function, clone_op, expand
 
 
 def in_lockstep(function: Function, uniformity: Callable[[Function], Uniformity]) -> Function | None:
-    """A copy in which the conditions that step a counter, or are `alike`, are `agreed`, or None if that gains nothing."""
+    """A copy in which conditions are `agreed` if they step a counter or are `alike`. None if none are."""
     function = clone_function(function)
     facts = uniformity(function)
     deciding = _steps_of_counters(function, facts)

@@ -41,6 +41,12 @@ LISTS = [  # Each fills a list, and then says how to get entry # from it, and ho
         "(int)near.size()",
     ),
 ]
+BODIES = [
+    "if ({1}) z += {term};",
+    "if (a != b && {0} && {1}) z += {term};",
+    "z += ({1}) ? {term} : 0.1;",
+    "if (!({1})) continue; z += {term}; ++hits;",
+]
 
 
 def constant(rng, keys):
@@ -99,14 +105,7 @@ def kernel_text(seed):
         *legs
     )
     term = f"{both} * ({cosine} + {constant(rng, ['species[j]', 'species[k]'])})"
-    body = rng.choice(
-        [
-            f"if ({tests[1]}) z += {term};",
-            f"if (a != b && {tests[0]} && {tests[1]}) z += {term};",
-            f"z += ({tests[1]}) ? {term} : 0.1;",
-            f"if (!({tests[1]})) continue; z += {term}; ++hits;",
-        ]
-    )
+    body = rng.choice(BODIES).format(*tests, term=term)
     return f"""{PREAMBLE}
 ENERGY {{
     {declaration}
