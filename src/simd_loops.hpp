@@ -334,7 +334,8 @@ struct Gang {
         for (int lane = 0; lane < W; lane += V) {
             Vec left = S::convert(lanes.n + lane);
             for (int64_t at = lane; at < end; left -= 1) {
-                for (int k = 0; k < height; ++k, at += W) store(load<Vec>(sum + at) + load_live(rows + at, left), sum + at);
+                for (int k = 0; k < height; ++k, at += W)
+                    store(load<Vec>(sum + at) + load_live(rows + at, left), sum + at);
             }
         }
     }

@@ -34,7 +34,8 @@ ROUTINE(direct) {
     }
     for (long i = 0; i < n; ++i) {
         double potential = 0;
-        for (long j = 0; j < i; ++j) potential += atoms.charges[j] / norm(Vector{x[j] - x[i], y[j] - y[i], z[j] - z[i]});
+        for (long j = 0; j < i; ++j)
+            potential += atoms.charges[j] / norm(Vector{x[j] - x[i], y[j] - y[i], z[j] - z[i]});
         out[0] += setting.strength * atoms.charges[i] * potential;
     }
     std::free(x);

@@ -19,8 +19,10 @@ extern "C" void describe(int n, const double* r, const int*, int, const double* 
         out[j] += 0.5 * pair(ld::norm(ld::neighbor(r, 2 * j)), r[6 * j + 3], r[6 * j + 4], parameters);
 }
 #elif defined(LD_PAIR_ROWS)
-extern "C" void describe(int n, const double* r, const int* species, int center, const double* parameters, double* out) {
-    for (int j = 0; j < n; ++j) out[j] += 0.5 * pair(ld::norm(ld::neighbor(r, j)), center, species[j], parameters);
+extern "C" void describe(int n, const double* r, const int* species, int center, const double* parameters,
+                         double* out) {
+    for (int j = 0; j < n; ++j)
+        out[j] += 0.5 * pair(ld::norm(ld::neighbor(r, j)), center, species[j], parameters);
 }
 #else
 extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {

@@ -70,11 +70,8 @@ class LongRange:
         return Charges(self, structure.positions, charges, owners, len(parameters), split, box, pairs)
 
     def explain(self) -> str:
-        pairs = (
-            self._pairs[1]
-            if self._pairs
-            else self._pair_term(Split("direct"), np.zeros(len(self.term.species)))
-        )
+        idle = Split("direct"), np.zeros(len(self.term.species))
+        pairs = self._pairs[1] if self._pairs else self._pair_term(*idle)
         last = "" if self._last is None else f" On the last structure: {self._last}."
         return f"{pairs.info(FORCES).explanation}\nCoulomb: that is the near part.{last}"
 
@@ -94,9 +91,7 @@ class LongRange:
         if self.warned or not periodic or abs(net := charges.sum()) <= 1e-7 * np.abs(charges).sum():
             return
         self.warned = True
-        where = (
-            "spread evenly over the cell" if periodic == 3 else "far away, whose constant energy is left out"
-        )
+        where = "spread over the cell" if periodic == 3 else "far away, whose constant energy is left out"
         message = f"the periodic cell has a net charge of {net:.6g}: it gets a background charge {where}"
         warnings.warn(message, stacklevel=2)
 
@@ -105,10 +100,8 @@ class LongRange:
         if last is None or last[0] != key:
             # Where the sum is direct, this adds nothing. It still checks the structure.
             strength, shape = STRENGTH * (split.method != "direct"), cloud(split.beta)
-            own, macros = (
-                [strength, *shape.potential / split.cutoff, split.cutoff],
-                {"TERMS": str(shape.terms)},
-            )
+            own = [strength, *shape.potential / split.cutoff, split.cutoff]
+            macros = {"TERMS": str(shape.terms)}
             if self.law.charges == "species":
                 own, place, count = [*charges[self._codes], *own], Place(pairs=True), len(self.species)
             else:
