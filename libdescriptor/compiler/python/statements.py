@@ -211,7 +211,9 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any], leave: Jump |
 
 def _opened(function: Any) -> Any:
     """One step nearer to a function's text."""
-    module = getattr(function, "__module__", None) or type(getattr(function, "__self__", function)).__module__
+    module = getattr(function, "__module__", None) or ""
+    if not module and not isinstance(function, FunctionType | MethodType):
+        module = type(getattr(function, "__self__", function)).__module__
     if isinstance(function, functools.partial):
         return Bound(function.func, *lift(function.args), **lift(function.keywords))
     if isinstance(function, functools._lru_cache_wrapper):

@@ -1,5 +1,6 @@
 """Each construct, compiled, against CPython running the same function."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ase import Atoms
 import libdescriptor as ld
 
 GROUPS = runpy.run_path(str(Path(__file__).with_name("constructs.py")))["GROUPS"]
+RANDOM = runpy.run_path(str(Path(__file__).with_name("random_kernels.py")))
 CUTOFF = 2.6
 PARAMETERS = {
     "count": 3,
@@ -74,3 +76,15 @@ def test_derivatives(case):
     ends = [Atoms(atoms.numbers, atoms.positions + sign * step) for sign in (1, -1)]
     expected = np.sum(weights * (in_cpython(function, ends[0], seen) - in_cpython(function, ends[1], seen))) / 2
     assert np.sum(descriptor.vjp(atoms, weights) * step) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 10))])
+def test_random_kernels(seed, tmp_path):
+    (tmp_path / "random.py").write_text(RANDOM["module"]([seed]))
+    function, atoms = batch([runpy.run_path(str(tmp_path / "random.py"))[f"kernel_{seed}"]]), cluster()
+    try:
+        found = ld.Descriptor(function, CUTOFF, ["Si", "C"], 10).compute(atoms)
+    except ld.CompileError as error:
+        assert seed and re.search("another name|a new list", str(error))
+    else:
+        np.testing.assert_allclose(found, in_cpython(function, atoms, found), 1e-9, 1e-12)
