@@ -1,6 +1,4 @@
-"""Relax a copper cluster with the potential in gupta.cpp, and find its vibrations."""
-
-from pathlib import Path
+"""Relax a copper cluster with a potential of our own, and find its vibrations. gupta.cpp has it in C++."""
 
 import numpy as np
 from ase import units
@@ -9,9 +7,18 @@ from ase.optimize import BFGS
 
 from libdescriptor import Potential
 
+
+def gupta(r, species, center, A, xi, p, q, r0, cutoff):
+    """Cleri and Rosato, Phys. Rev. B 48, 22 (1993), faded out at the cutoff."""
+    d = np.linalg.norm(r, axis=1)
+    fade = (1 - (d / cutoff) ** 12) ** 2
+    density = np.sum(fade * np.exp(-2 * q * (d / r0 - 1)))
+    return A * np.sum(fade * np.exp(-p * (d / r0 - 1))) - xi * np.sqrt(density)
+
+
 atoms = Icosahedron("Cu", noshells=3)
 atoms.calc = Potential(
-    Path(__file__).with_name("gupta.cpp"),
+    gupta,
     cutoff=6.0,
     species=["Cu"],
     parameters={"A": 0.0855, "xi": 1.224, "p": 10.96, "q": 2.278, "r0": 2.556},

@@ -60,6 +60,13 @@ def test_the_tutorial_runs_as_written(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_readme_runs_as_written(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    (tmp_path / "readme.py").write_text("\n".join(blocks), encoding="utf-8")
+    assert len(run("readme.py", tmp_path).splitlines()) == 108
+
+
+@pytest.mark.slow
 def test_the_page_on_any_code_runs_as_written(monkeypatch):
     page = (ROOT / "docs" / "any-code.md").read_text(encoding="utf-8")
     monkeypatch.chdir(ROOT / "examples" / "any_code")

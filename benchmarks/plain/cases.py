@@ -14,6 +14,7 @@ from ase.build import bulk
 from ase.spacegroup import crystal
 
 from benchmarks.common.lammps import potential_file
+from benchmarks.plain import sw
 
 HERE = Path(__file__).parent
 SILICON = bulk("Si", a=5.431, cubic=True)
@@ -139,5 +140,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "bks": bks,
     "tersoff": tersoff,
     "sw": partial(stillinger_weber, HERE / "sw.cpp"),
+    "sw-python": partial(stillinger_weber, sw.in_loops, (4, 7)),
+    "sw-numpy": partial(stillinger_weber, sw.in_arrays, (3, 7)),
     "lj": lennard_jones,
 }

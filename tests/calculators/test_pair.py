@@ -66,14 +66,20 @@ def test_lennard_jones_equals_ases_and_survives_pickling():
     atoms.rattle(0.1, seed=0)
     values = {"epsilon": 0.01, "sigma": 3.4}
     calc = ld.PairPotential(
-        lambda r, sigma, epsilon: 4 * epsilon * ((sigma / r) ** 12 - (sigma / r) ** 6), 8.0, ["Ar"], values, shift=True
+        lambda r, sigma, epsilon: 4 * epsilon * ((sigma / r) ** 12 - (sigma / r) ** 6),
+        8.0,
+        ["Ar"],
+        values,
+        shift=True,
     )
     calc, peer = pickle.loads(pickle.dumps(calc)), LennardJones(**values, rc=8.0)
     for name in ("energy", "forces", "stress", "energies"):
         np.testing.assert_allclose(calc.get_property(name, atoms), peer.get_property(name, atoms), atol=1e-14)
 
 
-@pytest.mark.parametrize("form", ["by name", *(pytest.param(x, marks=pytest.mark.slow) for x in list(FILES)[1:])])
+@pytest.mark.parametrize(
+    "form", ["by name", *(pytest.param(x, marks=pytest.mark.slow) for x in list(FILES)[1:])]
+)
 def test_each_form_of_cpp(atoms, form, tmp_path):
     (tmp_path / "pair.cpp").write_text("#include <cmath>\n" + FILES[form])
     calc = ld.PairPotential(tmp_path / "pair.cpp", CUTOFF, SPECIES, VALUES, shift=True)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from libdescriptor.compiler.python import formulas, maths, shapes
+from libdescriptor.compiler.python import formulas, making, maths, shapes
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import array_of
 from libdescriptor.compiler.python.code import refuse
@@ -21,9 +21,10 @@ from libdescriptor.compiler.python.formulas import (
     spread_at,
 )
 from libdescriptor.compiler.python.loops import Index, size_of
+from libdescriptor.compiler.python.making import kind_of
 from libdescriptor.compiler.python.reductions import Combine, contracted, extreme_start, fold, reduced
 from libdescriptor.compiler.python.scalars import FALSE, ONE, ZERO, Scalar, constant
-from libdescriptor.compiler.python.shapes import axis_of, kind_of
+from libdescriptor.compiler.python.shapes import axis_of
 from libdescriptor.compiler.python.values import fixed, formula_of
 
 
@@ -229,7 +230,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "vecdot": lambda x1, x2: einsum("...i,...i->...", x1, x2),
     "outer": lambda a, b: outer_with(s.multiply, shapes.ravel(a), shapes.ravel(b)),
     "trace": lambda a, offset=ZERO, axis1=ZERO, axis2=ONE: total(
-        shapes.diagonal(shapes.array(a), offset, axis1, axis2), constant(-1)
+        shapes.diagonal(making.array(a), offset, axis1, axis2), constant(-1)
     ),
     "where": _where,
     "clip": _clip,

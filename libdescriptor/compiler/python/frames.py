@@ -108,7 +108,11 @@ class Closure:
             bound = signature.bind(*args, **keywords)
         except TypeError as error:
             name = self.node.name if isinstance(self.node, ast.FunctionDef) else "the lambda"
-            name = name.partition("_")[2] if getattr(self.outside, "__globals__", None) is vars(library) else name
+            name = (
+                name.partition("_")[2]
+                if getattr(self.outside, "__globals__", None) is vars(library)
+                else name
+            )
             refuse(f"this call doesn't fit {name}({', '.join(name for name, _ in listed)}): {error}")
         bound.apply_defaults()
         return dict(bound.arguments)

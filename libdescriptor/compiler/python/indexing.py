@@ -9,7 +9,7 @@ from typing import Any
 
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import Array, array_of
-from libdescriptor.compiler.python.code import out, refuse, throw
+from libdescriptor.compiler.python.code import Gone, refuse, throw
 from libdescriptor.compiler.python.flow import first_of
 from libdescriptor.compiler.python.formulas import (
     Formula,
@@ -26,17 +26,22 @@ from libdescriptor.compiler.python.lists import List
 from libdescriptor.compiler.python.loops import Index, plain
 from libdescriptor.compiler.python.scalars import ONE, ZERO, Scalar, constant
 from libdescriptor.compiler.python.selections import where_true
-from libdescriptor.compiler.python.values import Varies, fixed, formula_of, lift, lower
+from libdescriptor.compiler.python.values import fixed, formula_of, lift
 
 _OUTSIDE = "an index is out of range"
 
 
 def position(index: Any, length: Scalar) -> Scalar:
+    """As in Python, an index that is out of range is an error only if the kernel gets there."""
     index = s.integer(index, "an index")
     if not index.is_natural:
         index = s.select(s.compare("<", index, ZERO), s.add(index, length), index)
-        s.require(s.compare(">=", index, ZERO), _OUTSIDE, "IndexError")
-    s.require(s.compare("<", index, length), _OUTSIDE, "IndexError")
+    for test in (s.compare(">=", index, ZERO), s.compare("<", index, length)):
+        if test.value is False:
+            with suppress(Gone):
+                throw(_OUTSIDE, "IndexError")
+            return s.read("0", int)
+        s.require(test, _OUTSIDE, "IndexError")
     return index
 
 
@@ -165,11 +170,10 @@ def get_item(value: Any, key: Any) -> Any:
     if isinstance(key, slice):
         length, source = _sliced(key, found.length)
         return collected(Series(length, lambda i: found.get(source(i)), found.differ))
-    if isinstance(value, List) and out.block.loops_since(value.home) and found.length.is_constant:
-        with suppress(Varies):
-            if isinstance(key, Scalar) and not -found.length.value <= lower(key) < found.length.value:
-                throw(_OUTSIDE, "IndexError")  # By a later iteration, the list may have grown.
-    return found.get(position(key, found.length))
+    place = position(key, found.length)
+    if found.length.is_constant and key.is_constant and not place.is_constant:
+        raise Gone
+    return found.get(place)
 
 
 def set_item(target: Any, key: Any, value: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor.compiler.python import algebra, library, maths, shapes
+from libdescriptor.compiler.python import algebra, library, making, maths, shapes
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import Array
 from libdescriptor.compiler.python.code import refuse
@@ -187,7 +187,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": _of_numbers(x) for name, x in maths.MATH.items()},
     **{f"numpy.{name}": _ufunc(x) for name, x in maths.NUMPY.items()},
     **{f"special.{name}": _ufunc(x) for name, x in maths.SPECIAL.items()},
-    **{f"numpy.{name}": x for name, x in (shapes.FUNCTIONS | algebra.FUNCTIONS).items()},
+    **{f"numpy.{name}": x for name, x in (making.FUNCTIONS | shapes.FUNCTIONS | algebra.FUNCTIONS).items()},
     **{f"operator.{name}": partial(operate, x) for name, x in _OPERATORS.items()},
     "linalg.norm": algebra.norm,
     "builtins.range": _range,
@@ -221,17 +221,17 @@ def _packed(args: tuple[Any, ...]) -> Any:
 
 def _array_attribute(a: Array | Scalar, name: str) -> Any:
     attributes: dict[str, Callable[[], Any]] = {
-        "shape": lambda: shapes.shape(a),
-        "size": lambda: size_of(shapes.shape(a)),
-        "ndim": lambda: constant(len(shapes.shape(a))),
+        "shape": lambda: making.shape(a),
+        "size": lambda: size_of(making.shape(a)),
+        "ndim": lambda: constant(len(making.shape(a))),
         "dtype": lambda: np.dtype(a.kind),
         "T": lambda: shapes.transpose(a),
         "real": lambda: a,
     }
     methods: dict[str, Callable[..., Any]] = {
-        "copy": lambda: shapes.array(a),
-        "astype": lambda dtype: shapes.array(a, dtype),
-        "flatten": lambda: shapes.ravel(shapes.array(a)),
+        "copy": lambda: making.array(a),
+        "astype": lambda dtype: making.array(a, dtype),
+        "flatten": lambda: shapes.ravel(making.array(a)),
         "reshape": lambda *shape: shapes.reshape(a, _packed(shape)),
         "transpose": lambda *axes: shapes.transpose(a, _packed(axes) or None),
         "item": lambda: formula_of(shapes.reshape(a, ())).at(()),

@@ -1,37 +1,35 @@
-"""NumPy's functions that make arrays, or arrange their entries."""
+"""NumPy's functions that arrange an array's entries."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from libdescriptor.compiler.python import scalars as s
-from libdescriptor.compiler.python.arrays import Array, Store, array_of
+from libdescriptor.compiler.python.arrays import Array, array_of
 from libdescriptor.compiler.python.code import refuse
-from libdescriptor.compiler.python.formulas import Formula, broadcast, filled, same_length, shown
+from libdescriptor.compiler.python.formulas import Formula, broadcast, same_length, shown
 from libdescriptor.compiler.python.indexing import get_item
-from libdescriptor.compiler.python.iteration import Range, items_of
+from libdescriptor.compiler.python.iteration import items_of
 from libdescriptor.compiler.python.lists import List
 from libdescriptor.compiler.python.loops import Index, offset, plain, size_of
-from libdescriptor.compiler.python.maths import NUMPY
-from libdescriptor.compiler.python.scalars import FALSE, ONE, TRUE, ZERO, Scalar, constant
+from libdescriptor.compiler.python.making import (
+    arange,
+    array,
+    asarray,
+    converted,
+    full,
+    integers_of,
+    kind_for,
+    lengths_of,
+    shape,
+)
+from libdescriptor.compiler.python.scalars import FALSE, ONE, ZERO, Scalar, constant
 from libdescriptor.compiler.python.selections import triangle, where_true
 from libdescriptor.compiler.python.sharing import share
 from libdescriptor.compiler.python.values import concatenated, fixed, formula_of
 
-_DTYPES = {np.dtype(float): float, np.dtype(int): int, np.dtype(np.int32): int, np.dtype(bool): bool}
 _LAST = constant(-1)
-
-
-def kind_of(dtype: Any, default: type) -> type:
-    if dtype is None:
-        return default
-    try:
-        return _DTYPES[np.dtype(dtype)]
-    except (KeyError, TypeError):
-        refuse("the dtype must be float, int or bool, and floats have 64 bits")
 
 
 def axis_of(axis: Any, count: int) -> int:
@@ -39,32 +37,6 @@ def axis_of(axis: Any, count: int) -> int:
     if not isinstance(number, int) or not -count <= number < count:
         refuse(f"there is no axis {number} in an array with {count}")
     return number % count
-
-
-def _lengths(shape: Any) -> Index:
-    given = [shape] if isinstance(shape, Scalar) else items_of(shape, "a shape")
-    return tuple(s.integer(x, "a length") for x in given)
-
-
-def _shape(shape: Any) -> Index:
-    lengths = _lengths(shape)
-    for length in lengths:
-        s.require(s.compare(">=", length, ZERO), "a length is negative")
-    return tuple(x if x.is_natural else s.larger(x, ZERO) for x in lengths)
-
-
-def _cast(formula: Formula, dtype: Any) -> Formula:
-    kind = kind_of(dtype, formula.kind)
-    return formula if kind is formula.kind else Formula(formula.shape, kind, formula.at)
-
-
-def array(object: Any, dtype: Any = None, copy: Any = TRUE) -> Any:
-    return array_of(_cast(formula_of(object), dtype)) if fixed(copy, "copy") else asarray(object, dtype)
-
-
-def asarray(a: Any, dtype: Any = None) -> Any:
-    is_ready = isinstance(a, Array) and not a.is_list and kind_of(dtype, a.kind) is a.kind
-    return a if is_ready else array(a, dtype)
 
 
 def _view(a: Any, shape: Sequence[Scalar], to_source: Callable[[Index], Index]) -> Any:
@@ -79,62 +51,6 @@ def perhaps_view(formula: Formula, source: Any) -> Any:
     if isinstance(result, Array) and isinstance(source, Array):
         share(result.store, source.store)
     return result
-
-
-def shape(a: Any) -> Index:
-    return a.shape if isinstance(a, Array) else formula_of(a).shape
-
-
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return array_of(broadcast(_cast(formula_of(fill_value), dtype), _shape(shape)))
-
-
-def empty(shape: Any, dtype: Any = None) -> Any:
-    zeros = filled(_shape(shape), s.cast(ZERO, kind_of(dtype, float)))
-    return Array(Store(zeros, is_blank=True), zeros.shape) if zeros.shape else zeros.at(())
-
-
-def _kind(a: Any, dtype: Any) -> type:
-    return kind_of(dtype, a.kind if isinstance(a, Array) else formula_of(a).kind)
-
-
-def eye(N: Any, M: Any = None, k: Any = ZERO, dtype: Any = None) -> Any:
-    def entry(index: Index) -> Scalar:
-        return s.compare("==", s.add(index[0], s.integer(k, "k")), index[1])
-
-    return array_of(Formula(_shape((N, M or N)), kind_of(dtype, float), entry))
-
-
-def arange(start: Any, stop: Any = None, step: Any = ONE, dtype: Any = None) -> Any:
-    start, stop = (ZERO, start) if stop is None else (start, stop)
-    if not all(isinstance(x, Scalar) for x in (start, stop, step)):
-        refuse("np.arange takes numbers")
-    if (
-        start.value == 0
-        and step.value == 1
-        and start.kind is step.kind is stop.kind is int
-        and stop.is_natural
-    ):
-        return array_of(Formula((stop,), kind_of(dtype, int), lambda index: index[0]))
-    if all(x.kind is not float or x.is_whole for x in (start, stop, step)):
-        return array(Range(*(s.integer(x, "an argument of arange") for x in (start, stop, step))), dtype)
-    if kind_of(dtype, float) is not float:
-        refuse("np.arange of floats must give floats")
-    count = s.larger(s.cast(NUMPY["ceil"](s.divide(s.subtract(stop, start), step)), int), ZERO)
-    return array_of(Formula((count,), float, lambda index: s.add(s.multiply(index[0], step), start)))
-
-
-def linspace(start: Any, stop: Any, num: Any = None, endpoint: Any = TRUE) -> Any:
-    if not (isinstance(start, Scalar) and isinstance(stop, Scalar)):
-        refuse("np.linspace takes numbers here")
-    (count,), has_end = _shape(num or constant(50)), fixed(endpoint, "endpoint")
-    steps = s.larger(s.subtract(count, ONE) if has_end else count, ONE)
-    step = s.divide(s.subtract(stop, start), steps)
-
-    def entry(index: Index) -> Scalar:
-        return s.select(s.compare("==", index[0], steps), stop, s.add(s.multiply(index[0], step), start))
-
-    return array_of(Formula((count,), float, entry))
 
 
 def transpose(a: Any, axes: Any = None) -> Any:
@@ -179,7 +95,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
 
 
 def reshape(a: Any, shape: Any) -> Any:
-    a, wanted = asarray(a), list(_lengths(shape))
+    a, wanted = asarray(a), list(integers_of(shape))
     old = a.shape if isinstance(a, Array) else ()
     long = [x for x in old if x.value != 1]
     problem = f"the shape {shown(old)} can't become {shown(wanted)}"
@@ -191,7 +107,7 @@ def reshape(a: Any, shape: Any) -> Any:
                 rest.remove(match)
                 others.remove(length)
         wanted[axis] = s.floor_divide(size_of(rest), size_of(others)) if others else size_of(rest)
-    new = _shape(tuple(wanted))
+    new = lengths_of(tuple(wanted))
     if [x.code for x in new if x.value != 1] == [x.code for x in long]:
 
         def padded(index: Index) -> Index:
@@ -293,7 +209,7 @@ def _triangular(sign: str) -> Callable[..., Any]:
 
 def _triangle_indices(is_upper: bool) -> Callable[..., Any]:
     def call(n: Any, k: Any = ZERO, m: Any = None) -> tuple[Any, ...]:
-        rows, columns = _shape((n, m or n))
+        rows, columns = lengths_of((n, m or n))
         return tuple(map(array_of, triangle(rows, columns, s.integer(k, "k"), is_upper).indices()))
 
     return call
@@ -343,7 +259,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 
 def nonzero(a: Any) -> tuple[Any, ...]:
-    return tuple(map(array_of, where_true(_cast(formula_of(a), bool)).indices()))
+    return tuple(map(array_of, where_true(converted(formula_of(a), bool)).indices()))
 
 
 def flip(m: Any, axis: Any = None) -> Any:
@@ -375,12 +291,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    (count,) = _shape(s.integer(repeats, "the number of repeats"))
+    (count,) = lengths_of(s.integer(repeats, "the number of repeats"))
     return _along(a, axis, lambda n: s.multiply(n, count), lambda i, _: s.floor_divide(i, count))
 
 
 def tile(A: Any, reps: Any) -> Any:
-    counts = _shape(reps)
+    counts = lengths_of(reps)
     A = array(_at_least(len(counts), A))
     for axis, count in enumerate(counts, -len(counts)):
         A = _along(A, constant(axis), lambda n, count=count: s.multiply(n, count), s.modulo)  # type: ignore[misc]
@@ -399,7 +315,7 @@ def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Any, ...]:
 
 
 def _ix(*args: Any) -> tuple[Any, ...]:
-    vectors = [nonzero(x)[0] if _kind(x, None) is bool else asarray(x) for x in args]
+    vectors = [nonzero(x)[0] if kind_for(x, None) is bool else asarray(x) for x in args]
     return tuple(
         get_item(x, tuple(slice(None) if i == j else None for j in range(len(args))))
         for i, x in enumerate(vectors)
@@ -412,29 +328,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         function.__name__: function
         for function in (
-            *(array, asarray, shape, full, empty, eye, arange, linspace, transpose, swapaxes, moveaxis),
+            *(transpose, swapaxes, moveaxis),
             *(expand_dims, squeeze, reshape, ravel, concatenate, stack, hstack, vstack, column_stack),
             *(diagonal, diag, fill_diagonal, nonzero, flip, roll, repeat, tile, meshgrid),
         )
     },
-    "copy": lambda a: array(a),
-    "asanyarray": asarray,
-    "astype": lambda x, dtype: array(x, dtype),
-    "float64": lambda x: asarray(x, float),
-    "int64": lambda x: asarray(x, int),
-    "ndim": lambda a: constant(len(shape(a))),
-    "size": lambda a: size_of(shape(a)),
-    "isscalar": lambda element: constant(isinstance(element, Scalar)),
     "atleast_1d": lambda a: _at_least(1, a),
     "atleast_2d": lambda a: _at_least(2, a),
-    "zeros": lambda shape, dtype=None: full(shape, ZERO, kind_of(dtype, float)),
-    "ones": lambda shape, dtype=None: full(shape, ONE, kind_of(dtype, float)),
-    "zeros_like": lambda a, dtype=None: full(shape(a), ZERO, _kind(a, dtype)),
-    "ones_like": lambda a, dtype=None: full(shape(a), ONE, _kind(a, dtype)),
-    "empty_like": lambda a, dtype=None: empty(shape(a), _kind(a, dtype)),
-    "full_like": lambda a, fill_value, dtype=None: full(shape(a), fill_value, _kind(a, dtype)),
-    "identity": lambda n, dtype=None: eye(n, dtype=dtype),
-    "broadcast_to": lambda array, shape: perhaps_view(broadcast(formula_of(array), _shape(shape)), array),
+    "broadcast_to": lambda array, shape: perhaps_view(broadcast(formula_of(array), lengths_of(shape)), array),
     "append": lambda arr, values, axis=None: concatenate((arr, values), axis),
     "triu": _triangular(">="),
     "tril": _triangular("<="),

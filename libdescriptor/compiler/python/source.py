@@ -48,6 +48,9 @@ def _texts(function: FunctionType) -> Iterator[str]:
     yield "".join(linecache.getlines(file, function.__globals__))
     if file == "<string>" and sys.argv[:1] == ["-c"]:
         yield sys.orig_argv[-len(sys.argv)].removeprefix("-c")
+    if file.startswith("<") and "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
+        # A cell that starts with a magic, such as %%time, is not in `linecache`.
+        yield from (re.sub("^%%", "#", cell) for cell in reversed(shell.history_manager.input_hist_raw))
     if file == "<stdin>" and (history := sys.modules.get("readline")):
         lines = [history.get_history_item(i + 1) or "" for i in range(history.get_current_history_length())]
         typed = re.split(r"\n(?=[^\s)\]}#])", "\n".join(lines))

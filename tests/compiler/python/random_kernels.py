@@ -32,8 +32,20 @@ class Writer:
             "T": ["{X} > {X}", "m % 2", "center == 1", "not 0 < {X} < 1", "n > 2 and {X} < 1"],
         }
         compound = {
-            "X": ["math.sin({X} * {X})", "({X} - {X})", "np.sum({A})", "({U} @ {U})", "({X} if {T} else {X})"],
-            "A": ["np.sin({A} * {X})", "({A} + {A})", "np.where({A} > 0.3, {A}, {X})", "(r @ {U})", "(np.sin(M) @ {A})"],
+            "X": [
+                "math.sin({X} * {X})",
+                "({X} - {X})",
+                "np.sum({A})",
+                "({U} @ {U})",
+                "({X} if {T} else {X})",
+            ],
+            "A": [
+                "np.sin({A} * {X})",
+                "({A} + {A})",
+                "np.where({A} > 0.3, {A}, {X})",
+                "(r @ {U})",
+                "(np.sin(M) @ {A})",
+            ],
             "U": ["np.sin({U} + {X})", "({U} - {U})", "np.sin({A} @ r)"],
         }
         parts = text.replace("J", j or "").replace("}", "{").split("{")

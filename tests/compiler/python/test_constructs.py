@@ -74,7 +74,9 @@ def test_derivatives(case):
     seen = descriptor.compute(atoms)
     weights, step = rng.normal(size=seen.shape), 1e-6 * rng.normal(size=(len(atoms), 3))
     ends = [Atoms(atoms.numbers, atoms.positions + sign * step) for sign in (1, -1)]
-    expected = np.sum(weights * (in_cpython(function, ends[0], seen) - in_cpython(function, ends[1], seen))) / 2
+    expected = (
+        np.sum(weights * (in_cpython(function, ends[0], seen) - in_cpython(function, ends[1], seen))) / 2
+    )
     assert np.sum(descriptor.vjp(atoms, weights) * step) == pytest.approx(expected, rel=1e-6)
 
 

@@ -57,10 +57,12 @@ def test_forces_after_pickling(function, atoms):
 @pytest.mark.parametrize("function", [in_loops, in_arrays])
 def test_second_derivatives_and_export(function, atoms, tmp_path):
     calc, peer = ld.Potential(function, 4.2, ["Si"], SILICON), ld.EnzymeSW()
-    np.testing.assert_allclose(calc.get_hessian(atoms).toarray(), peer.get_hessian(atoms).toarray(), atol=1e-10)
+    np.testing.assert_allclose(
+        calc.get_hessian(atoms).toarray(), peer.get_hessian(atoms).toarray(), atol=1e-10
+    )
     ours, theirs = (x.parameter_gradient(atoms, forces=atoms.positions) for x in (calc, peer))
     for name in SILICON:
-        assert ours[name] == pytest.approx(theirs["lambda" if name == "lam" else name].item(), rel=1e-10)
+        assert ours[name] == pytest.approx(theirs["lambda" if name == "lam" else name], rel=1e-10)
     assert (calc.export(tmp_path / "Model") / "CMakeLists.txt").exists()
 
 

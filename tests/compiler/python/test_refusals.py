@@ -33,7 +33,6 @@ def kernel(body, folder, name="mine.py"):
         ("if r[:, 0] > 0: return 1\nreturn 0", 3, "neither true nor false.*np.where"),
         ("return r[:, 0]", 3, r"one number.*\(n,\).*sum it"),
         ("x = r.sum()", 2, "returns nothing"),
-        ("return r[0, 3]", 3, "out of range"),
         ("return r[r[0, 0], 0]", 3, r"must be an integer.*int\("),
         ("return (r * np.ones(2)).sum()", 3, r"\(n, 3\) and \(2,\) don't match"),
         ("return r.sum(axis=2)", 3, "no axis 2"),
@@ -45,12 +44,20 @@ def kernel(body, folder, name="mine.py"):
         ("return np.zeros(3, np.float32).sum()", 3, "64 bits"),
         ("return (r[0, 0] > 0) + (r[0, 1] > 0)", 3, r"disagree.*int\("),
         ("return species[0] == 'Si'", 3, "position in the list"),
-        ("best = None\nfor v in r:\n    best = v[0]\nreturn best", 4, "'best' is not the same kind.*math.inf"),
+        (
+            "best = None\nfor v in r:\n    best = v[0]\nreturn best",
+            4,
+            "'best' is not the same kind.*math.inf",
+        ),
         ("g = (v[0] for v in r)\nreturn sum(g) + sum(g)", 4, "second time.*list"),
         ("a = [1]\nfor x in a:\n    a.append(x)\nreturn 0", 5, "grows while"),
         ("f = lambda k: k * f(k - 1) if k else 1\nreturn f(len(r))", 3, "recurses.*loop"),
         ("a = np.zeros(3)\nb = a if len(r) else a + 1\nb[0] = 1\nreturn a[0]", 5, r"another name.*\.copy"),
-        ("a, v = np.zeros(3), np.ones(3)\nfor x in r:\n    v += x\n    v = a\nreturn a[0]", 5, "another name"),
+        (
+            "a, v = np.zeros(3), np.ones(3)\nfor x in r:\n    v += x\n    v = a\nreturn a[0]",
+            5,
+            "another name",
+        ),
         ("rows = [[0.0] * 3] * len(r)\nrows[0][0] = 1.0\nreturn rows[1][0]", 4, "more than once"),
         ("a = r * 1\nb = a.T.ravel()\nb[0] = 1\nreturn a.sum()", 5, "another name"),
     ],
@@ -68,11 +75,13 @@ if k == 2: return r[0, len(r) + 1]
 if k == 3: return r[-len(r) - 1, 0]
 if k == 4: return np.sum(r[1:, 0] @ r[:, 1])
 if k == 5: return r[r[:, 0] > 9, 0].max()
-if k == 6: e = np.empty(len(r)); e[0] = 1; return e[-1]
+if k == 6: e = np.empty(len(r)); e[0] = 1; return 2 * e[-1]
 if k == 7: return 1 // (len(r) - 2)
 if k == 8: raise ValueError('too "close"')
 if k == 9: return sum(range(A[1]))
 if k == 10: return 100 ** (10 * len(r))
+if k == 11: return (1, r)[2] + A[2]
+if k == 12: return A[2]
 assert k == 0
 return r[0, 0]"""
 
@@ -80,7 +89,7 @@ return r[0, 0]"""
 def test_faults_name_the_python_line(tmp_path):
     name = 'ü "??= \\.py'
     calc = ld.Potential(kernel(FAULTS, tmp_path, name), 3.0, ["Si"], {"A": [0, 1]})
-    kinds = ["bounds"] * 4 + ["thrown", "unset", "undefined"] + ["thrown"] * 4
+    kinds = ["bounds"] * 4 + ["thrown", "unset", "undefined"] + ["thrown"] * 3 + ["bounds"] * 2 + ["thrown"]
     for k, kind in enumerate(kinds, 1):
         calc.set(A=[k, 2.5])
         with pytest.raises(ld.KernelError, match=re.escape(f"{name}:{k + 3}: ")) as caught:
@@ -96,7 +105,11 @@ def spring(r, species, center, k, rest=1.0):
     ("function", "parameters", "message"),
     [
         (spring, {}, "spring needs 'k'"),
-        (spring, {"k": 1, "rst": 2}, "spring has no such argument: unknown parameter 'rst': did you mean 'rest'"),
+        (
+            spring,
+            {"k": 1, "rst": 2},
+            "spring has no such argument: unknown parameter 'rst': did you mean 'rest'",
+        ),
         (spring, {"k": 1, "center": 2}, "no parameter can have that name"),
         (lambda r, k: k, {}, "needs 'k'"),
         (lambda: 1.0, {}, "must take r, species, center first"),

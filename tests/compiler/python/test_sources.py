@@ -109,7 +109,9 @@ def test_the_prompt(tmp_path):
     pytest.importorskip("readline")
     ours, theirs = pty.openpty()
     environment = os.environ | {"HOME": str(tmp_path), "PYTHON_BASIC_REPL": "1", "TERM": "dumb"}
-    with subprocess.Popen([sys.executable], stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as python:
+    with subprocess.Popen(
+        [sys.executable], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as python:
         os.write(ours, f"{DEFINITION}\n{USE}exit()\n".encode())
         python.wait(60)
     said = os.read(ours, 1 << 16).decode()
