@@ -14,7 +14,8 @@ SPECIES, CUTOFF = ["Si", "O"], 5.0
 VALUES = {"A": [[30.0, 1800.0], [1800.0, 1400.0]], "rho": 0.3, "C": [[0.0, 13.0], [13.0, 17.0]]}
 FORMULA = "A * std::exp(-d / rho) - C / std::pow(d, 6)"
 FILES = {
-    "by name": f"// double pair(int);\ndouble pair(double d, double C, const double A, double rho) {{ return {FORMULA}; }}",
+    "by name": f"""// double pair(int) {{}}
+        double pair(double d, double C, const double A, double rho) {{ return {FORMULA}; }}""",
     "own entries": f"""using namespace std;
         extern "C" double pair(double d, const double* p) {{
             const double A = p[0], rho = p[1], C = p[2];

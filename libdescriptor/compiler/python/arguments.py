@@ -70,9 +70,9 @@ def _declared(function: Any, title: str, given: Collection[str]) -> list[Paramet
 
 def _roles(declared: list[Parameter], fixed: list[str], given: Collection[str]) -> dict[str, str]:
     """`species` and `center` may be left out. If both follow `r`, they may have any names."""
-    first, *rest = [x for x in declared if x.kind < x.VAR_POSITIONAL][: len(fixed)] or [None]
-    if first is None:
+    if not (leading := [x for x in declared if x.kind < x.VAR_POSITIONAL]):
         return {}
+    first, *rest = leading[: len(fixed)]
     roles = {x.name: _BY_NAME[x.name] for x in declared[1:] if _BY_NAME.get(x.name) in fixed}
     by_place = {x.name: role for x, role in zip(rest, fixed[1:], strict=False) if x.default is x.empty}
     if (

@@ -109,7 +109,7 @@ class Expressions:
         return values
 
     def _named(self, names: Sequence[Any], nodes: Sequence[ast.expr]) -> dict[Any, Any]:
-        values = {}
+        values: dict[Any, Any] = {}
         for name, node in zip(names, nodes, strict=True):
             value = self.run(node)
             if name is None and not isinstance(value, dict):

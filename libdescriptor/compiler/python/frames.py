@@ -89,7 +89,7 @@ class Closure:
 
     def bind(self, args: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         given, kinds = self.node.args, inspect.Parameter
-        positional = [(x.arg, kinds.POSITIONAL_ONLY) for x in given.posonlyargs]
+        positional: list[tuple[str, Any]] = [(x.arg, kinds.POSITIONAL_ONLY) for x in given.posonlyargs]
         positional += [(x.arg, kinds.POSITIONAL_OR_KEYWORD) for x in given.args]
         defaults = dict(
             zip((name for name, _ in reversed(positional)), reversed(self.defaults), strict=False)

@@ -10,7 +10,7 @@ from typing import Any
 from libdescriptor.compiler.python import scalars as s
 from libdescriptor.compiler.python.arrays import Array
 from libdescriptor.compiler.python.buffers import one_of
-from libdescriptor.compiler.python.code import Again, out, refuse
+from libdescriptor.compiler.python.code import Again, Block, out, refuse
 from libdescriptor.compiler.python.flow import Variable, first_of, loop
 from libdescriptor.compiler.python.lists import List
 from libdescriptor.compiler.python.loops import counted, plain
@@ -28,14 +28,14 @@ _LONGEST_UNROLLED = 512  # A longer one is unrolled only where its body needs co
 class Iterator(Transient):
     """Python's iterators can be gone through once."""
 
-    _is_spent = False
+    _spent_in: Block | None = None
 
     def spend(self) -> None:
         if not out.block.is_live:
             return
-        if (self._is_spent and self._spent_in.is_live) or out.block.loops_since(self.home):
+        if (self._spent_in and self._spent_in.is_live) or out.block.loops_since(self.home):
             refuse("an iterator or generator is used a second time, when it is empty", "make a list of it")
-        self._is_spent, self._spent_in = True, out.block
+        self._spent_in = out.block
 
 
 class Generator(Iterator):
@@ -114,7 +114,7 @@ def _at(items: Sequence[Any], position: Scalar) -> Any:
         return items[position.value]
     if items and all(isinstance(x, Scalar) for x in items):
         return one_of(items, position, s.widest(*(x.kind for x in items)))
-    rows = [
+    rows: list[Any] = [
         x if isinstance(x, tuple) else x.items if isinstance(x, List) and x.origin else None for x in items
     ]
     if (

@@ -110,7 +110,7 @@ def _parameters(values: Mapping[str, Any], is_pair: bool, species: int) -> dict[
         place = s.add(offset(shape, index), constant(start))
         return s.pure("parameters[{}]", float, place, is_whole=is_whole)
 
-    found, start = {}, 0
+    found, start = dict[str, Any](), 0
     for name, value in values.items():
         array = np.asarray(value)
         shape = tuple(map(constant, array.shape))

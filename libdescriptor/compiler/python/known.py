@@ -73,7 +73,7 @@ class Bound(Transient):
 
 def name_of(function: Any) -> str | None:
     """As in "numpy.sum", whatever it was imported as."""
-    name = getattr(function, "__name__", None)
+    name: Any = getattr(function, "__name__", None)
     for module, short in _MODULES.items() if isinstance(name, str) else ():
         if vars(sys.modules.get(module, sys)).get(name) is function and module in sys.modules:
             return f"{short}.{name}"
@@ -118,7 +118,6 @@ def _of_numbers(function: maths.Function) -> Callable[..., Any]:
     def call(*args: Any) -> Scalar:
         return function(*map(_number, args))
 
-    call.__wrapped__ = function  # type: ignore[attr-defined]
     return call
 
 

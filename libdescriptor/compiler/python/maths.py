@@ -124,6 +124,10 @@ def _scaled(factor: float) -> Function:
     return lambda x: s.multiply(x, constant(factor))
 
 
+def _logarithm(x: Scalar, base: Scalar | None = None) -> Scalar:
+    return s.divide(log(x), log(base)) if base else log(x)
+
+
 def _float_power(x: Scalar, y: Scalar) -> Scalar:
     return s.power(cast(x, float), y)
 
@@ -161,7 +165,7 @@ MATH: dict[str, Function] = {
     **{f"a{name}": libm(f"a{name}") for name in _TRIGONOMETRY},
     **{name: _rounded(function) for name, function in _ROUNDINGS.items()},
     "gamma": libm("tgamma", math.gamma),
-    "log": lambda x, base=None: s.divide(log(x), log(base)) if base else log(x),
+    "log": _logarithm,
     "pow": _float_power,
     "hypot": lambda *xs: (
         libm("hypot")(*xs) if len(xs) == 2 else sqrt(reduce(s.add, (s.multiply(x, x) for x in xs), ZERO))

@@ -32,11 +32,14 @@ class Selection:
         self.length = s.read(count, int, low=0, high=size_of(shape).high)
         self.is_listed = self._key in out.facts
         if self.is_listed:
-            lists = [Buffer((self.length,), int) for _ in shape]
-            self.each(lambda i: [x.store((i,), j) for x, j in zip(lists, i.picked[1], strict=True)])
-            self._lists = lists
+            self._lists = [Buffer((self.length,), int) for _ in shape]
+            self.each(self._list)
         else:
             self.length = replace(self.length, selection=self)
+
+    def _list(self, position: Scalar) -> None:
+        for buffer, source in zip(self._lists, self.source(position), strict=True):
+            buffer.store((position,), source)
 
     def each(self, body: Callable[[Scalar], object], before: Scalar | None = None) -> None:
         count = out.name("v")

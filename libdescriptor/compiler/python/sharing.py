@@ -6,6 +6,7 @@ That can only show if one of them is changed and another is used afterwards, so 
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from libdescriptor.compiler.python.code import Block, Place, out, refusal, refuse
@@ -22,7 +23,7 @@ class Mutable:
 
     def __init__(self, contents: Any, origin: str = "") -> None:
         self.home, self.born, self.origin = out.block, out.tick(), origin
-        self.key = ("memory", out.site.key)
+        self.key: Hashable = ("memory", out.site.key)
         self.uses: list[Event] = []
         self.changes: list[Event] = []
         self._history = [(0, contents)]

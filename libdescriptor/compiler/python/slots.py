@@ -116,7 +116,8 @@ class _Tuple(Slot):
 
     def fits(self, value: Any) -> bool:
         return (
-            type(value) is self._kind
+            isinstance(value, tuple)
+            and type(value) is self._kind
             and len(value) == len(self._parts)
             and all(part.fits(x) for part, x in zip(self._parts, value, strict=True))
         )

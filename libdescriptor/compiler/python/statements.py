@@ -24,6 +24,7 @@ from libdescriptor.compiler.python.known import Bound, Native
 from libdescriptor.compiler.python.operators import NAMES, in_place
 from libdescriptor.compiler.python.source import assigned_in, has, within
 from libdescriptor.compiler.python.values import lift
+from libdescriptor.errors import CompileError
 
 _YIELDS = (ast.Yield, ast.YieldFrom)
 
@@ -84,7 +85,11 @@ class Statements(Expressions):
         iterable = self.run(node.iter)
 
         def repeat(body: Callable[[], None], assigned: Collection[Variable], _: Jump | None) -> None:
-            iterate(iterable, lambda item: (self.assign(node.target, item), body()), assigned)
+            def step(item: Any) -> None:
+                self.assign(node.target, item)
+                body()
+
+            iterate(iterable, step, assigned)
             self.block(node.orelse)
 
         self._loop(node, assigned_in(node.target, *node.body), repeat)
@@ -237,13 +242,16 @@ def _opened(function: Any) -> Any:
 def _call_native(native: Native, args: list[Any], keywords: dict[str, Any]) -> Any:
     try:
         return native.function(*args, **keywords)
-    except TypeError:
+    except CompileError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError):
         signature = inspect.signature(native.function)
         try:
             signature.bind(*args, **keywords)
         except TypeError as error:
             refuse(f"in a kernel, {native.name} takes ({', '.join(signature.parameters)}): {error}")
-        raise
+        given = ", ".join(map(described, [*args, *keywords.values()]))
+        refuse(f"in a kernel, {native.name} can't take these arguments: {given or 'none'}")
 
 
 def _enter(closure: Closure, args: list[Any], keywords: dict[str, Any], leave: Jump | None) -> Any:

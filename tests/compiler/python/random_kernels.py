@@ -10,6 +10,13 @@ START = """
     p, q = [0.5], [1, 2]
     M = np.outer(c, a)
 """
+STATEMENTS = """\
+{x} = {X}; {x} += {X}; m += 1; m = 1 - m; {a} = np.sin({A}); {a} = {A} * 0.5; {a} += {A}; {a} *= 0.5
+{a}[:] = {A}; {a}[{A} > 0.2] = {X}; {a}[1:] = ({A})[:-1]; {u} = {U} * 0.5; {u} += {U}
+{u}[m % 3] = {X}; {p}.append({X}); {p}[-1] = {X}; {x} = sum(z for z in {p} if z > 0.3)
+M = np.outer({A}, {A}); M *= 0.5; M[M > 0.3] = {X}; np.fill_diagonal(M, {X})
+{x} = np.sum(M[{A} > 0] ** 2); {a} = {a}; {u} = {u}; {p} = {p}; a, b = b, a; {u} = {u} if {T} else {u}
+{u}[0] += 1; {x} = np.sum(np.sin(M) * ({A})[:, None] * {A}); {a} = {a}[::-1]; M = M.T"""
 END = "    return np.concatenate([[x, y, m, np.sum(M * a)], a, b, c, u, v, p, q])\n"
 
 
@@ -55,12 +62,7 @@ class Writer:
         return "".join(parts)
 
     def block(self, count, counters=(), depth=1):
-        plain = """{x} = {X}; {x} += {X}; m += 1; m = 1 - m; {a} = np.sin({A}); {a} = {A} * 0.5; {a} += {A}; {a} *= 0.5
-            {a}[:] = {A}; {a}[{A} > 0.2] = {X}; {a}[1:] = ({A})[:-1]; {u} = {U} * 0.5; {u} += {U}; {u}[m % 3] = {X}
-            {p}.append({X}); {p}[-1] = {X}; {x} = sum(z for z in {p} if z > 0.3); M = np.outer({A}, {A}); M *= 0.5
-            M[M > 0.3] = {X}; np.fill_diagonal(M, {X}); {x} = np.sum(M[{A} > 0] ** 2); {a} = {a}; {u} = {u}; {p} = {p}
-            a, b = b, a; {u} = {u} if {T} else {u}; {u}[0] += 1; {x} = np.sum(np.sin(M) * ({A})[:, None] * {A}); {a} = {a}[::-1]; M = M.T"""
-        choices = [x.strip() for x in plain.replace("\n", ";").split(";")]
+        choices = [x.strip() for x in STATEMENTS.replace("\n", ";").split(";")]
         choices += ["{a}[J] += {X}", "M[J] += {A}", "if {T}: continue", "if {T}: break"] * 2 * bool(counters)
         choices += ["if", "for"] * 4 * (depth < 4)
         text, indent = "", "    " * depth

@@ -28,7 +28,7 @@ def digest(value):
 
 def batch(cases):
     def describe(r, species, center, **parameters):
-        # Many cases depend on the neighbours' order, which is arbitrary. So the kernel reports the one it saw.
+        # Many cases depend on the neighbours' order, which is arbitrary. So the kernel reports it.
         order = np.zeros(8)
         order[: len(r)] = r[:, 0]
         return np.append(np.array([digest(f(r.copy(), species, center, **parameters)) for f in cases]), order)

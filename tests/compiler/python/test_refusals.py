@@ -37,6 +37,7 @@ def kernel(body, folder, name="mine.py"):
         ("return (r * np.ones(2)).sum()", 3, r"\(n, 3\) and \(2,\) don't match"),
         ("return r.sum(axis=2)", 3, "no axis 2"),
         ("return np.sum(r, out=TABLE)", 3, "unexpected keyword argument 'out'"),
+        ("return math.exp(1, 2)", 3, "can't take these arguments"),
         ("return sigma", 3, "'sigma' is not defined"),
         ("TABLE[0] = 2\nreturn 0", 3, "changes an array or list from outside.*a copy"),
         ("A *= 2\nreturn 0", 3, "changes the parameter 'A'"),
