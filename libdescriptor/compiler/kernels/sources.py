@@ -55,6 +55,7 @@ def users_source(
     from libdescriptor.compiler.python.kernels import translated
 
     name, text = translated(kernel, entry, values, species, outputs)
+    name = re.sub(r'["\\\n]', "_", name)  # A network's kernel includes its descriptor by this name.
     return KernelSource(name, text, symbol, species, outputs, count)
 
 

@@ -80,6 +80,18 @@ def test_a_saved_descriptor_needs_no_function(atoms, tmp_path):
     np.testing.assert_allclose(values[:, 0], ld.EnzymeSW().get_property("energies", atoms), rtol=1e-12)
 
 
+@pytest.mark.slow
+def test_a_network_on_a_descriptor_in_python(atoms, tmp_path):
+    def describe(r, species, center, **parameters):
+        dots = [a @ b for a in r for b in r]
+        return in_loops(r, species, center, **parameters), dots[-1]
+
+    descriptor = ld.Descriptor(describe, 4.2, ["Si"], 2, SILICON)
+    ld.NeuralPotential(descriptor, {"Si": [("linear", [[2.0, 0.0]], [0.0])]}).save(tmp_path / "model.npz")
+    forces = ld.NeuralPotential.load(tmp_path / "model.npz").get_forces(atoms)
+    np.testing.assert_allclose(forces, 2 * ld.EnzymeSW().get_forces(atoms), atol=1e-11)
+
+
 def test_a_warm_start_imports_no_compiler(atoms):
     ld.Potential(in_loops, 4.2, ["Si"], SILICON).get_forces(atoms)
     script = f"""
