@@ -83,7 +83,9 @@ class MemoryWidener:
         return (apply("umin", most, 2**56) if number(most) is None else most) * self.scale(pointer, op)
 
     def op_alloc(self, op: Op, mask: Value) -> list[Value]:
-        self.owners[self.facts.pointers.allocations[op]] = mask
+        # A block of the arena outlives its iteration, so a lane that has left the loop may still read it.
+        if op.attrs["space"] == "stack":
+            self.owners[self.facts.pointers.allocations[op]] = mask
         step = 8 * self.scale(op.result, op)
         size = apply("and", self.size(op.args[0], op.result, op, mask) + (step - 1), -step)
         return [emit("alloc", [size], PTR, space=op.attrs["space"], align=64)]

@@ -54,7 +54,9 @@ def in_cpython(function, atoms, seen):
     return np.array(rows)
 
 
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize(
+    "group", [pytest.param(x, marks=pytest.mark.slow) if x in ("lists", "products") else x for x in GROUPS]
+)
 def test_values(group):
     cases, atoms = GROUPS[group], cluster()
     function = batch(cases)
