@@ -234,23 +234,32 @@ void NeighborList::add_shell(double cutoff, Team& team) {
     shells_.insert(larger, std::move(shell));
 }
 
-void NeighborList::order_by_distance(Team& team) {
-    // Short rows gain little. A list with no skin serves one call, so there a row must be longer to repay this.
-    if (given_ || std::exchange(ordered_, true) || entries < int64_t{skin_ > 0 ? 8 : 48} * centers) return;
+void NeighborList::order_by_distance(double cutoff, Team& team) {
+    if (given_ || std::exchange(ordered_, true)) return;
+    // A list with no skin serves one call, so there only a long row repays this.
+    const int32_t shortest = skin_ > 0 ? 2 : 48;
     constexpr int bins = 128;
-    const double scale = bins / (reach_ * reach_);
+    const double scale = bins / (cutoff * cutoff);
     const int tasks = team.tasks_for(entries, 16384);
     team.run(tasks, [&](int task, int) {
         std::vector<std::pair<Link, int32_t>> binned;
         const auto sort = [&](const Point& center, Link* row, int32_t count) {
-            int32_t starts[bins + 1] = {};
             binned.resize(count);
             for (int32_t k = 0; k < count; ++k) {
                 const Point& p = points[slot_at(row[k])];
                 const double x = p.x - center.x, y = p.y - center.y, z = p.z - center.z;
                 binned[k] = {row[k], static_cast<int32_t>(std::min(bins - 1.0, (x * x + y * y + z * z) * scale))};
-                ++starts[binned[k].second + 1];
             }
+            if (count <= 12) {  // The same order, without a pass over all the bins.
+                for (int32_t k = 0; k < count; ++k) {
+                    int32_t place = 0;
+                    for (int32_t i = 0; i < count; ++i) place += binned[i].second < binned[k].second + (i < k);
+                    row[place] = binned[k].first;
+                }
+                return;
+            }
+            int32_t starts[bins + 1] = {};
+            for (const auto& entry : binned) ++starts[entry.second + 1];
             std::partial_sum(starts, starts + bins, starts);
             for (const auto& [link, bin] : binned) row[starts[bin]++] = link;
         };
@@ -258,7 +267,7 @@ void NeighborList::order_by_distance(Team& team) {
         for (int64_t c = range.begin; c < range.end; ++c) {
             Link* const row = const_cast<Link*>(listed[c]);
             int32_t done = 0;
-            for (size_t shell = 0; shell <= shells_.size(); ++shell) {
+            for (size_t shell = 0; shell <= shells_.size() && counts[c] >= shortest; ++shell) {
                 const int32_t end = shell < shells_.size() ? shells_[shell].counts[c] : counts[c];
                 sort(points[center_slots[c]], row + done, end - done);
                 done = end;

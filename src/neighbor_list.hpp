@@ -76,7 +76,7 @@ public:
     void add_shell(double cutoff, Team& team);
 
     // Puts near neighbours first in each row, roughly, unless that was done since the build.
-    void order_by_distance(Team& team);
+    void order_by_distance(double cutoff, Team& team);
 
     // How much of each row holds all the neighbours within `cutoff`.
     const int32_t* counts_within(double cutoff) const;

@@ -154,7 +154,7 @@ def test_prepare(kernel, case):
     assert_allclose(kernel.derived(), [0.7**0.5 * 1.3, 1.3**2, 0.7 + 1.3 * 3.9, 3.9**-2], rtol=1e-14)
     bad = copy.deepcopy(kernel)
     bad.set_parameters([-1, 1, 3])
-    with pytest.raises(KernelError, match=r"lean\.cpp: prepare gave a value that is not finite"):
+    with pytest.raises(KernelError, match=r"lean\.cpp:4: .* value from prepare that is not finite"):
         bad.values(case.neighbors)
     assert_array_equal(kernel.parameters, PARAMETERS)
 

@@ -138,8 +138,8 @@ def test_explanation_tells_the_tape_from_fused_loops():
         " for (int j = 0; j < n; ++j) for (int k = 0; k < j; ++k) e += std::sin(g[j] * g[k]);\n"
         " return e; }"
     )
-    text = compile_kernel(kernel, FORCES).info.explanation
-    assert f"Lane width: {host_target().width}" in text
+    text = compile_kernel(kernel, FORCES, host_target().with_width(4)).info.explanation
+    assert "Lane width: 4" in text
     assert "need no tape:\n  case.cpp:3: loop x2\n" in text
     assert "stores, per iteration:\n  case.cpp:2: exp\n" in text
 
