@@ -479,6 +479,8 @@ void evaluate(const std::vector<Program>& terms, NeighborList& list, const Reque
               Workspace& workspace) {
     list.least_reach = 0;
     for (const Program& term : terms) list.least_reach = std::max(list.least_reach, term.reach);
+    // From the first term on, or a second call would add its terms in another order.
+    list.wants_order = std::any_of(terms.begin(), terms.end(), [](const Program& term) { return term.ordered; });
     const Sharing sharing = find_sharing(terms, list);
     try {
         add_terms(terms, sharing, list, request, team, workspace);

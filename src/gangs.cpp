@@ -310,7 +310,7 @@ std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int6
                          " atoms, but there are " + std::to_string(structures.atoms()));
     }
     list.update(program.reach, team, scratch);
-    if (program.ordered) list.order_by_distance(program.reach, team);
+    if (program.ordered || list.wants_order) list.order_by_distance(program.reach, team);
     if (program.cutoff < std::max(program.reach, list.least_reach)) list.add_shell(program.cutoff, team);
 
     // A kernel's cost is unknown, and measuring it would make results depend on the clock.

@@ -118,6 +118,7 @@ public:
     Structures structures;
     int32_t centers = 0;
     int64_t builds = 0;
+    bool wants_order = false;  // Whether any term that shares it does.
     double least_reach = 0;  // What the longest of the terms that share the list needs.
 
     // The rest is valid after `update`, and read-only outside this class and the search.

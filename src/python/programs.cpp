@@ -40,7 +40,7 @@ void place_program(Program& program, const Doubles& cutoffs, double reach, std::
     if (pairs) program.pair_rows = std::exchange(program.outputs, 1);
     program.reads_values = pairs && atom_values;
     if (atom_values) program.atom_values.assign(atom_values->data(), atom_values->data() + atom_values->size());
-    program.ordered = ordered;
+    program.ordered = ordered && !pairs;
 }
 
 // All that the program gives, as engine/results.py lists it.
