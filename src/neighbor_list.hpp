@@ -76,7 +76,7 @@ public:
     void add_shell(double cutoff, Team& team);
 
     // Puts near neighbours first in each row, roughly, unless that was done since the build.
-    void order_by_distance(Team& team);
+    void order_by_distance(double cutoff, Team& team);
 
     // How much of each row holds all the neighbours within `cutoff`.
     const int32_t* counts_within(double cutoff) const;
@@ -118,6 +118,7 @@ public:
     Structures structures;
     int32_t centers = 0;
     int64_t builds = 0;
+    bool wants_order = false;  // Whether any term that shares it does.
     double least_reach = 0;  // What the longest of the terms that share the list needs.
 
     // The rest is valid after `update`, and read-only outside this class and the search.
