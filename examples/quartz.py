@@ -1,7 +1,7 @@
 """From the BKS formula for silica to the elastic constants and phonons of quartz.
 
 The parameters are those of van Beest, Kramer and van Santen, Phys. Rev. Lett. 64, 1955 (1990).
-Needs phonopy and matplotlib. Writes quartz.png.
+Needs phonopy, and ASE 3.23 or later. Writes quartz.png.
 """
 
 import matplotlib.pyplot as plt
