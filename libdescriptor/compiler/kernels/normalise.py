@@ -27,6 +27,7 @@ from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import whole_prepare
+from libdescriptor.compiler.kernels.speedups.scratch import allocate_before_branches, read_parameters_in_place
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
 from libdescriptor.compiler.lanes.maths.sharing import share_maths
@@ -129,6 +130,8 @@ def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tu
     if count := reserve_vectors(function.body, new_ranges, normal["n"]):
         normal.notes.append(f"Growing vectors that became scratch: {count}")
     _sealed(normal, source, checked)
+    allocate_before_branches(function.body)
+    read_parameters_in_place(module, function, normal["parameters"])
     if source.species == 1:
         _species(normal, 1).assume_one()
     confine.share_divisions(function.body)

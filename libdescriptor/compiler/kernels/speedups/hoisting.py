@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from libdescriptor.compiler.analysis.pointers import Pointers, accesses
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, cast, emit, into, offset, repeat, store
@@ -222,15 +224,26 @@ class Hoisting:
         )
 
     def _find_delicate(self) -> set[Recipe]:
-        """The slots that a shortcut at equality may guard, or that hold one."""
-        tested = loads_behind((x for op in equalities(self._body) for x in op.args), self._body)
-        reads = {recipe for recipe, (_, loads) in self._reads.items() if not tested.isdisjoint(loads)}
-        return {
-            recipe
-            for recipe in (self._moved.values() if reads else ())
-            if not reads.isdisjoint(steps := recipe.steps())
-            and (recipe.is_wild() or any(step.name == "fcmp" for step in steps))
-        }
+        """The slots made from what a shortcut at equality tests. It must see where that number goes."""
+        entries = {op: run for run, loads in self._reads.values() for op in loads}
+        tested = np.zeros(self._given, bool)
+        for op in self._tested_loads():
+            if base_pointer(op.args[0]) is self._parameters:
+                tested[entries.get(op, slice(None))] = True
+        reads = {recipe for recipe, (run, _) in self._reads.items() if tested[run].any()}
+        return {x for x in (self._moved.values() if reads else ()) if not reads.isdisjoint(x.steps())}
+
+    def _tested_loads(self) -> set[Op]:
+        """Those that a test for equality depends on, also by way of scratch."""
+        values = {x for op in equalities(self._body) for x in op.args}
+        stores = [op for op in self._body.walk() if op.name == "store"]
+        while True:
+            loads = loads_behind(values, self._body)
+            regions = {region for op in loads for region in self._pointers[op.args[0]]}
+            stored = {op.args[1] for op in stores if not regions.isdisjoint(self._pointers[op.args[0]])}
+            if stored <= values:
+                return loads
+            values |= stored
 
     # The two halves
 

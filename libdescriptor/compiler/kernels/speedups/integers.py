@@ -3,11 +3,34 @@
 from __future__ import annotations
 
 from libdescriptor.compiler.frontend.induction import Sum
+from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import into
 from libdescriptor.compiler.ir.nodes import I1, I64, Op, Value, const, number
-from libdescriptor.compiler.ir.rewrite import substitute
+from libdescriptor.compiler.ir.rewrite import definitions, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.ranges import Ranges, quotient
+
+
+def follow_indices(ranges: Ranges) -> None:
+    """In place: a loop need not carry what its index tells, as it does an iterator that is one behind."""
+    renaming = {}
+    for loop in [op for op in ranges.walk() if op.name == "for" and not op.attrs.get("reverse")]:
+        body, head = loop.blocks[0], list[Op]()
+        index, inside = body.params[0], set(definitions(body))
+        for first, value, after in zip(
+            ops.initial(loop), ops.carried(loop), ops.following(loop), strict=True
+        ):
+            if value.type != I64:
+                continue
+            step = (form := ranges.modular(after)).terms.get(index, 0)
+            now = form.shifted(-step)
+            if step and now.plus(Sum({index: step}), -1) == ranges.modular(first):
+                if inside & now.terms.keys() == {index} and all(x.type == I64 for x in now.terms):
+                    with into(head, loop.location):
+                        renaming[value] = now.build(I64)
+        body.ops[:0] = head
+    substitute(ranges.function.body, renaming)
+    simplify(ranges.function.body)
 
 
 def tidy_integers(ranges: Ranges) -> None:
@@ -24,12 +47,10 @@ def tidy_integers(ranges: Ranges) -> None:
                 simpler[op] = op.args[0]
         elif op.name in ("ashr", "lshr", "sdiv", "udiv") and k is not None and 0 < k < 1 << 12:
             form = ranges.form(op.args[0])
-            exact = quotient(form, 1 << k if op.name.endswith("shr") else k)
-            if (
-                exact
-                and all(x.type == I64 for x in exact.terms)
-                and (op.name[0] in "as" or ranges.proves(form))
-            ):
+            by = 1 << k if op.name.endswith("shr") else k
+            exact = quotient(form.shifted(-(rest := form.constant % by)), by)
+            rounds_down = op.name == "ashr" or (op.name == "sdiv" and not rest)
+            if exact and all(x.type == I64 for x in exact.terms) and (rounds_down or ranges.proves(form)):
                 simpler[op] = exact
     for op in passed:
         op.args = [const(I1, 1)]

@@ -17,12 +17,14 @@ from libdescriptor.compiler.frontend.induction import Sum
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, branch, compare, emit, negate, offset, select
 from libdescriptor.compiler.ir.dead_code import base_pointer
+from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import I1, I64, Block, Op, Symbol, Value, const
 from libdescriptor.compiler.ir.rewrite import definitions
-from libdescriptor.compiler.kernels.safety.ranges import Facts, Ranges, Step, conjuncts, quotient
+from libdescriptor.compiler.kernels.safety.ranges import Facts, Ranges, Step, conjuncts, quotient, times
 from libdescriptor.compiler.kernels.speedups.recipes import Recipe, Recipes, build
 
 COUNTER = Value(I64)
+_MOST_PER_NEIGHBOUR, _MOST_BESIDES = 64, 4096  # Of the values that a counter takes.
 Guard = tuple[Recipe, bool]  # A condition, and the outcome that leads on.
 
 
@@ -82,7 +84,9 @@ class Nest:
             return None
         position = self._stepping(self.ranges.position(op.args[0]), around, sources)
         position = position or self.recipes.position(op.args[0], partial(self._find, sources))
-        return position and self.recipes.step("load", type, [position], op.location, base=base, **op.attrs)
+        # Moved, it may read scratch that was never set.
+        attrs = op.attrs | ({"wild": True} if type.is_float and made_by(base, "alloc") else {})
+        return position and self.recipes.step("load", type, [position], op.location, base=base, **attrs)
 
     def _stepping(self, position: Sum, around: list[Loop], sources: set[Loop | None]) -> Recipe | None:
         """For an offset that goes up evenly with a counter. The first such offset settles the counter."""
@@ -143,7 +147,7 @@ class Nest:
         gap = self.ranges.form(end).plus(loop.counter, -1).shifted(-1)
         return self.ranges.proves(loop.counter, loop.facts) and self.ranges.proves(gap, loop.facts)
 
-    def end(self, loop: Loop, fallback: Value) -> Value | None:
+    def end(self, loop: Loop, n: Value) -> Value | None:
         """The least integer from outside the nest that is known to cover a loop."""
         found = [x.op.args[0] for x in reversed(self.loops)]
         for value in found:
@@ -155,9 +159,12 @@ class Nest:
                 found += [
                     x for x in value.op.args if x.type.kind == "int" and x.type != I1 and x not in found
                 ]
-        best = None
-        for value in (x for x in (*found, fallback) if x not in self._inside and self.covers(x, loop)):
-            form = self.ranges.form
+        best, form = None, self.ranges.form
+        # A cap, as in `k < min(j, most)`, covers the loop too, but may be far too long for a table.
+        longest = times(form(n), _MOST_PER_NEIGHBOUR).shifted(_MOST_BESIDES)
+        for value in (x for x in (*found, n) if x not in self._inside and self.covers(x, loop)):
+            if not self.ranges.proves(longest.plus(form(value), -1), self.ranges.known_inside(self.outer)):
+                continue
             if best is None or self.ranges.proves(form(best).plus(form(value), -1), loop.facts):
                 best = value
         return best

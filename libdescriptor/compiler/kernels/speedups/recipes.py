@@ -25,6 +25,7 @@ from libdescriptor.compiler.ir.nodes import (
     is_undef,
     number,
 )
+from libdescriptor.compiler.ir.rewrite import free_values
 
 _DEEPEST = 100  # A longer chain is cut in two, so that building one never recurses far.
 
@@ -45,6 +46,7 @@ class Recipe:
     leaves: frozenset[Value] = frozenset()
     depth: int = 0
     has_work: bool = False  # Whether there is any arithmetic on floats.
+    earlier: tuple[Recipe, ...] = ()  # The steps of an "if" that the source has before it.
 
     def steps(self) -> list[Recipe]:
         found = {self: None}
@@ -109,7 +111,12 @@ class Recipes:
         args = all_found(map(find, sources))
         if args is None or result.type.kind == "ptr" or max(x.depth for x in args) > _DEEPEST:
             return None
-        return self.step(op.name, result.type, args, op.location, **attrs)
+        recipe = self.step(op.name, result.type, args, op.location, **attrs)
+        if op.name == "if" and not recipe.earlier:
+            steps = set(recipe.steps())
+            outside = (self.of.get(x) for block in op.blocks for x in free_values(block))
+            recipe.earlier = tuple(x for x in outside if x is not None and x in steps)
+        return recipe
 
     def position(self, pointer: Value, find: Callable[[Value], Recipe | None]) -> Recipe | None:
         """For the offset of an address from its `base_pointer`."""
@@ -146,6 +153,8 @@ def build(recipe: Recipe, known: dict[Recipe | Value, Value], read: Read) -> Val
         return known[recipe]
     if recipe.name == "if":
         condition, yes, no = recipe.args
+        for step in recipe.earlier:  # Made on both sides, a chain of branches would double at each link.
+            build(step, known, read)
         (value,) = branch(
             build(condition, known, read),
             lambda: [build(yes, dict(known), read)],

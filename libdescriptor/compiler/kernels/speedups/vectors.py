@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from itertools import combinations
 from typing import NamedTuple
 
 from libdescriptor.compiler.frontend.expose import UNSET
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import allocate, cast, compare, effect, into, offset
+from libdescriptor.compiler.ir.build import allocate, apply, cast, compare, effect, into, offset
 from libdescriptor.compiler.ir.counters import merge_counters
+from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import (
     I1,
@@ -32,10 +34,12 @@ from libdescriptor.compiler.ir.nodes import (
 from libdescriptor.compiler.ir.rewrite import clone_op, expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.twins import Twins
-from libdescriptor.compiler.kernels.safety.ranges import Ranges
-from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
+from libdescriptor.compiler.kernels.safety.ranges import Ranges, quotient
+from libdescriptor.compiler.kernels.speedups.integers import follow_indices, tidy_integers
 
 _MOST_BYTES = 1 << 12  # For each neighbour, and besides.
+
+Path = list[tuple[Op, Block]]  # The blocks around an op, outermost first.
 
 
 class _Push(NamedTuple):
@@ -64,6 +68,7 @@ def reserve_vectors(body: Block, new_ranges: Callable[[], Ranges], n: Value) -> 
             continue
         family.rewrite()
         count += 1
+        follow_indices(new_ranges())
         tidy_integers(new_ranges())
     if count:
         merge_counters(body)
@@ -86,11 +91,16 @@ def _read_push(op: Op) -> _Push | None:
     return None
 
 
+def _exclude(a: Path, b: Path) -> bool:
+    """Whether two places lie on different sides of one branch."""
+    return any(x[0] is y[0] and x[1] is not y[1] for x, y in zip(a, b, strict=False))
+
+
 class _Family:
     def __init__(self, ranges: Ranges, first: _Push, n: Value) -> None:
         self.ranges, self.body, self.n = ranges, ranges.function.body, n
         self.order = {op: i for i, op in enumerate(ranges.walk())}
-        self.parents: dict[Op, list[tuple[Op, Block]]] = {}
+        self.parents: dict[Op, Path] = {}
         self.sources: dict[Value, list[Value]] = {}  # Of each choice, where every vector has room.
         self.owners: dict[Value, Op] = {}
         self.users: defaultdict[Value, list[Op]] = defaultdict(list)
@@ -102,10 +112,14 @@ class _Family:
         self.allocations = [x.op for x in self.members if x.op is not None and x.op.name == "alloc"]
         self.frees = [op for x in self.members for op in self.users[x] if op.name == "free"]
         self.home, self.start = self._home()
+        # What is only ever a capacity. A vector that starts full has an end that is one too.
+        self.spare = self._behind([x.capacity for x in self.pushes]).keys() - self._behind(
+            [x for push in self.pushes for x in (push.begin, push.end)]
+        )
         self._check()
         self.unit, self.room = self._room()
 
-    def _survey(self, block: Block, around: list[tuple[Op, Block]]) -> None:
+    def _survey(self, block: Block, around: Path) -> None:
         for op in block.ops:
             self.parents[op], blocks = around, op.blocks
             for value in op.args if not op.blocks and op.name != "select" else ():
@@ -161,8 +175,13 @@ class _Family:
         first, last = (pick(self.order[push.op] for push in self.pushes) for pick in (min, max))
         if len(self.allocations) > 1 or any(self.order[op] < last for op in self.frees):
             raise _UnfitError
+        # Two vectors that trade places look like one, but for being freed twice.
+        places = [self.parents[op] for op in self.frees]
+        if not places or not all(_exclude(a, b) for a, b in combinations(places, 2)):
+            raise _UnfitError
+        begins = self._behind([push.begin for push in self.pushes])
         for op in self.allocations:  # That of `reserve`, or of the first elements.
-            if op.attrs["space"] != "heap" or not self._is_early(op, first):
+            if op.attrs["space"] != "heap" or not self._is_early(op, first) or op.result not in begins:
                 raise _UnfitError
         for value in self.members:
             if value not in self.sources:
@@ -174,20 +193,41 @@ class _Family:
             if any(given) or (given and not self._is_early(self.owners[value], first)):
                 raise _UnfitError
         self._check_uses()
+        self._check_staleness()
+
+    def _check_staleness(self) -> None:
+        """No address is kept over a push. It might dangle, and scratch would hide that."""
+        for op, around in self.parents.items():
+            if op.name in ("load", "select", *ops.WRITES, *ops.LOOPS):
+                self._require_fresh(op.args, self.order[op], around)
+            push = _read_push(op)
+            for block in [op.blocks[push.roomy]] if push else op.blocks:
+                self._require_fresh(block.yields, self._end(op, [block]) + 1, [*around, (op, block)])
+
+    def _require_fresh(self, values: list[Value], time: int, around: Path) -> None:
+        for value in (base_pointer(x) for x in values if x in self.members and x.type == PTR):
+            made = self._end(value.op, value.op.blocks) if value.op else self.order[self.owners[value]]
+            loops = {op for op, _ in around if op.name in ops.LOOPS and self.order[op] > made}
+            for push in self.pushes:
+                place = [*self.parents[push.op], (push.op, push.op.blocks[1 - push.roomy])]
+                is_between = made < self.order[push.op] < time and not _exclude(place, around)
+                if is_between or any(op in loops for op, _ in place):
+                    raise _UnfitError
+
+    def _end(self, op: Op, blocks: list[Block]) -> int:
+        """The place in `order` of the last op in some of an op's blocks."""
+        return max(self.order[x] for x in (op, *(x for block in blocks for x in block.walk())))
 
     def _is_early(self, op: Op, first: int) -> bool:
         return self.order[op] <= first and not any(x.name in ops.LOOPS for x, _ in self._within(op))
 
-    def _within(self, op: Op) -> list[tuple[Op, Block]]:
+    def _within(self, op: Op) -> Path:
         blocks = [block for _, block in self.parents[op]]
         return self.parents[op][blocks.index(self.home) + 1 if self.home in blocks else 0 :]
 
     def _check_uses(self) -> None:
         """Nothing may see the capacity, or the address itself: only distances within the vector."""
-        spare = self._behind([x.capacity for x in self.pushes]).keys() - self._behind(
-            [x for push in self.pushes for x in (push.begin, push.end)]
-        )
-        spare |= {x for x in self.members if not spare.isdisjoint(self._behind([x]))}
+        spare = {x for x in self.members if not self.spare.isdisjoint(self._behind([x]))}
         tests = {push.op.args[0].op for push in self.pushes}
         weights = dict.fromkeys(self.members, 1)  # How many times the address is in each.
         for op in self.parents:
@@ -228,9 +268,14 @@ class _Family:
     def _room(self) -> tuple[int, tuple[int, int]]:
         """The size of an element, and the bytes needed for each neighbour and besides."""
         growing = self._behind([x for x in self.members if x in self.sources] + [x.end for x in self.pushes])
-        capacities = self._behind([x.capacity for x in self.pushes])
-        steps = [x.op for x in growing if x.op and x.op.name == "ptradd" and x not in capacities]
-        if any(number(op.args[1]) is None for op in steps):
+        steps = [x.op for x in growing if x.op and x.op.name == "ptradd" and x not in self.spare]
+        jumps = [op for op in steps if number(op.args[1]) is None]  # Only an iterator may make one.
+        steps = [op for op in steps if op not in jumps]
+        if (
+            not self._behind([x for push in self.pushes for x in push[2:4]])
+            .keys()
+            .isdisjoint(op.result for op in jumps)
+        ):
             raise _UnfitError
         room = [0, 0]
         for op in steps:
@@ -244,9 +289,11 @@ class _Family:
             room[not times_n] += size
         if not steps or max(room) > _MOST_BYTES:
             raise _UnfitError
-        self.capacities = {x for x in capacities if made_by(x, "ptradd")}
+        self.capacities = {x for x in self.spare if made_by(x, "ptradd")}
         # A last push may move the end where nothing carries it on.
         unit = math.gcd(*(number(op.args[1]) for op in steps))
+        if any(quotient(self.ranges.modular(op.args[1]), unit) is None for op in jumps):
+            raise _UnfitError
         largest = max(number(op.args[1]) for op in steps)
         return unit, (room[0], room[1] + largest * len(self.pushes))
 
@@ -296,7 +343,12 @@ class _Family:
                 return Const(I64, None if is_undef(value) else 0)
             assert value.op is not None
             start = twins.of(value.op.args[0], I64)
-            return start if value.op.name == "ptrtoint" else start + number(value.op.args[1]) // self.unit
+            if value.op.name == "ptrtoint":
+                return start
+            step = value.op.args[1]
+            return start + (
+                apply("sdiv", step, self.unit) if number(step) is None else number(step) // self.unit
+            )
 
         twins = Twins(self.body, leaf)
         counts = {x: twins.of(x, I64) for x in self.members if x in self.sources}

@@ -24,6 +24,8 @@ from tests.compiler.kernels.test_kernels_differentiate import assert_close, chec
 
 EACH = "for (int j = 0; j < n; ++j)"
 D = "length(r + 3 * j)"
+WEIGH_V = "double e = 0; for (double x : v) e = e / 2 + x * x; return e;"
+COPY = "struct P { double a[2][2], b, c; } q = *reinterpret_cast<const P*>(p); double e = 0;"
 HOISTED, SCRATCH, ONCE, TRIMMED = "Hoisted", "Growing vectors", "computed once", "end at the last"
 CASES = {
     "a mixing rule and a shift": (
@@ -98,6 +100,57 @@ CASES = {
         {EACH} for (int k = 0; k < n; ++k) {{ e += std::exp(-d[k]); d[j] *= 0.9; }} return e;""",
         [],
     ),
+    "a vector that starts full": (
+        f"std::vector<double> v{{p[0], 2}}; {EACH} if ({D} < 2) v.push_back({D}); {WEIGH_V}",
+        [SCRATCH],
+    ),
+    "a vector that starts with n elements": (
+        f"std::vector<double> v(n, p[0]); {EACH} v.push_back({D}); {WEIGH_V}",
+        [],
+    ),
+    "vectors that trade places": (
+        f"std::vector<double> v, w; {EACH} {{ v.push_back({D}); v.swap(w); }} {WEIGH_V}",
+        [],
+    ),
+    "iterators over pairs": (
+        f"""struct Bond {{ double d, x; int kind; }}; std::vector<Bond> v; double e = 0;
+        {EACH} if ({D} < 2) v.push_back({{{D}, r[3 * j], species[j]}});
+        for (auto a = v.begin(); a != v.end(); ++a) for (auto b = a + 1; b != v.end(); ++b)
+            e += std::exp(a->kind - a->d) * std::exp(b->kind - b->d) * a->x * b->x;
+        return e;""",
+        [SCRATCH, ONCE],
+    ),
+    "a vector of n distances": (
+        f"""std::vector<double> d(n); double e = 0; {EACH} d[j] = {D};
+        {EACH} for (int k = 0; k < j; ++k) e += std::exp(-d[k]) * d[j]; return e;""",
+        [ONCE],
+    ),
+    "a copy of the parameters": (
+        f"{COPY} {EACH} e += std::exp(q.a[center][species[j]] * q.b) * {D}; return e;",
+        [HOISTED],
+    ),
+    "a copy of the parameters that changes": (
+        f"{COPY} {EACH} {{ e += std::exp(q.a[center][species[j]]) * {D}; q.a[1][species[j]] *= 0.9; }} return e;",
+        [],
+    ),
+    "a long chain of branches on parameters": (
+        "double s = 1, e = 0;"
+        + "".join(f"if (p[{i % 6}] > {i / 10 + 0.05}) s = s / 2 + std::exp(-p[1] * s);" for i in range(30))
+        + f"{EACH} e += std::cos(s * {D}); return e;",
+        [HOISTED],
+    ),
+    "a huge cap on a loop": (
+        f"""const int most = p[5] > 1 ? 2000000000 : 3; double e = 0;
+        {EACH} for (int k = 0; k < std::min(j, most); ++k) e += std::exp(r[3 * k]) * r[3 * j]; return e;""",
+        [],
+    ),
+    "scratch that is set only where it is used": (
+        f"""double d[n + 1], e = 0; {EACH} if (species[j]) d[j] = {D};
+        {EACH} for (int k = 0; k < n; ++k)
+            if (species[j] * species[k]) e += std::exp(-p[0] * (d[k] * d[k])) * r[3 * j];
+        return e;""",
+        [ONCE],
+    ),
 }
 
 
@@ -161,6 +214,31 @@ def test_random_nests(seed, tmp_path):
 def test_a_mistake_is_still_caught_after_its_code_has_moved(body, message):
     with pytest.raises(Failed, match=message):
         run(kernel(body), neighbourhoods(), ["out", "r_bar"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"v.push_back(1); const double& first = v[0]; {EACH} v.push_back({D}); return first + v.back();",
+        f"const double* first = r; {EACH} {{ v.push_back({D}); if (!j) first = &v[0]; }} return *first;",
+    ],
+)
+def test_an_address_that_is_kept_while_a_vector_grows_still_dangles(body):
+    with pytest.raises(Failed, match="freed"):
+        run(kernel(f"std::vector<double> v; {body}"), neighbourhoods([20]), ["out"])
+
+
+@pytest.mark.parametrize("tested", ["p[0]", "kept[j]"])
+def test_a_shortcut_keeps_the_slope_of_a_product_of_parameters(tested, tmp_path):
+    case = kernel(
+        f"""double e = 0, kept[n + 1]; {EACH} kept[j] = p[0];
+        {EACH} {{ e += std::exp(p[2] * p[3]) * {D}; if ({tested} != 0) e += p[0] * p[1] * std::exp(-{D}); }}
+        return e;"""
+    )
+    values, atoms, first = reference(case, tmp_path), neighbourhoods(), np.eye(6)[0]
+    at = PARAMETERS * (1 - first)
+    expected = slope(lambda t: sum(values(*atom, at + t * first)[0] for atom in atoms))
+    assert run(case, atoms, ["parameters_bar"], parameters=at)["parameters_bar"][0] == pytest.approx(expected)
 
 
 def potential(tmp_path, body, parameters, **options):
