@@ -24,10 +24,10 @@ def follow_indices(ranges: Ranges) -> None:
                 continue
             step = (form := ranges.modular(after)).terms.get(index, 0)
             now = form.shifted(-step)
-            if step and now.plus(Sum({index: step}), -1) == ranges.modular(first):
-                if inside & now.terms.keys() == {index} and all(x.type == I64 for x in now.terms):
-                    with into(head, loop.location):
-                        renaming[value] = now.build(I64)
+            is_plain = inside & now.terms.keys() == {index} and all(x.type == I64 for x in now.terms)
+            if is_plain and now.plus(Sum({index: step}), -1) == ranges.modular(first):
+                with into(head, loop.location):
+                    renaming[value] = now.build(I64)
         body.ops[:0] = head
     substitute(ranges.function.body, renaming)
     simplify(ranges.function.body)

@@ -130,7 +130,8 @@ CASES = {
         [HOISTED],
     ),
     "a copy of the parameters that changes": (
-        f"{COPY} {EACH} {{ e += std::exp(q.a[center][species[j]]) * {D}; q.a[1][species[j]] *= 0.9; }} return e;",
+        f"""{COPY} {EACH} {{ e += std::exp(q.a[center][species[j]]) * {D}; q.a[1][species[j]] *= 0.9; }}
+        return e;""",
         [],
     ),
     "a long chain of branches on parameters": (
