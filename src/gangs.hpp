@@ -6,6 +6,7 @@
 #pragma once
 
 #include "neighbor_list.hpp"
+#include "pairs.hpp"
 #include "program.hpp"
 
 namespace ld {
@@ -13,11 +14,10 @@ namespace ld {
 // The neighbours inside the cutoff of some consecutive centres.
 class Batch {
 public:
+    // With `half`, each pair is kept from only one of its ends. Those within the cutoff of a `partner` come first.
     // Throws InputError if two atoms coincide.
-    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end);
-
-    // Makes a member of each pair that `filter` kept, from one of its two ends.
-    void split_pairs(const NeighborList& list);
+    void filter(const NeighborList& list, const Program& program, int32_t begin, int32_t end, bool half = false,
+                const Program* partner = nullptr);
 
     // Sets `order`: by species, then from the most neighbours to the fewest.
     void sort(const NeighborList& list, int species);
@@ -25,19 +25,16 @@ public:
     int32_t count(int32_t k) const { return starts[k + 1] - starts[k]; }
     const Link* neighbors(int32_t k) const { return &kept[starts[k]]; }
 
-    int32_t center(int32_t k) const { return first + (of_pairs ? owners_[k] : k); }
-
     int32_t first = 0, size = 0;  // The centres.
-    int32_t members = 0;          // What the lanes work on: the centres, or else their pairs.
-    bool of_pairs = false;
-    const int32_t* slots = nullptr;  // Of each member's centre.
+    const int32_t* slots = nullptr;  // Of each.
     int32_t most = 0;             // The largest count, after `sort`.
     Buffer<Link> kept;
-    Buffer<int32_t> starts, order;
+    Buffer<int32_t> starts, order, inner_counts;
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
-    Buffer<int32_t> cursors_, by_count_, owners_, pair_slots_;
+    Buffer<int32_t> cursors_, by_count_;
+    Buffer<Link> outer_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.
@@ -83,8 +80,9 @@ public:
     struct Restart {};
 
     // Lays out `gang` for a program. Cotangents have room, but stay null until the caller asks for them.
+    // A `partner` is a pair term that `can_share` the gangs. Its results are added to the program's.
     void start(const NeighborList& list, const Program& program, bool out_bar, bool out_bar_dot,
-               bool pairs = false);
+               bool half = false, const Program* partner = nullptr);
 
     // Calls on_batch() after each batch of the centres is sorted, then on_gang() with each of its gangs
     // packed.
@@ -96,7 +94,7 @@ public:
             load_batch(begin, batch_end(*list_, *program_, begin, last));
             on_batch();
             int32_t at = 0;
-            for (int species = 0; at < batch.members; ++species) {
+            for (int species = 0; at < batch.size; ++species) {
                 gang.center = program_->codes.empty() ? species : program_->codes[species];
                 for (const int32_t end = batch.species_ends[species]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
@@ -115,7 +113,7 @@ public:
             fill();
             gang.lockstep = wary_ == 0;
             wary_ -= wary_ > 0;
-            const int32_t status = program_->kernel(&gang);
+            const int32_t status = run();
             if (status == LD_OK) return;
             if (status == LD_DISCORD) {
                 wary_ = 12;
@@ -127,31 +125,39 @@ public:
         }
     }
 
-    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one. A pair gets
-    // the mean of its two atoms' rows.
-    void load_rows(const double* rows, double* per_lane) const;
+    // Copies the lanes' rows of a [centre][output] array into an [output][lane] one. A pair term's go to
+    // `per_pair` instead, and on a half list each pair gets the mean of its two atoms' rows.
+    void load_rows(const double* rows, double* per_lane, double* per_pair) const;
 
     [[noreturn]] void refuse_non_finite(int lane, const char* what) const;
 
-    int32_t center(int lane) const { return batch.center(members_[lane]); }
+    int32_t center(int lane) const { return batch.first + members_[lane]; }
 
     Batch batch;
     Lanes lanes{};
     LdGang gang{};
+    PairCall pairs;
     const GangLoops* loops = nullptr;
     const Point* sums = nullptr;  // By slot, if the caller scatters to any: they are prefetched.
     double *r_dot = nullptr, *spare = nullptr;  // [row][3][lane]. gang.r_dot is the former.
 
 private:
+    int32_t run() {
+        if (!program_->pair_rows) return program_->kernel(&gang);
+        const int32_t status = pairs.run(*program_, *list_, lanes, gang);
+        return status == LD_OK && partner_ ? run_partner() : status;
+    }
+    int32_t run_partner();
     void load_batch(int32_t begin, int32_t end);
     void prefetch(int32_t done) const;
     void pack(const int32_t* members, int count);
     [[noreturn]] void blame(int32_t status, const std::function<void()>& fill);
 
     const NeighborList* list_ = nullptr;
-    const Program* program_ = nullptr;
+    const Program *program_ = nullptr, *partner_ = nullptr;
+    PairCall partner_pairs_;
+    bool prefetching_ = false, half_ = false;
     int wary_ = 0;  // Calls until the next bet on lockstep. In a liquid most are lost.
-    bool prefetching_ = false, pairs_ = false;
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;
     int32_t* species_ = nullptr;
@@ -160,6 +166,9 @@ private:
     Arena arena_;
     Caller caller_;
 };
+
+// Whether a pair term can run on the gangs of another, which spares it the gathering and the scattering.
+bool can_share(const Program& program, const Program& partner);
 
 // Updates the list for the program, and cuts its centres into parts of equal work. Returns their bounds.
 std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int64_t passes, Team& team,

@@ -34,7 +34,14 @@ class Program:
         /,
     ) -> None: ...
     def place(
-        self, cutoffs: _Floats, reach: float, codes: Sequence[int], pairs: bool, ordered: bool, /
+        self,
+        cutoffs: _Floats,
+        reach: float,
+        codes: Sequence[int],
+        pairs: bool,
+        values: _Floats | None,
+        ordered: bool,
+        /,
     ) -> None: ...
 
 class Terms:
@@ -61,6 +68,7 @@ class NeighborList:
         positions: _Floats, species: _Integers, centers: _Integers, counts: _Integers, neighbors: _Integers, /
     ) -> NeighborList: ...
     def move(self, positions: _Floats, cells: _Floats | None, threads: int, /) -> None: ...
+    def reach_at_least(self, reach: float, /) -> None: ...
     def pairs(self, cutoff: float, threads: int, /) -> tuple[_Integers, _Integers, NDArray[np.int64]]: ...
     def mean_neighbors(self, cutoff: float, threads: int, /) -> float: ...
 
