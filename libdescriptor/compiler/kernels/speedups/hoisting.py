@@ -30,6 +30,7 @@ from libdescriptor.compiler.kernels.speedups.recipes import (
     equalities,
     loads_behind,
 )
+from libdescriptor.compiler.kernels.speedups.scratch import changes
 
 # Costs are in tenths of a multiplication.
 _LEAST_SAVED = 100  # By all slots together, or a `prepare` isn't worth its compile.
@@ -37,6 +38,8 @@ _MOST_RECORDS = 1 << 22
 _MOST_FREE_RECORDS = 4096  # A larger table leaves the cache, so its slots must each save
 _LEAST_SAVED_IN_LARGE = 30  # this much.
 _MOST_WORK = 10**10  # For one slot of all records.
+_MOST_NUMBERS = 1 << 23  # In all tables together.
+_LONGEST_LIST = 32
 
 
 @dataclass
@@ -60,6 +63,8 @@ class Hoisting:
         self._keys: dict[Value, Span] = {}
         self._unproved: set[Value] = set()  # Keys from scratch memory, which may not have been set.
         self._reads: dict[Recipe, tuple[slice, list[Op]]] = {}
+        self._stores: set[Op] = set()  # So far in the survey.
+        self._changes: dict[Value, list[Op]] = {}
         self._loops: dict[Value, Op] = {}
         for op in ranges.walk():
             if op.name == "for":
@@ -82,6 +87,8 @@ class Hoisting:
 
     def _survey(self, block: Sequence[Op]) -> None:
         for op in block:
+            if op.name == "store":
+                self._stores.add(op)
             for inner in op.blocks:
                 self._survey(inner.ops)
             for result in op.results:
@@ -144,6 +151,8 @@ class Hoisting:
 
     def _of_load(self, op: Op) -> Recipe | None:
         base, type = base_pointer(op.args[0]), op.result.type
+        if base.op is not None and base.op.name == "alloc":
+            return self._of_local(op, base)
         table = self._ranges.table(base)
         length = self._given * (type == F64) if base is self._parameters else len(table or b"") // type.size
         if not length or op.attrs.get("volatile") or type.kind == "ptr":
@@ -156,6 +165,34 @@ class Hoisting:
             low, high = self._ranges.span(index)
             entries = slice(max(low, 0), high + 1) if max(-low, high) < 1 << 59 else slice(None)
             self._reads.setdefault(recipe, (entries, []))[1].append(op)
+        return recipe
+
+    def _of_local(self, op: Op, array: Value) -> Recipe | None:
+        """A choice among the entries of a short list, as in `double sigma[] = {p[0], p[1]}`."""
+        assert array.op is not None
+        type, step, given = op.result.type, self._recipes.step, self._recipes.given
+        if not type.is_float or not 0 < (number(array.op.args[0]) or 0) <= _LONGEST_LIST * type.size:
+            return None
+        position = self._recipes.position(op.args[0], self._find)
+        if position is None or quotient(self._ranges.position(op.args[0]), type.size) is None:
+            return None
+        if array not in self._changes:
+            self._changes[array] = changes(array, self._pointers)
+        entries, path = {}, self._ranges.path_to(op)
+        for write in self._changes[array]:
+            if write not in self._stores or base_pointer(write.args[0]) is not array:
+                return None
+            place, before = self._ranges.position(write.args[0]), self._ranges.path_to(write)
+            value = self._find(write.args[1]) if write.args[1].type == type else None
+            if value is None or place.terms or place.constant % type.size or path[: len(before)] != before:
+                return None
+            if not value.leaves <= {*self._body.params}:
+                return None
+            entries[place.constant] = value
+        recipe = None
+        for start, value in entries.items():
+            is_here = step("icmp", I1, [position, given(const(I64, start))], predicate="eq")
+            recipe = value if recipe is None else step("select", type, [is_here, value, recipe], op.location)
         return recipe
 
     def _of_loop(self, loop: Op, result: Value) -> Recipe | None:
@@ -192,6 +229,10 @@ class Hoisting:
             live = live_values(self._body, {value: list(recipe.leaves) for value, recipe in moved.items()})
             costs = {value: recipe.cost() for value, recipe in moved.items() if value in live}
             poor = [value for value, cost in costs.items() if not self._pays(moved[value], cost)]
+            sizes = {moved[value]: self._count(moved[value].leaves) for value in costs}
+            if not poor and sum(sizes.values()) > _MOST_NUMBERS:
+                largest = max(sizes.values())
+                poor = [value for value in costs if sizes[moved[value]] == largest]
             if not poor:
                 break
             for value in poor:

@@ -1,4 +1,4 @@
-"""Letting the other passes see which memory a load reads. Both steps keep the checks of a safe kernel."""
+"""Letting the other passes see which memory a load reads. The checks of a safe kernel are kept."""
 
 from __future__ import annotations
 
@@ -12,6 +12,16 @@ from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 
 
+def changes(memory: Value, pointers: Pointers) -> list[Op]:
+    """The ops that may write to an allocation, or free it."""
+
+    def targets(op: Op) -> list[Value]:
+        return op.args[:1] if op.name == "free" else [x for x, _, is_write in accesses(op) if is_write]
+
+    regions = pointers[memory].keys()
+    return [op for op in pointers.walk() if any(not regions.isdisjoint(pointers[x]) for x in targets(op))]
+
+
 def read_parameters_in_place(module: Module, function: Function, parameters: Value) -> None:
     """A whole copy that nothing changes, as in `Parameters p = *pointer`, gives way to the original."""
     body = function.body
@@ -23,16 +33,7 @@ def read_parameters_in_place(module: Module, function: Function, parameters: Val
         made, start, size = copy.args[0].op, ranges.position(copy.args[1]), number(copy.args[2])
         if made is None or made.name != "alloc" or made.attrs.get("unset") or start.terms:
             continue
-        regions = pointers[made.result].keys()
-        changes = [
-            op
-            for op in pointers.walk()
-            for pointer in (
-                op.args[:1] if op.name == "free" else [x for x, _, writes in accesses(op) if writes]
-            )
-            if not regions.isdisjoint(pointers[pointer])
-        ]
-        if changes == [copy] and size is not None and size == number(made.args[0]):
+        if changes(made.result, pointers) == [copy] and size is not None and size == number(made.args[0]):
             for block in body.blocks():
                 block.ops = [op for op in block.ops if op is not copy]
             first: list[Op] = []

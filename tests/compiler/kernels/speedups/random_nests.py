@@ -13,7 +13,7 @@ static double series(double x) {
 """
 LISTS = [  # Each fills a list, and then says how to get entry # from it, and how long it is.
     ("", "", "#", "n"),
-    ("int near[n + 1], m = 0;", "near[m++] = j;", "near[#]", "m"),
+    ("int near[n + 1], kept = 0;", "near[kept++] = j;", "near[#]", "kept"),
     ("std::vector<int> near;", "near.push_back(j);", "near[#]", "(int)near.size()"),
     ("std::vector<int> near; near.reserve(n);", "near.emplace_back(j);", "near.at(#)", "(int)near.size()"),
     (

@@ -134,6 +134,16 @@ CASES = {
         return e;""",
         [],
     ),
+    "lists of parameters": (
+        f"""const double a[] = {{p[0], p[1]}}, b[] = {{p[2], 2 * p[3], p[center]}}; double e = 0;
+        {EACH} e += std::sqrt(a[center] * a[species[j]]) * std::exp(-{D} / b[1 + species[j]]); return e;""",
+        [HOISTED],
+    ),
+    "a list of parameters that changes": (
+        f"""double a[] = {{p[0], p[1]}}, e = 0;
+        {EACH} {{ e += std::exp(a[species[j]]) * {D}; if (r[j] > 0) a[0] = p[2]; }} return e;""",
+        [],
+    ),
     "a long chain of branches on parameters": (
         "double s = 1, e = 0;"
         + "".join(f"if (p[{i % 6}] > {i / 10 + 0.05}) s = s / 2 + std::exp(-p[1] * s);" for i in range(30))
@@ -240,6 +250,13 @@ def test_a_shortcut_keeps_the_slope_of_a_product_of_parameters(tested, tmp_path)
     at = PARAMETERS * (1 - first)
     expected = slope(lambda t: sum(values(*atom, at + t * first)[0] for atom in atoms))
     assert run(case, atoms, ["parameters_bar"], parameters=at)["parameters_bar"][0] == pytest.approx(expected)
+
+
+def test_tables_together_have_a_limit():
+    terms = "+".join(f"std::cos(p[{i}] * a + b) * r[3 * j + {i % 3}]" for i in range(6))
+    a, b = (f"std::min(std::max(int(999 * r[3 * j + {i}]), 0), 1999)" for i in range(2))
+    case = kernel(f"double e = 0; {EACH} {{ const int a = {a}, b = {b}; e += {terms}; }} return e;")
+    assert (compile_kernel(case, request(["out"])).info.derived_size or 0) < 1 << 20
 
 
 def potential(tmp_path, body, parameters, **options):
