@@ -14,7 +14,6 @@ from libdescriptor.errors import InputError
 from libdescriptor.formats.snap_components import MAX_COMPONENTS, MAX_TWOJMAX, Indices, component_indices
 
 HEADER = "bispectrum_tables.hpp"
-LARGEST_UNROLLED = 10
 
 
 @lru_cache(maxsize=8)
@@ -67,7 +66,6 @@ def bispectrum_tables(
         tables.constants(TWOJMAX=twojmax, CHANNELS=channels, COMPONENTS=count)
         + tables.constants(MOMENTS=moments, U_SIZE=len(shares), PAIR_CUTOFFS=bool(pair_cutoffs))
         + tables.constants(SWITCH=bool(switch), INNER_SWITCH=bool(inner_switch), SELF_IN_ALL=self_in_all)
-        + tables.unroll_small(twojmax <= LARGEST_UNROLLED)
         + tables.array("int", "MOMENT_ROWS", moment_rows, inner=2 * twojmax + 1)
         + tables.grouped("Share", "SHARES", "FIRST_SHARE", shares)
         + tables.array("double", "IDENTITY", identity)

@@ -101,7 +101,6 @@ class ClusterExpansion(DescriptorBase):
         return (
             tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max, GROUPS=self._groups)
             + tables.constants(L_PRODUCT=self._l_product, PATHS=len(paths), COMPONENT_COUNT=len(components))
-            + tables.unroll_small(True)
             + tables.array("int", "DEGREE", degrees)
             + tables.array("double", "HARMONIC_NORMS", norms)
             + tables.array("Component", "COMPONENTS", components)

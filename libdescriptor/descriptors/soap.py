@@ -19,7 +19,6 @@ from libdescriptor.support.parameters import Parameters, named_values, unknown_n
 
 MAX_N = 20
 MAX_L = 20
-LARGEST_UNROLLED = 9
 
 # Orthonormalising the basis divides rounding errors by about this at most.
 _LEAST_INDEPENDENCE = 1e-12
@@ -83,7 +82,6 @@ class SOAP(DescriptorBase):
         text = (
             tables.constants(N_MAX=self._n_max, L_MAX=self._l_max, HAS_W0="weighting.w0" in self._parameters)
             + f"static constexpr Function FUNCTION = {str(self._function).upper()};\n"
-            + tables.unroll_small(self._l_max <= LARGEST_UNROLLED)
             + tables.array("int", "SPECIES_ORDER", arguments.by_atomic_number(self._species))
             + tables.array("int", "FIRST_COLUMN", first, inner=count)
             + tables.array("double", "HARMONIC_NORMS", norms)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,6 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 _RADIAL, _ANGULAR = ("g1", "g2", "g3"), ("g4", "g5")
 
-# Sharing unrolls the innermost loop, which compiles too slowly past this many rows or calls of libm.
-_MOST_SHARED_ROWS, _MOST_SHARED_FACTORS = 256, 32
 _LARGEST_WHOLE_ZETA = 64
 
 
@@ -61,12 +60,12 @@ class SymmetryFunctions(DescriptorBase):
         blocks = _blocks(functions)
         self._rows = {name: len(blocks[name]) for name in (sorted(blocks) if self._resolved else blocks)}
         self._channels = arguments.by_atomic_number(symbols) if self._resolved else [0]
-        parameters: dict[str, object] = {
+        parameters: dict[str, Any] = {
             f"{name}.{field}": [row[field] for row in blocks[name]]
             for name in sorted(blocks)
             for field in FIELDS[name]
         }
-        self._sharing = {name: _sharing(blocks[name]) for name in _ANGULAR if name in blocks}
+        self._usual = {name: values for name, values in parameters.items() if name.startswith(_ANGULAR)}
         parameters["cutoff"] = arguments.pair_cutoffs(cutoff, len(symbols))
         count = len(self._channels)
         width = count * self._count(_RADIAL) + count * (count + 1) // 2 * self._count(_ANGULAR)
@@ -77,29 +76,30 @@ class SymmetryFunctions(DescriptorBase):
 
     def _source(self, frozen: Collection[str]) -> KernelSource:
         """Rows can share work only where their numbers are frozen: otherwise each has its own derivative."""
-        sharing = {
-            name: shared
-            for name, shared in self._sharing.items()
-            if all(f"{name}.{field}" in frozen for field in FIELDS[name])
-        }
-        return self._shipped_source("symmetry_functions", self._tables(sharing))
+        same, whole = [], []
+        for name, values in self._usual.items():
+            for start, _ in self._parameters.spans([name] if name in frozen else []):
+                for i, x in enumerate(values):
+                    if name.endswith(".zeta") and x in range(1, _LARGEST_WHOLE_ZETA + 1):
+                        whole.append((start + i, int(x)))
+                    elif values.index(x) < i:
+                        same.append((start + i, start + values.index(x)))
+        source = self._shipped_source("symmetry_functions", self._tables())
+        return replace(source, same=tuple(same), whole=tuple(whole))
 
-    def _tables(self, sharing: Mapping[str, Mapping[str, list[int]]]) -> str:
+    def _tables(self) -> str:
         separate = len(self._channels) > 1
         text = (
             tables.constants(
                 CHANNELS=len(self._channels), PAIR_CUTOFFS=np.ndim(self._parameters["cutoff"]) > 0
             )
             + tables.constants(RADIAL_BLOCK=self._count(_RADIAL), ANGULAR_BLOCK=self._count(_ANGULAR))
-            + tables.constants(LARGEST_WHOLE_ZETA=_LARGEST_WHOLE_ZETA)
             + tables.array("int", "SPECIES_ORDER", self._channels)
         )
         for name in FIELDS:
             order = [block for block in self._rows if not separate or (block in _RADIAL) == (name in _RADIAL)]
             first = self._count(order[: order.index(name)]) if name in order else 0
-            shared = sharing.get(name, {})
-            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first, SHARES=bool(shared))
-            body += "".join(tables.array("int", *table) for table in shared.items())
+            body = tables.constants(ROWS=self._rows.get(name, 0), FIRST_COLUMN=first)
             text += f"struct {name.upper()} {{\n{body}}};\n"
         return text
 
@@ -173,18 +173,3 @@ def _row(block: str, index: int, row: object) -> dict[str, float]:
     if missing := [field for field in fields if field not in given]:
         raise InputError(f"{where} lacks {', '.join(missing)}")
     return {field: arguments.number(given[field], f"{field} of {where}") for field in fields}
-
-
-def _sharing(rows: list[dict[str, float]]) -> dict[str, list[int]]:
-    """The tables that let rows of g4 or g5 share work, or none where that would not pay."""
-    if len(rows) > _MOST_SHARED_ROWS:
-        return {}
-    columns = {field: [row[field] for row in rows] for field in FIELDS["g4"]}
-    whole = [
-        int(zeta) if zeta % 1 == 0 and 0 < zeta <= _LARGEST_WHOLE_ZETA else 0 for zeta in columns["zeta"]
-    ]
-    powers = {(row["zeta"], row["lambda"]) for row, n in zip(rows, whole, strict=True) if not n}
-    if len(set(columns["eta"])) + len(powers) > _MOST_SHARED_FACTORS:
-        return {}
-    same = {f"SAME_{field.upper()}": [values.index(x) for x in values] for field, values in columns.items()}
-    return same | {"WHOLE_ZETA": whole}

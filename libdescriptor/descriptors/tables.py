@@ -33,8 +33,3 @@ def grouped(kind: str, name: str, first: str, groups: Iterable[Sequence[Any]]) -
         items += group
         starts.append(len(items))
     return array(kind, name, items) + array("int", first, starts)
-
-
-def unroll_small(small: bool) -> str:
-    """Define the macro that stands before loops which are worth unrolling only when short."""
-    return f"#undef LD_UNROLL_SMALL\n#define LD_UNROLL_SMALL {'LD_UNROLL' if small else ''}\n"

@@ -74,7 +74,6 @@ def _tables(q: int) -> str:
         columns.append((*(starts[l] + n * (2 * l + 1) for l, n in factors), *spans[ls]))
     return (
         tables.constants(Q=q, WIDTH=len(columns), COEFFICIENTS=starts[-1])
-        + tables.unroll_small(q <= 6)
         + tables.array("double", "FIRST_ZERO", [u[0] for u in zeros])
         + tables.grouped("Radial", "RADIAL", "FIRST_RADIAL", (_radial(l, u) for l, u in enumerate(zeros)))
         + tables.array("int", "FIRST_COEFFICIENT", starts)

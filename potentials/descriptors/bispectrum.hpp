@@ -48,7 +48,7 @@ inline double f_c(double r, double rmin0, const Pair& pair) {
 inline void powers(double re, double im, double* part) {
     double x = 1.0, y = 0.0;
     part[0] = 1.0;
-    LD_UNROLL for (int p = 1; p <= TWOJMAX; ++p) {
+    for (int p = 1; p <= TWOJMAX; ++p) {
         const double next_x = p == 1 ? re : x * re - y * im;
         y = p == 1 ? im : x * im + y * re;
         x = next_x;
@@ -67,11 +67,11 @@ inline void add_moments(const ld::Vector& d, double r, double theta0, double wei
     powers(v.y, v.x, b);
     const double x = 1.0 - 2.0 * (v.x * v.x + v.y * v.y);
 
-    LD_UNROLL for (int k = 0; k <= TWOJMAX / 2; ++k) {
-        LD_UNROLL_SMALL for (int i = 0; i <= 2 * (TWOJMAX - 2 * k); ++i) {
+    for (int k = 0; k <= TWOJMAX / 2; ++k) {
+        for (int i = 0; i <= 2 * (TWOJMAX - 2 * k); ++i) {
             const double factor = weight * a[i];
             double* row = moment + MOMENT_ROWS[k][i];
-            LD_UNROLL_SMALL for (int l = 0; l <= 2 * (TWOJMAX - 2 * k - (i + 1) / 2); ++l) row[l] += factor * b[l];
+            for (int l = 0; l <= 2 * (TWOJMAX - 2 * k - (i + 1) / 2); ++l) row[l] += factor * b[l];
         }
         weight *= x;
     }

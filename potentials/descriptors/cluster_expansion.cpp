@@ -12,6 +12,7 @@
 // Below `inner` the radial functions are constant, so they can't dig a hole where no data has been.
 // Lengths in angstrom.
 #include "descriptor.hpp"
+#include "harmonics.hpp"
 
 namespace cluster_expansion {
 
@@ -26,12 +27,6 @@ struct Term {
 };
 
 #include "cluster_expansion_tables.hpp"
-
-}  // namespace cluster_expansion
-
-#include "harmonics.hpp"
-
-namespace cluster_expansion {
 
 constexpr int S = LD_SPECIES, N = N_MAX, K = K_MAX, L = L_MAX + 1, LP = L_PRODUCT + 1;
 
@@ -50,9 +45,9 @@ inline void project(int count, const double* r, const int* species, int channel,
         const double r_j = ld::norm(d), t = r_j > inner ? (r_j - inner) * per_length : 0.0;
         const double v = 1.0 - t * t, u = v * v * v, x = 2.0 * v * v - 1.0;
         double R[K + 1] = {u, u * x}, Y[L * L];
-        LD_UNROLL for (int k = 2; k < K; ++k) R[k] = 2.0 * x * R[k - 1] - R[k - 2];
+        for (int k = 2; k < K; ++k) R[k] = 2.0 * x * R[k - 1] - R[k - 2];
         ld::solid_harmonics<L_MAX>(d / r_j, Y);
-        for (int lm = 0; lm < L * L; ++lm) LD_UNROLL for (int k = 0; k < K; ++k) s[lm][k] += R[k] * Y[lm];
+        for (int lm = 0; lm < L * L; ++lm) for (int k = 0; k < K; ++k) s[lm][k] += R[k] * Y[lm];
     });
 }
 
@@ -63,8 +58,8 @@ void mix(const double (*weights)[N][S][K], const double (*s)[L * L][K], double (
         double sum[N] = {};
         for (int b = 0; b < S; ++b)
             for (int k = 0; k < K; ++k)
-                LD_UNROLL for (int n = 0; n < N; ++n) sum[n] += weights[DEGREE[lm]][n][b][k] * s[b][lm][k];
-        LD_UNROLL for (int n = 0; n < N; ++n) y[lm][n] = HARMONIC_NORMS[lm] * sum[n];
+                for (int n = 0; n < N; ++n) sum[n] += weights[DEGREE[lm]][n][b][k] * s[b][lm][k];
+        for (int n = 0; n < N; ++n) y[lm][n] = HARMONIC_NORMS[lm] * sum[n];
     }
 }
 
@@ -73,8 +68,8 @@ inline void couple(const double (*coupling)[N], const double (*a)[N], double (*p
         const Component& component = COMPONENTS[i];
         double sum[N] = {};
         for (int t = component.first; t < component.last; ++t)
-            LD_UNROLL for (int n = 0; n < N; ++n) sum[n] += TERMS[t].weight * a[TERMS[t].a][n] * a[TERMS[t].b][n];
-        LD_UNROLL for (int n = 0; n < N; ++n) products[component.lm][n] += coupling[component.path][n] * sum[n];
+            for (int n = 0; n < N; ++n) sum[n] += TERMS[t].weight * a[TERMS[t].a][n] * a[TERMS[t].b][n];
+        for (int n = 0; n < N; ++n) products[component.lm][n] += coupling[component.path][n] * sum[n];
     }
 }
 
@@ -86,17 +81,17 @@ inline void add_group(const Parameters& p, int group, int center, const double (
     for (int lm = 0; lm < LP * LP; ++lm) {
         double sum[N] = {};
         for (int k = 0; k < N; ++k)
-            LD_UNROLL for (int n = 0; n < N; ++n)
+            for (int n = 0; n < N; ++n)
                 sum[n] += p.mixing[group][center][DEGREE[lm]][n][k] * products[lm][k];
-        LD_UNROLL for (int n = 0; n < N; ++n) c[lm][n] += sum[n];
+        for (int n = 0; n < N; ++n) c[lm][n] += sum[n];
     }
 
     for (int n = 0; n < N; ++n) out[n] += c[0][n];
     for (int l = 0; l < L; ++l) {
         double* spectrum = out + N + l * (N * (N + 1) / 2);
         for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm)
-            LD_UNROLL for (int n = 0; n < N; ++n)
-                LD_UNROLL for (int n2 = 0; n2 <= n; ++n2) spectrum[n * (n + 1) / 2 + n2] += c[lm][n] * c[lm][n2];
+            for (int n = 0; n < N; ++n)
+                for (int n2 = 0; n2 <= n; ++n2) spectrum[n * (n + 1) / 2 + n2] += c[lm][n] * c[lm][n2];
     }
 }
 

@@ -10,15 +10,11 @@
 #define LIBDESCRIPTOR_SOAP_HPP
 
 #include "descriptor.hpp"
+#include "harmonics.hpp"
 
 namespace soap {
 enum Function { NONE, POLY, POW, EXP };
 #include "soap_tables.hpp"
-}  // namespace soap
-
-#include "harmonics.hpp"
-
-namespace soap {
 
 constexpr int LM = (L_MAX + 1) * (L_MAX + 1);
 
@@ -52,14 +48,14 @@ inline void factor_overlap(int l, const double* alpha, double cutoff, double (*R
     for (int k = 0; k < POINTS; ++k) {
         const double log_r = std::log(3.0 * cutoff) - k * STEP, r2 = std::exp(2.0 * log_r);
         const double common = std::sqrt(STEP) * std::exp((l + 1.5) * log_r);
-        LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p) g[p][k] = common * std::exp(-alpha[p] * r2);
+        for (int p = 0; p < N_MAX; ++p) g[p][k] = common * std::exp(-alpha[p] * r2);
     }
     const auto dot = [&](int p, int q) {
         double sum = 0.0;
         for (int k = 0; k < POINTS; ++k) sum += g[p][k] * g[q][k];
         return sum;
     };
-    LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p) {
+    for (int p = 0; p < N_MAX; ++p) {
         const double norm2 = dot(p, p), norm = std::sqrt(norm2);
         for (int q = 0; q <= p; ++q) R[p][q] = q == p ? norm : 0.0;
         for (int q = p + 1; q < N_MAX; ++q) {
@@ -79,11 +75,11 @@ inline void inverse_root(double (*R)[N_MAX], double (*beta)[N_MAX]) {
         for (int q = 0; q < N_MAX; ++q) V[p][q] = p == q;
     const auto dot = [&](int p, int q) {
         double sum = 0.0;
-        LD_KEEP_LOOP for (int k = 0; k < N_MAX; ++k) sum += R[k][p] * R[k][q];
+        for (int k = 0; k < N_MAX; ++k) sum += R[k][p] * R[k][q];
         return sum;
     };
     for (int sweep = 0; sweep < SWEEPS; ++sweep)
-        LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p)
+        for (int p = 0; p < N_MAX; ++p)
             for (int q = p + 1; q < N_MAX; ++q) {
                 const double angle = 0.5 * std::atan(2.0 * dot(p, q) / (dot(q, q) - dot(p, p)));
                 const double c = std::cos(angle), s = std::sin(angle);
@@ -92,15 +88,15 @@ inline void inverse_root(double (*R)[N_MAX], double (*beta)[N_MAX]) {
                     row[p] = c * x - s * y;
                     row[q] = s * x + c * y;
                 };
-                LD_KEEP_LOOP for (int k = 0; k < N_MAX; ++k) {
+                for (int k = 0; k < N_MAX; ++k) {
                     rotate(R[k]);
                     rotate(V[k]);
                 }
             }
     double singular[N_MAX];
-    LD_KEEP_LOOP for (int k = 0; k < N_MAX; ++k) singular[k] = std::sqrt(dot(k, k));
+    for (int k = 0; k < N_MAX; ++k) singular[k] = std::sqrt(dot(k, k));
     for (int p = 0; p < N_MAX; ++p)
-        LD_KEEP_LOOP for (int q = 0; q < N_MAX; ++q) {
+        for (int q = 0; q < N_MAX; ++q) {
             double sum = 0.0;
             for (int k = 0; k < N_MAX; ++k) sum += V[p][k] * V[q][k] / singular[k];
             beta[p][q] = sum;
@@ -122,7 +118,7 @@ inline void prepare(const double* parameters, double* derived) {
     for (int l = 0; l <= L_MAX; ++l) {
         // Primitive p falls to 0.001 at r_p. These radii run evenly from 1 to the cutoff.
         double alpha[N_MAX], R[N_MAX][N_MAX], beta[N_MAX][N_MAX];
-        LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p) {
+        for (int p = 0; p < N_MAX; ++p) {
             const double r_p = N_MAX == 1 ? 1.0 : 1.0 + (cutoff - 1.0) * p / (N_MAX - 1);
             alpha[p] = (l * std::log(r_p) - std::log(0.001)) / (r_p * r_p);
         }
@@ -130,7 +126,7 @@ inline void prepare(const double* parameters, double* derived) {
         inverse_root(R, beta);
 
         const double root_of_prefactor = std::sqrt(M_PI * std::sqrt(8.0 / (2 * l + 1)));
-        LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p) {
+        for (int p = 0; p < N_MAX; ++p) {
             const double sum = alpha[p] + eta;
             const double scale = root_of_prefactor * std::pow(M_PI / sum, 1.5) * std::pow(eta / sum, double(l));
             out.decay[l][p] = -alpha[p] * eta / sum;
@@ -149,19 +145,19 @@ inline void expand(int count, const double* r, const int* species, int center, i
         const double r2 = ld::dot(d, d), w = weight(r2, basis.weighting);
         double Y[LM];
         ld::solid_harmonics<L_MAX>(d, Y);
-        LD_UNROLL_SMALL for (int l = 0; l <= L_MAX; ++l) {
-            LD_KEEP_LOOP for (int p = 0; p < N_MAX; ++p) {
+        for (int l = 0; l <= L_MAX; ++l) {
+            for (int p = 0; p < N_MAX; ++p) {
                 const double radial = w * std::exp(basis.decay[l][p] * r2);
-                LD_UNROLL_SMALL for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm) sums[p][lm] += radial * Y[lm];
+                for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm) sums[p][lm] += radial * Y[lm];
             }
         }
     });
 
     for (int l = 0; l <= L_MAX; ++l)
         for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm)
-            LD_KEEP_LOOP for (int n = 0; n < N_MAX; ++n) {
+            for (int n = 0; n < N_MAX; ++n) {
                 double sum = 0.0;
-                LD_UNROLL for (int p = 0; p < N_MAX; ++p) sum += basis.mixing[l][n][p] * sums[p][lm];
+                for (int p = 0; p < N_MAX; ++p) sum += basis.mixing[l][n][p] * sums[p][lm];
                 c[n][lm] = HARMONIC_NORMS[lm] * sum;
             }
 }
@@ -169,18 +165,18 @@ inline void expand(int count, const double* r, const int* species, int center, i
 inline void describe(int count, const double* r, const int* species, int center, const double* parameters,
                      double* out) {
     double c[LD_SPECIES][N_MAX][LM];
-    LD_KEEP_LOOP for (int a = 0; a < LD_SPECIES; ++a)
+    for (int a = 0; a < LD_SPECIES; ++a)
         expand(count, r, species, center, SPECIES_ORDER[a], ld::view<Derived>(parameters), c[a]);
 
-    LD_KEEP_LOOP for (int a = 0; a < LD_SPECIES; ++a)
+    for (int a = 0; a < LD_SPECIES; ++a)
         for (int b = a; b < LD_SPECIES; ++b) {
             const int per_l = a == b ? N_MAX * (N_MAX + 1) / 2 : N_MAX * N_MAX;
             for (int n = 0; n < N_MAX; ++n)
                 for (int n2 = a == b ? n : 0; n2 < N_MAX; ++n2) {
                     double* p = out + FIRST_COLUMN[a][b] + n * N_MAX + n2 - (a == b ? n * (n + 1) / 2 : 0);
-                    LD_UNROLL_SMALL for (int l = 0; l <= L_MAX; ++l) {
+                    for (int l = 0; l <= L_MAX; ++l) {
                         double sum = 0.0;
-                        LD_UNROLL_SMALL for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm)
+                        for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm)
                             sum += c[a][n][lm] * c[b][n2][lm];
                         p[l * per_l] += sum;
                     }

@@ -10,8 +10,6 @@
 // the cutoff R of the two species. Lengths in angstrom.
 //
 // The tables give a struct for each of G1 to G5: its number of ROWS, and their FIRST_COLUMN in a block.
-// Where the numbers of G4 or G5 are frozen, its rows may share work. The tables then give the first row with
-// the SAME_ETA, SAME_LAMBDA and SAME_ZETA as each, and its WHOLE_ZETA or 0.
 #ifndef LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 #define LIBDESCRIPTOR_SYMMETRY_FUNCTIONS_HPP
 
@@ -28,15 +26,7 @@ struct Parameters {
     const double* cutoff = g5 + 3 * G5::ROWS;
 };
 
-// f(r) = cos^2(pi r / 2R) for r <= R. The cosine's series is exact to rounding there, and needs no root.
-inline double f_c(double r2, double R) {
-    double c[11] = {1.0};
-    LD_UNROLL for (int k = 1; k < 11; ++k) c[k] = -c[k - 1] / (2 * k * (2 * k - 1));
-    const double x2 = r2 * ld::square(0.5 * M_PI / R), x4 = x2 * x2;
-    double cosine = c[10];
-    LD_UNROLL for (int k = 8; k >= 0; k -= 2) cosine = cosine * x4 + (c[k] + c[k + 1] * x2);
-    return cosine * cosine;
-}
+inline double f_c(double r, double R) { return 0.5 * (1.0 + std::cos(M_PI / R * r)); }
 
 struct Neighbor {
     ld::Vector d;
@@ -58,7 +48,7 @@ inline void gather(int n, const double* r, const int* species, int center, int c
         const int i = CHANNELS > 1 ? list.count++ : j;
         const ld::Vector d = ld::neighbor(r, j);
         const double r2 = ld::dot(d, d), R = ld::pair_cutoff<PAIR_CUTOFFS>(p.cutoff, center, species[j]);
-        list.at[i] = {d, r2, 1.0 / std::sqrt(r2), r2 < R * R ? f_c(r2, R) : 0.0};
+        list.at[i] = {d, r2, 1.0 / std::sqrt(r2), r2 < R * R ? f_c(std::sqrt(r2), R) : 0.0};
         list.species[i] = species[j];
     }
     if (CHANNELS == 1) list.count = n;
@@ -73,22 +63,6 @@ inline void add_radial(const List& list, const Parameters& p, double* out) {
     }
 }
 
-// The rows of G4 or G5.
-struct Angular {
-    const double *zeta, *lambda, *eta;
-};
-
-// Whether the tables are still true of the rows' numbers, which can change with no compile.
-template <class G>
-bool can_share(const Angular& p) {
-    bool holds = true;
-    for (int i = 0; i < G::ROWS; ++i) {
-        const double zeta = G::WHOLE_ZETA[i] ? G::WHOLE_ZETA[i] : p.zeta[G::SAME_ZETA[i]];
-        holds &= p.zeta[i] == zeta && p.lambda[i] == p.lambda[G::SAME_LAMBDA[i]] && p.eta[i] == p.eta[G::SAME_ETA[i]];
-    }
-    return holds;
-}
-
 // max(0, 1 + lambda cos theta) / 2
 inline double base(double lambda, double cosine) {
     // Rounding can take a collinear triplet below 0, where the clamp would erase its curvature.
@@ -97,17 +71,11 @@ inline double base(double lambda, double cosine) {
     return x > 0.0 ? x : 0.0;
 }
 
-inline double whole_power(double x, int n) {
-    double product = 1.0;
-    LD_UNROLL for (int bit = 1; bit <= LARGEST_WHOLE_ZETA; bit *= 2, x *= x)
-        if (n & bit) product *= x;
-    return product;
-}
-
 // Sums G4 or G5 over the pairs of one neighbour from each list, or of two from the same list.
-template <class G, bool THIRD_SIDE, bool SHARED>
-void add_triplets(const List& first, const List& second, bool same, const Angular& p, const double* cutoff,
-                  double* out) {
+template <class G, bool THIRD_SIDE>
+void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
+                 double* out) {
+    const double *zeta = rows, *lambda = zeta + G::ROWS, *eta = lambda + G::ROWS;
     for (int j = 0; j < first.count; ++j) {
         const Neighbor& a = first.at[j];
         for (int k = 0; k < (same ? j : second.count); ++k) {
@@ -119,35 +87,12 @@ void add_triplets(const List& first, const List& second, bool same, const Angula
                 const double R = ld::pair_cutoff<PAIR_CUTOFFS>(cutoff, first.species[j], second.species[k]);
                 if (r2 >= R * R) continue;
                 squares += r2;
-                f *= f_c(r2, R);
+                f *= f_c(std::sqrt(r2), R);
             }
-
-            if constexpr (SHARED) {
-                // Equal numbers are read from one place, so the compiler merges the work that they share.
-                double terms[G::ROWS];
-                LD_UNROLL for (int i = 0; i < G::ROWS; ++i) {
-                    const double x = base(p.lambda[G::SAME_LAMBDA[i]], cosine);
-                    const int n = G::WHOLE_ZETA[i];
-                    const double power = n ? whole_power(x, n) : std::pow(x, p.zeta[G::SAME_ZETA[i]]);
-                    terms[i] = power * (std::exp(-p.eta[G::SAME_ETA[i]] * squares) * f);
-                }
-                LD_UNROLL for (int i = 0; i < G::ROWS; ++i) out[i] += terms[i];
-            } else {
-                for (int i = 0; i < G::ROWS; ++i)
-                    out[i] += std::pow(base(p.lambda[i], cosine), p.zeta[i]) * std::exp(-p.eta[i] * squares) * f;
-            }
+            for (int i = 0; i < G::ROWS; ++i)
+                out[i] += std::pow(base(lambda[i], cosine), zeta[i]) * (std::exp(-eta[i] * squares) * f);
         }
     }
-}
-
-template <class G, bool THIRD_SIDE>
-void add_angular(const List& first, const List& second, bool same, const double* rows, const double* cutoff,
-                 double* out) {
-    const Angular p = {rows, rows + G::ROWS, rows + 2 * G::ROWS};
-    if constexpr (G::SHARES) {
-        if (can_share<G>(p)) return add_triplets<G, THIRD_SIDE, true>(first, second, same, p, cutoff, out);
-    }
-    if (G::ROWS > 0) add_triplets<G, THIRD_SIDE, false>(first, second, same, p, cutoff, out);
 }
 
 inline void add_pairs(const List& first, const List& second, bool same, const Parameters& p, double* out) {

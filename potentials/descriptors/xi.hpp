@@ -9,6 +9,7 @@
 #define LIBDESCRIPTOR_XI_HPP
 
 #include "descriptor.hpp"
+#include "harmonics.hpp"
 
 namespace xi {
 
@@ -23,12 +24,6 @@ struct Column {
 };
 
 #include "xi_tables.hpp"
-
-}  // namespace xi
-
-#include "harmonics.hpp"
-
-namespace xi {
 
 inline double spherical_bessel(int l, double x) {
     if (x < l + 1) {  // The recurrence is unstable here, and the power series converges fast.

@@ -7,12 +7,6 @@
 
 #include "kernel.hpp"
 
-// An unrolled loop keeps its arrays in registers, but takes long to compile when it is large.
-// The generated tables define LD_UNROLL_SMALL as LD_UNROLL or as nothing, by their size.
-// Short loops are unrolled unasked, which LD_KEEP_LOOP prevents.
-#define LD_UNROLL _Pragma("clang loop unroll(full)")
-#define LD_KEEP_LOOP _Pragma("clang loop unroll(disable)")
-
 namespace ld {
 
 // A descriptor's cutoff is one number, or a symmetric matrix with a row for each species.

@@ -1,9 +1,9 @@
 // Real solid harmonics, r^l Y_lm. As polynomials in x, y and z they are smooth on the z axis, where
-// the angles are not. Include this after the tables, which decide on unrolling.
+// the angles are not.
 #ifndef LIBDESCRIPTOR_HARMONICS_HPP
 #define LIBDESCRIPTOR_HARMONICS_HPP
 
-#include "descriptor.hpp"
+#include "kernel.hpp"
 
 namespace ld {
 
@@ -13,9 +13,9 @@ template <int L_MAX>
 void solid_harmonics(const Vector& d, double* Y) {
     const double r2 = dot(d, d);
     double re = 1.0, im = 0.0;  // (x + iy)^m
-    LD_UNROLL_SMALL for (int m = 0; m <= L_MAX; ++m) {
+    for (int m = 0; m <= L_MAX; ++m) {
         double P = 1.0, below = 0.0;  // Monic associated Legendre polynomials of degrees l and l - 1.
-        LD_UNROLL_SMALL for (int l = m; l <= L_MAX; ++l) {
+        for (int l = m; l <= L_MAX; ++l) {
             Y[l * (l + 1) + m] = P * re;
             if (m > 0) Y[l * (l + 1) - m] = P * im;
             const double above = l == m ? d.z : d.z * P - (l * l - m * m) / (4.0 * l * l - 1.0) * r2 * below;

@@ -6,6 +6,7 @@ its records on entry and indexes them by its counter. Any other loop links one r
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
@@ -14,13 +15,15 @@ from libdescriptor.compiler.analysis.pointers import Pointers, Region
 from libdescriptor.compiler.autodiff.cut import cheapest_cut
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, apply, cast, into, load, offset, store
-from libdescriptor.compiler.ir.nodes import I1, I8, PTR, Block, Location, Op, Value, const, undef
+from libdescriptor.compiler.ir.nodes import I1, I8, PTR, Block, Location, Op, Value, const, number, undef
 from libdescriptor.compiler.ir.rewrite import operands, substitute
 
 # Costs are in tenths of a multiplication. A store is paid again as a load, and in cache. In nested
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
 STORE_COST = (5, 30, 20_000)
 _SHARED_STORE_COST = 50
+# Inside one loop of any length, short ones of fixed length don't change how the tape grows: an `exp` is stored.
+_FIXED_STORE_COST, _MOST_FIXED_RECORDS = 150, 256
 _RECOMPUTE_COST = {"fdiv": 70, "sqrt": 120, "load": 12, "call": 500, "fabs": 10, "fmin": 10, "fmax": 10}
 _NAMES = {"fmul": "product", "fadd": "sum", "fsub": "difference", "fdiv": "division", "for": "loop result"}
 _NAMES |= {"while": "loop result", "if": "conditional value", "fcmp": "condition", "icmp": "condition"}
@@ -96,6 +99,13 @@ class Tape:
         op = self.parent[block][0]
         return self.mirrors[op].blocks[op.blocks.index(block)]
 
+    def _is_linear(self, block: Block) -> bool:
+        counts = []
+        while (loop := self.loop[block]) is not None:
+            counts.append(number(loop.args[0]) if loop.name == "for" else None)
+            block = self.parent[loop.blocks[0]][1]
+        return counts.count(None) <= 1 and math.prod(filter(None, counts)) <= _MOST_FIXED_RECORDS
+
     def _choose(self) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
@@ -108,6 +118,8 @@ class Tape:
             cost = STORE_COST[min(self.depth[self.home[value]], 2)]
             if self.loop[self.home[value]] in taped:
                 cost = min(cost, _SHARED_STORE_COST)
+            if self._is_linear(self.home[value]):
+                cost = min(cost, _FIXED_STORE_COST)
             return cost * (1 if value.type.is_float else 3)
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
@@ -196,8 +208,26 @@ class Tape:
             self.home[value] = block
             self._keep(value)
 
+    def _nest(self, loop: Op) -> list[Op]:
+        """The loops that share one array of a loop's records, from the outermost one to itself."""
+        nest = [loop]
+        while not self.roomy and number(nest[0].args[0]) is not None and self._is_linear(loop.blocks[0]):
+            outer = self.loop[self.parent[nest[0].blocks[0]][1]]
+            if outer is None or outer.name != "for":
+                break
+            nest.insert(0, outer)
+        return nest
+
     def _index(self, loop: Op, values: list[Value]) -> None:
-        body, outer = loop.blocks[0], self.parent[loop.blocks[0]][1]
+        body, (top, *fixed) = loop.blocks[0], self._nest(loop)
+        outer, counts = self.parent[top.blocks[0]][1], [number(inner.args[0]) for inner in fixed]
+
+        def record(array: Value, size: int) -> Value:
+            index = top.blocks[0].params[0]
+            for inner, count in zip(fixed, counts, strict=True):
+                index = index * count + inner.blocks[0].params[0]
+            return offset(array, index * size)
+
         # Anything but floats gets an array to itself, as it may be the same in every lane.
         groups = [[x for x in values if x.type.is_float], *([x] for x in values if not x.type.is_float)]
         if self.roomy and not any(op.name in ops.LOOPS for op in body.walk()):
@@ -207,12 +237,13 @@ class Tape:
             before: list[Op] = []
             first: list[Op] = []
             with into(before):
-                array = allocate(apply("smax", loop.args[0], 0) * size, "arena", name="the tape", once=True)
+                length = apply("smax", top.args[0], 0) * (math.prod(counts) * size)
+                array = allocate(length, "arena", name="the tape", once=True)
             with into(first):
-                there = offset(array, body.params[0] * size)
+                there = record(array, size)
             with into(self.heads[self._mirror(body)]):
-                here = offset(array, body.params[0] * size)
-            position = outer.ops.index(loop)
+                here = record(array, size)
+            position = outer.ops.index(top)
             outer.ops[position:position] = before
             body.ops[:0] = first
             self._fill(group, there, here)

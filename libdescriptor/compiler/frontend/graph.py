@@ -30,6 +30,7 @@ class Node:
     ops: list[Op] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
     loop: Loop | None = None  # The innermost one around it.
+    tag: int | None = None  # That of the loop whose way back it is.
 
     def successors(self) -> list[Node]:
         return [edge.target for edge in self.edges]

@@ -10,6 +10,7 @@ from libdescriptor.compiler.frontend.files import Folder, Source, compile_alone
 from libdescriptor.compiler.frontend.optimise import optimise
 from libdescriptor.compiler.frontend.reader import LlvmModule
 from libdescriptor.compiler.frontend.translate import translate
+from libdescriptor.compiler.frontend.unrolling import with_unrolling_marked
 from libdescriptor.compiler.ir.nodes import F64, I32, PTR
 from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import CompileError
@@ -77,7 +78,9 @@ def kernel_llvm(source: Source, include: Folder = None, checked: bool = True) ->
     keep = [*roots, "derived_size"]
     if checked:
         text = expose.with_guarded_arrays(expose.with_unset_values(text), keep)
-    text = optimise(text, keep, whole=True)
+    else:
+        text = optimise(text, keep, whole=True, only_inline=True)
+    text = optimise(with_unrolling_marked(text, roots, keep), keep, whole=True)
     if checked:
         text = expose.without_undefined(text)
     _check_initialisers(text, roots, source)

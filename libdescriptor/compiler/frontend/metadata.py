@@ -9,6 +9,8 @@ from libdescriptor.compiler.frontend.syntax import unquote
 from libdescriptor.compiler.ir.nodes import F32, F64, I8, I16, I32, I64, PTR, Field, Location, Type
 from libdescriptor.compiler.ir.symbols import is_system_file
 
+LOOP_TAG = "ld.loop."  # With a number after it, by which a loop is known once it is optimised.
+
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]+)')
 _SOURCE_TYPES = {
     "double": F64,
@@ -39,6 +41,11 @@ class Metadata:
     def is_users(self, reference: str) -> bool:
         """Whether a location is in the user's code, or was inlined into it."""
         return self._frame(reference)[1]
+
+    def loop_tag(self, reference: str | None) -> int | None:
+        hints = "".join(self.nodes.get(x, "") for x in re.findall(r"!\d+", self.nodes.get(reference or "", "")))
+        found = re.search(rf'"{re.escape(LOOP_TAG)}(\d+)"', hints)
+        return int(found[1]) if found else None
 
     def fields(self, reference: str) -> dict[str, str]:
         return dict(_FIELD.findall(self.nodes.get(reference, "")))

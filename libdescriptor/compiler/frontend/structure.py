@@ -162,6 +162,9 @@ class _Folder:
         count = None if loop.count is None else values.get(loop.count, loop.count)
         following = [back.values[p] for p in header.params]
         results = LoopResults(block, body, count, first, back.flag if state else TRUE, following, place)
+        for node in loop.nodes:
+            if node.tag is not None and header in node.successors():
+                results.op.attrs["tag"] = node.tag
         if not state:  # The loop would go, if it has no effect.
             block.ops.append(
                 Op("fail", [], attrs={"message": "never leaves a loop", "kind": "endless"}, location=place)

@@ -69,6 +69,12 @@ def _evaluate(op: Op) -> Value | None:
         return const(type, _unsigned(first) // _unsigned(op.args[1]))
     if op.name == "shl" and 0 <= numbers[1] < type.bits:
         return const(type, numbers[0] << numbers[1])
+    if op.name == "sdiv" and numbers[1] > 0:
+        return const(type, numbers[0] // numbers[1] if numbers[0] >= 0 else -(-numbers[0] // numbers[1]))
+    if op.name in ("lshr", "ashr") and 0 <= numbers[1] < type.bits and type.bits > 1:
+        return const(type, (_unsigned(first) if op.name == "lshr" else numbers[0]) >> numbers[1])
+    if op.name in ("umin", "umax"):
+        return (min if op.name == "umin" else max)(op.args, key=_unsigned)
     if op.name == "zext":
         return const(type, _unsigned(first))
     if op.name == "sext":

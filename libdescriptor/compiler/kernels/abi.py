@@ -42,6 +42,8 @@ class KernelSource:
 
     `frozen` lists (start, stop) for each run of parameters that are constants to differentiation: their
     gradient is 0, and their tangent has no effect. Their values can still change with no compile.
+    `same` pairs a frozen parameter with another that it usually equals, and `whole` with its usual whole
+    value. They only make the kernel faster for as long as they hold.
     """
 
     name: str  # The file's name in messages.
@@ -53,6 +55,8 @@ class KernelSource:
     macros: tuple[tuple[str, str], ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
     frozen: tuple[tuple[int, int], ...] = ()
+    same: tuple[tuple[int, int], ...] = ()
+    whole: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+import hashlib, os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -34,8 +34,12 @@ from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.seal import seal
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.kernels.species import Species
+from libdescriptor.compiler.kernels.usual import specialise
+from libdescriptor.compiler.lanes.fusion import fix_roundings
+from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable, ignore_null_addresses
 from libdescriptor.compiler.lanes.maths import expand_maths
+from libdescriptor.compiler.lanes.overlap import group_iterations, interleave
 from libdescriptor.compiler.lanes.stages import stage_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 from libdescriptor.errors import CompileError
@@ -44,7 +48,7 @@ from libdescriptor.support.shipped import INCLUDE
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
 # Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
-_MOST_OPS_TO_COPY = 2500
+_MOST_OPS_TO_COPY = 3000
 _SUMS = ("parameters_bar", "parameters_bar_dot")
 _PER_LANE = {"n": 4, "species": 4} | {
     name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
@@ -71,6 +75,8 @@ def build(
     table_size = 8 * sizes["parameters"] if target.width > 1 else None
     watch("translated", module.functions[entry])
     function = _normalise(module, module.functions[entry], source, request, sizes, table_size)
+    if is_kernel and derived_size is None:
+        specialise(function, source)
     freeze(module, function, source, request, text, derived_size)
     watch("safe", function)
     function, decisions = _differentiate(module, function, request, sizes["out"])
@@ -84,12 +90,15 @@ def build(
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = target.width if is_kernel else 1, None
-    copies = _has_even_version(source, request, target)
+    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
+    copies = not target.has_avx512 and not request.along
+    # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
+    exact = copies and source.entry == "describe" and request.values
     try:
-        function = _finish(module, function, target, width, per_lane_sums, copies)
+        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
     except NotWidenable as error:
         width, obstacle = 1, str(error)
-        function = _finish(module, function, target, width, per_lane_sums, copies)
+        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
     verify(function)
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
@@ -111,14 +120,6 @@ def build(
         kinds=kinds,
         explanation=explain(source.name, target, width, obstacle, decisions),
     )
-
-
-def _has_even_version(source: KernelSource, request: Request, target: Target) -> bool:
-    # The versions may fuse different products. A descriptor's bits must not depend on how a dataset is cut.
-    if source.entry == "describe" and request.values and not request.along:
-        return False
-    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
-    return not target.has_avx512 and not request.along
 
 
 def _derived_size(module: Module, source: KernelSource) -> int:
@@ -277,7 +278,7 @@ def _finish_checks(module: Module, root: Function, species: int) -> None:
 
 
 def _finish(
-    module: Module, function: Function, target: Target, width: int, per_lane_sums: bool, copies: bool
+    module: Module, function: Function, target: Target, width: int, per_lane_sums: bool, copies: bool, exact: bool
 ) -> Function:
     function = clone_function(function)
     if not target.has_avx512:  # There its gain has not been measured.
@@ -288,12 +289,18 @@ def _finish(
     expand_maths(function, target, lambda value: value not in varying)
     lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
+    if os.environ.get('XI'):
+        interleave(module, function)
+    copies = copies and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
+    jam_loops(module, function)
+    if exact and target.has_fma:
+        fix_roundings(function)
     if width == 1:
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
     live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
     masked = widen(module, function, width, per_lane, lasting, live)
-    if not copies or sum(1 for _ in function.body.walk()) > _MOST_OPS_TO_COPY:
+    if not copies:
         return masked
     del per_lane[count]
     try:

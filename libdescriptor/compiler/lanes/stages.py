@@ -17,7 +17,7 @@ from libdescriptor.compiler.ir.simplify import simplify
 
 _SLOW = frozenset({"sqrt", "fdiv"})
 _AFFINE = frozenset({"add", "mul", "shl", "ptradd", "sext", "zext"})
-_LONG = ops.MATHS - ops.ROUNDINGS - {"sqrt", "fabs", "fmin", "fmax", "fma", "copysign"}
+LONG = ops.MATHS - ops.ROUNDINGS - {"sqrt", "fabs", "fmin", "fmax", "fma", "copysign"}
 _LONG_WEIGHT = 25  # About the instructions of an `exp`.
 _LEAST_REST = 40  # Shorter bodies overlap as they are.
 
@@ -53,7 +53,7 @@ def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
     for op in body.ops:
         regions = pointers[op.args[0]] if op.name == "load" else {}
         is_steady = bool(regions) and not any(region in written or region.external for region in regions)
-        if not (is_steady or op.name in ops.PURE - _LONG) or not late.isdisjoint(op.args):
+        if not (is_steady or op.name in ops.PURE - LONG) or not late.isdisjoint(op.args):
             continue
         early.append(op)
         late.difference_update(op.results)
@@ -67,7 +67,7 @@ def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
 
 def _stage(loop: Op, early: list[Op], slow: list[Op]) -> None:
     body, size = loop.blocks[0], 8 * len(slow)
-    if not slow or sum(_LONG_WEIGHT if op.name in _LONG else 1 for op in body.walk()) < _LEAST_REST:
+    if not slow or sum(_LONG_WEIGHT if op.name in LONG else 1 for op in body.walk()) < _LEAST_REST:
         return
     table = allocate(apply("smax", loop.args[0], 0) * size, "stack", once=True)
 
