@@ -43,7 +43,9 @@ class Metadata:
         return self._frame(reference)[1]
 
     def loop_tag(self, reference: str | None) -> int | None:
-        hints = "".join(self.nodes.get(x, "") for x in re.findall(r"!\d+", self.nodes.get(reference or "", "")))
+        hints = "".join(
+            self.nodes.get(x, "") for x in re.findall(r"!\d+", self.nodes.get(reference or "", ""))
+        )
         found = re.search(rf'"{re.escape(LOOP_TAG)}(\d+)"', hints)
         return int(found[1]) if found else None
 

@@ -8,6 +8,8 @@ Arithmetic
     `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
     `pow_below(x, y, power)` is x^(y-1), where `power` is x^y and only makes it quicker.
+    In a kernel, `hypot` may have three operands, and `erf` and `erfc` a second, which is exp(-(x·x)) and
+    only makes them quicker.
     `pin(x, y)` is x with the derivative of y, and `detach(x)` is x with none.
     `refuse()` stands for a derivative that doesn't exist. It raises its `error` if it is ever used.
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
@@ -23,6 +25,7 @@ Memory
     the source has it. `layout`, a tuple of `Field`, is what the source's types say of the bytes
     moved, where it says anything. An `inert` integer access is known to move no float or pointer.
     An `inert` `inttoptr` only moves bits, which need not be an address.
+    A `wild` load may give an infinity or NaN, though the kernel's inputs are finite.
     A `whole` memset covers all of an allocation or argument. A `fresh` one clears a new shadow.
     `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout`, `name`, and `once` (no byte is
     written twice). Its memory is undefined at first, and lasts:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import accumulate, apply, into, repeat
+from libdescriptor.compiler.ir.build import accumulate, apply, repeat
 from libdescriptor.compiler.ir.nodes import Block, Function, Module, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import Renaming, clone_op, definitions, expand
 from libdescriptor.compiler.ir.simplify import simplify
-import os
-_TOGETHER = int(os.environ.get("XJ", 4))
+
+_TOGETHER = 4
 _FEWEST_SUMS = 48  # Of one iteration.
 _MOST_OPS = 1000  # Of a body, which is copied.
 _MOVABLE = ops.PURE | ops.CONTROL | ops.WRITES | {"load", "alloc", "fail", "poll"}
