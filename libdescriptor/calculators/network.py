@@ -95,7 +95,6 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
     """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species."""
     text, weights = _networks(list(outlines.values()), descriptor.outputs)
     text += tables.constants(WEIGHTS=weights, DESCRIPTOR_WIDTH=descriptor.outputs)
-    text += tables.constants(DESCRIPTOR_PARAMETERS=descriptor.parameters)
 
     # The descriptor's files get a folder of their own, and the macros that they would have on their own.
     files = {
@@ -107,7 +106,8 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
         f"#undef {name.partition('(')[0]}\n#define {name} {value}\n"
         for name, value in (*counts, *descriptor.macros)
     )
-    include += f'#include "descriptor/{descriptor.name}"\n'
+    # Its file may define an `energy` too, which is not this one.
+    include += f'#define energy ld_energy\n#include "descriptor/{descriptor.name}"\n#undef energy\n'
     source = read_source(
         POTENTIALS / "learned" / "neural.cpp",
         entry="energy",
@@ -116,7 +116,13 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
         parameters=parameters,
         headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
     )
-    return replace(source, frozen=tuple((weights + a, weights + b) for a, b in descriptor.frozen))
+    return replace(
+        source,
+        frozen=tuple((weights + a, weights + b) for a, b in descriptor.frozen),
+        same=tuple((weights + a, weights + b) for a, b in descriptor.same),
+        whole=tuple((weights + a, n) for a, n in descriptor.whole),
+        unprepared=weights,
+    )
 
 
 def _networks(outlines: list[Outline], width: int) -> tuple[str, int]:

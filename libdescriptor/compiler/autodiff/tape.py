@@ -22,7 +22,7 @@ from libdescriptor.compiler.ir.rewrite import operands, substitute
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
 STORE_COST = (5, 30, 20_000)
 _SHARED_STORE_COST = 50
-# Inside one loop of any length, short ones of fixed length don't change how the tape grows: an `exp` is stored.
+# Short loops of fixed length don't change how the tape grows, so an `exp` in them is still stored.
 _FIXED_STORE_COST, _MOST_FIXED_RECORDS = 150, 256
 _RECOMPUTE_COST = {"fdiv": 70, "sqrt": 120, "load": 12, "call": 500, "fabs": 10, "fmin": 10, "fmax": 10}
 _NAMES = {"fmul": "product", "fadd": "sum", "fsub": "difference", "fdiv": "division", "for": "loop result"}

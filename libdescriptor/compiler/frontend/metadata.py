@@ -43,11 +43,11 @@ class Metadata:
         return self._frame(reference)[1]
 
     def loop_tag(self, reference: str | None) -> int | None:
-        hints = "".join(
-            self.nodes.get(x, "") for x in re.findall(r"!\d+", self.nodes.get(reference or "", ""))
-        )
-        found = re.search(rf'"{re.escape(LOOP_TAG)}(\d+)"', hints)
+        found = reference and re.search(rf'"{re.escape(LOOP_TAG)}(\d+)"', self.loop_hints(reference))
         return int(found[1]) if found else None
+
+    def loop_hints(self, reference: str) -> str:
+        return "".join(self.nodes[x] for x in re.findall(r"!\d+", self.nodes[reference]))
 
     def fields(self, reference: str) -> dict[str, str]:
         return dict(_FIELD.findall(self.nodes.get(reference, "")))

@@ -32,11 +32,11 @@ _LOOP = re.compile(r"^!(\d+) = distinct !\{!\1\b(.*)\}$", re.MULTILINE)
 
 def with_unrolling_marked(text: str, roots: Collection[str], keep: Collection[str]) -> str:
     """For text in which calls are inlined, but that is not yet optimised."""
-    nodes = LlvmModule(text).metadata.nodes
+    hints = LlvmModule(text).metadata.loop_hints
     free = {
         int(loop)
         for loop in re.findall(r", !llvm\.loop !(\d+)", text)
-        if not any("llvm.loop.unroll" in nodes[x] for x in re.findall(r"!\d+", nodes[f"!{loop}"]))
+        if "llvm.loop.unroll" not in hints(f"!{loop}")
     }
     if len(free) < 2:
         return text

@@ -44,6 +44,8 @@ class KernelSource:
     gradient is 0, and their tangent has no effect. Their values can still change with no compile.
     `same` pairs a frozen parameter with another that it usually equals, and `whole` with its usual whole
     value. They only make the kernel faster for as long as they hold.
+
+    The first `unprepared` parameters reach the kernel as they are. `prepare` sees and makes only the rest.
     """
 
     name: str  # The file's name in messages.
@@ -57,6 +59,7 @@ class KernelSource:
     frozen: tuple[tuple[int, int], ...] = ()
     same: tuple[tuple[int, int], ...] = ()
     whole: tuple[tuple[int, int], ...] = ()
+    unprepared: int = 0
 
 
 @dataclass(frozen=True)

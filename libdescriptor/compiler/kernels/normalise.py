@@ -25,7 +25,7 @@ from libdescriptor.compiler.kernels.species import Species
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
-from libdescriptor.compiler.kernels.speedups.prepare import whole_prepare
+from libdescriptor.compiler.kernels.speedups.prepare import pass_through, whole_prepare
 from libdescriptor.compiler.kernels.speedups.usual import specialise
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
@@ -116,7 +116,7 @@ def _given_size(module: Module, source: KernelSource, text: str) -> int:
     size = int.from_bytes(variable.data or b"", "little", signed=True)
     if size <= 0:
         raise CompileError("'derived_size' must be a positive constant", source.name)
-    return size
+    return source.unprepared + size
 
 
 def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tuple[Normal, Hoisting]:
@@ -148,7 +148,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
     new_ranges = partial(ranges_in, normal.module, normal.function, source.species)
     mask = frozen.mask(source) if source.frozen and request.varies_parameters else None
     if mask is not None and _has_prepare(text):
-        mask = frozen.derived(text, mask, given)
+        skip = source.unprepared
+        mask = np.concatenate([mask[:skip], frozen.derived(text, mask[skip:], given - skip)])
     if hoisting:
         hoisting.apply(
             request.varies_parameters, lambda entries: mask is not None and bool(mask[entries].all())
@@ -190,8 +191,10 @@ def _prepare(source: KernelSource, request: Request, text: str) -> Normal:
     module, own = hoisting.module(), None
     if _has_prepare(text):
         own_module, own = _opened(text, "prepare", request.checked)
-        sizes = {"parameters": source.parameters, "out": hoisting.kept}
+        skip = source.unprepared
+        sizes = {"parameters": source.parameters - skip, "out": hoisting.kept - skip}
         _sealed(Normal(own_module, own, sizes), source, request.checked)
+        pass_through(own, skip)
         module = replace(own_module, globals=module.globals | own_module.globals)
     function = whole_prepare(own, hoisting, request.order == 0)
     return Normal(module, function, {"parameters": source.parameters, "out": hoisting.size}, hoisting.size)

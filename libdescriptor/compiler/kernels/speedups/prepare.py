@@ -5,10 +5,25 @@ from __future__ import annotations
 import math
 
 from libdescriptor.compiler.ir.build import apply, compare, into, load, offset, repeat, store
-from libdescriptor.compiler.ir.nodes import F64, PTR, Block, Function, Value
+from libdescriptor.compiler.ir.nodes import F64, PTR, Block, Function, Op, Value
+from libdescriptor.compiler.ir.rewrite import clone_op
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.bounds import fail_if
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
+
+
+def pass_through(own: Function, count: int) -> None:
+    """In place: copy the first `count` parameters, and work on what follows them."""
+    first: list[Op] = []
+    parameters, out = own.body.params
+    with into(first, own.location):
+        _copy(parameters, out, count)
+        shifted = {x: offset(x, 8 * count) for x in (parameters, out)}
+    own.body.ops = first + [clone_op(op, shifted) for op in own.body.ops]
+
+
+def _copy(parameters: Value, out: Value, count: int) -> None:
+    repeat(count, lambda i: store(offset(out, i * 8), load(F64, offset(parameters, i * 8))))
 
 
 def whole_prepare(own: Function | None, hoisting: Hoisting, checks: bool) -> Function:
@@ -27,7 +42,7 @@ def whole_prepare(own: Function | None, hoisting: Hoisting, checks: bool) -> Fun
 
     with into(function.body, function.location):
         if own is None:
-            repeat(hoisting.kept, lambda i: store(offset(out, i * 8), load(F64, offset(parameters, i * 8))))
+            _copy(parameters, out, hoisting.kept)
         elif checks:
             repeat(hoisting.kept, check)
         hoisting.fill(out if own else parameters, out)

@@ -6,7 +6,7 @@ one value, so the work that rows share is done once, and whole powers are produc
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into, load, offset
@@ -65,14 +65,16 @@ def specialise(root: Function, source: KernelSource) -> None:
     general, special = Block(), Block()
     renaming: dict[Value, Value] = {}
     general.ops, special.ops = body.ops, [clone_op(op, renaming) for op in body.ops]
+    general.yields, special.yields = body.yields, [renaming.get(x, x) for x in body.yields]
     expand(special, write_out)
     expand(special, assume)
     with into(first, root.location):
         tests = [compare("oeq", values[i], usual[i]) for i in sorted(used) if usual[i] is not values[i]]
         if not tests:
             return
-        append(Op("if", [reduce(lambda a, b: apply("and", a, b), tests)], [], [special, general]))
-    body.ops = first
+        holds = reduce(partial(apply, "and"), tests)
+        choice = append(Op("if", [holds], [x.type for x in body.yields], [special, general]))
+    body.ops, body.yields = first, choice.results[:]
     simplify(body)
 
 
