@@ -1,4 +1,4 @@
-"""A second version of a kernel, for when its frozen parameters follow their usual pattern.
+"""A second version of a kernel's loops, for when its frozen parameters follow their usual pattern.
 
 Rows of a table often repeat a number, or hold a whole exponent. In the second version, equal numbers are
 one value, so the work that rows share is done once, and whole powers are products.
@@ -7,13 +7,14 @@ one value, so the work that rows share is done once, and whole powers are produc
 from __future__ import annotations
 
 from functools import partial, reduce
+from itertools import chain
 
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into, load, offset
 from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.fold import record_and_field
 from libdescriptor.compiler.ir.nodes import F64, I64, Block, Function, Op, Value, append, const, number
-from libdescriptor.compiler.ir.rewrite import clone_op, expand
+from libdescriptor.compiler.ir.rewrite import Renaming, clone_op, expand, operands, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.lanes.maths.powers import LARGEST_MULTIPLIED
@@ -25,67 +26,118 @@ _MOST_ROWS, _MOST_CALLS = 256, 32
 
 def specialise(root: Function, source: KernelSource) -> None:
     """In place, on a root whose arguments have their names. The kernel tests the pattern as it runs."""
-    same, whole, body = dict(source.same), dict(source.whole), root.body
-    if not (same or whole):
+    if not (source.same or source.whole):
         return
-    parameters = next(param for param in body.params if param.name == "parameters")
-    first: list[Op] = []
+    body, first = root.body, list[Op]()
     with into(first, root.location):
-        values = {i: load(F64, offset(parameters, 8 * i)) for i in sorted({*same, *same.values(), *whole})}
-    usual = values | {i: values[j] for i, j in same.items()} | {i: const(F64, n) for i, n in whole.items()}
-    used: set[int] = set()
+        pattern = _Pattern(next(x for x in body.params if x.name == "parameters"), source)
+    gains = pattern.loops_concerned(body.ops)
+    if not gains:
+        return
+    before, middle, after = body.ops[: gains[0]], body.ops[gains[0] : gains[-1] + 1], Block()
+    after.ops, after.yields = body.ops[gains[-1] + 1 :], body.yields
+    needed = set(operands(after))
+    if any(x in needed and op.name == "alloc" for op in middle for x in op.results):
+        return
 
-    def assume(op: Op) -> list[Value] | None:
-        if op.name == "load" and op.result.type == F64:
+    general, special = Block(), Block()
+    general.ops, general.yields = middle, [x for op in middle for x in op.results if x in needed]
+    again = _repeatable(before, needed, pattern)
+    renaming: Renaming = {}
+    special.ops = [x for op in (*again, *middle) for x in pattern.assumed_in(op, renaming)]
+    special.yields = [renaming[x] for x in general.yields]
+    body.ops = first + before
+    with into(body, root.location):
+        choice = append(Op("if", [pattern.holds()], [x.type for x in general.yields], [special, general]))
+    substitute(after, dict(zip(general.yields, choice.results, strict=True)))
+    body.ops, body.yields = body.ops + after.ops, after.yields
+    simplify(body)
+
+
+def _repeatable(code: list[Op], needed: set[Value], pattern: _Pattern) -> list[Op]:
+    """The ops that each version can have for itself: arithmetic, and scratch that nothing else uses."""
+    found, shared = [], set(needed)
+    for op in reversed(code):
+        is_free = op.name in ops.PURE or pattern.is_read(op)
+        if is_free or (op.name == "alloc" and op.result not in shared):
+            found.append(op)
+        if not is_free or not shared.isdisjoint(op.results):
+            shared.update(op.args, *map(operands, op.blocks))
+    return found[::-1]
+
+
+class _Pattern:
+    """It loads, at the cursor, the parameters that it concerns."""
+
+    def __init__(self, parameters: Value, source: KernelSource) -> None:
+        same, whole = dict(source.same), dict(source.whole)
+        self.parameters = parameters
+        self.actual = {
+            i: load(F64, offset(parameters, 8 * i)) for i in sorted({*same, *same.values(), *whole})
+        }
+        self.usual = self.actual | {i: self.actual[j] for i, j in same.items()}
+        self.usual |= {i: const(F64, n) for i, n in whole.items()}
+        self.used: list[int] = []  # The positions of the reads that were replaced.
+
+    def holds(self) -> Value:
+        tests = [compare("oeq", self.actual[i], self.usual[i]) for i in sorted(set(self.used))]
+        return reduce(partial(apply, "and"), tests)
+
+    def is_read(self, op: Op) -> bool:
+        return op.name == "load" and base_pointer(op.args[0]) is self.parameters
+
+    def loops_concerned(self, code: list[Op]) -> list[int]:
+        """The places of the loops and branches that the pattern would change."""
+        places, changed = [], set[Value]()
+        for place, op in enumerate(code):
+            count = len(self.used)
+            self.assumed_in(op, {})
+            if len(self.used) > count or not changed.isdisjoint(chain(op.args, *map(operands, op.blocks))):
+                if op.blocks:
+                    places.append(place)
+                elif op.name in ops.PURE or self.is_read(op):
+                    changed.update(op.results)
+        return places
+
+    def assumed_in(self, op: Op, renaming: Renaming) -> list[Op]:
+        """A copy of an op that is right where the pattern holds."""
+        copy = Block()
+        copy.ops = [clone_op(op, renaming)]
+        copy.yields = [renaming[x] for x in op.results]
+        expand(copy, self._write_out)
+        expand(copy, self._assume)
+        renaming.update(zip(op.results, copy.yields, strict=True))
+        return copy.ops
+
+    def _assume(self, op: Op) -> list[Value] | None:
+        if self.is_read(op) and op.result.type == F64:
             base, position = record_and_field(op.args[0])
-            if base is parameters and position % 8 == 0 and position // 8 in usual:
-                used.add(position // 8)
-                return [usual[position // 8]]
+            if base is self.parameters and position % 8 == 0 and (i := position // 8) in self.usual:
+                self.used += [i] * (self.usual[i] is not self.actual[i])
+                return [self.usual[i]]
         if op.name == "pow" and number(op.args[1]) in range(1, LARGEST_MULTIPLIED + 1):
             return [_power(op.args[0], int(number(op.args[1])))]
         return None
 
-    def write_out(op: Op) -> list[Value] | None:
-        if not _reads_rows(op, parameters):
+    def _write_out(self, loop: Op) -> list[Value] | None:
+        """Unroll an innermost loop over rows, if they then share some work."""
+        if loop.name != "for" or number(loop.args[0]) not in range(_MOST_ROWS + 1):
             return None
-        rows = Block()
+        inside, calls = list(loop.blocks[0].walk()), number(loop.args[0]) * _calls(loop.blocks[0])
+        if not calls or any(op.name in ops.LOOPS for op in inside) or not any(map(self.is_read, inside)):
+            return None
+        rows, used = Block(), self.used[:]
         with into(rows):
-            rows.yields = _unrolled(op)
+            rows.yields = _unrolled(loop)
         simplify(rows)
-        before = set(used)
-        expand(rows, assume)
+        expand(rows, self._assume)
         simplify(rows)
-        if _calls(rows) > min(_MOST_CALLS, number(op.args[0]) * _calls(op.blocks[0]) - 1):
-            used.intersection_update(before)
+        if _calls(rows) > min(_MOST_CALLS, calls - 1):
+            self.used = used
             return None
-        for inner in rows.ops:
-            append(inner)
+        for op in rows.ops:
+            append(op)
         return rows.yields
-
-    general, special = Block(), Block()
-    renaming: dict[Value, Value] = {}
-    general.ops, special.ops = body.ops, [clone_op(op, renaming) for op in body.ops]
-    general.yields, special.yields = body.yields, [renaming.get(x, x) for x in body.yields]
-    expand(special, write_out)
-    expand(special, assume)
-    with into(first, root.location):
-        tests = [compare("oeq", values[i], usual[i]) for i in sorted(used) if usual[i] is not values[i]]
-        if not tests:
-            return
-        holds = reduce(partial(apply, "and"), tests)
-        choice = append(Op("if", [holds], [x.type for x in body.yields], [special, general]))
-    body.ops, body.yields = first, choice.results[:]
-    simplify(body)
-
-
-def _reads_rows(op: Op, parameters: Value) -> bool:
-    return (
-        op.name == "for"
-        and number(op.args[0]) in range(_MOST_ROWS + 1)
-        and _calls(op.blocks[0]) > 0
-        and not any(inner.name in ops.LOOPS for inner in op.blocks[0].walk())
-        and any(x.name == "load" and base_pointer(x.args[0]) is parameters for x in op.blocks[0].walk())
-    )
 
 
 def _unrolled(loop: Op) -> list[Value]:
