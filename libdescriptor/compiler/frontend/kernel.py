@@ -82,7 +82,7 @@ def kernel_llvm(source: Source, include: Folder = None, checked: bool = True) ->
         text = expose.with_guarded_arrays(expose.with_unset_values(text), keep)
     else:
         text = optimise(text, keep, whole=True, only_inline=True)
-    text = optimise(with_unrolling_marked(text, roots, keep), keep, whole=True)
+    text = optimise(with_unrolling_marked(text, roots, keep), keep, whole=True, kernel=True)
     if checked:
         text = expose.without_undefined(text)
     _check_initialisers(text, roots, source)

@@ -32,6 +32,9 @@ _OPTIONS = {
     "disable-loop-idiom-all": ("true", "false"),
     "disable-vector-combine": ("true", "false"),
 }
+# In a kernel, an array of sums stays in memory. As variables of the loops, its entries would be far more than
+# there are registers, and each would need its own masking.
+_KERNEL_OPTIONS = {"disable-licm-promotion": ("true", "false")}
 _SIZE_OF = re.compile(r"ptrtoint \(ptr getelementptr \(([^()\n]+), ptr null, i32 1\) to i64\)")
 _PRODUCT = re.compile(r"\bmul \(i64 (\d+), i64 (\d+)\)")
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
@@ -47,12 +50,14 @@ def optimise(
     whole: bool = False,
     outlined: Collection[str] = (),
     only_inline: bool = False,
+    kernel: bool = False,
 ) -> str:
     """Link modules, given as LLVM text or bitcode, and return optimised text.
 
     With `keep`, every other definition becomes internal, and goes if nothing uses it. With `whole`,
     every call that can be inlined is, unless it is of one of `outlined`, and exceptions are never caught.
     With `only_inline` as well, no more is done than that, and freeing variables from memory.
+    A `kernel` is to be widened.
     """
     modules = [sources] if isinstance(sources, str | bytes) else sources
     with _LOCK, llvm.create_context() as context, _link(modules, context, whole) as module:
@@ -69,7 +74,7 @@ def optimise(
             for function in module.functions:
                 if not function.is_declaration and function.name not in outlined:
                     function.add_function_attribute("alwaysinline")
-        _run_passes(module, whole, only_inline)
+        _run_passes(module, whole, only_inline, kernel)
         return str(module)
 
 
@@ -172,13 +177,13 @@ def _with_sizes_folded(text: str) -> str:
     return text
 
 
-def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool) -> None:
+def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool, kernel: bool) -> None:
     llvm.initialize_native_target()
     triple = llvm.get_process_triple()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = True
-    with llvm.Target.from_triple(triple).create_target_machine() as machine, _options():
+    with llvm.Target.from_triple(triple).create_target_machine() as machine, _options(kernel):
         if whole:
             first = llvm.create_new_module_pass_manager()
             first.add_lower_invoke_pass()
@@ -196,11 +201,12 @@ def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool) -> None:
 
 
 @contextmanager
-def _options() -> Iterator[None]:
-    for name, (ours, _) in _OPTIONS.items():
+def _options(kernel: bool) -> Iterator[None]:
+    options = _OPTIONS | _KERNEL_OPTIONS if kernel else _OPTIONS
+    for name, (ours, _) in options.items():
         llvm.set_option("libdescriptor", f"-{name}={ours}")
     try:
         yield
     finally:
-        for name, (_, default) in _OPTIONS.items():
+        for name, (_, default) in options.items():
             llvm.set_option("libdescriptor", f"-{name}={default}")

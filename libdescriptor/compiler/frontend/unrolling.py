@@ -42,7 +42,7 @@ def with_unrolling_marked(text: str, roots: Collection[str], keep: Collection[st
         return text
     tagged = _marked(text, {loop: f'{_KEEP}, !{{!"{LOOP_TAG}{loop}"}}' for loop in free})
     try:
-        module = translate(optimise(tagged, keep, whole=True), roots)
+        module = translate(optimise(tagged, keep, whole=True, kernel=True), roots)
     except CompileError:
         return text  # The real translation will say why.
     marks: dict[int, str] = {}

@@ -22,6 +22,7 @@ from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.seal import extents, ranges_in, seal
 from libdescriptor.compiler.kernels.species import Species
+from libdescriptor.compiler.kernels.speedups.cosines import expand_cosines
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
 from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
@@ -132,6 +133,7 @@ def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tu
     _sealed(normal, source, checked)
     if source.species == 1:
         _species(normal, 1).assume_one()
+    expand_cosines(function.body)
     if not _has_prepare(text):
         specialise(function, source)
     confine.share_divisions(function.body)

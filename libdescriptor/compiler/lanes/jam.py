@@ -17,7 +17,7 @@ from libdescriptor.compiler.ir.simplify import simplify
 
 _TOGETHER = 4
 _FEWEST_SUMS = 48  # Of one iteration.
-_MOST_OPS = 1000  # Of a body, which is copied.
+_MOST_OPS = 1500  # Of a body, which is copied.
 _MOVABLE = ops.PURE | ops.CONTROL | ops.WRITES | {"load", "alloc", "fail", "poll"}
 
 
