@@ -145,10 +145,8 @@ inline void expand(int count, const double* r, const int* species, int center, i
         const double r2 = ld::dot(d, d), w = weight(r2, basis.weighting);
         double Y[LM];
         ld::solid_harmonics<L_MAX>(d, Y);
-        const double narrowest = w * std::exp(basis.decay[0][0] * r2);  // At r_p = 1, alpha is the same for all l.
         for (int l = 0; l <= L_MAX; ++l) {
-            for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm) sums[0][lm] += narrowest * Y[lm];
-            for (int p = 1; p < N_MAX; ++p) {
+            for (int p = 0; p < N_MAX; ++p) {
                 const double radial = w * std::exp(basis.decay[l][p] * r2);
                 for (int lm = l * l; lm < (l + 1) * (l + 1); ++lm) sums[p][lm] += radial * Y[lm];
             }
