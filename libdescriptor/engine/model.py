@@ -157,7 +157,9 @@ class Model(Evaluator):
         self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
     ) -> Floats:
         parts = (
-            kernel.fitting_gradient(neighbors, positions, strain, cotangent_tangent)
+            np.zeros(len(kernel.parameters))
+            if kernel.source.frozen == ((0, len(kernel.parameters)),)
+            else kernel.fitting_gradient(neighbors, positions, strain, cotangent_tangent)
             for kernel in self.kernels
         )
         return self._gathered(parts)
@@ -180,13 +182,22 @@ class Model(Evaluator):
 
     def _bind(self, flat: Floats) -> None:
         owns = [flat[reads] for reads in self.reads]
-        cutoffs = list(map(self._cutoffs_of, self.terms, owns))
+        stale = [
+            not self._kernels or own.tobytes() != self._kernels[i].parameters.tobytes()
+            for i, own in enumerate(owns)
+        ]
+        cutoffs = [
+            self._cutoffs_of(term, own) if stale[i] else self._kernels[i].cutoffs
+            for i, (term, own) in enumerate(zip(self.terms, owns, strict=True))
+        ]
+        reach, before = float(np.max(cutoffs)), max((x.cutoffs.max() for x in self._kernels), default=None)
         self._kernels = self._kernels or [
             Kernel(term.source, self.species, own, matrix, place=self._place(term))
             for term, own, matrix in zip(self.terms, owns, cutoffs, strict=True)
         ]
-        for kernel, own, matrix in zip(self._kernels, owns, cutoffs, strict=True):
-            kernel.set_parameters(own, matrix, float(np.max(cutoffs)))
+        for kernel, own, matrix, is_stale in zip(self._kernels, owns, cutoffs, stale, strict=True):
+            if is_stale or reach != before:  # In training, most steps leave the repulsion as it is.
+                kernel.set_parameters(own, matrix, reach)
 
     def _place(self, term: Term) -> Place:
         return Place(() if term.species == self.species else self.codes(term), term.kind == "pair")

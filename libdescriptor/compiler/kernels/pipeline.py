@@ -22,21 +22,23 @@ from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
 from libdescriptor.compiler.kernels.normalise import Watch, normalise, position
-from libdescriptor.compiler.kernels.request import Request, names_of
+from libdescriptor.compiler.kernels.request import POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.lanes.fusion import fix_roundings
 from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable
+from libdescriptor.compiler.lanes.lockstep import in_lockstep
 from libdescriptor.compiler.lanes.maths import expand_maths
-from libdescriptor.compiler.lanes.stages import stage_loops
+from libdescriptor.compiler.lanes.stages import stage_loops, waits_in_short_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
 # Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
 _MOST_OPS_TO_COPY = 3000
+_MOST_OPS_TO_DOUBLE = 1000
 _SUMS = ("parameters_bar", "parameters_bar_dot")
 _PER_LANE = {"n": 4, "species": 4} | {
     name: 8 for name in GANG_FIELDS if name.partition("_")[0] in ("r", "out")
@@ -58,7 +60,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
         _finish_checks(module, function, source.species)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
-    width, obstacle = target.width if request.function == "kernel" else 1, None
+    width, obstacle = _width(source, request, target, function), None
     # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
     copies = not target.has_avx512 and not request.along
     # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
@@ -88,6 +90,16 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
         kinds=kinds,
         explanation=explain(source.name, target, width, obstacle, decisions, normal.notes),
     )
+
+
+def _width(source: KernelSource, request: Request, target: Target, function: Function) -> int:
+    """With AVX2, a small kernel that mostly waits for long chains gets two registers' worth of lanes."""
+    if request.function != "kernel":
+        return 1
+    is_forces = source.entry == "energy" and request.by == POSITIONS and not request.along
+    may_double = is_forces and target.width == 4 and target.has_avx2 and not target.is_forced
+    is_small = source.species <= 2 and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_DOUBLE
+    return 8 if may_double and is_small and waits_in_short_loops(function) else target.width
 
 
 def _differentiate(
@@ -144,7 +156,7 @@ def _seed_with_ones(function: Function) -> None:
 
 def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -> Function:
     """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
-    scalars = ("lanes", "center", "arena_size")
+    scalars = ("lanes", "center", "lockstep", "arena_size")
     fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
     body = Block(list(fields.values()))
     with into(body, function.location):
@@ -200,7 +212,7 @@ def _finish(
     expand_maths(function, target, lambda value: value not in varying)
     lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
-    copies = copies and width > 1 and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
+    copies = copies and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
     jam_loops(module, function)
     if copies and exact and target.has_fma:
         fix_roundings(function)
@@ -212,8 +224,11 @@ def _finish(
     if not copies:
         return masked
     del per_lane[count]
+    # A gang that is given up must be run again, so it must not have added to any sum.
+    has_sums = any(x.name in _SUMS for x in operands(function.body))
+    bet = None if has_sums else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
     try:
-        even = widen(module, function, width, per_lane, lasting, None)
+        even = widen(module, bet or function, width, per_lane, lasting, None)
     except NotWidenable:
         return masked
-    return unless_even(masked, even, width, live, count)
+    return unless_even(masked, even, width, live, count, GANG_FIELDS.index("lockstep") if bet else None)
