@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np

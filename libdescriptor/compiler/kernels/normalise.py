@@ -169,7 +169,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
         frozen.detach_known(
             new_ranges(), normal["parameters"], np.concatenate([mask[: hoisting.kept], tables])
         )
-    normal.is_ordered = wants_order(body, normal["parameters"])
+    # The runtime sorts only where the mean row is long, and a descriptor's bits must not depend on its batch.
+    normal.is_ordered = source.entry == "energy" and wants_order(body, normal["parameters"])
     steady = None if request.varies_parameters else normal["parameters"]
     normal.notes += improve_nests(
         body, new_ranges, partial(extents, normal.function, normal.sizes), normal["n"], steady

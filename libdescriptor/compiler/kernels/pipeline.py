@@ -64,7 +64,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
     copies = not target.has_avx512 and not request.along
     # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
-    exact = source.entry == "describe" and request.values
+    exact = copies and source.entry == "describe" and request.values
     try:
         function = _finish(module, function, target, width, per_lane_sums, copies, exact)
     except NotWidenable as error:
@@ -213,20 +213,26 @@ def _finish(
     lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
     copies = copies and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
-    jam_loops(module, function)
-    if copies and exact and target.has_fma:
+    jammed = jam_loops(module, function)
+    if exact and target.has_fma:
         fix_roundings(function)
     if width == 1:
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
     live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
     masked = widen(module, function, width, per_lane, lasting, live)
-    if not copies:
+    if not copies or (exact and not jammed):  # Other descriptors' values gain too little.
         return masked
     del per_lane[count]
+    if jammed and all(map(find_uniform(module, function, per_lane).diverges, jammed)):
+        return masked
     # A gang that is given up must be run again, so it must not have added to any sum.
     has_sums = any(x.name in _SUMS for x in operands(function.body))
-    bet = None if has_sums else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
+    bet = (
+        None
+        if has_sums or exact
+        else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
+    )
     try:
         even = widen(module, bet or function, width, per_lane, lasting, None)
     except NotWidenable:

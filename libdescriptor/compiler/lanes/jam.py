@@ -10,19 +10,22 @@ from collections.abc import Sequence
 
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import accumulate, apply, repeat
+from libdescriptor.compiler.ir.build import accumulate, apply, into, repeat
 from libdescriptor.compiler.ir.nodes import Block, Function, Module, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import Renaming, clone_op, definitions, expand
 from libdescriptor.compiler.ir.simplify import simplify
 
 _TOGETHER = 4
 _FEWEST_SUMS = 48  # Of one iteration.
-_MOST_OPS = 1500  # Of a body, which is copied.
+_MOST_OPS = 1200  # Of a body, which is copied.
 _MOVABLE = ops.PURE | ops.CONTROL | ops.WRITES | {"load", "alloc", "fail", "poll"}
 
 
-def jam_loops(module: Module, function: Function) -> None:
-    """In place, after the maths is expanded. A lane's terms are grouped by its own count alone."""
+def jam_loops(module: Module, function: Function) -> list[Op]:
+    """In place, after the maths is expanded. A lane's terms are grouped by its own count alone.
+
+    Return the loops that run several iterations at a time.
+    """
     pointers = Pointers(module, function)
     chosen: dict[Op, set[Value]] = {}
     for op in function.body.walk():
@@ -35,6 +38,7 @@ def jam_loops(module: Module, function: Function) -> None:
     if chosen:
         expand(function.body, lambda op: _jam(op, chosen[op]) if op in chosen else None)
         simplify(function.body)
+    return [op for op in function.body.walk() if op.attrs.pop("jammed", False)]
 
 
 def _are_independent(body: Block, pointers: Pointers) -> bool:
@@ -95,7 +99,10 @@ def _jam(loop: Op, own: set[Value]) -> list[Value]:
     rounds = apply("udiv", count, _TOGETHER)
     done = rounds * _TOGETHER
     index = body.params[0]
-    repeat(rounds, lambda i: _zip(body, own, [{index: i * _TOGETHER + k} for k in range(_TOGETHER)]))
+    group = Block([Value(index.type)])
+    with into(group):
+        _zip(body, own, [{index: group.params[0] * _TOGETHER + k} for k in range(_TOGETHER)])
+    append(Op("for", [rounds], [], [group], {"jammed": True}))
     repeat(count - done, lambda i: _zip(body, own, [{index: done + i}]))
     return []
 

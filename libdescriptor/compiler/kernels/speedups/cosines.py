@@ -74,7 +74,11 @@ def _bounded(block: Block, known: list[tuple[Value, Value]]) -> Iterator[tuple[O
 def _orders(condition: Value, outcome: bool) -> list[tuple[Value, Value]]:
     pairs = []
     for test, holds in conjuncts(condition, outcome):
-        if test.op and test.op.name == "fcmp" and (kind := test.op.attrs["predicate"][1:]) in ("lt", "le", "gt", "ge"):
+        if (
+            test.op
+            and test.op.name == "fcmp"
+            and (kind := test.op.attrs["predicate"][1:]) in ("lt", "le", "gt", "ge")
+        ):
             left, right = test.op.args
             pairs.append((left, right) if (kind[0] == "l") == holds else (right, left))
     return pairs
