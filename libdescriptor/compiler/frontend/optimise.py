@@ -34,7 +34,7 @@ _OPTIONS = {
 }
 # In a kernel, an array of sums stays in memory. As variables of the loops, its entries would be far more than
 # there are registers, and each would need its own masking.
-_KERNEL_OPTIONS = {"disable-licm-promotion": ("true", "false")}
+_KERNEL_OPTIONS = {"disable-licm-promotion": ("true", "false"), "gvn-max-num-deps": (1, 100)}
 _SIZE_OF = re.compile(r"ptrtoint \(ptr getelementptr \(([^()\n]+), ptr null, i32 1\) to i64\)")
 _PRODUCT = re.compile(r"\bmul \(i64 (\d+), i64 (\d+)\)")
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")

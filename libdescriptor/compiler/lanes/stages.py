@@ -43,7 +43,7 @@ def waits_in_short_loops(function: Function) -> bool:
 
     inner = (block for outer in over_neighbours(function.body) for block in over_neighbours(outer))
     steps = (op for block in inner for op in block.walk())
-    return any(op.name in _LONG and not (op.name == "pow" and number(op.args[1])) for op in steps)
+    return any(op.name in LONG and not (op.name == "pow" and number(op.args[1])) for op in steps)
 
 
 def _is_barrier(op: Op) -> bool:
