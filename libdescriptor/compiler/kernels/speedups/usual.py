@@ -135,7 +135,7 @@ class _Pattern:
         if _calls(rows) > min(_MOST_CALLS, calls - 1):
             self.used = used
             return None
-        for op in rows.ops:
+        for op in _calls_first(rows):
             append(op)
         return rows.yields
 
@@ -148,6 +148,18 @@ def _unrolled(loop: Op) -> list[Value]:
             append(clone_op(op, renaming))
         state = [renaming.get(x, x) for x in body.yields]
     return state
+
+
+def _calls_first(rows: Block) -> list[Op]:
+    """The calls, with the arithmetic that leads to them, and then the rest. Side by side, they overlap."""
+    inside, free, early = set(rows.ops), set[Op](), set[Op | None]()
+    for op in rows.ops:
+        if op.name in ops.PURE - ops.DIVISIONS and all(x.op in free or x.op not in inside for x in op.args):
+            free.add(op)
+    for op in reversed(rows.ops):
+        if op in early or (op in free and op.name in LONG):
+            early.update([op, *(x.op for x in op.args)])
+    return sorted(rows.ops, key=lambda op: op not in early)
 
 
 def _calls(block: Block) -> int:
