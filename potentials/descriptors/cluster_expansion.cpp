@@ -47,7 +47,8 @@ inline void project(int count, const double* r, const int* species, int channel,
         double R[K + 1] = {u, u * x}, Y[L * L];
         for (int k = 2; k < K; ++k) R[k] = 2.0 * x * R[k - 1] - R[k - 2];
         ld::solid_harmonics<L_MAX>(d / r_j, Y);
-        for (int lm = 0; lm < L * L; ++lm) for (int k = 0; k < K; ++k) s[lm][k] += R[k] * Y[lm];
+        for (int lm = 0; lm < L * L; ++lm)
+            for (int k = 0; k < K; ++k) s[lm][k] += R[k] * Y[lm];
     });
 }
 

@@ -103,6 +103,7 @@ inline void inverse_root(double (*R)[N_MAX], double (*beta)[N_MAX]) {
         }
 }
 
+// The basis is made in place in local arrays, which the compiler doesn't hoist.
 // The parameters are sigma, those of r0, c, d, m and w0 that the weighting has, and the cutoff.
 inline void prepare(const double* parameters, double* derived) {
     auto& out = ld::view<Derived>(derived);

@@ -58,7 +58,8 @@ inline void add_radial(const List& list, const Parameters& p, double* out) {
     for (int j = 0; j < list.count; ++j) {
         const double r = list.at[j].r2 * list.at[j].inverse_r, f = list.at[j].f;
         for (int i = 0; i < G1::ROWS; ++i) out[G1::FIRST_COLUMN + i] += f;
-        for (int i = 0; i < G2::ROWS; ++i) out[G2::FIRST_COLUMN + i] += std::exp(-p.eta2[i] * ld::square(r - p.Rs[i])) * f;
+        for (int i = 0; i < G2::ROWS; ++i)
+            out[G2::FIRST_COLUMN + i] += std::exp(-p.eta2[i] * ld::square(r - p.Rs[i])) * f;
         for (int i = 0; i < G3::ROWS; ++i) out[G3::FIRST_COLUMN + i] += std::cos(p.kappa[i] * r) * f;
     }
 }
@@ -118,7 +119,8 @@ inline void describe(int n, const double* r, const int* species, int center, con
                 int other_kinds[n + 1];
                 List second{0, other_at, other_kinds};
                 gather(n, r, species, center, SPECIES_ORDER[b], p, second);
-                add_pairs(first, second, a == b, p, out + CHANNELS * RADIAL_BLOCK + (a * (a + 1) / 2 + b) * ANGULAR_BLOCK);
+                const int block = a * (a + 1) / 2 + b;
+                add_pairs(first, second, a == b, p, out + CHANNELS * RADIAL_BLOCK + block * ANGULAR_BLOCK);
             }
         }
     }

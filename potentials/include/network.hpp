@@ -10,7 +10,8 @@ namespace ld::network {
 template <int IN, int ROWS>
 void linear_rows(const double* weight, const double* bias, const double* x, double* y) {
     double sum[ROWS] = {};
-    for (int i = 0; i < IN; ++i) for (int k = 0; k < ROWS; ++k) sum[k] += weight[k * IN + i] * x[i];
+    for (int i = 0; i < IN; ++i)
+        for (int k = 0; k < ROWS; ++k) sum[k] += weight[k * IN + i] * x[i];
     for (int k = 0; k < ROWS; ++k) y[k] = sum[k] + bias[k];
 }
 

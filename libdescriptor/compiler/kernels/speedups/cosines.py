@@ -88,7 +88,8 @@ def _series(square: Value, k: _Product) -> Value:
     factors = [x if n > 0 else 1 / x for x, n in k.powers.items() for _ in range(abs(n))]
     scale = reduce(mul, factors, const(F64, k.scale))
     z = square * (scale * scale)
-    twice, half = z * z, const(F64, _SERIES[-1])
+    twice = z * z
+    half: Value = const(F64, _SERIES[-1])
     for low, high in zip(_SERIES[-3::-2], _SERIES[-2::-2], strict=True):  # Two terms a step halve the wait.
         half = half * twice + (low + high * z)
     return select(compare("olt", z, -_ROUNDING), math.nan, (half + half) * half - 1.0)
