@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -141,9 +142,12 @@ class NeuralPotential(ModelCalculator):
         return self.descriptor
 
     def fitting_model(self, fitted: Collection[str]) -> Model:
-        """For the rest of the package: `to_model`, with these of the descriptor's names not frozen."""
+        """For the rest of the package: `to_model`, to fit the weights and these of the descriptor's names."""
         model = self.to_model()
         terms = self._terms(model.named, fitted)
+        terms[1:] = [
+            replace(x, source=replace(x.source, frozen=((0, x.source.parameters),))) for x in terms[1:]
+        ]
         return Model(
             model.species, model.named, terms, threads=model.threads, max_neighbors=model.max_neighbors
         )

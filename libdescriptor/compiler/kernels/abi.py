@@ -43,6 +43,10 @@ class KernelSource:
 
     `frozen` lists (start, stop) for each run of parameters that are constants to differentiation: their
     gradient is 0, and their tangent has no effect. Their values can still change with no compile.
+    `same` pairs a frozen parameter with another that it usually equals, and `whole` with its usual whole
+    value. They only make the kernel faster for as long as they hold.
+
+    The first `unprepared` parameters reach the kernel as they are. `prepare` sees and makes only the rest.
     """
 
     name: str  # The file's name in messages.
@@ -54,6 +58,9 @@ class KernelSource:
     macros: tuple[tuple[str, str], ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
     frozen: tuple[tuple[int, int], ...] = ()
+    same: tuple[tuple[int, int], ...] = ()
+    whole: tuple[tuple[int, int], ...] = ()
+    unprepared: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,14 @@ from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.seal import extents, ranges_in, seal
 from libdescriptor.compiler.kernels.species import Species
+from libdescriptor.compiler.kernels.speedups.cosines import expand_cosines
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
 from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
-from libdescriptor.compiler.kernels.speedups.prepare import whole_prepare
+from libdescriptor.compiler.kernels.speedups.prepare import pass_through, whole_prepare
 from libdescriptor.compiler.kernels.speedups.scratch import allocate_before_branches, read_parameters_in_place
+from libdescriptor.compiler.kernels.speedups.usual import specialise
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
 from libdescriptor.compiler.lanes.maths.sharing import share_maths
@@ -117,7 +119,7 @@ def _given_size(module: Module, source: KernelSource, text: str) -> int:
     size = int.from_bytes(variable.data or b"", "little", signed=True)
     if size <= 0:
         raise CompileError("'derived_size' must be a positive constant", source.name)
-    return size
+    return source.unprepared + size
 
 
 def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tuple[Normal, Hoisting]:
@@ -134,6 +136,9 @@ def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tu
     read_parameters_in_place(module, function, normal["parameters"])
     if source.species == 1:
         _species(normal, 1).assume_one()
+    expand_cosines(function.body)
+    if not _has_prepare(text):
+        specialise(function, source)
     confine.share_divisions(function.body)
     share_maths(function.body)
     simplify(function.body)
@@ -149,7 +154,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
     new_ranges = partial(ranges_in, normal.module, normal.function, source.species)
     mask = frozen.mask(source) if source.frozen and request.varies_parameters else None
     if mask is not None and _has_prepare(text):
-        mask = frozen.derived(text, mask, given)
+        skip = source.unprepared
+        mask = np.concatenate([mask[:skip], frozen.derived(text, mask[skip:], given - skip)])
     if hoisting:
         hoisting.apply(
             request.varies_parameters, lambda entries: mask is not None and bool(mask[entries].all())
@@ -166,7 +172,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
         frozen.detach_known(
             new_ranges(), normal["parameters"], np.concatenate([mask[: hoisting.kept], tables])
         )
-    normal.is_ordered = wants_order(body, normal["parameters"])
+    # The runtime sorts only where the mean row is long, and a descriptor's bits must not depend on its batch.
+    normal.is_ordered = source.entry == "energy" and wants_order(body, normal["parameters"])
     steady = None if request.varies_parameters else normal["parameters"]
     normal.notes += improve_nests(
         body, new_ranges, partial(extents, normal.function, normal.sizes), normal["n"], steady
@@ -191,8 +198,10 @@ def _prepare(source: KernelSource, request: Request, text: str) -> Normal:
     module, own = hoisting.module(), None
     if _has_prepare(text):
         own_module, own = _opened(text, "prepare", request.checked)
-        sizes = {"parameters": source.parameters, "out": hoisting.kept}
+        skip = source.unprepared
+        sizes = {"parameters": source.parameters - skip, "out": hoisting.kept - skip}
         _sealed(Normal(own_module, own, sizes), source, request.checked)
+        pass_through(own, skip)
         module = replace(own_module, globals=module.globals | own_module.globals)
     function = whole_prepare(own, hoisting, request.order == 0)
     if hoisting:

@@ -26,6 +26,8 @@ from libdescriptor.compiler.kernels.request import POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
+from libdescriptor.compiler.lanes.fusion import fix_roundings
+from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable
 from libdescriptor.compiler.lanes.lockstep import in_lockstep
 from libdescriptor.compiler.lanes.maths import expand_maths
@@ -35,7 +37,7 @@ from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 # Up to this many parameters, each lane sums their adjoints apart, which is quicker than sharing.
 _MOST_PARAMETERS_PER_LANE = 2048
 # Up to this size, a kernel gets a second version with no masks, for gangs with one count of neighbours.
-_MOST_OPS_TO_COPY = 2500
+_MOST_OPS_TO_COPY = 3000
 _MOST_OPS_TO_DOUBLE = 1000
 _SUMS = ("parameters_bar", "parameters_bar_dot")
 _PER_LANE = {"n": 4, "species": 4} | {
@@ -59,12 +61,15 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = _width(source, request, target, function), None
-    copies = _has_even_version(source, request, target)
+    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
+    copies = not target.has_avx512 and not request.along
+    # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
+    exact = copies and source.entry == "describe" and request.values
     try:
-        function = _finish(module, function, target, width, per_lane_sums, copies)
+        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
     except NotWidenable as error:
         width, obstacle = 1, str(error)
-        function = _finish(module, function, target, width, per_lane_sums, copies)
+        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
     verify(function)
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
@@ -95,14 +100,6 @@ def _width(source: KernelSource, request: Request, target: Target, function: Fun
     may_double = is_forces and target.width == 4 and target.has_avx2 and not target.is_forced
     is_small = source.species <= 2 and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_DOUBLE
     return 8 if may_double and is_small and waits_in_short_loops(function) else target.width
-
-
-def _has_even_version(source: KernelSource, request: Request, target: Target) -> bool:
-    # The versions may fuse different products. A descriptor's bits must not depend on how a dataset is cut.
-    if source.entry == "describe" and request.values and not request.along:
-        return False
-    # With AVX-512 masks are nearly free, and in forward mode they are a small part of the work.
-    return not target.has_avx512 and not request.along
 
 
 def _differentiate(
@@ -198,7 +195,13 @@ def _finish_checks(module: Module, root: Function, species: int) -> None:
 
 
 def _finish(
-    module: Module, function: Function, target: Target, width: int, per_lane_sums: bool, copies: bool
+    module: Module,
+    function: Function,
+    target: Target,
+    width: int,
+    per_lane_sums: bool,
+    copies: bool,
+    exact: bool,
 ) -> Function:
     function = clone_function(function)
     if not target.has_avx512:  # There its gain has not been measured.
@@ -209,17 +212,27 @@ def _finish(
     expand_maths(function, target, lambda value: value not in varying)
     lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
+    copies = copies and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
+    jammed = jam_loops(module, function)
+    if exact and target.has_fma:
+        fix_roundings(function)
     if width == 1:
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
     live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
     masked = widen(module, function, width, per_lane, lasting, live)
-    if not copies or sum(1 for _ in function.body.walk()) > _MOST_OPS_TO_COPY:
+    if not copies or (exact and not jammed):  # Other descriptors' values gain too little.
         return masked
     del per_lane[count]
+    if jammed and all(map(find_uniform(module, function, per_lane).diverges, jammed)):
+        return masked
     # A gang that is given up must be run again, so it must not have added to any sum.
     has_sums = any(x.name in _SUMS for x in operands(function.body))
-    bet = None if has_sums else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
+    bet = (
+        None
+        if has_sums or exact
+        else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
+    )
     try:
         even = widen(module, bet or function, width, per_lane, lasting, None)
     except NotWidenable:
