@@ -33,6 +33,8 @@ class Case:
     # The floor and the goal, in times faster than LAMMPS.
     targets: tuple[float, float] | None = None
     atom_style: str = "atomic"
+    # Styles that look the functions up in tables. They are timed, but the targets are for the formula.
+    tabulated: Sequence[str] = ()
 
 
 def quartz() -> Atoms:
@@ -73,8 +75,8 @@ def vashishta(file: str, species: list[str], atoms: Atoms, repeats: tuple[int, i
 
 def edip() -> Case:
     p = _silicon("Si.edip", "A B a c alpha beta eta gamma lambda mu rho sigma Q0 u1 u2 u3 u4")
-    styles = _styles("Si.edip", ["Si"], "edip/multi", "edip")  # The second interpolates in tables.
-    return Case(HERE / "edip.cpp", ["Si"], p, p["a"], SILICON, (8, 8, 8), styles, (5, 7))
+    styles = _styles("Si.edip", ["Si"], "edip/multi", "edip")
+    return Case(HERE / "edip.cpp", ["Si"], p, p["a"], SILICON, (8, 8, 8), styles, (5, 7), tabulated=["edip"])
 
 
 def bks() -> Case:

@@ -115,7 +115,7 @@ def main() -> None:
             for style, theirs in times.items():
                 durations = map(report.duration, (ours, theirs, compiling))
                 rows.append((name, style, *durations, f"{report.figure(theirs / ours)}×"))
-                if case.targets:
+                if case.targets and style not in case.tabulated:
                     targets.append(report.Target(f"{name}, against {style}", theirs / ours, *case.targets))
     header = ("Kernel", "LAMMPS's style", "Ours", "LAMMPS", "First compile", "Times faster")
     report.print_table("Forces, per atom", header, rows)

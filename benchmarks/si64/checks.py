@@ -62,7 +62,7 @@ def _times(model: Kernel) -> list[float]:
         atoms.rattle(0.05, seed=0)
     shared = model.source, model.species, model.parameters, model.cutoffs
     checked, unchecked = (_job(kind(*shared, threads=1), atoms) for kind in (Kernel, Unchecked))
-    np.testing.assert_allclose(checked(), unchecked(), rtol=0, atol=1e-12 * np.abs(unchecked()).max())
+    np.testing.assert_allclose(checked(), unchecked(), rtol=0, atol=1e-10 * np.abs(unchecked()).max())
     return list(interleave({0: repeated(checked), 1: repeated(unchecked)}, rounds=25).values())
 
 

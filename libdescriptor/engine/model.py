@@ -63,6 +63,7 @@ class Model(Evaluator):
             end += len(term.constants)
         self.parameters: Floats = np.concatenate([named.flat, *(term.constants for term in terms)])
         self.parameters.flags.writeable = False
+        self._is_one_term = len(terms) == 1 and np.array_equal(self.reads[0], np.arange(len(self.parameters)))
         own = list(zip(self.terms, self.reads, strict=True))
         self._near = [(term, reads) for term, reads in own if not term.long_range]
         self._far = [(LongRange(term, self.species), reads) for term, reads in own if term.long_range]
@@ -257,6 +258,8 @@ class Model(Evaluator):
         )
 
     def _gathered(self, gradients: Iterable[Floats]) -> Floats:
+        if self._is_one_term:  # A table may have a million numbers.
+            return next(iter(gradients))
         total = np.zeros(len(self.parameters))
         for (_, reads), gradient in zip((*self._near, *self._far), gradients, strict=True):
             total[reads] += gradient

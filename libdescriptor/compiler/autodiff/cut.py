@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from scipy.sparse import csr_matrix
-from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
 from libdescriptor.compiler.ir.nodes import Value
 
 _NEVER = 2**30
 _SOURCE, _SINK = 0, 1
+
+
+@contextmanager
+def loading_solver() -> Iterator[None]:
+    """SciPy's import is a fifth of a first compile, so it goes on while this thread waits for clang and LLVM."""
+    loader = threading.Thread(target=importlib.import_module, args=["scipy.sparse.csgraph"])
+    loader.start()
+    try:
+        yield
+    finally:
+        loader.join()
 
 
 def cheapest_cut(
@@ -35,6 +47,9 @@ def cheapest_cut(
             pending += recipes[value][1]
     if not nodes:
         return set(), set()
+    from scipy.sparse import csr_matrix
+    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
     edges = {(nodes[value] + 1, _SINK): _NEVER for value in needed}
     for value, node in nodes.items():
         cost, ingredients = recipes[value]

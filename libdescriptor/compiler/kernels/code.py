@@ -129,10 +129,12 @@ def _object(source: KernelSource, request: Request, target: Target) -> Built:
 
 
 def _library(source: KernelSource, request: Request, target: Target) -> Built:
+    from libdescriptor.compiler.autodiff.cut import loading_solver
     from libdescriptor.compiler.backend.machine import link_library
 
-    code, info = _object(source, request, target)
-    return link_library(code), info
+    with loading_solver():
+        code, info = _object(source, request, target)
+        return link_library(code), info
 
 
 def _dump(
