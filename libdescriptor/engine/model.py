@@ -232,7 +232,8 @@ class Model(Evaluator):
             self._cutoffs_of(term, own) if stale[i] else self._kernels[i].cutoffs
             for i, (term, own) in enumerate(zip(terms, owns, strict=True))
         ]
-        reach, before = float(np.max(cutoffs)), max((x.cutoffs.max() for x in self._kernels), default=None)
+        reach = float(np.max(cutoffs, initial=0.0))
+        before = max((kernel.cutoffs.max() for kernel in self._kernels), default=None)
         self._kernels = self._kernels or [
             Kernel(term.source, self.species, own, matrix, place=self._place(term))
             for term, own, matrix in zip(terms, owns, cutoffs, strict=True)

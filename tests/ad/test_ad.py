@@ -19,7 +19,7 @@ from libdescriptor.cc import languages, library
 from libdescriptor.cc.driver import archive, cc
 
 SOURCE = Path(__file__).with_name("ad_functions.cpp")
-EXAMPLES = SOURCE.parents[1] / "examples" / "any_code"
+EXAMPLES = SOURCE.parents[2] / "examples" / "any_code"
 X, V = np.array([0.3, -1.2, 0.8]), np.array([1.0, 2.0, -0.5])
 
 
@@ -239,7 +239,7 @@ needs_flang = pytest.mark.skipif(not languages.fortran_libraries(), reason="apt 
 )
 def test_the_example_in_each_language(suffix):
     source = EXAMPLES / f"rosenbrock.{suffix}"
-    environment = os.environ | {"PYTHONPATH": str(SOURCE.parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(SOURCE.parents[2])}
     output = subprocess.check_output([sys.executable, EXAMPLES / "minimise.py", source], env=environment)
     assert output == b"minimum at [1. 1. 1. 1. 1.]\n"
     with pytest.raises(InputError, match="float64, not float32"):

@@ -17,7 +17,7 @@ _SOURCE, _SINK = 0, 1
 
 @contextmanager
 def loading_solver() -> Iterator[None]:
-    """SciPy's import is a fifth of a first compile, so it goes on while this thread waits for clang and LLVM."""
+    """SciPy's import is a fifth of a first compile, so it goes on while this thread waits for clang."""
     loader = threading.Thread(target=importlib.import_module, args=["scipy.sparse.csgraph"])
     loader.start()
     try:
