@@ -1,8 +1,9 @@
-"""The cases, their timers and their targets."""
+"""The timers and the tables."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import os
 import subprocess
@@ -10,58 +11,20 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from ase import Atoms
-from ase.build import bulk
 
-import libdescriptor
 from benchmarks.common import report
-from benchmarks.common.lammps import Lammps, potential_file
+from benchmarks.common.lammps import potential_file
 from benchmarks.common.peers import optional
 from benchmarks.common.report import Target
 from benchmarks.common.timing import Timer, interleave, repeated
-from benchmarks.si64.silicon import SKIN, frames
+from benchmarks.potentials.cases import CASES, SILICON, Case
+from benchmarks.si64.silicon import frames
 
 OURS = "libdescriptor, through ASE"
-
-
-@dataclass(frozen=True)
-class Case:
-    calculator: str
-    files: tuple[str, ...]
-    style: str
-    crystal: Atoms
-    cells: int
-    # Times faster than LAMMPS.
-    floor: float
-    goal: float
-
-    def atoms(self) -> Atoms:
-        atoms = self.crystal.repeat(self.cells)
-        atoms.rattle(0.05, seed=1)
-        paths = map(potential_file, self.files)
-        atoms.calc = getattr(libdescriptor, self.calculator)(*paths, threads=1, skin=SKIN)
-        return atoms
-
-
-SILICON = bulk("Si", a=5.431, cubic=True)
-CASES = {
-    "Si.sw": Case("EnzymeSW", ("Si.sw",), "sw", SILICON, 8, 3, 6),
-    "GaN.sw": Case("EnzymeSW", ("GaN.sw",), "sw", bulk("GaN", "zincblende", a=4.5, cubic=True), 8, 2, 5),
-    "Si.tersoff": Case("Tersoff", ("Si.tersoff",), "tersoff", SILICON, 8, 3, 6),
-    "SiC.tersoff": Case(
-        "Tersoff", ("SiC.tersoff",), "tersoff", bulk("SiC", "zincblende", a=4.32, cubic=True), 8, 2, 5
-    ),
-    "Cu_mishin1": Case(
-        "EAM", ("Cu_mishin1.eam.alloy",), "eam/alloy/opt", bulk("Cu", a=3.615, cubic=True), 10, 1.2, 3
-    ),
-    "Si_Zuo": Case(
-        "SNAP", ("Si_Zuo_JPCA2020.snapcoeff", "Si_Zuo_JPCA2020.snapparam"), "snap", SILICON, 4, 5, 20
-    ),
-}
 
 
 def moving(atoms: Atoms, *calls: Callable[[], object]) -> list[Timer]:
@@ -78,17 +41,35 @@ def moving(atoms: Atoms, *calls: Callable[[], object]) -> list[Timer]:
     return list(map(timer, calls))
 
 
-def against_lammps(case: Case) -> dict[str, float]:
+def against_peers(name: str, case: Case) -> dict[str, float]:
     """Seconds an atom, once the forces are found to agree."""
     atoms = case.atoms()
-    files, species = " ".join(str(potential_file(name)) for name in case.files), atoms.calc.species
-    pair = [f"pair_style {case.style}", f"pair_coeff * * {files} {' '.join(species)}"]
-    with Lammps(atoms, pair, species, skin=SKIN) as lammps:
-        expected = lammps.results()["forces"]
-        if not (error := np.abs(atoms.get_forces() - expected).max()) <= 1e-8 * np.abs(expected).max():
-            raise SystemExit(f"the forces of {case.files[0]} differ from LAMMPS's by {error:.1e} eV/Å")
-        times = interleave({OURS: moving(atoms, atoms.get_forces)[0], f"LAMMPS {case.style}": lammps.run})
-    return {name: seconds / len(atoms) for name, seconds in times.items()}
+    forces, timers = atoms.get_forces(), {}
+    with contextlib.ExitStack() as running:
+        for peer in case.peers:
+            expected, timers[peer.name] = running.enter_context(peer.start(atoms))
+            if not (error := np.abs(forces - expected).max()) <= peer.accuracy * np.abs(expected).max():
+                raise SystemExit(f"the forces of {name} differ from those of {peer.name} by {error:.1e} eV/Å")
+        times = interleave({OURS: moving(atoms, atoms.get_forces)[0], **timers})
+    return {code: seconds / len(atoms) for code, seconds in times.items()}
+
+
+def compare(cases: dict[str, Case], chart: Path) -> None:
+    panels = {}
+    for name, case in cases.items():
+        with optional():
+            panels[name] = against_peers(name, case)
+    rows, targets = [], []
+    for name, times in panels.items():
+        for peer in cases[name].peers:
+            rows.append((name, report.duration(times[OURS]), peer.name, report.duration(times[peer.name])))
+            targets.append(
+                Target(f"{name}: {peer.name}", times[peer.name] / times[OURS], peer.floor, peer.goal)
+            )
+    if panels:
+        report.print_table("Forces, per atom", ("Potential", "Ours", "Peer", "Its time"), rows)
+        report.print_verdicts("Times faster than its own code", targets)
+        report.bar_chart(chart, "Forces: time per atom on one thread", panels, {OURS})
 
 
 def second_order(name: str, case: Case) -> list[Target]:
@@ -112,7 +93,7 @@ def second_order(name: str, case: Case) -> list[Target]:
 
 def first_call(name: str) -> float:
     """The seconds that a new process takes to its first forces, with an empty cache."""
-    script = f"from benchmarks.potentials.run import CASES; CASES[{name!r}].atoms().get_forces()"
+    script = f"from benchmarks.potentials.cases import CASES; CASES[{name!r}].atoms().get_forces()"
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
         subprocess.run(
@@ -124,24 +105,15 @@ def first_call(name: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.potentials")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parts = ["lammps", "second-order", "compile"]
+    parts = ["peers", "second-order", "compile"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--chart", type=Path, default=report.IMAGES / "potentials.png")
     arguments = parser.parse_args()
     cases = {name: CASES[name] for name in arguments.only}
     print(report.machine())
 
-    if "lammps" in arguments.parts:
-        with optional():
-            panels = {name: against_lammps(case) for name, case in cases.items()}
-            rows = [(name, *map(report.duration, times.values())) for name, times in panels.items()]
-            report.print_table("Forces, per atom", ("Potential", "Ours", "LAMMPS"), rows)
-            ratios = {
-                name: lammps / ours for name, (ours, lammps) in ((k, v.values()) for k, v in panels.items())
-            }
-            targets = [Target(name, ratios[name], case.floor, case.goal) for name, case in cases.items()]
-            report.print_verdicts("Times faster than LAMMPS", targets)
-            report.bar_chart(arguments.chart, "Forces: time per atom on one thread", panels, {OURS})
+    if "peers" in arguments.parts:
+        compare(cases, arguments.chart)
     if "second-order" in arguments.parts:
         with optional():
             targets = [target for name, case in cases.items() for target in second_order(name, case)]

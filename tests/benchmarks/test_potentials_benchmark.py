@@ -15,6 +15,6 @@ def test_one_case_gives_every_table_and_the_chart(tmp_path):
     lammps.potential_file()
     command = ["-m", "benchmarks.potentials", "--only", "Si.tersoff", "--chart", tmp_path / "chart.png"]
     done = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True, check=True)
-    for heading in ("Times faster than LAMMPS", "Si.tersoff: get_hessian", "compiling included"):
+    for heading in ("Times faster than its own code", "Si.tersoff: get_hessian", "compiling included"):
         assert heading in done.stdout
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,94 @@
+"""Each potential, the programs that it is measured against, and its targets."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.build import bulk
+
+import libdescriptor as ld
+from benchmarks.common.lammps import Lammps, potential_file
+from benchmarks.common.timing import Timer
+from benchmarks.si64.silicon import SKIN
+
+
+@dataclass(frozen=True)
+class Peer:
+    """`start(atoms)` gives its forces and a timer of one force call. The atoms carry our calculator."""
+
+    name: str
+    start: Callable[[Atoms], AbstractContextManager[tuple[np.ndarray, Timer]]]
+    # Times faster than it.
+    floor: float
+    goal: float
+    accuracy: float = 1e-8  # Its own, relative to the largest force.
+
+
+@dataclass(frozen=True)
+class Case:
+    build: Callable[..., Any]  # Takes the options `threads` and `skin`.
+    crystal: Atoms
+    cells: int
+    peers: Sequence[Peer]
+
+    def atoms(self) -> Atoms:
+        atoms = self.crystal.repeat(self.cells)
+        atoms.rattle(0.05, seed=1)
+        atoms.calc = self.build(threads=1, skin=SKIN)
+        return atoms
+
+
+def in_lammps(style: str, commands: Callable[[list[str]], Sequence[str]], *targets: float) -> Peer:
+    """`commands` sets the potential up, given each atom type's element."""
+
+    @contextlib.contextmanager
+    def start(atoms: Atoms) -> Iterator[tuple[np.ndarray, Timer]]:
+        species = atoms.calc.species
+        with Lammps(atoms, commands(species), species, skin=SKIN) as lammps:
+            yield lammps.results()["forces"], lammps.run
+
+    return Peer(f"LAMMPS {style}", start, *targets)
+
+
+def from_files(
+    calculator: str,
+    files: str,
+    style: str,
+    crystal: Atoms,
+    cells: int,
+    *targets: float,
+    find: Callable[[str], Path] = potential_file,
+) -> Case:
+    """A potential that LAMMPS takes as `pair_coeff * * FILES ELEMENTS`."""
+
+    def commands(species: list[str]) -> list[str]:
+        paths = [str(find(name)) for name in files.split()]
+        return [f"pair_style {style}", f"pair_coeff * * {' '.join([*paths, *species])}"]
+
+    def build(**options: Any) -> Any:
+        return getattr(ld, calculator)(*map(find, files.split()), **options)
+
+    return Case(build, crystal, cells, [in_lammps(style, commands, *targets)])
+
+
+SILICON = bulk("Si", a=5.431, cubic=True)
+CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
+COPPER = bulk("Cu", a=3.615, cubic=True)
+
+CASES = {
+    "Si.sw": from_files("EnzymeSW", "Si.sw", "sw", SILICON, 8, 3, 6),
+    "GaN.sw": from_files("EnzymeSW", "GaN.sw", "sw", bulk("GaN", "zincblende", a=4.5, cubic=True), 8, 2, 5),
+    "Si.tersoff": from_files("Tersoff", "Si.tersoff", "tersoff", SILICON, 8, 3, 6),
+    "SiC.tersoff": from_files("Tersoff", "SiC.tersoff", "tersoff", CARBIDE, 8, 2, 5),
+    "Cu_mishin1": from_files("EAM", "Cu_mishin1.eam.alloy", "eam/alloy/opt", COPPER, 10, 1.2, 3),
+    "Si_Zuo": from_files(
+        "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
+    ),
+}
