@@ -203,9 +203,10 @@ private:
             });
         }
         if (request_.atom_values_bar) {
+            const double factor = 2 * program_.scale;
             for_pairs([&](int lane, int64_t j, int64_t center, int64_t other) {
-                part_.atom_values_bar[center] += 2 * pairs.values_bar[2 * j * width_ + lane];
-                part_.atom_values_bar[other] += 2 * pairs.values_bar[(2 * j + 1) * width_ + lane];
+                part_.atom_values_bar[center] += factor * pairs.values_bar[2 * j * width_ + lane];
+                part_.atom_values_bar[other] += factor * pairs.values_bar[(2 * j + 1) * width_ + lane];
             });
         }
     }
@@ -246,7 +247,7 @@ private:
         total.assign(sums ? program_.parameters.size() : 0, 0.0);
         for (double& entry : total) {
             for (int lane = 0; lane < program_.parameter_lanes; ++lane) entry += *sums++;
-            entry *= 1 + pairs_;
+            entry *= (1 + pairs_) * program_.scale;
         }
     }
 

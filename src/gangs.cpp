@@ -226,7 +226,7 @@ void Worker::pack(const int32_t* members, int count) {
 
 bool can_share(const Program& program, const Program& partner) {
     const auto is_plain = [](const Program& x) {
-        return x.pair_rows && x.limits.size() == 1 && x.writes == (writes_out | writes_r_bar);
+        return x.pair_rows && x.limits.size() == 1 && x.writes == (writes_out | writes_r_bar) && x.scale == 1;
     };
     return is_plain(program) && is_plain(partner) && partner.cutoff <= program.cutoff &&
            partner.width == program.width && !program.reads_values &&
@@ -249,6 +249,24 @@ int32_t Worker::run_partner() {
     loops->add_rows(inner, partner_pairs_.out, 1, pairs.out);
     for (int lane = 0; lane < gang.lanes; ++lane) gang.out[lane] += out[lane];
     return LD_OK;
+}
+
+void Worker::clear_values() {
+    for (double* const values : {gang.out, gang.out_dot}) {
+        if (values) std::fill_n(values, int64_t{program_->outputs} * lanes.width, 0.0);
+    }
+}
+
+// All but the parameters' sums, which the kernel adds to.
+void Worker::scale_results() {
+    const auto scale = [factor = program_->scale, width = lanes.width](double* array, int64_t rows) {
+        for (int64_t k = 0; array && k < rows * width; ++k) array[k] *= factor;
+    };
+    for (double* const values : {gang.out, gang.out_dot}) scale(values, program_->outputs);
+    for (double* const adjoints : {gang.r_bar, gang.r_bar_dot}) scale(adjoints, int64_t{3} * lanes.rows);
+    if (!program_->pair_rows) return;
+    if (gang.out) scale(pairs.out, lanes.rows);
+    if (gang.out_dot) scale(pairs.out_dot, lanes.rows);
 }
 
 void Worker::load_rows(const double* rows, double* per_lane, double* per_pair) const {

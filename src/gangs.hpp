@@ -96,6 +96,7 @@ public:
             int32_t at = 0;
             for (int species = 0; at < batch.size; ++species) {
                 gang.center = program_->codes.empty() ? species : program_->codes[species];
+                is_idle_ = std::count(program_->idle.begin(), program_->idle.end(), species);
                 for (const int32_t end = batch.species_ends[species]; at < end; at += gang.lanes) {
                     pack(&batch.order[at], std::min(lanes.width, end - at));
                     team.poll(worker);
@@ -113,8 +114,9 @@ public:
             fill();
             gang.lockstep = wary_ == 0;
             wary_ -= wary_ > 0;
+            if (is_idle_) return clear_values();
             const int32_t status = run();
-            if (status == LD_OK) return;
+            if (status == LD_OK) return program_->scale == 1 ? void() : scale_results();
             if (status == LD_DISCORD) {
                 wary_ = 12;
                 continue;
@@ -148,6 +150,8 @@ private:
         return status == LD_OK && partner_ ? run_partner() : status;
     }
     int32_t run_partner();
+    void clear_values();
+    void scale_results();
     void load_batch(int32_t begin, int32_t end);
     void prefetch(int32_t done) const;
     void pack(const int32_t* members, int count);
@@ -156,7 +160,7 @@ private:
     const NeighborList* list_ = nullptr;
     const Program *program_ = nullptr, *partner_ = nullptr;
     PairCall partner_pairs_;
-    bool prefetching_ = false, half_ = false;
+    bool prefetching_ = false, half_ = false, is_idle_ = false;
     int wary_ = 0;  // Calls until the next bet on lockstep. In a liquid most are lost.
     const int32_t* members_ = nullptr;
     double* r_ = nullptr;

@@ -39,6 +39,8 @@ struct Program {
     std::vector<double> atom_values;
     bool ordered = false;  // Whether it runs faster with near neighbours first.
     std::vector<int32_t> codes;  // The kernel's own code for each of the list's species, where they differ.
+    double scale = 1;            // Of all its results.
+    std::vector<int32_t> idle;   // The list's species whose centres it gives nothing. Their cutoffs must be 0.
 
     // `cutoffs` is [centre's species][neighbour's species], in the list's codes.
     void set_cutoffs(int species_count, const double* cutoffs);

@@ -292,7 +292,8 @@ class ModelCalculator(Calculator):
 
         atoms = self._structure(atoms)
         self._model.check_elements(atoms.numbers)
-        parts = [Part(type(x).__name__, x._snapshot(), x._knot_spacing()) for x in self.terms]
+        models = zip(self.terms, self._snapshots(), strict=True)
+        parts = [Part(type(x).__name__, model, x._knot_spacing()) for x, model in models]
         return faults(parts, atoms, self.max_neighbors)
 
     def explain(self) -> str:
@@ -369,6 +370,10 @@ class ModelCalculator(Calculator):
         model = self._model.copy()
         model.allow_extrapolation()
         return model
+
+    def _snapshots(self) -> list[Model]:
+        """One for each of `terms`, as it acts in this calculator."""
+        return [self._snapshot()]
 
     def _knot_spacing(self) -> float:
         """The step of any tables over distance, in Å."""

@@ -40,6 +40,8 @@ class Program:
         codes: Sequence[int],
         pairs: bool,
         values: _Floats | None,
+        scale: float,
+        idle: Sequence[int],
         ordered: bool,
         /,
     ) -> None: ...

@@ -34,8 +34,8 @@ Uncovered = Sequence[tuple[Sequence[int], str]]
 class Model(Evaluator):
     """Species, named parameters and terms. Its methods are those of a `Kernel` with one output.
 
-    Each term must know all the species, in any order. `parameters` is flat: the `named` ones, and then each
-    term's constants. `reads` gives the positions in it of each term's own.
+    Each term must know all the species that it acts on, in any order. `parameters` is flat: the `named`
+    ones, and then each term's constants. `reads` gives the positions in it of each term's own.
 
     With a long-range term it takes one structure at a time, as a tracker gives it.
     """
@@ -214,13 +214,24 @@ class Model(Evaluator):
         if term.cutoffs == "last" and not own[-1] > 0:
             raise InputError(f"the cutoff must be positive, not {own[-1]}")
         if term.cutoffs == "last":
-            return np.full((len(self.species),) * 2, own[-1])
+            return own[-1] * self.acts(term)
         matrix = self._rules[term.source](own) if term.cutoffs == "compiled" else np.array(term.cutoffs)
-        return matrix[np.ix_(*[self.codes(term)] * 2)]
+        return matrix[np.ix_(*[self.codes(term)] * 2)] * self.acts(term)
 
     def codes(self, term: Term) -> list[int]:
-        """A term's own code for each of the model's species."""
-        return [term.species.index(symbol) for symbol in self.species]
+        """A term's own code for each of the model's species, and 0 for one that it doesn't know."""
+        return [term.species.index(symbol) if symbol in term.species else 0 for symbol in self.species]
+
+    def acts(self, term: Term) -> NDArray[np.bool_]:
+        """(S, S): whether a term acts between two of the model's species."""
+        if term.pairs is None:
+            return np.ones((len(self.species),) * 2, bool)
+        return np.array([[(a, b) in term.pairs for b in self.species] for a in self.species])
+
+    def idle(self, term: Term) -> list[int]:
+        """The codes of the species that a term gives no energy."""
+        active = self.species if term.pairs is None else {symbol for symbol, _ in term.pairs}
+        return [code for code, symbol in enumerate(self.species) if symbol not in active]
 
     def _bind(self, flat: Floats) -> None:
         terms, owns = [term for term, _ in self._near], [flat[reads] for _, reads in self._near]
@@ -243,7 +254,8 @@ class Model(Evaluator):
                 kernel.set_parameters(own, matrix, reach)
 
     def _place(self, term: Term) -> Place:
-        return Place(() if term.species == self.species else self.codes(term), term.kind == "pair")
+        codes = () if term.species == self.species else self.codes(term)
+        return Place(codes, term.kind == "pair", None, term.scale, self.idle(term))
 
     def _shares(self, neighbors: Neighbors, tangents: Tangents) -> list[tuple[Kernel | Charges, Tangents]]:
         if tangents.parameters is None:

@@ -62,6 +62,8 @@ class Place(NamedTuple):
     codes: Sequence[int] = ()  # Its own code for each of the list's species, where they differ.
     pairs: bool = False  # Whether it is a pair term.
     values: Floats | None = None  # The number for each atom that it reads, if it is one that does.
+    scale: float = 1.0  # Of all its results.
+    idle: Sequence[int] = ()  # The list's species that it gives no energy. Their cutoffs must be 0.
 
 
 @dataclass

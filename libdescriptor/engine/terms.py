@@ -8,6 +8,7 @@ from typing import Literal
 from libdescriptor.compiler.kernels.abi import KernelSource
 
 Matrix = tuple[tuple[float, ...], ...]
+Pairs = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Term:
 
     With a `warning`, the kernel throws `ld::Extrapolation` while its last constant is 0. That becomes 1
     once the user has been given this warning.
+
+    Its energy is multiplied by `scale`. With `pairs`, which lists each in both orders, it acts only between
+    those species, and one that is in no pair gets no energy from it.
     """
 
     source: KernelSource
@@ -44,3 +48,5 @@ class Term:
     cutoffs: Literal["compiled", "last"] | Matrix = "compiled"
     warning: str = ""
     long_range: Law | None = None
+    scale: float = 1.0
+    pairs: Pairs | None = None

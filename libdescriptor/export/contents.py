@@ -76,9 +76,11 @@ def model_files(model: Model, name: str, published: list[Published]) -> dict[str
             rows.append(_braces([forces, prepare]))
         rule = code(term, "cutoffs", CUTOFFS, levels()[0])[0] if term.cutoffs == "compiled" else "{}"
         fixed = cutoffs.ravel().tolist() if isinstance(term.cutoffs, tuple) else []
-        numbers = (_runs(reads), model.codes(term), fixed)
+        apart = np.flatnonzero(~model.acts(term)).tolist()
+        numbers = (_runs(reads), model.codes(term), fixed, apart, model.idle(term))
         lists = [_braces(map(repr, values)) for values in numbers]
-        return _lines([_lines(rows), rule, *lists, f"{len(term.species)}, {info.derived_size or 0}"])
+        last = f"{len(term.species)}, {info.derived_size or 0}, {term.scale!r}"
+        return _lines([_lines(rows), rule, *lists, last])
 
     known = {atomic_numbers[symbol]: code for code, symbol in enumerate(model.species)}
     groups = [[known[z] for z in numbers] for numbers, _ in model.uncovered if known.keys() >= set(numbers)]

@@ -33,10 +33,12 @@ Program bind_program(uintptr_t address, int width, int parameter_lanes, int outp
 }
 
 void place_program(Program& program, const Doubles& cutoffs, double reach, std::vector<int32_t> codes, bool pairs,
-                   const Optional& atom_values, bool ordered) {
+                   const Optional& atom_values, double scale, std::vector<int32_t> idle, bool ordered) {
     program.set_cutoffs(static_cast<int>(cutoffs.shape(0)), cutoffs.data());
     program.reach = std::max(reach, program.cutoff);
     program.codes = std::move(codes);
+    program.scale = scale;
+    program.idle = std::move(idle);
     if (pairs) program.pair_rows = std::exchange(program.outputs, 1);
     program.reads_values = pairs && atom_values;
     if (atom_values) program.atom_values.assign(atom_values->data(), atom_values->data() + atom_values->size());

@@ -25,7 +25,10 @@ struct Term {
     std::vector<int> reads;       // The start and the end of each run of the model's parameters that it reads.
     std::vector<int32_t> codes;   // Its own for each of the model's species.
     std::vector<double> cutoffs;  // Fixed ones. With neither these nor a rule, its last parameter is the cutoff.
+    std::vector<int> apart;       // The entries of the model's cutoffs, [centre][neighbour], where it doesn't act.
+    std::vector<int32_t> idle;    // The model's species that it gives no energy.
     int species, derived_size;
+    double scale;
 };
 
 // A run of the flat parameters that a simulator may change.

@@ -34,6 +34,7 @@ std::vector<double> cutoffs_of(const Term& term, const std::vector<double>& para
     for (const int32_t center : term.codes) {
         for (const int32_t neighbor : term.codes) cutoffs.push_back(own[center * term.species + neighbor]);
     }
+    for (const int entry : term.apart) cutoffs[entry] = 0;
     return cutoffs;
 }
 
@@ -56,8 +57,11 @@ std::vector<Program> programs_for(const std::vector<double>& parameters, size_t 
             own = run_prepare(program_of(prepare, own, term.derived_size, writes_out), nullptr, nullptr, nullptr);
         Program& program = programs.emplace_back(program_of(term.levels[level].forces, own, 1, writes_out | writes_r_bar));
         program.set_cutoffs(static_cast<int>(term.codes.size()), cutoffs.data());
-        if (term.species != program.species || !std::is_sorted(term.codes.begin(), term.codes.end()))
+        if (term.species != program.species || !term.idle.empty() ||
+            !std::is_sorted(term.codes.begin(), term.codes.end()))
             program.codes = term.codes;
+        program.scale = term.scale;
+        program.idle = term.idle;
         reach = std::max(reach, program.cutoff);
     }
     for (Program& program : programs) program.reach = reach;
