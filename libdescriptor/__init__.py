@@ -20,6 +20,7 @@ from libdescriptor.support.moved import MovedModules
 if TYPE_CHECKING:
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.lammps import from_lammps as from_lammps
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
@@ -48,6 +49,7 @@ _LAZY = {
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
+    "from_lammps": "calculators.lammps",
     "Bispectrum": "descriptors.bispectrum",
     "ClusterExpansion": "descriptors.cluster_expansion",
     "Descriptor": "descriptors.custom",

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from libdescriptor.compiler.kernels.request import FORCES, Request
 from libdescriptor.engine import _runtime
+from libdescriptor.engine.coulomb.damped import Damped
 from libdescriptor.engine.coulomb.term import Charges, LongRange
 from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.kernel import Kernel
@@ -66,7 +67,11 @@ class Model(Evaluator):
         self._is_one_term = len(terms) == 1 and np.array_equal(self.reads[0], np.arange(len(self.parameters)))
         own = list(zip(self.terms, self.reads, strict=True))
         self._near = [(term, reads) for term, reads in own if not term.long_range]
-        self._far = [(LongRange(term, self.species), reads) for term, reads in own if term.long_range]
+        self._far = [
+            ((Damped if term.long_range.damping else LongRange)(term, self.species), reads)
+            for term, reads in own
+            if term.long_range
+        ]
         self.has_long_range = bool(self._far)
         self.reads_charges = any(term.law.charges == "structure" for term, _ in self._far)
         self._rules = {term.source: CutoffRule(term.source) for term in terms}

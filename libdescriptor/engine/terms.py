@@ -13,12 +13,19 @@ Pairs = frozenset[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Law:
-    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's."""
+    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's.
+
+    Of a structure's, those of the elements in `fixed` are replaced. Two elements that are `apart` must not
+    both have charges. With `damping`, the numbers that its pair term reads, the law has a cutoff.
+    """
 
     routines: KernelSource
     charges: Literal["species", "atoms", "structure"]
     accuracy: float
     method: str
+    fixed: tuple[tuple[str, float], ...] = ()
+    apart: tuple[tuple[str, str], ...] = ()
+    damping: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ MAX_DEPTH = 16
 MAX_INCLUDES = 1000
 
 _TOO_LONG = f"a command may have at most {MAX_COMMAND_LENGTH} characters"
-_BALANCED = reduce(lambda inner, _: rf"(?:[^()]|\({inner}\))*+", range(8), r"[^()]*+")
+_BALANCED = reduce(lambda inner, _: rf"(?:[^()]|\({inner}\))*", range(8), r"[^()]*")
 _WORD = re.compile(rf'''"""(.*?)"""|"([^"]*)"|'([^']*)'|#.*|((?:\$\({_BALANCED}\)|[^\s#])+)''', re.DOTALL)
 _VARIABLE = re.compile(rf"\$(?:\{{([^}}]*)\}}|\(({_BALANCED})\)|(.?))")
 _FORMAT = re.compile(r"%[0-9]{0,2}\.[0-9]{1,2}[efgEFG]")

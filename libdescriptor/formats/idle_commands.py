@@ -48,7 +48,10 @@ def pass_over(command: Command) -> None:
                 raise command.error(f"fix {style:.40} is not supported: it may add forces or change charges")
         case ["neigh_modify", *words]:
             for word, value in zip(words, [*words[1:], ""], strict=False):
-                if word in ("exclude", "include") and (word, value) not in (("exclude", "none"), ("include", "all")):
+                if word in ("exclude", "include") and (word, value) not in (
+                    ("exclude", "none"),
+                    ("include", "all"),
+                ):
                     raise command.error(f"neigh_modify {word} is not supported: it leaves out pairs of atoms")
         case ["dimension", "3"] | ["shell", "mkdir", *_]:
             pass

@@ -40,7 +40,16 @@ _KEYWORDS = {
     "tersoff": ("shift",),
     "hdnnp": HDNNP_KEYWORDS,
 }
-_FLAGS = {"yes": True, "on": True, "true": True, "1": True, "no": False, "off": False, "false": False, "0": False}
+_FLAGS = {
+    "yes": True,
+    "on": True,
+    "true": True,
+    "1": True,
+    "no": False,
+    "off": False,
+    "false": False,
+    "0": False,
+}
 # Of pair_modify, with their numbers of values. With no bonds, `special` weighs nothing.
 _IDLE_SETTINGS = {"nofdotr": 0, "special": 4} | dict.fromkeys(
     ("table", "table/disp", "tabinner", "tabinner/disp", "compute/tally", "neigh/trim"), 1
@@ -69,7 +78,9 @@ class Part:
         return self.name, self.style.words, self.scale, self.mix, self.shift, given, self.uncut, self.pairs
 
 
-def read_parts(commands: Sequence[Command], count: int | None, labels: Mapping[str, int]) -> tuple[list[Part], int]:
+def read_parts(
+    commands: Sequence[Command], count: int | None, labels: Mapping[str, int]
+) -> tuple[list[Part], int]:
     """The parts, and the number of atom types. `commands` start with a pair_style, and others repeat its name.
 
     Without a `count`, a pair_coeff must list the types. `labels` are names for types.
@@ -82,7 +93,11 @@ def read_parts(commands: Sequence[Command], count: int | None, labels: Mapping[s
         elif command.words[0] == "pair_coeff":
             if len(command.words) < 3 + (kind in HYBRIDS):
                 raise command.error(f"pair_coeff takes two atom types{' and a style' * (kind in HYBRIDS)}")
-            part, words = _named(command, parts, command.words[3:]) if kind in HYBRIDS else (parts[0], command.words[3:])
+            part, words = (
+                _named(command, parts, command.words[3:])
+                if kind in HYBRIDS
+                else (parts[0], command.words[3:])
+            )
             lines.append((part, command.having([*command.words[1:3], *words])))
         else:
             parts[0].style = _parts(command)[0].style
@@ -124,7 +139,9 @@ def split_files(name: str, line: Command) -> tuple[list[str], list[str]]:
     size = {"hdnnp": 0, "mlip": len(words), "snap": 2}.get(name, 1)
     if name in ("meam", "meam/c", "snap"):
         # The first file is followed by a list of elements, which SNAP has since dropped, and a second file.
-        files = (n for n, x in enumerate(words[1:], 2) if x == "NULL" or "." in x or os.path.isfile(line.find(x)))
+        files = (
+            n for n, x in enumerate(words[1:], 2) if x == "NULL" or "." in x or os.path.isfile(line.find(x))
+        )
         size = next(files, 2)
     return words[:size], words[size:]
 
@@ -151,7 +168,9 @@ def _parts(command: Command) -> list[Part]:
 
 def _part(command: Command, name: str) -> Part:
     if name not in STYLES:
-        raise command.error(f"pair style {name[:40]!r} is not supported. These are: {', '.join(sorted(STYLES))}")
+        raise command.error(
+            f"pair style {name[:40]!r} is not supported. These are: {', '.join(sorted(STYLES))}"
+        )
     return Part(name, command)
 
 
@@ -200,7 +219,11 @@ def _modify(command: Command, parts: list[Part], hybrid: bool) -> None:
 
 def _count(style: Command, lines: Sequence[tuple[Part | None, Command]]) -> int:
     for part, line in reversed(lines):
-        if part and part.name in FILE_STYLES and (types := split_files(part.name, line.having(line.words[2:]))[1]):
+        if (
+            part
+            and part.name in FILE_STYLES
+            and (types := split_files(part.name, line.having(line.words[2:]))[1])
+        ):
             return len(types)
     numbers = [word for _, line in lines for word in line.words[:2]]
     if numbers and all(part and part.name == "eam" for part, _ in lines):  # Its files name their elements.
@@ -218,7 +241,9 @@ def _pairs(line: Command, count: int, labels: Mapping[str, int]) -> list[Pair]:
     return pairs
 
 
-def _give(part: Part, line: Command, pairs: list[Pair], count: int, assigned: dict[Pair, list[Part]]) -> list[Pair]:
+def _give(
+    part: Part, line: Command, pairs: list[Pair], count: int, assigned: dict[Pair, list[Part]]
+) -> list[Pair]:
     """Record a pair_coeff, and return the pairs that it gives to this part."""
     assert part.last
     if part.name == "eam":
@@ -248,7 +273,11 @@ def _give(part: Part, line: Command, pairs: list[Pair], count: int, assigned: di
 
 def _mix(style: Command, assigned: dict[Pair, list[Part]], count: int, lone: bool) -> None:
     """Give each pair that no line names to the one style of both its types. A `lone` style may skip types."""
-    for i, j in [] if lone else sorted(itertools.combinations_with_replacement(range(count), 2), key=lambda x: x[1] - x[0]):
+    for i, j in (
+        []
+        if lone
+        else sorted(itertools.combinations_with_replacement(range(count), 2), key=lambda x: x[1] - x[0])
+    ):
         if (i, j) in assigned:
             continue
         first, second = assigned.get((i, i), []), assigned.get((j, j), [])

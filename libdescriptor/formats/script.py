@@ -29,6 +29,7 @@ _KSPACE = ("ewald", "pppm", "pppm/cg", "pppm/stagger")
 
 class Script(NamedTuple):
     parts: list[Part]
+    is_hybrid: bool
     count: int  # Of atom types.
     labels: dict[str, int]  # Names for types, which count from 1.
     units: str  # "metal" or "real"
@@ -106,7 +107,10 @@ class _Reader:
             case ["create_box", count, *_]:
                 self._has_box = True
                 if command.sure and count.isdecimal():
-                    state.count = command, command.file.integer(command.line, count, "the number of types", 1, MAX_TYPES)
+                    state.count = (
+                        command,
+                        command.file.integer(command.line, count, "the number of types", 1, MAX_TYPES),
+                    )
             case ["read_data", _, *_]:
                 self._has_box = True
                 for inner in data_file.commands_in(command._replace(fault="")):
@@ -117,7 +121,9 @@ class _Reader:
                 self._state = self._restarts.get(name, _State(units=state.units, restart=command)).copy()
             case ["labelmap", kind, *words]:
                 pairs = zip(words[::2], words[1::2], strict=False)
-                state.labels |= {name: int(x) for x, name in pairs if kind == "atom" and x.isdecimal() and len(x) < 9}
+                state.labels |= {
+                    name: int(x) for x, name in pairs if kind == "atom" and x.isdecimal() and len(x) < 9
+                }
             case ["group", name, style, *types]:
                 known = state.groups.get(name, [])
                 plain = style == "type" and command.sure and all(re.fullmatch(r"\w+", x) for x in types)
@@ -132,7 +138,9 @@ class _Reader:
                 pass_over(command)
                 if command.words[0] in RUNS:
                     if self._has_box and not state.units:
-                        raise command.error("with no units command, LAMMPS runs in lj units, which are not supported")
+                        raise command.error(
+                            "with no units command, LAMMPS runs in lj units, which are not supported"
+                        )
                     self._keep()
 
     def _define(self, command: Command) -> None:
@@ -140,7 +148,9 @@ class _Reader:
         if command.fault:
             raise command.error(command.fault)
         if not command.sure:
-            raise command.error(f"this {command.words[0]} depends on an if, a jump or a run, which is not supported")
+            raise command.error(
+                f"this {command.words[0]} depends on an if, a jump or a run, which is not supported"
+            )
         self._defining.append(command)
         match command.words:
             case ["clear"]:
@@ -153,7 +163,11 @@ class _Reader:
                 state.pair = []
             case ["pair_style", name, *_]:
                 # Given again, a style keeps its settings, and all but these their coefficients.
-                same = state.pair and state.pair[0].words[1] == name and plain_style(name) not in (*HYBRIDS, "table")
+                same = (
+                    state.pair
+                    and state.pair[0].words[1] == name
+                    and plain_style(name) not in (*HYBRIDS, "table")
+                )
                 state.pair = [*state.pair, command] if same else [command]
             case ["pair_coeff" | "pair_modify" as name, *_]:
                 if not state.pair:
@@ -163,11 +177,15 @@ class _Reader:
                 state.kspace = None
             case ["kspace_style", name, *words]:
                 if plain_style(name) not in _KSPACE or len(words) != 1:
-                    raise command.error(f"kspace_style {name:.40} is not supported: only ewald or pppm, with an accuracy")
+                    raise command.error(
+                        f"kspace_style {name:.40} is not supported: only ewald or pppm, with an accuracy"
+                    )
                 state.kspace = command
             case ["kspace_modify", *words]:
                 for word in {"slab", "wire", "compute"}.intersection(words):
-                    raise command.error(f"kspace_modify {word} is not supported: Coulomb's sum follows atoms.pbc")
+                    raise command.error(
+                        f"kspace_modify {word} is not supported: Coulomb's sum follows atoms.pbc"
+                    )
             case ["dielectric", value]:
                 if command.number(value, "the dielectric constant") != 1:
                     state.charge_fault = command.error("a dielectric constant other than 1 is not supported")
@@ -177,18 +195,26 @@ class _Reader:
     def _set(self, command: Command) -> None:
         state, (style, chosen, *words) = self._state, [*command.words[1:], "", ""]
         if state.charges and any(word.partition("/")[0] == "type" for word in words):
-            state.charge_fault = command.error("this set changes the types of atoms that have been given charges")
+            state.charge_fault = command.error(
+                "this set changes the types of atoms that have been given charges"
+            )
         if "charge" not in words:
             return
         self._defining.append(command)
-        types = {"type": [chosen], "group": state.groups.get(chosen)}.get(style, ["*"] if chosen == "*" else None)
+        types = {"type": [chosen], "group": state.groups.get(chosen)}.get(
+            style, ["*"] if chosen == "*" else None
+        )
         value = words[words.index("charge") + 1]
         try:
             if command.fault:
                 raise command.error(command.fault)
             if not types or not command.sure:
-                why = "selects atoms by more than their types" if command.sure else "depends on an if or a jump"
-                raise command.error(f"this set {why}: give the charges with atoms.set_initial_charges instead")
+                why = (
+                    "selects atoms by more than their types" if command.sure else "depends on an if or a jump"
+                )
+                raise command.error(
+                    f"this set {why}: give the charges with atoms.set_initial_charges instead"
+                )
             value = repr(self._interpreter.value(command, value[2:])) if value[:2] == "v_" else value
             state.charges.append(command.having([value, *types]))
         except FileFormatError as error:
@@ -199,7 +225,9 @@ class _Reader:
             raise command.error(f"a jump to another file, {target:.40}, is not supported: use include")
         start = self._labels.get(label[0], len(self._defining)) if label and not command.fault else 0
         for repeated in self._defining[start:]:
-            raise command.error(f"this jump loops over the {repeated.words[0]} of line {repeated.line}, which is not supported")
+            raise command.error(
+                f"this jump loops over the {repeated.words[0]} of line {repeated.line}, which is not supported"
+            )
 
 
 def _script(state: _State, count: int | None) -> Script:
@@ -209,7 +237,9 @@ def _script(state: _State, count: int | None) -> Script:
     parts, count = read_parts(state.pair, known, state.labels)
     formulas = [FORMULA_STYLES[part.name] for part in parts if part.name in FORMULA_STYLES]
     if state.restart and formulas:
-        raise state.restart.error("read_restart is not supported with this pair style: it may hold its settings")
+        raise state.restart.error(
+            "read_restart is not supported with this pair style: it may hold its settings"
+        )
     if state.kspace and not any(law == "long" for _, law in formulas):
         raise state.kspace.error("kspace_style is supported only with a coul/long pair style")
     charges: dict[int, float] = {}
@@ -221,7 +251,8 @@ def _script(state: _State, count: int | None) -> Script:
                 types = type_range(command, word, count, state.labels)
                 charges |= dict.fromkeys(types, command.number(command.words[0], "a charge"))
     accuracy = state.kspace.positive(state.kspace.words[2], "the accuracy") if state.kspace else None
-    return Script(parts, count, state.labels, state.units or "metal", charges, accuracy)
+    is_hybrid = plain_style(state.pair[0].words[1]) in HYBRIDS
+    return Script(parts, is_hybrid, count, state.labels, state.units or "metal", charges, accuracy)
 
 
 def _meaning(script: Script) -> object:

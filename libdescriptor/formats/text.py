@@ -81,6 +81,9 @@ class TextFile:
         message = f"this is a file for pair style {style}, not {self.style}: {advice}"
         return FileFormatError(f"{self.path}: {message}") if line is None else self.error(line, message)
 
+    def states_units(self) -> bool:
+        return _UNITS.search(next((text for text in self.lines if text.strip()), "")) is not None
+
     def energy_unit(self) -> float:
         """The file's unit of energy in eV, by the tag on its first line that isn't blank."""
         number, text = next(((n, text) for n, text in enumerate(self.lines, 1) if text.strip()), (1, ""))

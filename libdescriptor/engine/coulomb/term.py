@@ -22,7 +22,7 @@ from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.neighbors import Neighbors, Structure
 from libdescriptor.engine.programs import Place
 from libdescriptor.engine.results import Adjoints, Forces, Tangents
-from libdescriptor.engine.terms import Term
+from libdescriptor.engine.terms import Law, Term
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, finite
 from libdescriptor.support.memory import room_for
@@ -60,7 +60,7 @@ class LongRange:
                     f"Coulomb has charges for {len(charges)} atoms, but the structure has {count}"
                 )
         else:
-            owners, charges = None, _given_charges(structure)
+            owners, charges = None, given_charges(structure, self.law)
         pbc = tuple(structure.pbc.tolist())
         split, box = choose(
             structure.positions, charges, structure.cell, pbc, self.law.accuracy, self.law.method
@@ -120,15 +120,21 @@ class LongRange:
         return gradient[len(gradient) - size :]
 
 
-def _given_charges(structure: Structure) -> Floats:
+def given_charges(structure: Structure, law: Law) -> Floats:
     count = len(structure.positions)
     charges = np.zeros(count) if structure.charges is None else structure.charges
-    if count and not np.any(charges):
+    if count and not law.fixed and not np.any(charges):
         raise InputError(
             "Coulomb() takes its charges from the atoms, but they have none: call "
             "atoms.set_initial_charges, or give them as in Coulomb({'Na': 1, 'Cl': -1})"
         )
-    return finite(charges, "the atoms' initial charges", count)
+    charges = finite(charges, "the atoms' initial charges", count)
+    for symbol, charge in law.fixed:
+        charges = np.where(structure.numbers == atomic_numbers[symbol], charge, charges)
+    for pair in law.apart:
+        if all(charges[structure.numbers == atomic_numbers[symbol]].any() for symbol in pair):
+            raise InputError(f"{' and '.join(pair)} have charges, but no coul/long style acts between them")
+    return charges
 
 
 class Charges:
