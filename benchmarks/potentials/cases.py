@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,12 @@ def from_files(
     return Case(build, crystal, cells, [in_lammps(style, commands, *targets)])
 
 
+def from_commands(commands: str, crystal: Atoms, cells: int, *targets: float) -> Case:
+    """A potential of one element that `from_lammps` takes."""
+    build = partial(ld.from_lammps, commands, crystal.symbols[:1])
+    return Case(build, crystal, cells, [in_lammps(commands.split()[1], lambda _: [commands], *targets)])
+
+
 SILICON = bulk("Si", a=5.431, cubic=True)
 CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
 COPPER = bulk("Cu", a=3.615, cubic=True)
@@ -88,6 +95,9 @@ CASES = {
     "Si.tersoff": from_files("Tersoff", "Si.tersoff", "tersoff", SILICON, 8, 3, 6),
     "SiC.tersoff": from_files("Tersoff", "SiC.tersoff", "tersoff", CARBIDE, 8, 2, 5),
     "Cu_mishin1": from_files("EAM", "Cu_mishin1.eam.alloy", "eam/alloy/opt", COPPER, 10, 1.2, 3),
+    "Ar lj/cut": from_commands(
+        "pair_style lj/cut/opt 8.5\npair_coeff * * 0.0104 3.4", bulk("Ar", a=5.26, cubic=True), 10, 1, 2
+    ),
     "Si_Zuo": from_files(
         "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
     ),

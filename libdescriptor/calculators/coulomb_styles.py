@@ -10,13 +10,13 @@ from typing import Any
 from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.calculators.coulomb import Coulomb
 from libdescriptor.compiler.kernels.sources import read_source
-from libdescriptor.engine.coulomb.term import STRENGTH
 from libdescriptor.engine.terms import Law, Term
 from libdescriptor.formats.pair_coefficients import Symbols
 from libdescriptor.formats.script_writer import Listing
 from libdescriptor.support.shipped import POTENTIALS
 
 _DAMPED = "coulomb/damped.cpp"
+_STRENGTH = 14.399645  # e² / 4πε₀ in eV Å, as LAMMPS rounds it.
 
 
 class LongCoulomb(Coulomb):
@@ -91,9 +91,9 @@ class DampedCoulomb(ModelCalculator):
         if values:
             nowhere = ((0.0,) * len(species),) * len(species)
             return [
-                self._shipped_term(_DAMPED, values, constants=(STRENGTH,), kind="pair"),
+                self._shipped_term(_DAMPED, values, constants=(_STRENGTH,), kind="pair"),
                 self._shipped_term(
-                    _DAMPED, values, constants=(STRENGTH,), macros={"SELF": 1}, cutoffs=nowhere
+                    _DAMPED, values, constants=(_STRENGTH,), macros={"SELF": 1}, cutoffs=nowhere
                 ),
             ]
         pairs, own = (
@@ -102,7 +102,7 @@ class DampedCoulomb(ModelCalculator):
             )
             for count, macros in ((3, {}), (4, {"SELF": 1}))
         )
-        damping = known["alpha"], known["cutoff"], STRENGTH * known["scale"]
+        damping = known["alpha"], known["cutoff"], _STRENGTH * known["scale"]
         law = Law(own, "structure", 0.0, "damped", tuple(known["fixed"].items()), damping=damping)
         cutoffs = tuple(tuple(known["cutoff"] * ((a, b) in known["pairs"]) for b in species) for a in species)
         return [Term(pairs, species, (), kind="long range", cutoffs=cutoffs, long_range=law)]
