@@ -19,13 +19,17 @@ from libdescriptor.support.moved import MovedModules
 
 if TYPE_CHECKING:
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
+    from libdescriptor.calculators.eam import ADP as ADP
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.meam import MEAM as MEAM
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
     from libdescriptor.calculators.snap import SNAP as SNAP
+    from libdescriptor.calculators.three_body import EDIP as EDIP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
     from libdescriptor.calculators.three_body import Tersoff as Tersoff
+    from libdescriptor.calculators.three_body import Vashishta as Vashishta
     from libdescriptor.descriptors.bispectrum import Bispectrum as Bispectrum
     from libdescriptor.descriptors.cluster_expansion import ClusterExpansion as ClusterExpansion
     from libdescriptor.descriptors.custom import Descriptor as Descriptor
@@ -41,13 +45,17 @@ sys.meta_path.append(MovedModules())
 # Each name's module is imported on first use, so a program pays only for what it needs.
 _LAZY = {
     "Coulomb": "calculators.coulomb",
+    "ADP": "calculators.eam",
     "EAM": "calculators.eam",
+    "EDIP": "calculators.three_body",
+    "MEAM": "calculators.meam",
     "EnzymeSW": "calculators.three_body",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
+    "Vashishta": "calculators.three_body",
     "Bispectrum": "descriptors.bispectrum",
     "ClusterExpansion": "descriptors.cluster_expansion",
     "Descriptor": "descriptors.custom",

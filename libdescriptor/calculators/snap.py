@@ -10,8 +10,9 @@ from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.descriptors.bispectrum_tables import HEADER, bispectrum_tables
 from libdescriptor.engine.terms import Term
 from libdescriptor.formats.elements import Elements
-from libdescriptor.formats.snap import read_snap
+from libdescriptor.formats.snap import Model, read_snap
 from libdescriptor.formats.snap_script import read_script
+from libdescriptor.formats.snap_writer import write_snap
 
 
 class SNAP(ModelCalculator):
@@ -38,6 +39,16 @@ class SNAP(ModelCalculator):
             else read_snap(path, parameter_path, elements)
         )
         super().__init__(list(model.labels), model.values, model.settings, **options)
+
+    def write(
+        self, path: str | os.PathLike[str], parameter_path: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Write a `.snap` script, with a `.snapcoeff` and a `.snapparam` of the same stem beside it.
+
+        Given the name of one of those two, or of both, it writes no script. An overlay needs one.
+        """
+        labels = {symbol: symbol for symbol in self._species}
+        write_snap(path, parameter_path, Model(labels, dict(self.named()), self._settings))
 
     def _terms(self, values: Mapping[str, Any]) -> list[Term]:
         flags, species = self._settings, len(self._species)

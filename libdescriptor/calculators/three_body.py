@@ -1,28 +1,38 @@
-"""Stillinger–Weber and Tersoff: the potentials with a row of parameters for each triplet of elements."""
+"""The potentials with a row of parameters for each triplet of elements."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers
 
 from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.engine.terms import Term
-from libdescriptor.formats import triplets
+from libdescriptor.formats import triplet_styles, triplets
 from libdescriptor.formats.elements import Elements
 from libdescriptor.support.arrays import Floats
-from libdescriptor.support.parameters import Parameters
+from libdescriptor.support.parameters import Parameters, unknown_name
 from libdescriptor.support.shipped import POTENTIALS
+
+# By style: the file and the macros of its kernel.
+_TERSOFF_KERNELS: dict[str, tuple[str, dict[str, int]]] = {
+    "tersoff": ("tersoff", {}),
+    "tersoff/zbl": ("tersoff", {"ZBL": 1}),
+    "tersoff/mod": ("tersoff_mod", {}),
+    "tersoff/mod/c": ("tersoff_mod", {"OFFSET": 1}),
+}
 
 
 class _ThreeBody(ModelCalculator):
-    _style: ClassVar[triplets.Style]
+    @property
+    def _style(self) -> triplet_styles.Style:
+        """Each style has columns of its own, so the parameters' names tell it."""
+        return _style_of(self._values)
 
-    def __init__(self, path: str | os.PathLike[str], elements: Elements = None, **options: Any) -> None:
-        table = triplets.read(path, self._style, elements)
+    def _start(self, table: triplets.Table, **options: Any) -> None:
         columns = table.columns if len(table.species) > 1 else {k: v.item() for k, v in table.columns.items()}
         uncovered = [
             ([atomic_numbers[s] for s in group], f"{table.name} has no entries for {' with '.join(group)}")
@@ -48,7 +58,11 @@ class _ThreeBody(ModelCalculator):
         return {name: np.reshape(values[name], (len(self._species),) * 3) for name in self._style.columns}
 
     def _terms(self, values: Mapping[str, Any]) -> list[Term]:
-        return [self._shipped_term(f"classical/{self._style.name}.cpp", values)]
+        return [self._shipped_term(f"classical/{_style_of(values).name}.cpp", values)]
+
+
+def _style_of(values: Mapping[str, Any]) -> triplet_styles.Style:
+    return next(style for style in triplet_styles.STYLES.values() if style.columns == tuple(values))
 
 
 class EnzymeSW(_ThreeBody):
@@ -58,19 +72,68 @@ class EnzymeSW(_ThreeBody):
     labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
     """
 
-    _style = triplets.SW
-
     def __init__(
         self, path: str | os.PathLike[str] | None = None, elements: Elements = None, **options: Any
     ) -> None:
-        super().__init__(POTENTIALS / "classical" / "Si.sw" if path is None else path, elements, **options)
+        path = POTENTIALS / "classical" / "Si.sw" if path is None else path
+        self._start(triplets.read(path, triplet_styles.SW, elements), **options)
 
 
 class Tersoff(_ThreeBody):
-    """The Tersoff potential of a LAMMPS `.tersoff` file.
+    """The potential of a LAMMPS file for `tersoff`, `tersoff/zbl`, `tersoff/mod` or `tersoff/mod/c`.
+
+    Without a `style`, the file's content tells which, and failing that its ending.
 
     `elements` is a list that picks some of the file's elements, or a dictionary such as {"Si": "Si(D)"} for
     labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
     """
 
-    _style = triplets.TERSOFF
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        elements: Elements = None,
+        style: str | None = None,
+        **options: Any,
+    ) -> None:
+        if style is not None and style not in list(_TERSOFF_KERNELS):
+            raise unknown_name(style, _TERSOFF_KERNELS, "style")
+        found = triplets.tersoff_style(path) if style is None else triplet_styles.STYLES[style]
+        self._start(triplets.read(path, found, elements, stated=True), **options)
+
+    @property
+    def style(self) -> str:
+        """The `pair_style` with which LAMMPS reads what `write` writes."""
+        return self._style.name
+
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        file, macros = _TERSOFF_KERNELS[_style_of(values).name]
+        return [self._shipped_term(f"classical/{file}.cpp", values, macros=macros)]
+
+
+class Vashishta(_ThreeBody):
+    """The potential of a LAMMPS `.vashishta` file.
+
+    `elements` is a list that picks some of the file's elements, or a dictionary such as {"Si": "Si1"} for
+    labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], elements: Elements = None, **options: Any) -> None:
+        self._start(triplets.read(path, triplet_styles.VASHISHTA, elements), **options)
+
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        file = "classical/vashishta.cpp"
+        return [
+            self._shipped_term(file, values, kind="pair"),
+            self._shipped_term(file, values, macros={"ANGLES": 1}),
+        ]
+
+
+class EDIP(_ThreeBody):
+    """The environment-dependent interatomic potential of a LAMMPS file for `edip` or `edip/multi`.
+
+    `elements` is a list that picks some of the file's elements, or a dictionary such as {"Si": "Si1"} for
+    labels that aren't chemical symbols. The other options are `threads`, `skin` and `max_neighbors`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], elements: Elements = None, **options: Any) -> None:
+        self._start(triplets.read(path, triplet_styles.EDIP, elements), **options)

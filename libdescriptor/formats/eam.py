@@ -1,4 +1,4 @@
-"""EAM tables: funcfl (one element a file), and setfl as `eam/alloy` and `eam/fs` use it."""
+"""EAM tables: funcfl (one element a file), and setfl as `eam/alloy`, `eam/fs`, `eam/he` and `adp` use it."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from ase.data import chemical_symbols
 
 from libdescriptor.errors import InputError
 from libdescriptor.formats.elements import Elements, choose_labels
-from libdescriptor.formats.text import Line, StrPath, TextFile, is_number
+from libdescriptor.formats.text import Line, StrPath, TextFile, is_number, style_by_ending
 from libdescriptor.support.arrays import Floats
 
+STYLES = ("eam", "eam/alloy", "eam/fs", "eam/he", "adp")
 MAX_POINTS = 10_000_000
 MAX_ELEMENTS = 118
 # Hartree times bohr in eV Å, rounded as the format's fits assumed.
-_COULOMB = 27.2 * 0.529
+COULOMB = 27.2 * 0.529
 # Parameters are finite, so this stands for a knot that isn't. eam.cpp stops at an atom that needs one.
 NO_VALUE = 1e250
 _NOT_FINITE = re.compile(r"(?i)[+-]?(?:inf|infinity|nan(?:\(\w*\))?)")
@@ -33,6 +34,9 @@ class Tables(NamedTuple):
     dr: float
     rho_max: float  # F is extrapolated from here on.
     cutoff: float
+    style: str
+    headers: list[list[str]]  # The words of each element's line, which has its mass.
+    angular: Floats | None = None  # u and w of `adp`, each laid out like rphi.
 
 
 class _Grid(NamedTuple):
@@ -46,39 +50,73 @@ class _Grid(NamedTuple):
 
 class _Funcfl(NamedTuple):
     label: str
+    header: list[str]
     grid: _Grid
     F: Floats
     Z: Floats
     rho: Floats
 
 
-def read_eam(paths: Sequence[StrPath], elements: Elements) -> Tables:
+def recognises(lines: Sequence[str]) -> bool:
+    """Whether a file that starts with these lines is a funcfl or a setfl file."""
+    rows = [
+        [words for text in lines[start:] if (words := text.partition("#")[0].split())] for start in (1, 3)
+    ]
+    return (_starts_setfl(rows[1][:1]) and _is_grid(rows[1][1:2])) or _starts_funcfl(rows[0][:2])
+
+
+def style_of(path: StrPath) -> str:
+    """Which of STYLES a file is for, by its content, and by its ending where that leaves a doubt."""
+    file = TextFile(path, "adp" if style_by_ending(path) == "adp" else "eam")
+    if not _is_setfl(file):
+        return "eam"
+    labels = _labels(file)
+    return _setfl_style(file, len(labels), _grid(file, least=3))
+
+
+def read_eam(paths: Sequence[StrPath], elements: Elements, style: str | None = None) -> Tables:
+    """Without a `style`, it is any but `adp`."""
     if not paths:
         raise InputError("EAM needs at least one file")
-    files = [TextFile(path, "eam") for path in paths]
+    files = [TextFile(path, style or "eam", stated=style not in (None, "adp")) for path in paths]
     setfl = next(filter(_is_setfl, files), None)
     if setfl and len(files) > 1:
         raise InputError(f"{setfl.path} is a setfl file, and only funcfl files can be mixed")
+    if style and (style == "eam") == bool(setfl):
+        kind = "setfl" if setfl else "funcfl"
+        raise files[0].error(
+            4 if setfl else 2, f"this is a {kind} file, which pair style {style} doesn't read"
+        )
     with np.errstate(invalid="ignore", over="ignore"):
         if setfl:
-            tables = _read_setfl(setfl, elements)
+            tables = _read_setfl(setfl, elements, style)
         else:
             tables = _mix(list(map(_read_funcfl, files)), elements, ", ".join(str(f.path) for f in files))
-    for table in (tables.F, tables.rho, tables.rphi):
-        table[~(np.abs(table) < NO_VALUE)] = NO_VALUE
+    for table in (tables.F, tables.rho, tables.rphi, tables.angular):
+        if table is not None:
+            table[~(np.abs(table) < NO_VALUE)] = NO_VALUE
     return tables
+
+
+def _starts_setfl(rows: Sequence[Sequence[str]]) -> bool:
+    return any(len(x) > 1 and x[0].isdigit() and not any(map(is_number, x[1:])) for x in rows)
+
+
+def _is_grid(rows: Sequence[Sequence[str]]) -> bool:
+    return any(len(x) >= 5 and all(map(is_number, x[:5])) for x in rows)
+
+
+def _starts_funcfl(rows: Sequence[Sequence[str]]) -> bool:
+    return (
+        _is_grid(rows[1:]) and rows[1][0].isdigit() and len(rows[0]) <= 4 and all(map(is_number, rows[0][:2]))
+    )
 
 
 def _is_setfl(file: TextFile) -> bool:
     """By content where that is plain, since both kinds are often named `.eam`."""
     file.position = 3
     names = file.peek()
-    if (
-        names
-        and len(names.words) > 1
-        and names.words[0].isdigit()
-        and not any(map(is_number, names.words[1:]))
-    ):
+    if names and _starts_setfl([names.words]):
         return True
     file.position = 1
     element, grid = file.next(), file.next()
@@ -90,16 +128,16 @@ def _is_setfl(file: TextFile) -> bool:
 def _read_funcfl(file: TextFile) -> _Funcfl:
     file.position = 1
     unit = file.energy_unit()
-    number = _element_line(file, "the element")
+    header = _element_line(file, "the element")
+    number = int(float(header[0]))
     # The common grid loses a point, and its interpolation needs four.
     grid = _grid(file, least=4)
     F = _table(file, grid.nrho, "F") * unit
     Z = _table(file, grid.nr, "Z") * math.sqrt(unit)
     rho = _table(file, grid.nr, "rho")
     _finish(file)
-    return _Funcfl(
-        chemical_symbols[number] if 0 < number < len(chemical_symbols) else str(number), grid, F, Z, rho
-    )
+    label = chemical_symbols[number] if 0 < number < len(chemical_symbols) else str(number)
+    return _Funcfl(label, header, grid, F, Z, rho)
 
 
 def _mix(parts: Sequence[_Funcfl], elements: Elements, names: str) -> Tables:
@@ -118,7 +156,8 @@ def _mix(parts: Sequence[_Funcfl], elements: Elements, names: str) -> Tables:
     Z = np.array([_lagrange(p.Z, distances / p.grid.dr) for p in parts])
     i, j = np.tril_indices(len(parts))
     cutoff = max(p.grid.cutoff for p in parts)
-    return Tables(list(chosen), F, rho, _COULOMB * Z[i] * Z[j], drho, dr, rho_max, cutoff)
+    headers = [p.header for p in parts]
+    return Tables(list(chosen), F, rho, COULOMB * Z[i] * Z[j], drho, dr, rho_max, cutoff, "eam", headers)
 
 
 def _lagrange(table: Floats, x: Floats) -> Floats:
@@ -133,64 +172,74 @@ def _lagrange(table: Floats, x: Floats) -> Floats:
     )
 
 
-def _read_setfl(file: TextFile, elements: Elements) -> Tables:
+def _labels(file: TextFile) -> list[str]:
     file.position = 3
-    unit = file.energy_unit()
     line = file.expect("the list of elements")
     count = file.integer(line.number, line.words[0], "the number of elements", 1, MAX_ELEMENTS)
     labels = line.words[1:]
     if len(labels) != count:
         raise file.error(line.number, f"expected {count} elements, but found {' '.join(labels)!r:.200}")
+    return labels
+
+
+def _read_setfl(file: TextFile, elements: Elements, style: str | None) -> Tables:
+    unit, labels = file.energy_unit(), _labels(file)
     chosen = choose_labels(labels, elements, file.path)
     grid = _grid(file, least=3)
-    by_host = _is_finnis_sinclair(file, count, grid)
-    # eam/he has the layout of eam/fs, and a sixth number that moves the start of F below 0.
-    shifted = 0 < grid.sixth < (grid.nrho - 1.5) * grid.drho
-    if shifted and (by_host or count == 1) and not file.path.name.lower().endswith((".fs", ".alloy")):
-        raise file.error(
-            file.position,
-            "the sixth number suggests pair style eam/he, which is not supported. "
-            "If the file is for eam/alloy or eam/fs, end its name in .alloy or .fs",
-        )
-    F, rho = [], []
+    if style is None and (style := _setfl_style(file, len(labels), grid)) == "adp":
+        raise file.foreign(style, file.position)
+    if style == "eam/he" and not grid.sixth > 0:
+        raise file.error(file.position, "eam/he needs the largest density as a sixth number on this line")
+    by_host = style in ("eam/fs", "eam/he")
+    F, rho, headers = [], [], []
     for label in labels:
-        _element_line(file, label)
+        headers.append(_element_line(file, label))
         F.append(_table(file, grid.nrho, f"F of {label}"))
         hosts = [f"{label} at {host}" for host in labels] if by_host else [label]
         rho.append([_table(file, grid.nr, f"rho of {name}") for name in hosts])
-    rphi = {
-        (i, j): _table(file, grid.nr, f"r·phi of {labels[i]}-{labels[j]}")
-        for i in range(count)
-        for j in range(i + 1)
-    }
-    if _numbers_left(file) == 2 * len(rphi) * grid.nr:
-        raise file.foreign("adp", file.position + 1)
-    _finish(file)
-
     order = [labels.index(label) for label in chosen.values()]
-    pairs = [rphi[max(i, j), min(i, j)] for n, i in enumerate(order) for j in order[: n + 1]]
-    densities = np.array(rho)[np.ix_(order, order)] if by_host else np.array(rho)[order, 0]
-    rho_max = (grid.nrho - 1) * grid.drho
+
+    def by_pair(name: str) -> Floats:
+        pairs = zip(*np.tril_indices(len(labels)), strict=True)
+        tables = {(i, j): _table(file, grid.nr, f"{name} of {labels[i]}-{labels[j]}") for i, j in pairs}
+        return np.array([tables[max(i, j), min(i, j)] for n, i in enumerate(order) for j in order[: n + 1]])
+
+    rphi = unit * by_pair("r·phi")
+    angular = math.sqrt(unit) * np.array([by_pair("u"), by_pair("w")]) if style == "adp" else None
+    _finish(file)
     return Tables(
         list(chosen),
         unit * np.array(F)[order],
-        densities,
-        unit * np.array(pairs),
+        np.array(rho)[np.ix_(order, order)] if by_host else np.array(rho)[order, 0],
+        rphi,
         grid.drho,
         grid.dr,
-        rho_max,
+        grid.sixth if style == "eam/he" else (grid.nrho - 1) * grid.drho,
         grid.cutoff,
+        style,
+        [headers[i] for i in order],
+        angular,
     )
 
 
-def _is_finnis_sinclair(file: TextFile, count: int, grid: _Grid) -> bool:
-    name = file.path.name.lower()
-    if name.endswith((".fs", ".alloy")):
-        return name.endswith(".fs")
-    return (
-        count > 1
-        and _numbers_left(file) >= count * grid.nrho + (count**2 + count * (count + 1) // 2) * grid.nr
-    )
+def _setfl_style(file: TextFile, count: int, grid: _Grid) -> str:
+    """`file` stands just after the line of the grid."""
+    name, pairs, left = file.path.name.lower(), count * (count + 1) // 2, _numbers_left(file)
+    # Each element's line adds a few numbers. Up to one whole table more is padding.
+    tables = (left - count * (grid.nrho + 2)) // grid.nr
+    if tables == count + 3 * pairs or name.endswith(".adp"):
+        return "adp"
+    if name.endswith((".fs", ".alloy", ".he")):
+        return f"eam/{name.rpartition('.')[2]}"
+    by_host = count > 1 and left >= count * grid.nrho + (count**2 + pairs) * grid.nr
+    # eam/he has the layout of eam/fs, and a sixth number that moves the start of F below 0.
+    if 0 < grid.sixth < (grid.nrho - 1.5) * grid.drho and (by_host or count == 1):
+        raise file.error(
+            file.position,
+            'the sixth number suggests pair style eam/he. Give style="eam/he", "eam/fs" or "eam/alloy", '
+            "or end the file's name in .he, .fs or .alloy",
+        )
+    return "eam/fs" if by_host else "eam/alloy"
 
 
 def _header(file: TextFile, count: int, what: str) -> Line:
@@ -201,8 +250,8 @@ def _header(file: TextFile, count: int, what: str) -> Line:
     return Line(number, words)
 
 
-def _element_line(file: TextFile, name: str) -> int:
-    """Its atomic number. The line is checked mostly because a table of the wrong length ends up here."""
+def _element_line(file: TextFile, name: str) -> list[str]:
+    """Its words, from the atomic number on. It is checked since a table of the wrong length ends here."""
     line = _header(file, 2, f"the line for {name}")
     hint = f"{name} (is the table before it the right length?)"
     # A table's value may be whole too, but then it has an exponent, or stands alone on its line.
@@ -211,7 +260,7 @@ def _element_line(file: TextFile, name: str) -> int:
             line.number, f"expected the atomic number of {hint}, but found {line.words[0][:40]!r}"
         )
     file.number(line.number, line.words[1], f"the mass of {hint}")
-    return int(float(line.words[0]))
+    return line.words
 
 
 def _grid(file: TextFile, least: int) -> _Grid:

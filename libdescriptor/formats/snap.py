@@ -92,6 +92,30 @@ def read_snap(
     return Model(chosen, values, settings)
 
 
+def recognises(lines: Sequence[str]) -> bool:
+    """Whether these lines start a coefficient file or a parameter file."""
+    rows = [words for text in lines if (words := text.partition("#")[0].split())]
+    if [len(row) for row in rows[:3]] == [2, 3, 1]:
+        return not is_number(rows[1][0]) and all(map(is_number, rows[0] + rows[1][1:] + rows[2]))
+    return any(row[0] == "twojmax" for row in rows) and all(row[0] in _KEYS for row in rows)
+
+
+def snap_texts(model: Model) -> tuple[str, str]:
+    """The coefficient file and the parameter file, labelled by chemical symbol."""
+    values, settings = model.values, model.settings
+    rows = np.hstack([values[name] for name in ("beta", "alpha") if name in values]).tolist()
+    coefficients = ["# UNITS: metal", f"{len(rows)} {len(rows[0])}"]
+    for symbol, radius, weight, row in zip(
+        model.labels, values["radii"], values["weights"], rows, strict=True
+    ):
+        coefficients += [f"{symbol} {float(radius)} {float(weight)}", *map(str, row)]
+    parameters = ["# UNITS: metal", *(f"{key} {int(settings[key])}" for key in ("twojmax", *_FLAGS))]
+    for key in (*_NUMBERS, *_PER_ELEMENT):
+        if key in values:
+            parameters.append(" ".join([key, *map(str, np.ravel(values[key]).tolist())]))
+    return "\n".join(coefficients) + "\n", "\n".join(parameters) + "\n"
+
+
 def snap_fault(values: Mapping[str, Any]) -> tuple[str, str] | None:
     """The name of the first value for which the formulas make no sense, and why."""
     for name in ("rcutfac", "radii", "zbl.inner"):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from libdescriptor.errors import FileFormatError
-from libdescriptor.support.output import checked_path
+from libdescriptor.errors import FileFormatError, InputError
+from libdescriptor.support.output import checked_path, output_file, replacing
 from libdescriptor.support.text import read_text
 
 StrPath = str | os.PathLike[str]
@@ -25,11 +27,12 @@ _STYLES = {
     **{f".{name}": name for name in ("sw", "tersoff", "eam", "snap")},
     **{f".{name}": name for name in ("adp", "edip", "extep", "gw", "meam", "mliap", "table", "vashishta")},
     ".cdeam": "eam/cd",
-    ".eam.alloy": "eam",
-    ".eam.fs": "eam",
+    ".eam.alloy": "eam/alloy",
+    ".eam.fs": "eam/fs",
     ".eam.he": "eam/he",
     ".gw.zbl": "gw/zbl",
     ".meam.spline": "meam/spline",
+    ".msmeam": "meam/ms",
     ".nb3b.harmonic": "nb3b/harmonic",
     ".poly": "polymorphic",
     ".snapcoeff": "snap",
@@ -40,7 +43,16 @@ _STYLES = {
     ".tersoff.modc": "tersoff/mod/c",
     ".tersoff.zbl": "tersoff/zbl",
 }
-_CALCULATORS = {"sw": "EnzymeSW", "tersoff": "Tersoff", "eam": "EAM", "snap": "SNAP"}
+_CALCULATORS = {
+    "sw": "EnzymeSW",
+    **dict.fromkeys(("tersoff", "tersoff/zbl", "tersoff/mod", "tersoff/mod/c"), "Tersoff"),
+    **dict.fromkeys(("eam", "eam/alloy", "eam/fs", "eam/he"), "EAM"),
+    "adp": "ADP",
+    "edip": "EDIP",
+    "meam": "MEAM",
+    "snap": "SNAP",
+    "vashishta": "Vashishta",
+}
 
 
 class Line(NamedTuple):
@@ -52,10 +64,30 @@ def is_number(word: str) -> bool:
     return _NUMBER.fullmatch(word) is not None
 
 
-class TextFile:
-    """A file of one pair style, taken line by line. As in LAMMPS, it may lie in $LAMMPS_POTENTIALS."""
+def style_by_ending(path: StrPath) -> str | None:
+    """The pair style that a file's name suggests, be it one of ours or not."""
+    name = checked_path(path).name.lower()
+    return next((style for ending, style in _STYLES.items() if name.endswith(ending)), None)
 
-    def __init__(self, path: StrPath, style: str) -> None:
+
+def write_texts(files: Sequence[tuple[StrPath, str]]) -> None:
+    """Write the files of one model. None takes its place until all could be opened and written."""
+    if len({output_file(path) for path, _ in files}) < len(files):
+        raise InputError(f"each file needs a name of its own: {', '.join(str(path) for path, _ in files)}")
+    with contextlib.ExitStack() as stack:
+        for path, text in files:
+            file = stack.enter_context(replacing(path))
+            file.write(text.encode())
+            file.flush()
+
+
+class TextFile:
+    """A file of one pair style, taken line by line. As in LAMMPS, it may lie in $LAMMPS_POTENTIALS.
+
+    A name that ends as another calculator's files do is refused, unless the user has `stated` the style.
+    """
+
+    def __init__(self, path: StrPath, style: str, stated: bool = False) -> None:
         self.path = checked_path(path)
         self.style = style
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
@@ -66,9 +98,9 @@ class TextFile:
         # Text pasted from a paper has true minus signs.
         self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
-        for ending, other in _STYLES.items():
-            if from_lammps and other != style and self.path.name.lower().endswith(ending):
-                raise self.foreign(other)
+        other = style_by_ending(self.path)
+        if from_lammps and other and not stated and _CALCULATORS.get(other) != _CALCULATORS[style]:
+            raise self.foreign(other)
 
     def error(self, line: int, message: str) -> FileFormatError:
         return FileFormatError(f"{self.path}, line {line}: {message}")
@@ -77,7 +109,8 @@ class TextFile:
         warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
 
     def foreign(self, style: str, line: int | None = None) -> FileFormatError:
-        advice = f"read it with {_CALCULATORS[style]}" if style in _CALCULATORS else "that is not supported"
+        readers = dict.fromkeys(_CALCULATORS[x] for x in style.split(" or ") if x in _CALCULATORS)
+        advice = f"read it with {' or '.join(readers)}" if readers else "that is not supported"
         message = f"this is a file for pair style {style}, not {self.style}: {advice}"
         return FileFormatError(f"{self.path}: {message}") if line is None else self.error(line, message)
 

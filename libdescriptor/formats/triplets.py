@@ -1,9 +1,8 @@
-"""`.sw` and `.tersoff` files: three labels and a row of numbers for each triplet of elements."""
+"""Files such as `.sw` and `.tersoff`: three labels and a row of numbers for each triplet of elements."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,38 +10,14 @@ import numpy as np
 
 from libdescriptor.errors import InputError
 from libdescriptor.formats.elements import Elements, choose_labels
-from libdescriptor.formats.text import StrPath, TextFile, is_number
-from libdescriptor.formats.ties import for_lammps
+from libdescriptor.formats.text import StrPath, TextFile, is_number, style_by_ending
+from libdescriptor.formats.ties import for_lammps, unequal_twins
+from libdescriptor.formats.triplet_styles import LOOKALIKES, STYLES, Style, first_fault
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.output import replacing
 
 MAX_ELEMENTS = 64
-_EXPONENT = re.compile(r"[13](\.0*)?([eEdD][+-]?0+)?")
-
-
-class Style(NamedTuple):
-    name: str
-    columns: tuple[str, ...]
-    energies: tuple[str, ...]  # The columns that carry the unit of energy.
-    signed: tuple[str, ...]  # The columns that LAMMPS allows to be negative.
-    # Styles that start like this one, by how many more numbers their entries have.
-    longer: Mapping[int, str]
-
-
-SW = Style(
-    "sw",
-    ("epsilon", "sigma", "a", "lambda", "gamma", "costheta0", "A", "B", "p", "q", "tol"),
-    energies=("epsilon",),
-    signed=("costheta0",),
-    longer={3: "tersoff"},
-)
-TERSOFF = Style(
-    "tersoff",
-    ("m", "gamma", "lambda3", "c", "d", "costheta0", "n", "beta", "lambda2", "B", "R", "D", "lambda1", "A"),
-    energies=("A", "B"),
-    signed=("lambda3", "costheta0"),
-    longer={3: "tersoff/mod", 4: "tersoff/zbl or tersoff/mod/c"},
-)
+_LONGEST_BOND = 20.0  # In Å. A file read in another style's columns often has far more.
 
 
 class Table(NamedTuple):
@@ -53,12 +28,6 @@ class Table(NamedTuple):
     uncovered: list[tuple[str, ...]]
 
 
-class Fault(NamedTuple):
-    triplet: tuple[int, ...]
-    column: str
-    message: str
-
-
 class _Entry(NamedTuple):
     line: int
     labels: tuple[str, ...]
@@ -66,8 +35,77 @@ class _Entry(NamedTuple):
     extra: int  # How many numbers follow it.
 
 
-def read(path: StrPath, style: Style, elements: Elements) -> Table:
-    file = TextFile(path, style.name)
+def recognises(lines: Sequence[str]) -> bool:
+    """Whether a file that starts with these lines has the layout of one of these styles."""
+    rows = _rows(lines)
+    return bool(rows) and any(len(rows[0]) == len(style.columns) for style in STYLES.values())
+
+
+def fitting_styles(lines: Sequence[str]) -> list[str]:
+    """The pair styles that a file which starts with these lines could be for, ours or not."""
+    rows, names = _rows(lines), []
+    for style in STYLES.values():
+        if rows and all(len(row) == len(style.columns) and _is_plausible(style, row) for row in rows):
+            names += [style.name, *filter(None, [LOOKALIKES.get(style.name)])]
+    return names
+
+
+def tersoff_style(path: StrPath) -> Style:
+    """The one of Tersoff's family that the content fits, and failing that the one that the ending names."""
+    file = TextFile(path, "tersoff")
+    family = [name for name, style in STYLES.items() if style.is_tersoff]
+    fitting, ending = fitting_styles(file.lines), style_by_ending(file.path)
+    ours = [name for name in fitting if name in family]
+    if len(ours) == 1:
+        return STYLES[ours[0]]
+    if ending in (ours or family):
+        return STYLES[str(ending)]
+    if ours:
+        raise InputError(f"{file.path} could be for {' or '.join(ours)}: say which with style=")
+    if fitting:
+        raise file.foreign(_named(fitting), file.expect("").number)
+    return STYLES["tersoff"]
+
+
+def _rows(lines: Sequence[str]) -> list[list[float]]:
+    """The numbers of each entry, but for a last one that the end of these lines has cut short."""
+    rows: list[list[float]] = []
+    labels = 0  # Of the entry that is being read.
+    for text in lines:
+        words = text.replace("\u2212", "-").partition("#")[0].split()
+        for place, word in enumerate(words):
+            if labels == 3 and is_number(word):
+                rows[-1].append(float(word.lower().replace("d", "e")))
+            elif labels < 3 and not is_number(word):
+                labels += 1
+                rows += [[]] * (labels == 3)
+            elif labels < 3 or not rows[-1]:
+                return [row for row in rows if row]
+            elif place:
+                break  # Words after an entry's last number are a remark.
+            else:
+                labels = 1
+    return rows[:-1] if len(rows) > 1 and len(rows[-1]) < len(rows[0]) else [row for row in rows if row]
+
+
+def _is_plausible(style: Style, row: Sequence[float]) -> bool:
+    x = dict(zip(style.columns, row, strict=True))
+    reach = max(x.get(name, 0) for name in ("R", "r0", "cutoffA", "cutoffC"))
+    # Tersoff's A stands where Vashishta has a cosine.
+    is_cosine = style.name != "vashishta" or abs(x["costheta0"]) <= 1
+    columns = {name: np.full((1, 1, 1), value) for name, value in x.items()}
+    if style.is_tersoff:  # Only entries i j j need these.
+        columns |= {name: columns[name] + (x[name] == 0) for name in ("n", "eta", "d") if name in x}
+    return reach < _LONGEST_BOND and is_cosine and first_fault(style, columns) is None
+
+
+def read(path: StrPath, style: Style, elements: Elements, stated: bool = False) -> Table:
+    """With `stated`, the style is the user's word, and the file's name has no say."""
+    file = TextFile(path, style.name, stated)
+    is_named = stated or style_by_ending(file.path) == style.name
+    fitting = [] if is_named else fitting_styles(file.lines)
+    if fitting and style.name not in fitting:
+        raise file.foreign(_named(fitting), file.expect("").number)
     unit = file.energy_unit()
     entries = _entries(file, style)
     labels = list(dict.fromkeys(label for entry in entries for label in entry.labels))
@@ -106,7 +144,7 @@ def read(path: StrPath, style: Style, elements: Elements) -> Table:
             rows[index] = values[triplet]
         elif len(group) > 1 and frozenset(triplet) not in combined and not asked.issuperset(group):
             uncovered.add(group)
-            rows[index][0] = style is TERSOFF  # Even an unused m is 1 or 3.
+            rows[index][0] = style.is_tersoff  # Even an unused exponent is 1 or 3.
         else:
             hint = f". Its labels are {', '.join(labels)!r:.200}"
             if len(species) > 1 and not asked.issuperset(group):
@@ -117,18 +155,19 @@ def read(path: StrPath, style: Style, elements: Elements) -> Table:
     columns = {
         name: rows[..., n] * (unit if name in style.energies else 1) for n, name in enumerate(style.columns)
     }
-    if fault := _lammps_fault(style, columns):
+    if fault := first_fault(style, columns) or unequal_twins(style.name, species, columns):
         entry = by_triplet[tuple(chosen[species[i]] for i in fault.triplet)]
         raise file.error(entry.cells[style.columns.index(fault.column)][0], fault.message)
     return Table(str(file.path), species, columns, sorted(uncovered, key=lambda group: (len(group), group)))
 
 
 def write(path: StrPath, style: Style, table: Table) -> None:
-    if fault := _lammps_fault(style, table.columns):
+    if fault := first_fault(style, table.columns):
         triplet = " ".join(table.species[i] for i in fault.triplet)
         raise InputError(f"LAMMPS would refuse the entry {triplet}: {fault.message}")
     columns = for_lammps(style.name, table.species, table.columns)
-    lines = [f"# UNITS: metal\n# For pair_style {style.name}\n# i j k {' '.join(style.columns)}"]
+    name = "edip/multi" if style.name == "edip" and len(table.species) > 1 else style.name
+    lines = [f"# UNITS: metal\n# For pair_style {name}\n# i j k {' '.join(style.columns)}"]
     for index in itertools.product(range(len(table.species)), repeat=3):
         labels = [table.species[i] for i in index]
         if not any(set(group) == set(labels) for group in table.uncovered):
@@ -137,37 +176,8 @@ def write(path: StrPath, style: Style, table: Table) -> None:
         file.write("".join(f"{line}\n" for line in lines).encode())
 
 
-def tersoff_fault(columns: Mapping[str, Floats]) -> Fault | None:
-    """The first value for which Tersoff's formulas make no sense, if any."""
-    ranged = columns["R"] + columns["D"] > 0
-    used = ranged & np.einsum("ijj->ij", ranged)[..., None]
-    bonds = used & np.eye(len(used), dtype=bool)
-    rules = [
-        ("m", (columns["m"] != 1) & (columns["m"] != 3), "be 1 or 3"),
-        ("d", used & (columns["d"] == 0), "differ from 0"),
-        ("n", bonds & (columns["n"] < 0), "not be negative"),
-        ("beta", bonds & (columns["beta"] < 0), "not be negative"),
-        ("gamma", used & (columns["gamma"] < 0), "not be negative"),
-    ]
-    return _first_fault(columns, rules)
-
-
-def _lammps_fault(style: Style, columns: Mapping[str, Floats]) -> Fault | None:
-    rules = [
-        (name, columns[name] < 0, "not be negative") for name in style.columns if name not in style.signed
-    ]
-    if style is not TERSOFF:
-        return _first_fault(columns, rules)
-    rules.append(("D", columns["D"] > columns["R"], "not exceed R"))
-    return _first_fault(columns, rules) or tersoff_fault(columns)
-
-
-def _first_fault(columns: Mapping[str, Floats], rules: Sequence[tuple[str, np.ndarray, str]]) -> Fault | None:
-    for name, broken, rule in rules:
-        if broken.any():
-            index = tuple(np.argwhere(broken)[0])
-            return Fault(index, name, f"{name} must {rule}, but is {columns[name][index]:g}")
-    return None
+def _named(fitting: Sequence[str]) -> str:
+    return " or ".join(name for name in fitting if name in STYLES)
 
 
 def _entries(file: TextFile, style: Style) -> list[_Entry]:
@@ -198,12 +208,8 @@ def _entries(file: TextFile, style: Style) -> list[_Entry]:
     if not entries:
         raise file.error(len(file.lines), "the file has no entries")
 
-    other = style.longer.get(entries[0].extra)
-    # Every style of Tersoff's family starts with an exponent that is 1 or 3.
-    if other and all(
-        entry.extra == entries[0].extra and _EXPONENT.fullmatch(entry.cells[0][1]) for entry in entries
-    ):
-        raise file.foreign(other, entries[0].line)
+    if entries[0].extra and (fitting := fitting_styles(file.lines)):
+        raise file.foreign(_named(fitting), entries[0].line)
     if stray:
         raise file.error(
             stray, f"expected three element labels, but found numbers. An entry has {size} words"

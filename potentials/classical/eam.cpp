@@ -1,6 +1,9 @@
 // The embedded-atom method, Daw and Baskes, Phys. Rev. B 29, 6443 (1984), from tables:
 //   E_i = F(sum_j rho(r_ij)) + 1/2 sum_j phi(r_ij)
 // Energies in eV, lengths in angstrom. Tables start at 0, and are interpolated as LAMMPS does it.
+// With the macro SHIFTED, F starts at rho_min: Zhou, Bartelt and Sills, Phys. Rev. B 103, 014108 (2021).
+// ANGULAR adds the terms of Mishin, Mehl and Papaconstantopoulos, Acta Mater. 53, 4029 (2005):
+//   1/2 |mu|^2 + 1/2 |lambda|^2 - 1/6 (tr lambda)^2,   mu = sum_j u(r_ij) r_ij,   lambda = sum_j w(r_ij) r_ij r_ij^T
 // NRHO and NR are their lengths. HOSTS is the number of species where an atom's density depends on
 // the species that receives it (Finnis and Sinclair), and otherwise 1.
 #include "kernel.hpp"
@@ -17,6 +20,9 @@ struct Parameters {
     double F[S][NRHO];
     double rho[S][HOSTS][NR];          // By [source][host].
     double rphi[S * (S + 1) / 2][NR];  // r phi, for the pairs 00, 10, 11, 20, ...
+#ifdef ANGULAR
+    double u[S * (S + 1) / 2][NR], w[S * (S + 1) / 2][NR];
+#endif
     double cutoff, drho, dr, rho_max;
     double extrapolate;  // 0 to stop at a density past rho_max, so that the caller can warn of it.
 };
@@ -29,13 +35,16 @@ struct Cubic {
 
 struct Interval {
     Cubic rho, rphi;
+#ifdef ANGULAR
+    Cubic u, w;
+#endif
 };
 
 struct Model {
     Interval pair[S][S][NR - 1];  // By [centre][neighbour].
     Cubic F[S][NRHO - 1];
     double end_slope[S];
-    double inverse_drho, inverse_dr, rho_max, extrapolate;
+    double inverse_drho, inverse_dr, rho_min, rho_max, extrapolate;
 };
 
 // The slope given to knot m of n, per step: the widest centred difference that fits, up to five points.
@@ -68,16 +77,24 @@ extern "C" void prepare(const double* parameters, double* derived) {
         model.end_slope[i] = knot_slope(p.F[i], NRHO, NRHO - 1) / p.drho;
         for (int j = 0; j < S; ++j) {
             const double* rho = p.rho[j][HOSTS == 1 ? 0 : i];
-            const double* rphi = p.rphi[i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i];
+            const int pair = i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i;
             for (int m = 0; m < NR - 1; ++m) {
-                // Only the density is tested for NO_VALUE, so it carries that of r phi too.
-                const Cubic pair = hermite(rphi, NR, m);
-                model.pair[i][j][m] = {pair.c0 > VAST ? pair : hermite(rho, NR, m), pair};
+                Interval& interval = model.pair[i][j][m];
+                interval.rphi = hermite(p.rphi[pair], NR, m);
+                // Only the density is tested for NO_VALUE, so it carries that of the other tables too.
+                bool is_missing = interval.rphi.c0 > VAST;
+#ifdef ANGULAR
+                interval.u = hermite(p.u[pair], NR, m);
+                interval.w = hermite(p.w[pair], NR, m);
+                is_missing |= interval.u.c0 > VAST || interval.w.c0 > VAST;
+#endif
+                interval.rho = is_missing ? Cubic{NO_VALUE, 0, 0, 0} : hermite(rho, NR, m);
             }
         }
     }
     model.inverse_drho = 1 / p.drho;
     model.inverse_dr = 1 / p.dr;
+    model.rho_min = p.rho_max - (NRHO - 1) * p.drho;
     model.rho_max = p.rho_max;
     model.extrapolate = p.extrapolate;
 }
@@ -95,7 +112,15 @@ static Place locate(double x, int n) {
 }
 
 static double embed(const Model& model, int center, double rho) {
+#ifdef SHIFTED
+    const auto [m, t] = locate((rho - model.rho_min) * model.inverse_drho, NRHO);
+    if (t < 0 && model.F[center][0].c0 < VAST) {
+        if (model.extrapolate == 0) throw Extrapolation{"the density is before the start of the table"};
+        return model.F[center][0].c0 + model.F[center][0].c1 * t;
+    }
+#else
     const auto [m, t] = locate(rho * model.inverse_drho, NRHO);
+#endif
     const double F = model.F[center][m](t);
     if (rho + F > VAST) throw "a distance or a density lies where the potential's table holds INF or NAN";
     if (!(rho > model.rho_max)) return F;
@@ -106,12 +131,21 @@ static double embed(const Model& model, int center, double rho) {
 extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
     const Model& model = view<Model>(parameters);
     double rho = 0.0, phi = 0.0;
+    Vector mu = {}, diagonal = {}, off_diagonal = {};
     for (int j = 0; j < n; ++j) {
         const double r_ij = norm(neighbor(r, j));
         const auto [m, t] = locate(r_ij * model.inverse_dr, NR);
         const Interval& interval = model.pair[center][species[j]][m];
         rho += interval.rho(t);
         phi += interval.rphi(t) / r_ij;
+#ifdef ANGULAR
+        const Vector v = neighbor(r, j), wv = interval.w(t) * v;
+        mu = mu + interval.u(t) * v;
+        diagonal = diagonal + Vector{wv.x * v.x, wv.y * v.y, wv.z * v.z};
+        off_diagonal = off_diagonal + Vector{wv.y * v.z, wv.z * v.x, wv.x * v.y};
+#endif
     }
-    return embed(model, center, rho) + 0.5 * phi;
+    const double angular = 0.5 * (dot(mu, mu) + dot(diagonal, diagonal)) + dot(off_diagonal, off_diagonal) -
+                           square(diagonal.x + diagonal.y + diagonal.z) / 6;
+    return embed(model, center, rho) + 0.5 * phi + angular;
 }

@@ -3,18 +3,17 @@
 //   b_ij    = [1 + (beta zeta_ij)^n]^(-1/2n)
 //   zeta_ij = sum_{k != j} f_C(r_ik) g(theta_jik) exp([lambda3 (r_ij - r_ik)]^m)
 //   g       = gamma [1 + c^2/d^2 - c^2 / (d^2 + (cos theta - cos theta0)^2)]
-// Energies in eV, lengths in angstrom.
-#include "kernel.hpp"
-
-using namespace ld;
-
-constexpr int S = LD_SPECIES;
-constexpr double LOG_1E30 = 69.07755278982137;
+// With the macro ZBL, a Fermi function blends each bond into the nuclei's repulsion, as in Devanathan, Diaz de
+// la Rubia and Weber, J. Nucl. Mater. 253, 47 (1998). Energies in eV, lengths in angstrom.
+#include "tersoff.hpp"
 
 // A LAMMPS file's columns, by [centre][bonded neighbour][neighbour that modifies the bond].
 struct Parameters {
     using Column = double[S][S][S];
     Column m, gamma, lambda3, c, d, costheta0, n, beta, lambda2, B, R, D, lambda1, A;
+#ifdef ZBL
+    Column Z_i, Z_j, ZBLcut, ZBLexpscale;
+#endif
 };
 
 extern "C" void cutoffs(const double* parameters, double* reach) {
@@ -29,6 +28,9 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
                 LD_REQUIRE(!bond || p.n[i][j][k] >= 0, "n must not be negative");
                 LD_REQUIRE(!bond || p.beta[i][j][k] >= 0, "beta must not be negative");
                 LD_REQUIRE(!used || p.gamma[i][j][k] >= 0, "gamma must not be negative");
+#ifdef ZBL
+                LD_REQUIRE(!bond || std::fmin(p.Z_i[i][j][k], p.Z_j[i][j][k]) > 0, "Z_i and Z_j must be positive");
+#endif
                 // Neighbour k counts as far out as it modifies any bond.
                 reach[i * S + k] = std::fmax(reach[i * S + k], range);
             }
@@ -49,11 +51,6 @@ static double g(double cos_theta, double gamma, double c, double d, double costh
     return gamma + gamma * c * c / d2 * x2 / (d2 + x2);
 }
 
-static double stretch(double x, double m) {
-    const double exponent = m > 2 ? x * x * x : x;
-    return std::exp(exponent < LOG_1E30 ? exponent : LOG_1E30);
-}
-
 // Of x = beta zeta. An n of 0 means what it does in LAMMPS: b = 1 / sqrt(x), but 0 at 0.
 static double bond_order(double x, double n) {
     // The two limits. At 0 the slope of x^n may be infinite, and for large x the power overflows.
@@ -62,9 +59,19 @@ static double bond_order(double x, double n) {
     return std::pow(1 + std::pow(x, n), -0.5 / n);
 }
 
+#ifdef ZBL
+// The constants are rounded as this style's fits assume.
+static double blended(double bond, double r, double Z_i, double Z_j, double middle, double steepness) {
+    const double x = r * ((std::pow(Z_i, 0.23) + std::pow(Z_j, 0.23)) / (0.8854 * 0.529));
+    const double screening = 0.1818 * std::exp(-3.2 * x) + 0.5099 * std::exp(-0.9423 * x) +
+                             0.2802 * std::exp(-0.4029 * x) + 0.02817 * std::exp(-0.2016 * x);
+    const double odds = std::exp(std::fmin(steepness * (middle - r), LOG_1E30));
+    return (bond + odds * (0.5 * Z_i * Z_j / (4 * M_PI * 0.00552635)) * screening / r) / (1 + odds);
+}
+#endif
+
 extern "C" double energy(int count, const double* r, const int* species, int i, const double* parameters) {
-    const auto& [m, gamma, lambda3, c, d, costheta0, n, beta, lambda2, B, R, D, lambda1, A] =
-        view<Parameters>(parameters);
+    const Parameters& p = view<Parameters>(parameters);
     double sum = 0.0;
     for (int bonded = 0; bonded < count; ++bonded) {
         const int j = species[bonded];
@@ -75,14 +82,20 @@ extern "C" double energy(int count, const double* r, const int* species, int i, 
             const int k = species[other];
             const double r_ik = norm(neighbor(r, other));
             const double cos_theta = dot(neighbor(r, bonded) / r_ij, neighbor(r, other) / r_ik);
-            zeta += f_C(r_ik, R[i][j][k], D[i][j][k]) *
-                    g(cos_theta, gamma[i][j][k], c[i][j][k], d[i][j][k], costheta0[i][j][k]) *
-                    stretch(lambda3[i][j][k] * (r_ij - r_ik), m[i][j][k]);
+            zeta += f_C(r_ik, p.R[i][j][k], p.D[i][j][k]) *
+                    g(cos_theta, p.gamma[i][j][k], p.c[i][j][k], p.d[i][j][k], p.costheta0[i][j][k]) *
+                    stretch(p.lambda3[i][j][k] * (r_ij - r_ik), p.m[i][j][k]);
         }
-        const double repulsion = 0.5 * A[i][j][j] * std::exp(-lambda1[i][j][j] * r_ij);
-        const double attraction = 0.5 * B[i][j][j] * std::exp(-lambda2[i][j][j] * r_ij);
-        const double b_ij = bond_order(beta[i][j][j] * zeta, n[i][j][j]);
-        sum += f_C(r_ij, R[i][j][j], D[i][j][j]) * (repulsion - b_ij * attraction);
+        const double repulsion = 0.5 * p.A[i][j][j] * std::exp(-p.lambda1[i][j][j] * r_ij);
+        const double attraction = 0.5 * p.B[i][j][j] * std::exp(-p.lambda2[i][j][j] * r_ij);
+        const double b_ij = bond_order(p.beta[i][j][j] * zeta, p.n[i][j][j]);
+        const double bond = f_C(r_ij, p.R[i][j][j], p.D[i][j][j]) * (repulsion - b_ij * attraction);
+#ifdef ZBL
+        if (r_ij < p.R[i][j][j] + p.D[i][j][j])
+            sum += blended(bond, r_ij, p.Z_i[i][j][j], p.Z_j[i][j][j], p.ZBLcut[i][j][j], p.ZBLexpscale[i][j][j]);
+#else
+        sum += bond;
+#endif
     }
     return sum;
 }
