@@ -20,6 +20,7 @@ from libdescriptor.support.moved import MovedModules
 if TYPE_CHECKING:
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.nep import NEP as NEP
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
@@ -43,6 +44,7 @@ _LAZY = {
     "Coulomb": "calculators.coulomb",
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
+    "NEP": "calculators.nep",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",
