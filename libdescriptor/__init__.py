@@ -20,6 +20,7 @@ from libdescriptor.support.moved import MovedModules
 if TYPE_CHECKING:
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.n2p2 import N2P2 as N2P2
     from libdescriptor.calculators.nep import NEP as NEP
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
@@ -44,6 +45,7 @@ _LAZY = {
     "Coulomb": "calculators.coulomb",
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
+    "N2P2": "calculators.n2p2",
     "NEP": "calculators.nep",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",

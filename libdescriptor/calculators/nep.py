@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,5 +54,4 @@ class NEP(ModelCalculator):
             constants=constants,
             cutoffs=tuple(map(tuple, cutoffs.max(axis=2).tolist())),
         )
-        count = term.source.parameters
-        return [replace(term, source=replace(term.source, frozen=((count - len(constants), count),)))]
+        return [term.with_frozen_constants()]

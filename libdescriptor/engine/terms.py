@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
@@ -50,3 +50,8 @@ class Term:
     long_range: Law | None = None
     scale: float = 1.0
     pairs: Pairs | None = None
+
+    def with_frozen_constants(self) -> Term:
+        """The same term, with no derivative by its constants. That spares the parameters' gradient some work."""
+        count = self.source.parameters
+        return replace(self, source=replace(self.source, frozen=((count - len(self.constants), count),)))

@@ -1,0 +1,198 @@
+// n2p2's symmetry functions, from the tables that n2p2.cpp describes. They have three forms:
+//
+//   radial   sum_j R(r_j)
+//   wide     sum_{j<k} R(r_j) R(r_k) A(theta)
+//   narrow   sum_{j<k} R(r_j) R(r_k) R(r_jk) A(theta)
+//
+// Behler's, J. Chem. Phys. 134, 074106 (2011), have R = exp(-eta (r - Rs)^2) f_c(r) and
+// A = 2 ((1 + lambda cos theta) / 2)^zeta. In the compact ones of Bircher, Singraber and Dellago, Mach. Learn.
+// Sci. Technol. 2, 035026 (2021), R and A are bumps: a core function of the distance from their middle.
+// A weighted function takes all neighbours, each times its atomic number.
+
+// An index that the compiler knows. Loops over those are written out, with the tables' numbers in the code.
+template <int I>
+using Fixed = std::integral_constant<int, I>;
+
+template <int FIRST, int LAST, class Visit>
+void for_range(Fixed<FIRST>, Fixed<LAST>, Visit visit) {
+    [&]<int... I>(std::integer_sequence<int, I...>) {
+        (visit(Fixed<FIRST + I>()), ...);
+    }(std::make_integer_sequence<int, LAST - FIRST>());
+}
+
+// Visits the members of a group, which run from FIRST[group] to FIRST[group + 1].
+template <const int* FIRST, class Index, class Visit>
+void for_members(Index group, Visit visit) {
+    if constexpr (std::is_same_v<Index, int>) {
+        for (int i = FIRST[group]; i < FIRST[group + 1]; ++i) visit(i);
+    } else {
+        for_range(Fixed<FIRST[Index()]>(), Fixed<FIRST[Index() + 1]>(), visit);
+    }
+}
+
+// Falls from 1 to 0 as x goes from 0 to 1. The numbers are those of `cutoff_type`.
+template <int TYPE>
+double core(double x) {
+    if (TYPE == 1) return 0.5 + 0.5 * std::cos(M_PI * x);
+    if (TYPE == 4) return std::exp(1.0 - 1.0 / std::fmax(1.0 - x * x, 1e-3));
+    if (TYPE == 5) return 1.0 + x * x * (2.0 * x - 3.0);
+    if (TYPE == 6) return 1.0 + x * x * x * (-10.0 + x * (15.0 - 6.0 * x));
+    if (TYPE == 7) return 1.0 + square(x * x) * (-35.0 + x * (84.0 + x * (-70.0 + 20.0 * x)));
+    return 1.0 + x * square(x * x) * (-126.0 + x * (420.0 + x * (-540.0 + x * (315.0 - 70.0 * x))));
+}
+
+inline double f_c(double r, double R) {
+    if (!(r < R)) return 0.0;
+    if (CUTOFF_TYPE == 0) return 1.0;
+    if (CUTOFF_TYPE == 2 || CUTOFF_TYPE == 3) {
+        const double t = (1.0 - 2.0 / (1.0 + std::exp(2.0 - 2.0 / R * r))) / (CUTOFF_TYPE == 3 ? std::tanh(1.0) : 1.0);
+        return t * t * t;
+    }
+    if (CUTOFF_ALPHA == 0.0) return core<CUTOFF_TYPE>(r / R);
+    return r > CUTOFF_ALPHA * R ? core<CUTOFF_TYPE>((r / R - CUTOFF_ALPHA) / (1.0 - CUTOFF_ALPHA)) : 1.0;
+}
+
+// It is 1 at x = 0, and 0 past -1 and 1.
+template <int CORE>
+double bump(double x, double asymmetry) {
+    const double size = x < 0.0 ? -x : x;
+    return size < 1.0 ? core<CORE>(size + asymmetry * size * (1.0 - size)) : 0.0;
+}
+
+inline double gaussian(int e, double r) { return std::exp(-PARTS[e].scale * square(r - PARTS[e].center)); }
+
+// Calls visit(e, R) for each radial part e of a pattern.
+template <int CORE, class Pattern, class Visit>
+void for_parts(Pattern pattern, double r, Visit visit) {
+    if constexpr (CORE) {
+        for_members<FIRST_PART>(pattern, [&](auto e) {
+            visit(e, bump<CORE>((r - PARTS[e].center) * PARTS[e].scale, PARTS[e].asymmetry));
+        });
+    } else if constexpr (std::is_same_v<Pattern, int>) {
+        const double fade = f_c(r, CUTOFFS[pattern]);
+        for_members<FIRST_PART>(pattern, [&](int e) { visit(e, fade * gaussian(e, r)); });
+    } else {
+        const double fade = f_c(r, CUTOFFS[pattern]);
+        double g[MOST_PARTS];
+        for_members<FIRST_PART>(pattern, [&](auto e) {
+            const double value = PARTS[e].power ? std::pow(g[PARTS[e].base], PARTS[e].power) : gaussian(e, r);
+            g[e - FIRST_PART[pattern]] = value;
+            visit(e, fade * value);
+        });
+    }
+}
+
+// Without its factor 2^(1 - zeta).
+template <int CORE>
+double angular(const Angle& angle, double cosine, double theta) {
+    if (CORE) return bump<CORE>((theta - angle.a) / angle.b, 0.0);
+    const double base = 1.0 + angle.a * cosine;
+    return std::pow(std::fabs(angle.a) <= 1.0 || base > 0.0 ? base : 0.0, angle.b);
+}
+
+struct Neighbor {
+    Vector direction;
+    double r, weight;
+};
+
+// A column for each element, and perhaps one for all.
+constexpr int CHANNELS = ELEMENTS + WEIGHTED;
+
+struct Neighbors {
+    Neighbor (*at)[CHANNELS];
+    int count[CHANNELS];
+
+    // The end of the last one that is in range. In a solid or a liquid the near ones come first.
+    int end(int channel, double cutoff) const {
+        int end = 0;
+        for (int j = 0; j < count[channel]; ++j)
+            if (at[j][channel].r < cutoff) end = j + 1;
+        return end;
+    }
+};
+
+template <int CORE>
+void add_radial(int pattern, const Use& use, const Neighbors& all, double* G) {
+    const int* columns = COLUMNS + use.column - FIRST_ANGLE[FIRST_PART[pattern]];
+    for (int j = 0; j < all.count[use.first]; ++j) {
+        const Neighbor& a = all.at[j][use.first];
+        if (a.r >= CUTOFFS[pattern]) continue;
+        for_parts<CORE>(pattern, a.r, [&](int e, double R) {
+            for_members<FIRST_ANGLE>(e, [&](int f) { G[columns[f]] += (WEIGHTED ? a.weight : 1.0) * R; });
+        });
+    }
+}
+
+template <int FORM, int CORE, class Pattern>
+void add_angular(int n, Pattern pattern, const Use& use, const Neighbors& all, double* G) {
+    // Rounding must not take a collinear triplet past 1, and its slope by the angle must stay finite.
+    constexpr double NEARLY_1 = 1.0 - 0x1p-49;
+    const int first_part = FIRST_PART[pattern], first_angle = FIRST_ANGLE[first_part];
+    const int second = use.first != use.second;
+    const int ends[2] = {all.end(use.first, CUTOFFS[pattern]), all.end(use.second, CUTOFFS[pattern])};
+    double R[n + 1][2][MOST_PARTS];
+    for (int side = 0; side <= second; ++side)
+        for (int j = 0; j < (side ? ends[1] : ends[0]); ++j) {
+            const Neighbor& a = all.at[j][side ? use.second : use.first];
+            for_parts<CORE>(pattern, a.r, [&](int e, double value) {
+                R[j][side][e - first_part] = (WEIGHTED ? a.weight : 1.0) * value;
+            });
+        }
+
+    double sums[MOST_ANGLES] = {};
+    for (int j = 0; j < ends[0]; ++j) {
+        const Neighbor& a = all.at[j][use.first];
+        const Vector direction = NEARLY_1 * a.direction;
+        for (int k = 0; k < (second ? ends[1] : j); ++k) {
+            const Neighbor& b = all.at[k][use.second];
+            const double cosine = dot(direction, b.direction), theta = CORE ? std::acos(cosine) : 0.0;
+            const auto add = [&](auto e, double third_side) {
+                const double radial = R[j][0][e - first_part] * R[k][second][e - first_part] * third_side;
+                for_members<FIRST_ANGLE>(e, [&](int f) { sums[f - first_angle] += radial * angular<CORE>(ANGLES[f], cosine, theta); });
+            };
+            if constexpr (FORM == NARROW) {
+                for_parts<CORE>(pattern, std::sqrt(a.r * a.r + b.r * (b.r - 2.0 * a.r * cosine)), add);
+            } else {
+                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, 1.0); });
+            }
+        }
+    }
+    for_members<FIRST_PART>(pattern, [&](auto e) {
+        for_members<FIRST_ANGLE>(e, [&](int f) {
+            G[COLUMNS[use.column + f - first_angle]] += (CORE ? 1.0 : std::exp2(1.0 - ANGLES[f].b)) * sums[f - first_angle];
+        });
+    });
+}
+
+inline void symmetry_functions(int n, const double* r, const int* species, int element, double per_length, double* G) {
+    Neighbor at[n + 1][CHANNELS];
+    Neighbors all{at, {}};
+    for (int j = 0; j < n; ++j) {
+        const Vector d = neighbor(r, j);
+        const double length = norm(d);
+        const int channel = ELEMENT_OF[species[j]];
+        at[ELEMENTS > 1 ? all.count[channel]++ : j][channel] = {d / length, per_length * length, 1.0};
+        if (WEIGHTED) at[j][CHANNELS - 1] = {d / length, per_length * length, ATOMIC_NUMBERS[species[j]]};
+    }
+    if (WEIGHTED) all.count[CHANNELS - 1] = n;
+    if (ELEMENTS == 1) all.count[0] = n;
+
+    for_range(Fixed<0>(), Fixed<LOOP_COUNT>(), [&](auto i) {
+        constexpr Loop loop = LOOPS[i];
+        const auto add = [&](auto pattern) {
+            for_members<FIRST_USE>(int(pattern), [&](int u) {
+                if (USES[u].center != element) return;
+                if constexpr (loop.form == RADIAL) {
+                    add_radial<loop.core>(pattern, USES[u], all, G);
+                } else {
+                    add_angular<loop.form, loop.core>(n, pattern, USES[u], all, G);
+                }
+            });
+        };
+        if constexpr (loop.has_own_code) {
+            add(Fixed<loop.first>());
+        } else {
+            for (int pattern = loop.first; pattern < LOOPS[i + 1].first; ++pattern) add(pattern);
+        }
+    });
+}
