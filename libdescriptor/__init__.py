@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.eam import EAM as EAM
     from libdescriptor.calculators.lammps import from_lammps as from_lammps
     from libdescriptor.calculators.meam import MEAM as MEAM
+    from libdescriptor.calculators.n2p2 import N2P2 as N2P2
+    from libdescriptor.calculators.nep import NEP as NEP
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
@@ -51,6 +53,8 @@ _LAZY = {
     "EDIP": "calculators.three_body",
     "MEAM": "calculators.meam",
     "EnzymeSW": "calculators.three_body",
+    "N2P2": "calculators.n2p2",
+    "NEP": "calculators.nep",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",
