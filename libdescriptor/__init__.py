@@ -18,8 +18,10 @@ from libdescriptor.errors import (
 from libdescriptor.support.moved import MovedModules
 
 if TYPE_CHECKING:
+    from libdescriptor.calculators.ace import ACE as ACE
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import EAM as EAM
+    from libdescriptor.calculators.mtp import MTP as MTP
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
@@ -40,9 +42,11 @@ sys.meta_path.append(MovedModules())
 
 # Each name's module is imported on first use, so a program pays only for what it needs.
 _LAZY = {
+    "ACE": "calculators.ace",
     "Coulomb": "calculators.coulomb",
     "EAM": "calculators.eam",
     "EnzymeSW": "calculators.three_body",
+    "MTP": "calculators.mtp",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",

@@ -55,7 +55,7 @@ def is_number(word: str) -> bool:
 class TextFile:
     """A file of one pair style, taken line by line. As in LAMMPS, it may lie in $LAMMPS_POTENTIALS."""
 
-    def __init__(self, path: StrPath, style: str) -> None:
+    def __init__(self, path: StrPath, style: str, until: bytes = b"") -> None:
         self.path = checked_path(path)
         self.style = style
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
@@ -64,7 +64,7 @@ class TextFile:
             places = (Path(folder, name) for folder in folders for name in (self.path, self.path.name))
             self.path = next(filter(os.path.isfile, places), self.path)
         # Text pasted from a paper has true minus signs.
-        self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
+        self.lines = read_text(self.path, until).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
         for ending, other in _STYLES.items():
             if from_lammps and other != style and self.path.name.lower().endswith(ending):

@@ -16,8 +16,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
 _SAMPLE_BYTES = 1 << 16
 
 
-def read_text(path: Path) -> str:
-    """A file's text, whatever its encoding and line ends."""
+def read_text(path: Path, until: bytes = b"") -> str:
+    """A file's text, whatever its encoding and line ends. The mark `until` may start a tail that isn't text."""
     try:
         # A named pipe or a device would block for ever.
         if path.exists() and not path.is_file():
@@ -26,6 +26,7 @@ def read_text(path: Path) -> str:
             data = file.read(min(os.fstat(file.fileno()).st_size, MAX_SOURCE_BYTES) + 1)
     except OSError as error:
         raise InputError(f"cannot read '{path}': {error.strerror}") from None
+    data = data.partition(until)[0] if until else data
     if len(data) > MAX_SOURCE_BYTES:
         raise FileFormatError(f"{path}: a text file may hold at most {MAX_SOURCE_BYTES >> 20} MiB")
     text = data.decode("utf_8" if path.is_relative_to(POTENTIALS) else _encoding(data))
