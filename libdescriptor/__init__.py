@@ -18,11 +18,13 @@ from libdescriptor.errors import (
 from libdescriptor.support.moved import MovedModules
 
 if TYPE_CHECKING:
+    from libdescriptor.calculators.ace import ACE as ACE
     from libdescriptor.calculators.coulomb import Coulomb as Coulomb
     from libdescriptor.calculators.eam import ADP as ADP
     from libdescriptor.calculators.eam import EAM as EAM
     from libdescriptor.calculators.lammps import from_lammps as from_lammps
     from libdescriptor.calculators.meam import MEAM as MEAM
+    from libdescriptor.calculators.mtp import MTP as MTP
     from libdescriptor.calculators.n2p2 import N2P2 as N2P2
     from libdescriptor.calculators.nep import NEP as NEP
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
@@ -47,6 +49,7 @@ sys.meta_path.append(MovedModules())
 
 # Each name's module is imported on first use, so a program pays only for what it needs.
 _LAZY = {
+    "ACE": "calculators.ace",
     "Coulomb": "calculators.coulomb",
     "ADP": "calculators.eam",
     "EAM": "calculators.eam",
@@ -55,6 +58,7 @@ _LAZY = {
     "EnzymeSW": "calculators.three_body",
     "N2P2": "calculators.n2p2",
     "NEP": "calculators.nep",
+    "MTP": "calculators.mtp",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",

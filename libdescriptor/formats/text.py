@@ -87,7 +87,7 @@ class TextFile:
     A name that ends as another calculator's files do is refused, unless the user has `stated` the style.
     """
 
-    def __init__(self, path: StrPath, style: str, stated: bool = False) -> None:
+    def __init__(self, path: StrPath, style: str, stated: bool = False, until: bytes = b"") -> None:
         self.path = checked_path(path)
         self.style = style
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
@@ -96,7 +96,7 @@ class TextFile:
             places = (Path(folder, name) for folder in folders for name in (self.path, self.path.name))
             self.path = next(filter(os.path.isfile, places), self.path)
         # Text pasted from a paper has true minus signs.
-        self.lines = read_text(self.path).replace("\u2212", "-").removesuffix("\n").split("\n")
+        self.lines = read_text(self.path, until).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
         other = style_by_ending(self.path)
         if from_lammps and other and not stated and _CALCULATORS.get(other) != _CALCULATORS[style]:
