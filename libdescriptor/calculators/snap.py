@@ -40,6 +40,13 @@ class SNAP(ModelCalculator):
         )
         super().__init__(list(model.labels), model.values, model.settings, **options)
 
+    @classmethod
+    def of(cls, model: Model) -> SNAP:
+        """For the rest of the package: a model that has been read."""
+        calculator = cls.__new__(cls)
+        ModelCalculator.__init__(calculator, list(model.labels), model.values, model.settings)
+        return calculator
+
     def write(
         self, path: str | os.PathLike[str], parameter_path: str | os.PathLike[str] | None = None
     ) -> None:

@@ -100,7 +100,7 @@ def _funcfl_label(line: Command) -> str:
             "pair style eam takes one file. One that lists its elements is for eam/alloy or eam/fs"
         )
     with line.reading():
-        return read_eam([line.find(line.words[0])], None).species[0]
+        return read_eam([line.find(line.words[0])], None, "eam").species[0]
 
 
 def _funcfl_paths(part: Part) -> list[Path]:

@@ -79,14 +79,14 @@ class Part:
 
 
 def read_parts(
-    commands: Sequence[Command], count: int | None, labels: Mapping[str, int]
+    commands: Sequence[Command], count: int | None, labels: Mapping[str, int], gaps: bool
 ) -> tuple[list[Part], int]:
     """The parts, and the number of atom types. `commands` start with a pair_style, and others repeat its name.
 
     Without a `count`, a pair_coeff must list the types. `labels` are names for types.
     """
     kind = plain_style(commands[0].words[1])
-    parts, lines = _parts(commands[0]), list[tuple[Part | None, Command]]()
+    parts, lines = named_parts(commands[0]), list[tuple[Part | None, Command]]()
     for command in commands[1:]:
         if command.words[0] == "pair_modify":
             _modify(command, parts, kind in HYBRIDS)
@@ -100,7 +100,7 @@ def read_parts(
             )
             lines.append((part, command.having([*command.words[1:3], *words])))
         else:
-            parts[0].style = _parts(command)[0].style
+            parts[0].style = named_parts(command)[0].style
             lines.append((parts[0], command.having([])))
     count = count or _count(commands[0], lines)
     assigned: dict[Pair, list[Part]] = {}
@@ -118,7 +118,7 @@ def read_parts(
     for part in parts:
         if not part.last:
             raise part.style.error(f"no pair_coeff is for pair style {part.name}")
-    _mix(commands[0], assigned, count, lone=kind in FILE_STYLES)
+    _mix(commands[0], assigned, count, gaps or kind in FILE_STYLES)
     for pair, acting in assigned.items():
         for part in acting:
             part.pairs.add(pair)
@@ -146,7 +146,8 @@ def split_files(name: str, line: Command) -> tuple[list[str], list[str]]:
     return words[:size], words[size:]
 
 
-def _parts(command: Command) -> list[Part]:
+def named_parts(command: Command) -> list[Part]:
+    """Those of a pair_style command, with no coefficients yet."""
     kind, *words = command.words[1:]
     if (kind := plain_style(kind)) not in HYBRIDS:
         return [_part(command.having(words), kind)]
@@ -271,16 +272,11 @@ def _give(
     return pairs
 
 
-def _mix(style: Command, assigned: dict[Pair, list[Part]], count: int, lone: bool) -> None:
-    """Give each pair that no line names to the one style of both its types. A `lone` style may skip types."""
-    for i, j in (
-        []
-        if lone
-        else sorted(itertools.combinations_with_replacement(range(count), 2), key=lambda x: x[1] - x[0])
-    ):
-        if (i, j) in assigned:
-            continue
+def _mix(style: Command, assigned: dict[Pair, list[Part]], count: int, gaps: bool) -> None:
+    """Give each pair that no line names to the one style of both its types."""
+    for i, j in [*((k, k) for k in range(count)), *itertools.combinations(range(count), 2)]:
         first, second = assigned.get((i, i), []), assigned.get((j, j), [])
-        if not (len(first) == len(second) == 1 and first[0] is second[0]):
+        if len(first) == len(second) == 1 and first[0] is second[0]:
+            assigned.setdefault((i, j), first)
+        elif (i, j) not in assigned and not gaps:
             raise style.error(f"no pair_coeff is for the atom types {i + 1} {j + 1}")
-        assigned[i, j] = first

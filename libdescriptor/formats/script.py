@@ -12,7 +12,14 @@ from libdescriptor.errors import FileFormatError
 from libdescriptor.formats import data_file
 from libdescriptor.formats.commands import Command, Interpreter
 from libdescriptor.formats.idle_commands import RUNS, pass_over, plain_style
-from libdescriptor.formats.pair_styles import FORMULA_STYLES, HYBRIDS, Part, read_parts, type_range
+from libdescriptor.formats.pair_styles import (
+    FORMULA_STYLES,
+    HYBRIDS,
+    Part,
+    named_parts,
+    read_parts,
+    type_range,
+)
 from libdescriptor.formats.text import TextFile
 
 MAX_TYPES = 200
@@ -60,10 +67,10 @@ def recognises(lines: Sequence[str]) -> bool:
     return any(map(_TELLING.match, lines))
 
 
-def read_script(file: TextFile, count: int | None = None) -> Script:
-    """`count` is the number of atom types, where the caller knows it."""
+def read_script(file: TextFile, count: int | None = None, gaps: bool = False) -> Script:
+    """`count` is the number of atom types, if the caller knows it. With `gaps`, some pairs may have no style."""
     reader = _Reader(file)
-    *earlier, last = (_script(state, count) for state in reader.states)
+    *earlier, last = (_script(state, count, gaps) for state in reader.states)
     for script, state in zip(earlier, reader.states, strict=False):
         if _meaning(script) != _meaning(last):
             raise state.pair[0].error(
@@ -83,8 +90,13 @@ class _Reader:
         self._defining: list[Command] = []
         self._labels: dict[str, int] = {}  # How many of those came before each.
         self._has_box = False
-        for command in self._interpreter:
-            self._take(command)
+        try:
+            for command in self._interpreter:
+                self._take(command)
+        except FileFormatError:
+            for style in self._state.pair[:1]:  # What ReaxFF's user must hear of is ReaxFF, and not its fix.
+                named_parts(style.having(["1" if x[:2] == "v_" else x for x in style.words]))
+            raise
         self._keep()
         if not self.states:
             raise file.error(len(file.lines), "the script ends with no pair_style")
@@ -230,11 +242,11 @@ class _Reader:
             )
 
 
-def _script(state: _State, count: int | None) -> Script:
+def _script(state: _State, count: int | None, gaps: bool) -> Script:
     if state.count and count and state.count[1] != count:
         raise state.count[0].error(f"there are {state.count[1]} atom types, but species has {count}")
     known = count or (state.count[1] if state.count else min(len(state.labels), MAX_TYPES))
-    parts, count = read_parts(state.pair, known, state.labels)
+    parts, count = read_parts(state.pair, known, state.labels, gaps)
     formulas = [FORMULA_STYLES[part.name] for part in parts if part.name in FORMULA_STYLES]
     if state.restart and formulas:
         raise state.restart.error(
