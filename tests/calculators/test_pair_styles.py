@@ -171,7 +171,8 @@ def assert_as_in_lammps(text, types, atoms, tmp_path, accuracy=1e-10):
         charges = [f"set atom {k} charge {q}" for k, q in enumerate(atoms.get_initial_charges(), 1)]
         with Lammps(atoms, charges + script, types, preamble=["units metal", "atom_style charge"]) as lammps:
             expected = lammps.results()
-        for name in ("energy", "forces", "stress"):
+        # The oracle adds up the atoms' stresses, which hdnnp doesn't give.
+        for name in ("energy", "forces", *["stress"] * ("hdnnp" not in text)):
             bound = accuracy * max(1, np.abs(expected[name]).max())
             np.testing.assert_allclose(
                 atoms.calc.get_property(name, atoms), expected[name], 0, bound, err_msg=text

@@ -26,6 +26,7 @@ Memory
     moved, where it says anything. An `inert` integer access is known to move no float or pointer.
     An `inert` `inttoptr` only moves bits, which need not be an address.
     A `wild` load may give an infinity or NaN, though the kernel's inputs are finite.
+    An `unmasked` store goes where no lane that skips it will read.
     A `whole` memset covers all of an allocation or argument. A `fresh` one clears a new shadow.
     `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout`, `name`, and `once` (no byte is
     written twice). Its memory is undefined at first, and lasts:

@@ -29,6 +29,7 @@ from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import pass_through, whole_prepare
 from libdescriptor.compiler.kernels.speedups.scratch import allocate_before_branches, read_parameters_in_place
+from libdescriptor.compiler.kernels.speedups.squares import square_roots_away
 from libdescriptor.compiler.kernels.speedups.usual import specialise
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
@@ -137,6 +138,7 @@ def _planned(source: KernelSource, text: str, checked: bool, watch: Watch) -> tu
     if source.species == 1:
         _species(normal, 1).assume_one()
     expand_cosines(function.body)
+    square_roots_away(function.body)
     if not _has_prepare(text):
         specialise(function, source)
     confine.share_divisions(function.body)

@@ -26,6 +26,7 @@ from libdescriptor.compiler.kernels.request import POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
+from libdescriptor.compiler.kernels.speedups.results import store_outright
 from libdescriptor.compiler.lanes.fusion import fix_roundings
 from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable
@@ -52,7 +53,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     watch("safe", function)
     function, decisions = _differentiate(module, function, request, sizes["out"])
     watch("differentiated", function)
-    function = _bind_to_gang(function, request, sizes)
+    function = _bind_to_gang(function, request, sizes, "LD_PAIR_ROWS" in dict(source.macros))
     if request.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
 
@@ -147,14 +148,19 @@ def _differentiate(
 def _seed_with_ones(function: Function) -> None:
     """Where the cotangent is only ever read, it needs no memory."""
     seed = function.body.params[position(function, "out_bar")]
-    uses = sum(x is seed for x in operands(function.body))
-    reads = {op for op in function.body.walk() if op.name == "load" and op.args[0] is seed}
-    if len(reads) == uses:
+    addresses = {seed}
+    for op in function.body.walk():
+        if op.name == "ptradd" and op.args[0] in addresses:
+            addresses.add(op.result)
+    uses = sum(x in addresses for x in operands(function.body))
+    loads = (op for op in function.body.walk() if op.name == "load" and op.result.type == F64)
+    reads = {op for op in loads if op.args[0] in addresses}
+    if len(reads) + len(addresses) - 1 == uses:
         expand(function.body, lambda op: [const(F64, 1)] if op in reads else None)
         simplify(function.body)
 
 
-def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -> Function:
+def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int], by_pairs: bool) -> Function:
     """Arguments that the caller neither gives nor wants become scratch, and vanish if never read."""
     scalars = ("lanes", "center", "lockstep", "arena_size")
     fields = {name: Value(I64 if name in scalars else PTR, None, name) for name in GANG_FIELDS}
@@ -179,6 +185,9 @@ def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -
     body.ops += function.body.ops
     substitute(body, {param: bound[param.name] for param in function.body.params})
     simplify(body)
+    rows = {"r_bar": 24} | ({"out": 8} if by_pairs else {})
+    for name in rows.keys() & set(request.writes) if request.function == "kernel" else ():
+        store_outright(body, fields[name], n, rows[name])
     distinct = frozenset(i for i, name in enumerate(GANG_FIELDS) if name not in (*scalars, "arena", "caller"))
     return replace(function, body=body, distinct=distinct)
 

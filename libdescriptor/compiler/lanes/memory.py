@@ -197,6 +197,7 @@ class MemoryWidener:
         pointer, regions, value = op.args[0], self.facts.pointers[op.args[0]], self._stored(op)
         if self.scale(pointer, op) > 1:
             unread = all(self.owners.get(r) is mask or (r.op and r.op.attrs.get("once")) for r in regions)
+            unread = unread or op.attrs.get("unmasked", False)
             write_lanes(op.name, self.get(pointer), splat(value, self.width), None if unread else mask)
         elif all(region.kind == "alloc" for region in regions):
             if (
