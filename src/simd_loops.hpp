@@ -285,25 +285,35 @@ struct Gang {
     using S = Vectors<V>;
     using Vec = typename S::Vec;
 
+    // Calls body(row, live), where live(a, b) is `a` in the lanes that have that row.
+    // The lanes must go from the most neighbours to the fewest, as `Worker::pack` has them.
+    template <class Body>
+    LD_INLINE void for_rows(const Lanes& lanes, int lane, Body body) {
+        const int64_t rows = lanes.rows, whole = lanes.n[lane + V - 1];
+        for (int64_t j = 0; j < whole; ++j) body(j, [&](Vec a, Vec) LD_LAMBDA { return a; });
+        if (whole == rows) return;
+        Vec left = S::convert(lanes.n + lane) - double(whole);
+        for (int64_t j = whole; j < rows; ++j, left -= 1)
+            body(j, [&](Vec a, Vec b) LD_LAMBDA { return left > 0 ? a : b; });
+    }
+
     static void gather(const Lanes& lanes, const Point* points, double* r, int32_t* species) {
         const Vec dead = S::splat(__builtin_nan(""));
-        const int64_t rows = lanes.rows;
         for (int lane = 0; lane < W; lane += V) {
             const Link* neighbors[V];
             LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
             const Points<Vec> center = load_points<V>(points, lanes.center + lane);
-            Vec left = S::convert(lanes.n + lane);
-            for (int64_t j = 0; j < rows; ++j, left -= 1) {
+            for_rows(lanes, lane, [&](int64_t j, auto live) LD_LAMBDA {
                 Link links[V];
                 LD_UNROLL for (int l = 0; l < V; ++l) links[l] = neighbors[l][j];
                 const Points<Vec> p = load_points<V>(points, links);
                 double* out = r + 3 * W * j + lane;
                 // NaN, so that a kernel that lets a dead lane leak is caught and not believed.
-                store<Vec>(W == 1 || left > 0 ? p.x - center.x : dead, out);
-                store<Vec>(W == 1 || left > 0 ? p.y - center.y : dead, out + W);
-                store<Vec>(W == 1 || left > 0 ? p.z - center.z : dead, out + 2 * W);
+                store<Vec>(live(p.x - center.x, dead), out);
+                store<Vec>(live(p.y - center.y, dead), out + W);
+                store<Vec>(live(p.z - center.z, dead), out + 2 * W);
                 if (species) S::narrow(p.species, species + W * j + lane);
-            }
+            });
         }
     }
 
@@ -343,34 +353,35 @@ struct Gang {
     template <bool with_virial, bool with_energies>
     static unsigned scatter_rows(const Lanes& lanes, const double* g, Point* sums, const double* r,
                                  double* virial, const double* energies) {
-        const int64_t rows = lanes.rows;
+        // Only pairs have energies here, and a pair's force lies along its vector.
+        constexpr bool symmetric = with_energies;
         unsigned finite = 0;
         for (int lane = 0; lane < W; lane += V) {
             const Link* neighbors[V];
             LD_UNROLL for (int l = 0; l < V; ++l) neighbors[l] = lanes.neighbors[lane + l];
             Points<Vec> center = {};
             Vec total[9] = {};
-            Vec left = S::convert(lanes.n + lane);
-            for (int64_t j = 0; j < rows; ++j, left -= 1) {
+            for_rows(lanes, lane, [&](int64_t j, auto live) LD_LAMBDA {
+                const auto read = [&](const double* from) LD_LAMBDA { return live(load<Vec>(from), Vec{}); };
                 Link links[V];
                 LD_UNROLL for (int l = 0; l < V; ++l) links[l] = neighbors[l][j];
                 const double* in = g + 3 * W * j + lane;
-                const Points<Vec> p = {load_live(in, left), load_live(in + W, left),
-                                       load_live(in + 2 * W, left),
-                                       with_energies ? load_live(energies + W * j + lane, left) : Vec{}};
+                const Points<Vec> p = {read(in), read(in + W), read(in + 2 * W),
+                                       with_energies ? read(energies + W * j + lane) : Vec{}};
                 center.x -= p.x;
                 center.y -= p.y;
                 center.z -= p.z;
-                add_points<V>(p, links, sums);
                 if constexpr (with_virial) {
                     LD_UNROLL for (int a = 0; a < 3; ++a) {
-                        const Vec along = load_live(r + 3 * W * j + a * W + lane, left);
-                        total[3 * a] += along * p.x;
-                        total[3 * a + 1] += along * p.y;
+                        const Vec along = read(r + 3 * W * j + a * W + lane);
+                        if (!symmetric || a < 1) total[3 * a] += along * p.x;
+                        if (!symmetric || a < 2) total[3 * a + 1] += along * p.y;
                         total[3 * a + 2] += along * p.z;
                     }
                 }
-            }
+                add_points<V>(p, links, sums);
+            });
+            if constexpr (symmetric) total[3] = total[1], total[6] = total[2], total[7] = total[5];
             if constexpr (with_virial) {
                 LD_UNROLL for (int k = 0; k < 9; ++k)
                     store(load<Vec>(virial + k * W + lane) + total[k], virial + k * W + lane);

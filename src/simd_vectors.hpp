@@ -2,6 +2,7 @@
 // Only simd_loops.hpp includes this.
 
 #define LD_INLINE static inline __attribute__((always_inline))
+#define LD_LAMBDA __attribute__((always_inline))
 #define LD_UNROLL _Pragma("GCC unroll 9")
 
 namespace ld {
