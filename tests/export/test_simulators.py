@@ -301,7 +301,8 @@ def test_each_level_agrees(collection, installed, level):
         raise Missing(f"a processor with {level.name}", "run this on a newer one")
     variables = {"LIBDESCRIPTOR_TARGET": level.name, "LIBDESCRIPTOR_KIM_VERBOSE": "1"}
     results = in_lammps(collection, installed("tersoff"), alloy(), variables=variables)
-    assert f"level {level.name}, lanes {level.width}, threads 1" in results["output"]
+    width = 8 if level.name == "x86-64-v3" else level.width  # Tersoff's short loops get two registers.
+    assert f"level {level.name}, lanes {width}, threads 1" in results["output"]
     assert_agrees(results, BUILDERS["tersoff"](), alloy())
 
 
