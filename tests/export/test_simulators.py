@@ -61,9 +61,8 @@ def installed(collection):
         if not (folder := collection.folder / "sources" / name).exists():
             BUILDERS[name]().export(folder)
             # Flags that clusters really set, and that would break the runtime if they reached it.
-            collection.install(
-                folder, {"CXXFLAGS": "-march=native -mfma -ffast-math"} if name == "morse" else {}
-            )
+            flags = {"CXXFLAGS": "-march=native -mfma -ffast-math", "CMAKE_CXX_COMPILER_LAUNCHER": ""}
+            collection.install(folder, flags if name == "morse" else {})
         return name
 
     return install
