@@ -45,7 +45,6 @@ _KEYS: dict[str, tuple[int, float]] = {
     **{name: (0, default) for name, (default, _) in FLAGS.items()},
 }
 _EITHER_ORDER = ("nn2", "zbl", "theta")  # Of other pairs, LAMMPS reads only (I, J) with I <= J.
-_LARGEST = {"nn2": 1, "zbl": 1} | {name: most for name, (_, most) in FLAGS.items()}
 _SEPARATORS = re.compile(r"""[=(),'"]""")
 _COMMAND = re.compile(r"#.*?\bpair_coeff\s+\*\s+\*\s+(.*)")
 
@@ -147,8 +146,10 @@ def _settings(file: TextFile, count: int) -> list[_Setting]:
             if words[-1] not in known:
                 raise file.error(line.number, str(unknown_name(words[-1][:40], known, "lattice")))
             value: float = LATTICES.index(words[-1])
-        elif key in _LARGEST:
-            value = file.integer(line.number, words[-1], key, 0, _LARGEST[key])
+        elif key in ("nn2", "zbl"):  # Published files have other whole numbers for "off".
+            value = file.integer(line.number, words[-1], key, -1000, 1000) == 1
+        elif key in FLAGS:
+            value = file.integer(line.number, words[-1], key, 0, FLAGS[key][1])
         else:
             value = file.number(line.number, words[-1], key) * (unit if key in ("Ec", "delta") else 1)
         settings.append(

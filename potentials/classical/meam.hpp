@@ -31,7 +31,7 @@ struct Embedding {
     double background, mixed, shape[3];
 
     double G(double Gamma) const {
-        if (ibar == 1) return std::exp(Gamma / 2);
+        if (ibar == 1) return std::exp(std::fmin(Gamma / 2, 200.0));
         if (ibar == 3) return 2 / (1 + std::exp(-std::fmax(Gamma, -300.0)));
         if (ibar == -5) return Gamma < -1 ? -std::sqrt(-1 - Gamma) : std::sqrt(1 + Gamma);
         const double joint = -gsmooth / (gsmooth + 1);

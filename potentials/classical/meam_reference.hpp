@@ -99,9 +99,23 @@ static double rose(const Parameters& p, int a, int b, double r) {
 // In MoSi2, the element that there is twice as much of.
 static int major_site(const Parameters& p, int a) { return int(p.lattice[a][a]) == DIA ? 0 : 1; }
 
-// The embedding energy at one site. `own` and `other` are the two elements' atomic densities at the distance r.
+// A reference structure with less density has no energy. The series for second neighbours needn't converge
+// without this, so fits depend on it.
+constexpr double EMPTY = 1e-14;
+
+// The molecules' outer atoms have one neighbour.
+static bool is_end(int kind, int site) { return (kind == CH4 && site == 1) || (kind == TRI && site == 0); }
+
+// rho_0 at one site. `own` and `other` are the two elements' atomic densities at the distance r.
+static double site_density(const Parameters& p, const Reference& x, int a, int b, int site, double own, double other, double r) {
+    const int kind = int(p.lattice[a][b]);
+    const double first = kind == C11 ? own : kind == L12 && site == 0 ? 8 * own + 4 * other : (is_end(kind, site) ? 1 : x.first) * other;
+    return p.nn2[a][b] > 0 ? first + x.second[site] * atomic_density(p, site ? b : a, 0, x.ratio * r) : first;
+}
+
+// The embedding energy there.
 static double site_energy(const Parameters& p, const Embedding& e, const Reference& x, int a, int b, int site,
-                          const double* own, const double* other, double r) {
+                          const double* own, const double* other, double rho0) {
     const int kind = int(p.lattice[a][b]), self = site ? b : a, partner = site ? a : b;
     // The part of the density that comes from the site's own element.
     const double share = p.ialloy == 2               ? 1.0
@@ -118,16 +132,13 @@ static double site_energy(const Parameters& p, const Embedding& e, const Referen
         return e.F(std::sqrt(square(5 * (own[0] + other[0])) + t[0] * square(own[1] - other[1]) +
                              t[1] / 6 * square(own[2] + other[2]) + 121.0 / 40 * t[2] * square(own[3] - other[3])));
     }
-    const bool is_end = (kind == CH4 && site == 1) || (kind == TRI && site == 0);
-    double rho0 = (is_end ? 1 : x.first) * other[0];
-    for (int l = 0; l < 3; ++l) squares[l] = (is_end ? LATTICES[DIM].shape[l] : x.shape[l]) * square(other[l + 1]);
+    for (int l = 0; l < 3; ++l) squares[l] = (is_end(kind, site) ? LATTICES[DIM].shape[l] : x.shape[l]) * square(other[l + 1]);
     if (kind == L12 && site == 0) {
-        rho0 = 8 * own[0] + 4 * other[0];
         const double u = p.ialloy == 1 ? p.t[a][1] : 1.0, v = p.ialloy == 1 ? p.t[b][1] : 1.0;
         const double sum = 8 * own[0] * u * u + 4 * other[0] * v * v;
-        squares[1] = sum > 0 ? 8.0 / 3 * square(u * own[2] - v * other[2]) * rho0 / sum : 0.0;
+        squares[1] = sum > 0 ? 8.0 / 3 * square(u * own[2] - v * other[2]) * (8 * own[0] + 4 * other[0]) / sum : 0.0;
     }
-    if (p.nn2[a][b] > 0) rho0 += x.second[site] * atomic_density(p, self, 0, x.ratio * r);
+    for (int l = 0; l < 3 && rho0 < EMPTY; ++l) squares[l] = 0.0;
     return e(rho0, t, squares);
 }
 
@@ -139,7 +150,10 @@ static double bond(const Parameters& p, const Embedding* embeddings, const Refer
         densities[0][l] = atomic_density(p, a, l, r);
         densities[1][l] = a == b ? densities[0][l] : atomic_density(p, b, l, r);
     }
-    if (densities[0][0] + densities[1][0] < 1e-30) return 0.0;
+    double rho0[2];
+    for (int site = 0; site < 2; ++site)
+        rho0[site] = site_density(p, x, a, b, site, densities[site][0], densities[1 - site][0], r);
+    if (rho0[0] <= EMPTY && rho0[1] <= EMPTY) return 0.0;
     // The atoms of each site, and the bonds, in a formula unit.
     double atoms[2] = {1, 1};
     if (kind == C11) atoms[major_site(p, a)] = 2;
@@ -148,7 +162,7 @@ static double bond(const Parameters& p, const Embedding* embeddings, const Refer
     if (kind == CH4) atoms[1] = 4;
     double sum = (atoms[0] + atoms[1]) * rose(p, a, b, r);
     for (int site = 0; site < 2; ++site)
-        sum -= atoms[site] * site_energy(p, embeddings[site ? b : a], x, a, b, site, densities[site], densities[1 - site], r);
+        sum -= atoms[site] * site_energy(p, embeddings[site ? b : a], x, a, b, site, densities[site], densities[1 - site], rho0[site]);
     return sum / x.first;
 }
 
