@@ -78,6 +78,17 @@ def from_files(
     return Case(build, crystal, cells, [in_lammps(style, commands, *targets)])
 
 
+def meam(labels: str, file: str, crystal: Atoms, cells: int) -> Case:
+    def commands(_: list[str]) -> list[str]:
+        library, parameters = potential_file("library.meam"), potential_file(file)
+        return ["pair_style meam", f"pair_coeff * * {library} {labels} {parameters} {labels}"]
+
+    def build(**options: Any) -> Any:
+        return ld.MEAM(potential_file("library.meam"), labels.split(), potential_file(file), **options)
+
+    return Case(build, crystal, cells, [in_lammps("meam", commands, 2, 4, 1e-5)])
+
+
 SILICON = bulk("Si", a=5.431, cubic=True)
 CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
 COPPER = bulk("Cu", a=3.615, cubic=True)
@@ -88,6 +99,15 @@ CASES = {
     "Si.tersoff": from_files("Tersoff", "Si.tersoff", "tersoff", SILICON, 8, 3, 6),
     "SiC.tersoff": from_files("Tersoff", "SiC.tersoff", "tersoff", CARBIDE, 8, 2, 5),
     "Cu_mishin1": from_files("EAM", "Cu_mishin1.eam.alloy", "eam/alloy/opt", COPPER, 10, 1.2, 3),
+    "Ni.meam": meam("Ni4", "Ni.meam", bulk("Ni", a=3.52, cubic=True), 8),
+    "W.meam": meam("WL", "WL.meam", bulk("W", a=3.165, cubic=True), 10),
+    "SiC.meam": meam("Si C", "SiC.meam", CARBIDE, 6),
+    "Ni.adp": from_files("ADP", "Ni.adp", "adp", bulk("Ni", a=3.52, cubic=True), 10, 2.5, 4),
+    "SiC.vashishta": from_files("Vashishta", "SiC.vashishta", "vashishta", CARBIDE, 6, 2, 3),
+    "SiC.tersoff.zbl": from_files("Tersoff", "SiC.tersoff.zbl", "tersoff/zbl", CARBIDE, 8, 4, 8),
+    "Si.tersoff.mod": from_files("Tersoff", "Si.tersoff.mod", "tersoff/mod", SILICON, 8, 4, 8),
+    "Si.edip": from_files("EDIP", "Si.edip", "edip", SILICON, 8, 4, 8, 1e-5),
+    "SiC.edip": from_files("EDIP", "SiC.edip", "edip/multi", CARBIDE, 8, 4, 8),
     "Si_Zuo": from_files(
         "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
     ),
