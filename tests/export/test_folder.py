@@ -34,7 +34,7 @@ def test_a_model_holds_every_level_and_no_path_of_this_machine(model):
     files = snapshot(model)
     objects = {f"kernels/{role}-{level.name}.o" for level in levels() for role in ("forces", "prepare")}
     assert objects == {name for name in files if name.endswith(".o")}
-    assert len({files[name] for name in files if name.endswith(".o")}) == len(levels())
+    assert len({files[name] for name in files if name.endswith(".o")}) == len(objects)
     assert b"kim init Morse metal" in files["in.lammps"] and b"elements are Ge Si" in files["in.lammps"]
     assert not any(str(model.parent).encode() in data for data in files.values())
     assert [name for name, data in files.items() if b"${x}" in data] == ["README.txt"]
