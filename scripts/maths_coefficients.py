@@ -71,6 +71,15 @@ def erfc_tables():
     }
 
 
+def tanh_tables():
+    nodes = [1.001 * mp.sin(mp.pi * (k + 0.5) / 64) ** 2 for k in range(32)]
+    p, q, note = fit_ratio(lambda z: -3 * odd_tail(mp.tanh)(z), lambda z: z / 3, nodes, 3)
+    return {
+        "TANH_P": ("P, where (tanh x - x) / x^3 = P / Q in z = x^2, for |x| < 1", [-a / mp.mpf(3) for a in p], note),
+        "TANH_Q": ("Q", q, "of the same"),
+    }
+
+
 def tables():
     tiny = mp.mpf(10) ** -25
     half_ln2 = 1.001 * mp.ln2 / 2
@@ -111,6 +120,7 @@ def tables():
             *fit(lambda z: z * odd_tail(mp.erf)(z), tiny, 1, 12),
         ),
         **erfc_tables(),
+        **tanh_tables(),
     }
 
 

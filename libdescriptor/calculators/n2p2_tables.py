@@ -28,6 +28,7 @@ class Pattern(NamedTuple):
     form: int
     core: int
     cutoff: float
+    two_lists: bool  # Whether the two neighbours are of different elements.
     parts: tuple[tuple[tuple[float, ...], tuple[tuple[float, float], ...]], ...]
 
 
@@ -79,6 +80,7 @@ def header(settings: Mapping[str, Any]) -> str:
             tables.array("double", "ATOMIC_NUMBERS", [atomic_numbers[x] for x in settings["labels"]]),
             tables.array("Loop", "LOOPS", [*loops, (0, 0, 0, len(patterns))]),
             tables.array("double", "CUTOFFS", [pattern.cutoff for pattern in patterns]),
+            tables.array("int", "TWO_LISTS", [int(pattern.two_lists) for pattern in patterns]),
             tables.grouped("Part", "PARTS", "FIRST_PART", (_parts(x, x in own) for x in patterns)),
             tables.grouped("Angle", "ANGLES", "FIRST_ANGLE", (a for x in patterns for _, a in x.parts)),
             tables.grouped("Use", "USES", "FIRST_USE", rows),
@@ -116,7 +118,7 @@ def _uses(networks: Mapping[str, Any]) -> dict[Pattern, list[Use]]:
         parts = sorted(members.items())
         shape = tuple((part, tuple(angle for angle, _ in angles)) for part, angles in parts)
         use = Use(center, first, second, [column for _, angles in parts for _, column in angles])
-        uses.setdefault(Pattern(form, core, max(members)[0], shape), []).append(use)
+        uses.setdefault(Pattern(form, core, max(members)[0], first != second, shape), []).append(use)
     return uses
 
 

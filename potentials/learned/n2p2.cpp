@@ -1,6 +1,8 @@
 // n2p2's second-generation potential, Singraber, Behler and Dellago, J. Chem. Theory Comput. 15, 1827 (2019):
 //   E_i = network_of_its_element(scale G + shift) / conv_energy + mean_energy + atom_energy
 // n2p2_functions.hpp has the symmetry functions G. All is in the model's own units, up to the last step.
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "network.hpp"

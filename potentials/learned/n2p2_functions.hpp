@@ -13,6 +13,9 @@
 template <int I>
 using Fixed = std::integral_constant<int, I>;
 
+template <class Index>
+constexpr bool IS_FIXED = !std::is_same_v<Index, int>;
+
 template <int FIRST, int LAST, class Visit>
 void for_range(Fixed<FIRST>, Fixed<LAST>, Visit visit) {
     [&]<int... I>(std::integer_sequence<int, I...>) {
@@ -23,7 +26,7 @@ void for_range(Fixed<FIRST>, Fixed<LAST>, Visit visit) {
 // Visits the members of a group, which run from FIRST[group] to FIRST[group + 1].
 template <const int* FIRST, class Index, class Visit>
 void for_members(Index group, Visit visit) {
-    if constexpr (std::is_same_v<Index, int>) {
+    if constexpr (!IS_FIXED<Index>) {
         for (int i = FIRST[group]; i < FIRST[group + 1]; ++i) visit(i);
     } else {
         for_range(Fixed<FIRST[Index()]>(), Fixed<FIRST[Index() + 1]>(), visit);
@@ -42,12 +45,12 @@ double core(double x) {
 }
 
 inline double f_c(double r, double R) {
-    if (!(r < R)) return 0.0;
-    if (CUTOFF_TYPE == 0) return 1.0;
+    if (CUTOFF_TYPE == 0) return r < R ? 1.0 : 0.0;
     if (CUTOFF_TYPE == 2 || CUTOFF_TYPE == 3) {
-        const double t = (1.0 - 2.0 / (1.0 + std::exp(2.0 - 2.0 / R * r))) / (CUTOFF_TYPE == 3 ? std::tanh(1.0) : 1.0);
-        return t * t * t;
+        const double x = 1.0 - 1.0 / R * r, t = std::tanh(x < 0.0 ? 0.0 : x);
+        return (CUTOFF_TYPE == 3 ? std::pow(std::tanh(1.0), -3) : 1.0) * t * t * t;
     }
+    if (r >= R) return 0.0;
     if (CUTOFF_ALPHA == 0.0) return core<CUTOFF_TYPE>(r / R);
     return r > CUTOFF_ALPHA * R ? core<CUTOFF_TYPE>((r / R - CUTOFF_ALPHA) / (1.0 - CUTOFF_ALPHA)) : 1.0;
 }
@@ -59,26 +62,29 @@ double bump(double x, double asymmetry) {
     return size < 1.0 ? core<CORE>(size + asymmetry * size * (1.0 - size)) : 0.0;
 }
 
-inline double gaussian(int e, double r) { return std::exp(-PARTS[e].scale * square(r - PARTS[e].center)); }
+// Calls visit(e, value) for each radial part e of a pattern, with its Gaussian of squares(Rs).
+template <class Pattern, class Squares, class Visit>
+void for_gaussians(Pattern pattern, Squares squares, Visit visit) {
+    double earlier[MOST_PARTS];
+    for_members<FIRST_PART>(pattern, [&](auto e) {
+        const Part& part = PARTS[e];
+        const bool is_power = IS_FIXED<Pattern> && part.power;
+        const double value = is_power ? std::pow(earlier[part.base], part.power) : std::exp(-part.scale * squares(part.center));
+        if (IS_FIXED<Pattern>) earlier[e - FIRST_PART[pattern]] = value;
+        visit(e, value);
+    });
+}
 
-// Calls visit(e, R) for each radial part e of a pattern.
+// The same with R(r).
 template <int CORE, class Pattern, class Visit>
 void for_parts(Pattern pattern, double r, Visit visit) {
     if constexpr (CORE) {
         for_members<FIRST_PART>(pattern, [&](auto e) {
             visit(e, bump<CORE>((r - PARTS[e].center) * PARTS[e].scale, PARTS[e].asymmetry));
         });
-    } else if constexpr (std::is_same_v<Pattern, int>) {
-        const double fade = f_c(r, CUTOFFS[pattern]);
-        for_members<FIRST_PART>(pattern, [&](int e) { visit(e, fade * gaussian(e, r)); });
     } else {
         const double fade = f_c(r, CUTOFFS[pattern]);
-        double g[MOST_PARTS];
-        for_members<FIRST_PART>(pattern, [&](auto e) {
-            const double value = PARTS[e].power ? std::pow(g[PARTS[e].base], PARTS[e].power) : gaussian(e, r);
-            g[e - FIRST_PART[pattern]] = value;
-            visit(e, fade * value);
-        });
+        for_gaussians(pattern, [&](double Rs) { return square(r - Rs); }, [&](auto e, double g) { visit(e, fade * g); });
     }
 }
 
@@ -100,21 +106,22 @@ constexpr int CHANNELS = ELEMENTS + WEIGHTED;
 
 struct Neighbors {
     Neighbor (*at)[CHANNELS];
-    int count[CHANNELS];
+    const int* count;
+    int n;
 
     // The end of the last one that is in range. In a solid or a liquid the near ones come first.
     int end(int channel, double cutoff) const {
         int end = 0;
-        for (int j = 0; j < count[channel]; ++j)
+        for (int j = 0; j < std::min(count[channel], n); ++j)
             if (at[j][channel].r < cutoff) end = j + 1;
-        return end;
+        return std::min(end, n);
     }
 };
 
 template <int CORE>
 void add_radial(int pattern, const Use& use, const Neighbors& all, double* G) {
     const int* columns = COLUMNS + use.column - FIRST_ANGLE[FIRST_PART[pattern]];
-    for (int j = 0; j < all.count[use.first]; ++j) {
+    for (int j = 0; j < std::min(all.count[use.first], all.n); ++j) {
         const Neighbor& a = all.at[j][use.first];
         if (a.r >= CUTOFFS[pattern]) continue;
         for_parts<CORE>(pattern, a.r, [&](int e, double R) {
@@ -124,19 +131,25 @@ void add_radial(int pattern, const Use& use, const Neighbors& all, double* G) {
 }
 
 template <int FORM, int CORE, class Pattern>
-void add_angular(int n, Pattern pattern, const Use& use, const Neighbors& all, double* G) {
+void add_angular(Pattern pattern, const Use& use, const Neighbors& all, double* G) {
     // Rounding must not take a collinear triplet past 1, and its slope by the angle must stay finite.
     constexpr double NEARLY_1 = 1.0 - 0x1p-49;
-    const int first_part = FIRST_PART[pattern], first_angle = FIRST_ANGLE[first_part];
-    const int second = use.first != use.second;
-    const int ends[2] = {all.end(use.first, CUTOFFS[pattern]), all.end(use.second, CUTOFFS[pattern])};
-    double R[n + 1][2][MOST_PARTS];
+    // The three Gaussians of a triangle are one, so each neighbour has only its f_c.
+    constexpr bool JOINED = FORM == NARROW && !CORE;
+    const int first_part = FIRST_PART[pattern], first_angle = FIRST_ANGLE[first_part], second = TWO_LISTS[pattern];
+    const double cutoff = CUTOFFS[pattern];
+    const int ends[2] = {all.end(use.first, cutoff), all.end(use.second, cutoff)};
+    double R[all.n + 1][2][JOINED ? 1 : MOST_PARTS];
+    std::memset(R, 0, sizeof R);
     for (int side = 0; side <= second; ++side)
         for (int j = 0; j < (side ? ends[1] : ends[0]); ++j) {
             const Neighbor& a = all.at[j][side ? use.second : use.first];
-            for_parts<CORE>(pattern, a.r, [&](int e, double value) {
-                R[j][side][e - first_part] = (WEIGHTED ? a.weight : 1.0) * value;
-            });
+            const double weight = WEIGHTED ? a.weight : 1.0;
+            if constexpr (JOINED) {
+                R[j][side][0] = weight * f_c(a.r, cutoff);
+            } else {
+                for_parts<CORE>(pattern, a.r, [&](int e, double value) { R[j][side][e - first_part] = weight * value; });
+            }
         }
 
     double sums[MOST_ANGLES] = {};
@@ -146,14 +159,19 @@ void add_angular(int n, Pattern pattern, const Use& use, const Neighbors& all, d
         for (int k = 0; k < (second ? ends[1] : j); ++k) {
             const Neighbor& b = all.at[k][use.second];
             const double cosine = dot(direction, b.direction), theta = CORE ? std::acos(cosine) : 0.0;
-            const auto add = [&](auto e, double third_side) {
-                const double radial = R[j][0][e - first_part] * R[k][second][e - first_part] * third_side;
+            const double legs = a.r * a.r + b.r * b.r, r2 = legs - 2.0 * a.r * b.r * cosine, r = std::sqrt(r2);
+            const double *R_j = R[j][0], *R_k = R[k][second];
+            const auto add = [&](auto e, double radial) {
                 for_members<FIRST_ANGLE>(e, [&](int f) { sums[f - first_angle] += radial * angular<CORE>(ANGLES[f], cosine, theta); });
             };
-            if constexpr (FORM == NARROW) {
-                for_parts<CORE>(pattern, std::sqrt(a.r * a.r + b.r * (b.r - 2.0 * a.r * cosine)), add);
+            if constexpr (JOINED) {
+                const double fade = *R_j * *R_k * f_c(r, cutoff);
+                const auto squares = [&](double Rs) { return Rs == 0.0 ? legs + r2 : legs + r2 + Rs * (3.0 * Rs - 2.0 * (a.r + b.r + r)); };
+                for_gaussians(pattern, squares, [&](auto e, double g) { add(e, fade * g); });
+            } else if constexpr (FORM == NARROW) {
+                for_parts<CORE>(pattern, r, [&](auto e, double R_jk) { add(e, R_j[e - first_part] * R_k[e - first_part] * R_jk); });
             } else {
-                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, 1.0); });
+                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_j[e - first_part] * R_k[e - first_part]); });
             }
         }
     }
@@ -166,16 +184,18 @@ void add_angular(int n, Pattern pattern, const Use& use, const Neighbors& all, d
 
 inline void symmetry_functions(int n, const double* r, const int* species, int element, double per_length, double* G) {
     Neighbor at[n + 1][CHANNELS];
-    Neighbors all{at, {}};
+    std::memset(at, 0, sizeof at);
+    int count[CHANNELS] = {};
     for (int j = 0; j < n; ++j) {
         const Vector d = neighbor(r, j);
         const double length = norm(d);
         const int channel = ELEMENT_OF[species[j]];
-        at[ELEMENTS > 1 ? all.count[channel]++ : j][channel] = {d / length, per_length * length, 1.0};
+        at[ELEMENTS > 1 ? count[channel]++ : j][channel] = {d / length, per_length * length, 1.0};
         if (WEIGHTED) at[j][CHANNELS - 1] = {d / length, per_length * length, ATOMIC_NUMBERS[species[j]]};
     }
-    if (WEIGHTED) all.count[CHANNELS - 1] = n;
-    if (ELEMENTS == 1) all.count[0] = n;
+    if (WEIGHTED) count[CHANNELS - 1] = n;
+    if (ELEMENTS == 1) count[0] = n;
+    const Neighbors all{at, count, n};
 
     for_range(Fixed<0>(), Fixed<LOOP_COUNT>(), [&](auto i) {
         constexpr Loop loop = LOOPS[i];
@@ -185,7 +205,7 @@ inline void symmetry_functions(int n, const double* r, const int* species, int e
                 if constexpr (loop.form == RADIAL) {
                     add_radial<loop.core>(pattern, USES[u], all, G);
                 } else {
-                    add_angular<loop.form, loop.core>(n, pattern, USES[u], all, G);
+                    add_angular<loop.form, loop.core>(pattern, USES[u], all, G);
                 }
             });
         };

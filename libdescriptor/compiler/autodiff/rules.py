@@ -67,8 +67,10 @@ def _wrapped(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:
     return 1.0, apply("rint", (out - x) / y)
 
 
-def _sech_squared(x: Value) -> Value:
-    """Not 1 - tanh², which loses every digit in the tails."""
+def _sech_squared(tanh: Value, x: Value) -> Value:
+    """1 - tanh² loses every digit in the tails, so it serves only where x is known to be small."""
+    if tanh.op is not None and tanh.op.attrs.get("small"):
+        return 1 - tanh * tanh
     # Not fabs either: its slope of 0 at 0 would spoil higher derivatives there.
     decay = apply("exp", select(compare("olt", x, 0), x, -x) * 2)
     inverse = 1 / (1 + decay)
@@ -139,7 +141,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "atan2": _angle,
     "sinh": lambda out, x: (apply("cosh", x),),
     "cosh": lambda out, x: (apply("sinh", x),),
-    "tanh": lambda out, x: (_sech_squared(x),),
+    "tanh": lambda out, x: (_sech_squared(out, x),),
     "asinh": lambda out, x: (1 / apply("hypot", x, 1),),
     "acosh": lambda out, x: (1 / (apply("sqrt", x - 1) * apply("sqrt", x + 1)),),
     "atanh": lambda out, x: (1 / ((1 - x) * (1 + x)),),

@@ -107,6 +107,8 @@ def expand_maths(
                 target, args[0], args[1], choices, op in paired, op not in unscaled, logs.get(key)
             )
             values, logs[key] = power.expand()
+        elif op.attrs.get("small"):
+            values = [exponentials.small_tanh(target, *args)]
         else:
             values = [EXPANSIONS[op.name](target, *args)]
         result, *below[op] = (cast("fptrunc", x, op.result.type) for x in values)

@@ -122,3 +122,9 @@ def tanh(machine: Machine, x: Value) -> Value:
     size = magnitude(x)
     large = 1.0 - 2.0 / (exp(machine, size + size) + 1.0)
     return with_sign(select(compare("olt", size, 0.625), odd_polynomial(size, c.TANH), large), x)
+
+
+def small_tanh(machine: Machine, x: Value) -> Value:
+    """For x from -1 to 1. At x = -0 it may give +0."""
+    z = x * x
+    return mad(x * z, polynomial(z, c.TANH_P) / polynomial(z, c.TANH_Q), x)

@@ -12,6 +12,7 @@ from libdescriptor.compiler.ir.build import apply, emit
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import Block, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import clone_op, expand, use_counts
+from libdescriptor.compiler.lanes.maths.bounds import bounds
 from libdescriptor.compiler.lanes.maths.powers import LARGEST_MULTIPLIED
 
 _MOST_FACTORS = 16
@@ -21,6 +22,14 @@ def share_maths(body: Block) -> None:
     """In place. Merge identical ops afterwards."""
     _share_gaussians(body)
     _share_reciprocals(body)
+    _mark_small_tangents(body)
+
+
+def _mark_small_tangents(body: Block) -> None:
+    """From -1 to 1, as in a cutoff function, neither `tanh` nor its slope needs an `exp`."""
+    for op in body.walk():
+        if op.name == "tanh" and max(map(abs, bounds(op.args[0]))) <= 1:
+            op.attrs["small"] = True
 
 
 def _share_gaussians(body: Block) -> None:
