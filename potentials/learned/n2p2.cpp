@@ -9,11 +9,12 @@
 
 using namespace ld;
 
-enum Form { RADIAL, NARROW, WIDE };
+enum Form { TABLE, RADIAL, NARROW, WIDE };
 enum Activation { LINEAR, TANH, LOGISTIC, SOFTPLUS, RELU, GAUSSIAN, COS, REVERSE_LOGISTIC, EXP, HARMONIC };
 
 // A *pattern* is a set of functions that one loop over neighbours computes: some radial PARTS, each with its
-// ANGLES. A loop serves the patterns from its `first` to that of the next loop.
+// ANGLES. A loop serves the patterns from its `first` to that of the next loop. Patterns of the form TABLE
+// come first, and fill the slots in which each neighbour has its R for the angular ones.
 struct Loop {
     int form, core, has_own_code, first;
 };
@@ -25,15 +26,15 @@ struct Part {
     int base, power;
 };
 
-// Lambda and zeta, or a compact function's middle and half width.
+// Lambda and zeta, or a compact function's middle and half width. The factor is on the whole sum.
 struct Angle {
-    double a, b;
+    double a, b, factor;
 };
 
 // A pattern for one element of the centre and one or two of the neighbours, where ELEMENTS stands for all.
 // Its functions go to the COLUMNS from `column` on.
 struct Use {
-    int center, first, second, column;
+    int center, first, second, column, first_slot, second_slot;
 };
 
 struct Layer {

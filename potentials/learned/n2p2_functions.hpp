@@ -69,7 +69,7 @@ void for_gaussians(Pattern pattern, Squares squares, Visit visit) {
     for_members<FIRST_PART>(pattern, [&](auto e) {
         const Part& part = PARTS[e];
         const bool is_power = IS_FIXED<Pattern> && part.power;
-        const double value = is_power ? std::pow(earlier[part.base], part.power) : std::exp(-part.scale * squares(part.center));
+        const double value = IS_FIXED<Pattern> && part.scale == 0.0 ? 1.0 : is_power ? std::pow(earlier[part.base], part.power) : std::exp(-part.scale * squares(part.center));
         if (IS_FIXED<Pattern>) earlier[e - FIRST_PART[pattern]] = value;
         visit(e, value);
     });
@@ -88,7 +88,6 @@ void for_parts(Pattern pattern, double r, Visit visit) {
     }
 }
 
-// Without its factor 2^(1 - zeta).
 template <int CORE>
 double angular(const Angle& angle, double cosine, double theta) {
     if (CORE) return bump<CORE>((theta - angle.a) / angle.b, 0.0);
@@ -99,9 +98,10 @@ double angular(const Angle& angle, double cosine, double theta) {
 struct Neighbor {
     Vector direction;
     double r, weight;
+    double R[SLOTS];  // What the angular functions need of it.
 };
 
-// A column for each element, and perhaps one for all.
+// The neighbours, in a column for each element and perhaps one for all.
 constexpr int CHANNELS = ELEMENTS + WEIGHTED;
 
 struct Neighbors {
@@ -109,7 +109,7 @@ struct Neighbors {
     const int* count;
     int n;
 
-    // The end of the last one that is in range. In a solid or a liquid the near ones come first.
+    // The end of the last one that is in range. The runtime puts near ones first.
     int end(int channel, double cutoff) const {
         int end = 0;
         for (int j = 0; j < std::min(count[channel], n); ++j)
@@ -118,68 +118,68 @@ struct Neighbors {
     }
 };
 
-template <int CORE>
-void add_radial(int pattern, const Use& use, const Neighbors& all, double* G) {
-    const int* columns = COLUMNS + use.column - FIRST_ANGLE[FIRST_PART[pattern]];
-    for (int j = 0; j < std::min(all.count[use.first], all.n); ++j) {
-        const Neighbor& a = all.at[j][use.first];
-        if (a.r >= CUTOFFS[pattern]) continue;
-        for_parts<CORE>(pattern, a.r, [&](int e, double R) {
-            for_members<FIRST_ANGLE>(e, [&](int f) { G[columns[f]] += (WEIGHTED ? a.weight : 1.0) * R; });
-        });
-    }
+// Calls visit(f) for each function of a radial part, counted from the first of the pattern.
+template <class Pattern, class Index, class Visit>
+void for_functions(Pattern pattern, Index e, Visit visit) {
+    for_members<FIRST_ANGLE>(e, [&](int f) { visit(f - FIRST_ANGLE[FIRST_PART[pattern]], ANGLES[f]); });
+}
+
+template <class Pattern>
+void put(Pattern pattern, const Use& use, const double* sums, double* G) {
+    for_members<FIRST_PART>(pattern, [&](auto e) {
+        for_functions(pattern, e, [&](int f, const Angle& angle) { G[COLUMNS[use.column + f]] += angle.factor * sums[f]; });
+    });
 }
 
 template <int FORM, int CORE, class Pattern>
-void add_angular(Pattern pattern, const Use& use, const Neighbors& all, double* G) {
+void visit_neighbors(Pattern pattern, const Use& use, const Neighbors& all, double* G) {
+    double sums[MOST_FUNCTIONS] = {};
+    for (int j = 0; j < std::min(all.count[use.first], all.n); ++j) {
+        Neighbor& a = all.at[j][use.first];
+        if (a.r >= CUTOFFS[pattern]) continue;
+        const double weight = WEIGHTED ? a.weight : 1.0;
+        for_parts<CORE>(pattern, a.r, [&](auto e, double R) {
+            if (FORM == TABLE) a.R[use.first_slot + e - FIRST_PART[pattern]] = weight * R;
+            if (FORM == RADIAL) for_functions(pattern, e, [&](int f, const Angle&) { sums[f] += weight * R; });
+        });
+    }
+    if (FORM == RADIAL) put(pattern, use, sums, G);
+}
+
+template <int FORM, int CORE, class Pattern>
+void visit_triplets(Pattern pattern, const Use& use, const Neighbors& all, double* G) {
     // Rounding must not take a collinear triplet past 1, and its slope by the angle must stay finite.
     constexpr double NEARLY_1 = 1.0 - 0x1p-49;
-    // The three Gaussians of a triangle are one, so each neighbour has only its f_c.
-    constexpr bool JOINED = FORM == NARROW && !CORE;
-    const int first_part = FIRST_PART[pattern], first_angle = FIRST_ANGLE[first_part], second = TWO_LISTS[pattern];
-    const double cutoff = CUTOFFS[pattern];
-    const int ends[2] = {all.end(use.first, cutoff), all.end(use.second, cutoff)};
-    double R[all.n + 1][2][JOINED ? 1 : MOST_PARTS];
-    std::memset(R, 0, sizeof R);
-    for (int side = 0; side <= second; ++side)
-        for (int j = 0; j < (side ? ends[1] : ends[0]); ++j) {
-            const Neighbor& a = all.at[j][side ? use.second : use.first];
-            const double weight = WEIGHTED ? a.weight : 1.0;
-            if constexpr (JOINED) {
-                R[j][side][0] = weight * f_c(a.r, cutoff);
-            } else {
-                for_parts<CORE>(pattern, a.r, [&](int e, double value) { R[j][side][e - first_part] = weight * value; });
-            }
-        }
-
-    double sums[MOST_ANGLES] = {};
-    for (int j = 0; j < ends[0]; ++j) {
+    const int first_end = all.end(use.first, CUTOFFS[pattern]), second_end = all.end(use.second, CUTOFFS[pattern]);
+    double sums[MOST_FUNCTIONS] = {};
+    for (int j = 0; j < first_end; ++j) {
         const Neighbor& a = all.at[j][use.first];
         const Vector direction = NEARLY_1 * a.direction;
-        for (int k = 0; k < (second ? ends[1] : j); ++k) {
+        for (int k = 0; k < (TWO_LISTS[pattern] ? second_end : j); ++k) {
             const Neighbor& b = all.at[k][use.second];
             const double cosine = dot(direction, b.direction), theta = CORE ? std::acos(cosine) : 0.0;
             const double legs = a.r * a.r + b.r * b.r, r2 = legs - 2.0 * a.r * b.r * cosine, r = std::sqrt(r2);
-            const double *R_j = R[j][0], *R_k = R[k][second];
-            const auto add = [&](auto e, double radial) {
-                for_members<FIRST_ANGLE>(e, [&](int f) { sums[f - first_angle] += radial * angular<CORE>(ANGLES[f], cosine, theta); });
+            const auto R_j_R_k = [&](int e) {
+                return a.R[use.first_slot + e - FIRST_PART[pattern]] * b.R[use.second_slot + e - FIRST_PART[pattern]];
             };
-            if constexpr (JOINED) {
-                const double fade = *R_j * *R_k * f_c(r, cutoff);
-                const auto squares = [&](double Rs) { return Rs == 0.0 ? legs + r2 : legs + r2 + Rs * (3.0 * Rs - 2.0 * (a.r + b.r + r)); };
-                for_gaussians(pattern, squares, [&](auto e, double g) { add(e, fade * g); });
-            } else if constexpr (FORM == NARROW) {
-                for_parts<CORE>(pattern, r, [&](auto e, double R_jk) { add(e, R_j[e - first_part] * R_k[e - first_part] * R_jk); });
+            const auto add = [&](auto e, double radial) {
+                for_functions(pattern, e, [&](int f, const Angle& angle) { sums[f] += radial * angular<CORE>(angle, cosine, theta); });
+            };
+            if constexpr (FORM == WIDE) {
+                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_j_R_k(e)); });
+            } else if constexpr (CORE) {
+                for_parts<CORE>(pattern, r, [&](auto e, double R_jk) { add(e, R_j_R_k(e) * R_jk); });
             } else {
-                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_j[e - first_part] * R_k[e - first_part]); });
+                // The three Gaussians of a triangle are one, so a neighbour's table has only its f_c.
+                const double fade = R_j_R_k(FIRST_PART[pattern]) * f_c(r, CUTOFFS[pattern]);
+                const auto squares = [&](double Rs) {
+                    return Rs == 0.0 ? legs + r2 : legs + r2 + Rs * (3.0 * Rs - 2.0 * (a.r + b.r + r));
+                };
+                for_gaussians(pattern, squares, [&](auto e, double g) { add(e, fade * g); });
             }
         }
     }
-    for_members<FIRST_PART>(pattern, [&](auto e) {
-        for_members<FIRST_ANGLE>(e, [&](int f) {
-            G[COLUMNS[use.column + f - first_angle]] += (CORE ? 1.0 : std::exp2(1.0 - ANGLES[f].b)) * sums[f - first_angle];
-        });
-    });
+    put(pattern, use, sums, G);
 }
 
 inline void symmetry_functions(int n, const double* r, const int* species, int element, double per_length, double* G) {
@@ -189,23 +189,28 @@ inline void symmetry_functions(int n, const double* r, const int* species, int e
     for (int j = 0; j < n; ++j) {
         const Vector d = neighbor(r, j);
         const double length = norm(d);
+        const auto place = [&](Neighbor& a, double weight) {
+            a.direction = d / length;
+            a.r = per_length * length;
+            if (WEIGHTED) a.weight = weight;
+        };
         const int channel = ELEMENT_OF[species[j]];
-        at[ELEMENTS > 1 ? count[channel]++ : j][channel] = {d / length, per_length * length, 1.0};
-        if (WEIGHTED) at[j][CHANNELS - 1] = {d / length, per_length * length, ATOMIC_NUMBERS[species[j]]};
+        place(at[ELEMENTS > 1 ? count[channel]++ : j][channel], 1.0);
+        if (WEIGHTED) place(at[j][CHANNELS - 1], ATOMIC_NUMBERS[species[j]]);
     }
     if (WEIGHTED) count[CHANNELS - 1] = n;
     if (ELEMENTS == 1) count[0] = n;
-    const Neighbors all{at, count, n};
 
+    const Neighbors all{at, count, n};
     for_range(Fixed<0>(), Fixed<LOOP_COUNT>(), [&](auto i) {
         constexpr Loop loop = LOOPS[i];
         const auto add = [&](auto pattern) {
             for_members<FIRST_USE>(int(pattern), [&](int u) {
                 if (USES[u].center != element) return;
-                if constexpr (loop.form == RADIAL) {
-                    add_radial<loop.core>(pattern, USES[u], all, G);
+                if constexpr (loop.form == TABLE || loop.form == RADIAL) {
+                    visit_neighbors<loop.form, loop.core>(pattern, USES[u], all, G);
                 } else {
-                    add_angular<loop.form, loop.core>(pattern, USES[u], all, G);
+                    visit_triplets<loop.form, loop.core>(pattern, USES[u], all, G);
                 }
             });
         };

@@ -111,7 +111,9 @@ class Sweeps:
         if overwritten is None:
             overwritten = overwritten_reads(forward, self.pointers)
         self._replay_loops(backward, set(forward.walk()), overwritten)
-        self.decisions += Tape(forward, backward, overwritten, self.extra, self.pointers, self.roomy).build()
+        is_root = forward is self.pointers.root.body
+        tape = Tape(forward, backward, overwritten, self.extra, self.pointers, self.roomy, is_root)
+        self.decisions += tape.build()
 
     def _join(self, forward: Block, backward: Block) -> None:
         """Append `backward`, and its yields, to `forward`."""

@@ -7,7 +7,7 @@ its records on entry and indexes them by its counter. Any other loop links one r
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ STORE_COST = (5, 30, 20_000)
 _SHARED_STORE_COST = 50
 # Short loops of fixed length don't change how the tape grows, so an `exp` in them is still stored.
 _FIXED_STORE_COST, _MOST_FIXED_RECORDS = 150, 256
+# A nest that runs forwards anyway may still keep a few roots and `exp`s for each iteration of its inner loop.
+_NEST_STORE_COST, _MOST_NEST_FIELDS, _DEEPEST_NEST = 110, 6, 3
 _RECOMPUTE_COST = {"fdiv": 70, "sqrt": 120, "load": 12, "call": 500, "fabs": 10, "fmin": 10, "fmax": 10}
 _NAMES = {"fmul": "product", "fadd": "sum", "fsub": "difference", "fdiv": "division", "for": "loop result"}
 _NAMES |= {"while": "loop result", "if": "conditional value", "fcmp": "condition", "icmp": "condition"}
@@ -57,7 +59,8 @@ def kept_memory(backward: Block, pointers: Pointers) -> set[Region]:
 class Tape:
     """`backward`'s control ops name, as `mirror`, the ops of `forward` that they reverse.
 
-    With `roomy`, the tape need not fit in the fastest cache, as a kernel's should.
+    With `roomy`, the tape need not fit in the fastest cache, as a kernel's should. `runs_anyway` says that
+    `forward` is no replay, so that its loops cost nothing more if they fill a tape.
     """
 
     def __init__(
@@ -68,8 +71,9 @@ class Tape:
         extra: set[Op],
         pointers: Pointers,
         roomy: bool,
+        runs_anyway: bool,
     ) -> None:
-        self.roomy = roomy
+        self.roomy, self.runs_anyway = roomy, runs_anyway
         self.forward, self.backward = forward, backward
         self.overwritten, self.extra, self.pointers = overwritten, extra, pointers
         self.mirrors = {op.attrs.pop("mirror"): op for op in backward.walk() if "mirror" in op.attrs}
@@ -106,25 +110,44 @@ class Tape:
             block = self.parent[loop.blocks[0]][1]
         return counts.count(None) <= 1 and math.prod(filter(None, counts)) <= _MOST_FIXED_RECORDS
 
+    def _inner_loops(self) -> set[Op | None]:
+        """The innermost loops of shallow nests whose tapes would grow faster than linearly."""
+        outer = {self.loop[self.parent[block][1]] for block in self.parent if self.parent[block][0].name in ops.LOOPS}
+        return {
+            loop
+            for block, loop in self.loop.items()
+            if loop not in outer and self.depth[block] <= _DEEPEST_NEST and not self._is_linear(block)
+        }
+
     def _choose(self) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
             if op is None or not can_recompute(op, self.overwritten):
                 return None
-            return 0 if op in self.extra else recompute_cost(op), [x for x in op.args if x in self.home]
+            cost = 0 if op in self.extra else recompute_cost(op)
+            if op.name == "pow" and self.loop[self.home[value]] in nests and number(op.args[1]) in range(33):
+                cost = min(cost, 10 * int(number(op.args[1])).bit_length())
+            return cost, [x for x in op.args if x in self.home]
 
         def store_cost(value: Value) -> int:
             # An integer or pointer that is stored hides from later analyses what it was.
             cost = STORE_COST[min(self.depth[self.home[value]], 2)]
             if self.loop[self.home[value]] in taped:
                 cost = min(cost, _SHARED_STORE_COST)
+            if self.loop[self.home[value]] in nests and value.op is not None and value.op.name in ops.MATHS:
+                cost = min(cost, _NEST_STORE_COST)
             if self._is_linear(self.home[value]):
                 cost = min(cost, _FIXED_STORE_COST)
             return cost * (1 if value.type.is_float else 3)
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         taped: set[Op | None] = set()
+        nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
+        fields = Counter(self.loop[self.home[x]] for x in stored)
+        if crowded := {loop for loop in nests if fields[loop] > _MOST_NEST_FIELDS}:
+            nests -= crowded
+            stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         if self.roomy and any(self.depth[self.home[x]] > 1 for x in stored):
             # Where a loop needs a record anyway, one more field doesn't change how the tape grows.
             taped = {self.loop[self.home[x]] for x in stored}
