@@ -87,5 +87,5 @@ class FileStyle(NamedTuple):
         elif style == "hdnnp":
             factors = "cflength", 1 / form["length_unit"], "cfenergy", 1 / form["energy_unit"]
             arguments, files = [calculator.cutoff * (1 + 1e-9), "dir", name, *factors], []
-        rows: dict[tuple[str, str], Any] = dict.fromkeys(itertools.product(labels, repeat=2), ())
+        rows: dict[tuple[str, str], Any] = dict.fromkeys(itertools.product(labels, labels), ())
         return Listing(style, arguments, rows, line=[*files, *last], files={name: calculator.write})

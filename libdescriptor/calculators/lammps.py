@@ -128,7 +128,7 @@ def _checked_types(species: Any) -> list[str]:
 
 
 def _named_types(script: Script) -> list[str]:
-    names = [{name for name, i in script.labels.items() if i == k + 1} for k in range(script.count)]
+    names = [{name for name, i in script.labels.items() if i == k + 1} for k in range(script.types)]
     for part in script.parts:
         if part.name in file_styles.NAMES:
             for k, label in file_styles.labels_of(part).items():
@@ -137,7 +137,8 @@ def _named_types(script: Script) -> list[str]:
     for k, found in enumerate(symbols):
         if len(found) != 1:
             raise script.parts[0].style.error(
-                f"the script doesn't tell the element of atom type {k + 1}: give species=[...], with one for each type"
+                f"the script doesn't tell the element of atom type {k + 1}: "
+                "give species=[...], with one for each type"
             )
     return [found[0] for found in symbols]
 

@@ -20,7 +20,7 @@ from libdescriptor.support.output import checked_path, replacing
 
 
 class PairStyle(ModelCalculator):
-    """`types` is each atom type's element. Parameters are symmetric (S, S) arrays, or numbers where S is 1."""
+    """`types` is each atom type's element. Parameters are symmetric (S, S), or numbers where S is 1."""
 
     def __init__(
         self, types: Sequence[str], values: Mapping[str, Any], settings: Mapping[str, Any], **options: Any
@@ -71,7 +71,7 @@ class PairFormula(PairStyle):
 
 
 class ZBL(PairStyle):
-    """The parameters are the radii `inner` and `outer`, and the nuclear charges `Z_i` and `Z_j` of each pair."""
+    """The parameters are the radii `inner` and `outer`, and each pair's nuclear charges `Z_i` and `Z_j`."""
 
     def __init__(self, types: Sequence[str], values: Mapping[str, Any], **options: Any) -> None:
         count = len(values["Z_i"])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from libdescriptor.formats.commands import Command
 from libdescriptor.formats.eam import read_eam
-from libdescriptor.formats.pair_styles import FILE_STYLES, HDNNP_KEYWORDS, Part, split_files
+from libdescriptor.formats.pair_styles import FILE_STYLES, HDNNP_KEYWORDS, TWINS, Part, split_files
 from libdescriptor.formats.text import KCAL_PER_MOL, TextFile
 
 NAMES = FILE_STYLES | {"eam"}
@@ -71,7 +71,8 @@ def files_of(part: Part, types: Sequence[str], units: str) -> Files:
         )
     if not stated:
         raise line.error(
-            f"in units real, {part.name} is supported only with a sw, tersoff, eam or vashishta file that states its UNITS:"
+            f"in units real, {part.name} is supported only with a sw, tersoff, eam or vashishta file "
+            "that states its UNITS:"
         )
     return files
 
@@ -83,13 +84,14 @@ def _by_element(part: Part, types: Sequence[str]) -> dict[str, str]:
     for i, label in by_type.items():
         if found.setdefault(types[i], label) != label:
             raise part.last.error(
-                f"atom types {types.index(types[i]) + 1} and {i + 1} are both {types[i]}, but differ in {part.name}. "
-                "ASE tells atoms apart only by element: let another element stand for one of the types"
+                f"atom types {types.index(types[i]) + 1} and {i + 1} are both {types[i]}, but differ in "
+                f"{part.name}. {TWINS}"
             )
     for symbol, label in found.items():
         if found.get(label, label) != label:
             raise part.last.error(
-                f"species makes {symbol} of the atom type that is {label} here: list it in the order of the types"
+                f"species makes {symbol} of the atom type that is {label} here: "
+                "list it in the order of the types"
             )
     return found
 

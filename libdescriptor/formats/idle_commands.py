@@ -22,10 +22,10 @@ IDLE = RUNS | frozenset(
 _IDLE_FIXES = frozenset(
     """
     append/atoms atom/swap balance box/relax brownian controller deform deform/pressure deposit dt/reset ehex
-    electron/stopping electron/stopping/fit evaporate ffl gcmc gjf gld gle halt heat hmc ipi langevin lineforce momentum
-    momentum/chunk move msst neb nphug numdiff numdiff/virial nvk oneway phonon planeforce print
-    property/atom qbmsst qtb recenter setforce sgcmc tfmc thermal/conductivity ttm ttm/grid ttm/mod tune/kspace vector
-    viscosity viscous wall/piston wall/reflect wall/reflect/stochastic widom
+    electron/stopping electron/stopping/fit evaporate ffl gcmc gjf gld gle halt heat hmc ipi langevin
+    lineforce momentum momentum/chunk move msst neb nphug numdiff numdiff/virial nvk oneway phonon planeforce
+    print property/atom qbmsst qtb recenter setforce sgcmc tfmc thermal/conductivity ttm ttm/grid ttm/mod
+    tune/kspace vector viscosity viscous wall/piston wall/reflect wall/reflect/stochastic widom
     """.split()
 )
 _IDLE_FAMILIES = ("ave", "nph", "npt", "nve", "nvt", "pimd", "press", "rigid", "store", "temp")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from libdescriptor.formats.pair_styles import FORMULA_STYLES, Pair, Part
+from libdescriptor.formats.pair_styles import FORMULA_STYLES, TWINS, Pair, Part
 from libdescriptor.formats.pair_table import Table, read_table
 from libdescriptor.support.arrays import Floats
 
@@ -47,8 +47,7 @@ def by_element(
         if not (known is value if known is None or value is None else same(known, value)):
             raise (part.given.get(pair) or part.given.get(first) or part.style).error(
                 f"{part.name} differs between the atom types {first[0] + 1} {first[1] + 1} and {pair[0] + 1} "
-                f"{pair[1] + 1}, which are both {a} {b}. ASE tells atoms apart only by element: "
-                "let another element stand for one of the types"
+                f"{pair[1] + 1}, which are both {a} {b}. {TWINS}"
             )
     return {symbols: value for symbols, (_, value) in found.items() if value is not None}
 
@@ -76,9 +75,8 @@ def formula_values(part: Part, types: Sequence[str], unit: float) -> dict[str, F
             return _mixed(part, *(row((i, i)) for i in pair))
         line = part.given.get(pair, part.style.having([]))
         if not len(names) <= len(line.words) <= len(names) + bool(formula):
-            raise line.error(
-                f"{part.name} takes {', '.join([*names, 'and a cutoff if it has its own'] * bool(formula)) or 'no coefficients'}"
-            )
+            expected = f"{', '.join(names)}, and a cutoff if it has its own" if formula else "no coefficients"
+            raise line.error(f"{part.name} takes {expected}")
         values = [
             (line.positive if name == "rho" else line.number)(word, name) * (unit if name in _ENERGIES else 1)
             for name, word in zip([*names, "the cutoff"], line.words, strict=False)

@@ -31,6 +31,7 @@ FILE_STYLES = frozenset(
 STYLES = FILE_STYLES | {*FORMULA_STYLES, "eam", "table", "zbl", "zero"}
 HYBRIDS = ("hybrid", "hybrid/overlay", "hybrid/scaled")
 HDNNP_KEYWORDS = ("dir", "showew", "showewsum", "maxew", "resetew", "cflength", "cfenergy")
+TWINS = "ASE tells atoms apart only by element: let another element stand for one of the types"
 
 _KEYWORDS = {
     "table": "lookup linear spline bitmap ewald pppm msm dispersion tip4p".split(),
@@ -74,14 +75,15 @@ class Part:
 
     def meaning(self) -> object:
         """Equal for two parts that give the same energy for the same reason."""
+        settings = self.mix, self.shift, self.tail is None
         given = {pair: command.words for pair, command in self.given.items()}
-        return self.name, self.style.words, self.scale, self.mix, self.shift, given, self.uncut, self.pairs
+        return self.name, self.style.words, self.scale, settings, given, self.uncut, self.pairs
 
 
 def read_parts(
     commands: Sequence[Command], count: int | None, labels: Mapping[str, int], gaps: bool
 ) -> tuple[list[Part], int]:
-    """The parts, and the number of atom types. `commands` start with a pair_style, and others repeat its name.
+    """The parts, and the number of atom types. `commands` start with a pair_style, which others repeat.
 
     Without a `count`, a pair_coeff must list the types. `labels` are names for types.
     """

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from libdescriptor.errors import FileFormatError
@@ -37,7 +36,7 @@ _KSPACE = ("ewald", "pppm", "pppm/cg", "pppm/stagger")
 class Script(NamedTuple):
     parts: list[Part]
     is_hybrid: bool
-    count: int  # Of atom types.
+    types: int  # How many.
     labels: dict[str, int]  # Names for types, which count from 1.
     units: str  # "metal" or "real"
     charges: dict[int, float]  # Of the types that have one, from 0.
@@ -60,7 +59,9 @@ class _State:
     charge_fault: FileFormatError | None = None
 
     def copy(self) -> _State:
-        return _State(**{k: copy.copy(v) if isinstance(v, list | dict) else v for k, v in vars(self).items()})
+        return replace(
+            self, pair=[*self.pair], labels={**self.labels}, groups={**self.groups}, charges=[*self.charges]
+        )
 
 
 def recognises(lines: Sequence[str]) -> bool:
@@ -68,7 +69,7 @@ def recognises(lines: Sequence[str]) -> bool:
 
 
 def read_script(file: TextFile, count: int | None = None, gaps: bool = False) -> Script:
-    """`count` is the number of atom types, if the caller knows it. With `gaps`, some pairs may have no style."""
+    """`count` is the number of atom types, if that is known. With `gaps`, some pairs may have no style."""
     reader = _Reader(file)
     *earlier, last = (_script(state, count, gaps) for state in reader.states)
     for script, state in zip(earlier, reader.states, strict=False):
@@ -238,7 +239,7 @@ class _Reader:
         start = self._labels.get(label[0], len(self._defining)) if label and not command.fault else 0
         for repeated in self._defining[start:]:
             raise command.error(
-                f"this jump loops over the {repeated.words[0]} of line {repeated.line}, which is not supported"
+                f"a jump that loops over the {repeated.words[0]} of line {repeated.line} is not supported"
             )
 
 

@@ -28,7 +28,7 @@ def read_script(path: StrPath, elements: Elements) -> Model:
             or whole.units != "metal"
         ):
             raise part.style.error(
-                f"SNAP takes one snap and one zbl, unscaled and in metal units: for this {part.name}, use load"
+                f"SNAP takes one snap and one zbl, unscaled, in metal units: for this {part.name}, use load"
             )
         parts[part.name] = part
     if (
@@ -45,7 +45,7 @@ def read_script(path: StrPath, elements: Elements) -> Model:
     with snap.last.reading():
         model = read_snap(first, second, elements, list(dict.fromkeys(labels.values())))
     if "zbl" in parts:
-        types = [labels.get(k, f"type {k + 1}") for k in range(whole.count)]
+        types = [labels.get(k, f"type {k + 1}") for k in range(whole.types)]
         chosen = [list(dict.fromkeys(types)).index(label) for label in model.labels.values()]
         for name, value in zbl_values(parts["zbl"], types).items():
             model.values[f"zbl.{name}"] = value[np.ix_(chosen, chosen)] if np.ndim(value) else value

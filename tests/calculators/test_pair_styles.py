@@ -52,7 +52,8 @@ def table(tmp_path):
     r = 1 + 4 * np.linspace(0, 1, 1500) ** 1.5
     rows = np.transpose([np.arange(len(r)) + 1, r, morse(r), -morse(r + 1e-20j).imag / 1e-20])
     np.savetxt(tmp_path / "morse.table", rows, ["%d", *["%.17g"] * 3], header=f"M\nN {len(r)}\n", comments="")
-    return f"pair_style table spline 20000;pair_coeff * * {tmp_path}/morse.table M;pair_coeff 2 1 {tmp_path}/morse.table M 4"
+    entry = f"{tmp_path}/morse.table M"
+    return f"pair_style table spline 20000;pair_coeff * * {entry};pair_coeff 2 1 {entry} 4"
 
 
 @pytest.mark.parametrize(
@@ -250,7 +251,7 @@ def test_random_hybrids_in_lammps(tmp_path):
             assert "is not used" in str(error)
         except InputError:
             with (
-                pytest.raises(WorkerError, match="coeffs|not used"),
+                pytest.raises(WorkerError, match=r"coeffs|not used"),
                 Lammps(crystal(), lines, SALT) as lammps,
             ):
                 lammps.results()

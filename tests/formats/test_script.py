@@ -156,7 +156,8 @@ def test_scripts_that_mean_the_same(text):
         (CHARGED + "set type 1 charge 1\nset atom 3 type 2", "changes the types"),
         ("pair_style hybrid/scaled 0.5 coul/long 6\npair_coeff * * coul/long", "counts 0.5 times"),
         (
-            "pair_style hybrid coul/long 6\npair_coeff * * coul/long\npair_coeff 1 2 none\nset type * charge 1",
+            "pair_style hybrid coul/long 6\npair_coeff * * coul/long\npair_coeff 1 2 none\n"
+            "set type * charge 1",
             "counts 0 times",
         ),
     ],

@@ -1,4 +1,4 @@
-"""Coulomb's law with a cutoff, between the structure's own charges: a pair term, and an energy for each atom."""
+"""Coulomb's law with a cutoff, between the structure's own charges: a pair term, and one for each atom."""
 
 from __future__ import annotations
 

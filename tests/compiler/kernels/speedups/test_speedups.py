@@ -4,9 +4,10 @@ import os
 
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.build import bulk
 
-from libdescriptor import KernelError, Potential
+from libdescriptor import KernelError, PairPotential, Potential
 from libdescriptor.compiler.kernels.code import compile_kernel
 from tests.compiler.kernels.gangs import (
     HEAD,
@@ -31,6 +32,12 @@ CASES = {
     "a mixing rule and a shift": (
         f"""double e = 0; {EACH} {{ const double s = std::sqrt(p[center] * p[species[j]]);
         e += std::exp(-s * {D}) - std::exp(-s * p[5]); }} return e;""",
+        [HOISTED],
+    ),
+    "even powers of a distance": (
+        f"""double e = 0; {EACH} {{ const double d = {D}, x = p[0] / d, y = d * p[1];
+        if (d < 2.5) e += std::pow(x, 6) - x * x + y * x + y / d + 1 / (y * y) + std::pow(y / 3, -4); }}
+        return e;""",
         [HOISTED],
     ),
     "a loop over parameters": (
@@ -193,6 +200,18 @@ def test_each_pass_acts_where_it_may_and_keeps_the_gradient(name, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_other_modes_agree(name, tmp_path):
     check_other_modes(kernel(CASES[name][0]), tmp_path)
+
+
+def test_a_pair_of_even_powers_takes_no_root_and_clears_nothing(tmp_path, monkeypatch):
+    def lennard_jones(d, sigma):
+        return (sigma / d) ** 12 - (sigma / d) ** 6
+
+    monkeypatch.setenv("LIBDESCRIPTOR_DUMP", str(tmp_path))
+    dimer = Atoms("Ar2", [(0, 0, 0), (0, 0, 2)])
+    forces = PairPotential(lennard_jones, 3, ["Ar"], {"sigma": 2}).get_forces(dimer)
+    assert forces[1, 2] == pytest.approx(3, rel=1e-14)
+    (code,) = (path.read_text() for path in tmp_path.glob("*r_bar*.ir") if len(path.suffixes) == 1)
+    assert "sqrt" not in code and code.count(" store ") <= 5
 
 
 def seeds():
