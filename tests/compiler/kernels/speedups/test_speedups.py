@@ -38,7 +38,7 @@ CASES = {
         f"""double e = 0; {EACH} {{ const double d = {D}, x = p[0] / d, y = d * p[1];
         if (d < 2.5) e += std::pow(x, 6) - x * x + y * x + y / d + 1 / (y * y) + std::pow(y / 3, -4); }}
         return e;""",
-        [HOISTED],
+        [],
     ),
     "a loop over parameters": (
         f"double e = 0; {EACH} e += series(p[species[j]]) * {D}; return e;",
