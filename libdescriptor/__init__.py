@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.eam import ADP as ADP
     from libdescriptor.calculators.eam import EAM as EAM
     from libdescriptor.calculators.lammps import from_lammps as from_lammps
+    from libdescriptor.calculators.loading import load as load
     from libdescriptor.calculators.meam import MEAM as MEAM
     from libdescriptor.calculators.mtp import MTP as MTP
     from libdescriptor.calculators.n2p2 import N2P2 as N2P2
@@ -59,6 +60,7 @@ _LAZY = {
     "N2P2": "calculators.n2p2",
     "NEP": "calculators.nep",
     "MTP": "calculators.mtp",
+    "load": "calculators.loading",
     "NeuralPotential": "calculators.neural",
     "PairPotential": "calculators.pair",
     "Potential": "calculators.potential",

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from ase import units
 
 import libdescriptor
 from libdescriptor.calculators.base import ModelCalculator
-from libdescriptor.errors import InputError
+from libdescriptor.calculators.loading import STYLES, load
+from libdescriptor.errors import Error, InputError
 from libdescriptor.support.parameters import unknown_name
 
-# By kind: the words that mark it in a file's name, after a dot, and how many files it takes at most.
-_KINDS = {
-    "sw": (("sw",), 1),
-    "tersoff": (("tersoff",), 1),
-    "eam": (("eam", "alloy", "fs", "setfl", "set"), None),
-    "snap": (("snap", "snapcoeff", "snapparam"), 2),
-    "neural": (("npz",), 1),
-    "kernel": (("cpp", "cc", "cxx", "c++"), 1),
-}
+_KERNEL_ENDINGS = {"cpp", "cc", "cxx", "c++"}
+_UNITS = {"length": {"angstrom": 1.0, "bohr": units.Bohr}, "energy": {"ev": 1.0, "hartree": units.Hartree}}
+_ARGUMENT = re.compile(r"(?<= )(?:(style|species|elements)=|(length|energy)_unit\b)")
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -29,16 +27,25 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a trained .npz, a C++ kernel, or LAMMPS's files for Stillinger-Weber, Tersoff, EAM or SNAP",
+        help="a potential's files, a LAMMPS script, an n2p2 folder, a trained .npz or a C++ kernel",
     )
-    parser.add_argument("--kind", choices=_KINDS, help="where the file's name doesn't show it")
+    parser.add_argument(
+        "--style", "--kind", help=f"where the file doesn't show it: {', '.join(STYLES)} or kernel"
+    )
+    for name, known in _UNITS.items():
+        parser.add_argument(
+            f"--{name}-unit",
+            type=_unit(known),
+            metavar="UNIT",
+            help=f"n2p2's: {', '.join(known)} or a factor",
+        )
     parser.add_argument(
         "--elements",
         "--species",
         nargs="+",
         action="extend",
         metavar="SYMBOL",
-        help="some of a file's elements, or pairs such as 'Si=Si(D)'; a kernel's species, in its order",
+        help="some of a file's elements, or pairs such as 'Si=Si(D)'; or the element of each type of a script, an .mtp or a kernel",
     )
     parser.add_argument("--cutoff", type=float, help="a kernel's, in angstrom")
     parser.add_argument(
@@ -53,14 +60,15 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def model_from(options: argparse.Namespace) -> ModelCalculator:
     files = options.files
-    kind = options.kind or _kind_of(files[0])
-    if (most := _KINDS[kind][1]) and len(files) > most:
-        raise InputError(f"{len(files)} files are too many for a potential of kind {kind}")
     elements = " ".join(options.elements or []).replace(",", " ").split()
     parameters = {
         name: _numbers(name, text) for name, text in _pairs(options.parameters, "--parameters").items()
     }
-    if kind == "kernel":
+    if options.style == "kernel" or (
+        not options.style and files[0].lower().rpartition(".")[2] in _KERNEL_ENDINGS
+    ):
+        if len(files) > 1:
+            raise InputError(f"{len(files)} files are too many for a C++ kernel")
         if options.cutoff is None or not elements:
             raise InputError("a C++ kernel needs --cutoff and --species")
         return libdescriptor.Potential(files[0], options.cutoff, elements, parameters)
@@ -70,31 +78,25 @@ def model_from(options: argparse.Namespace) -> ModelCalculator:
     chosen: Any = elements or None
     if any("=" in word for word in elements):
         chosen = _pairs([word if "=" in word else f"{word}={word}" for word in elements], "--elements")
-    if kind == "neural":
-        if elements:
-            raise InputError("--elements doesn't apply to a trained potential, which has its own")
-        calculator = libdescriptor.NeuralPotential.load(files[0])
-    elif kind == "snap":
-        first, *rest = sorted(files, key=lambda name: name.lower().endswith(".snapparam"))
-        calculator = libdescriptor.SNAP(first, rest[0] if rest else None, chosen)
-    elif kind == "eam":
-        calculator = libdescriptor.EAM(files, chosen)
-    else:
-        calculator = (libdescriptor.EnzymeSW if kind == "sw" else libdescriptor.Tersoff)(files[0], chosen)
-    for name in parameters.keys() - calculator.parameters.keys():  # `set` would also take options.
-        raise unknown_name(name, calculator.parameters, "parameter")
+    given = {"length_unit": options.length_unit, "energy_unit": options.energy_unit}
+    known: dict[str, Any] = {name: unit for name, unit in given.items() if unit is not None}
+    try:
+        calculator = load(files, style=options.style, elements=chosen, **known)
+    except Error as error:
+        # Advice names Python's arguments.
+        error.args = (_ARGUMENT.sub(lambda x: f"--{x[1]}=" if x[1] else f"--{x[2]}-unit", str(error)),)
+        raise
+    for name in parameters.keys() - calculator.named().keys():  # `set` would also take options.
+        raise unknown_name(name, calculator.named(), "parameter")
     calculator.set(parameters)
     return calculator
 
 
-def _kind_of(path: str) -> str:
-    for word in reversed(os.path.basename(path).lower().split(".")[1:]):
-        for kind, (words, _) in _KINDS.items():
-            if word in words:
-                return kind
-    raise InputError(
-        f"the name of '{path}' doesn't show what it holds: give --kind, one of {', '.join(_KINDS)}"
-    )
+def _unit(names: Mapping[str, float]) -> Callable[[str], float]:
+    def unit(word: str) -> float:
+        return names.get(word.lower()) or float(word)
+
+    return unit
 
 
 def _pairs(words: list[str], option: str) -> dict[str, str]:

@@ -60,6 +60,18 @@ class Line(NamedTuple):
     words: list[str]
 
 
+class Stated(str):
+    """The path of a file whose style is settled, so that its ending has no say."""
+
+
+def located(path: StrPath) -> Path:
+    """The file at this path, or else in $LAMMPS_POTENTIALS."""
+    given = checked_path(path)
+    folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))
+    places = (Path(folder, name) for folder in folders for name in (given, given.name))
+    return given if os.path.exists(given) else next(filter(os.path.isfile, places), given)
+
+
 def is_number(word: str) -> bool:
     return _NUMBER.fullmatch(word) is not None
 
@@ -88,18 +100,14 @@ class TextFile:
     """
 
     def __init__(self, path: StrPath, style: str, stated: bool = False, until: bytes = b"") -> None:
-        self.path = checked_path(path)
-        self.style = style
+        self.style, self.stated = style, stated or isinstance(path, Stated)
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
-        if from_lammps and not os.path.exists(self.path):
-            folders = filter(None, os.environ.get("LAMMPS_POTENTIALS", "").split(os.pathsep))
-            places = (Path(folder, name) for folder in folders for name in (self.path, self.path.name))
-            self.path = next(filter(os.path.isfile, places), self.path)
+        self.path = located(path) if from_lammps else checked_path(path)
         # Text pasted from a paper has true minus signs.
         self.lines = read_text(self.path, until).replace("\u2212", "-").removesuffix("\n").split("\n")
         self.position = 0
         other = style_by_ending(self.path)
-        if from_lammps and other and not stated and _CALCULATORS.get(other) != _CALCULATORS[style]:
+        if from_lammps and other and not self.stated and _CALCULATORS.get(other) != _CALCULATORS[style]:
             raise self.foreign(other)
 
     def error(self, line: int, message: str) -> FileFormatError:

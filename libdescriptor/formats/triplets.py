@@ -37,8 +37,12 @@ class _Entry(NamedTuple):
 
 def recognises(lines: Sequence[str]) -> bool:
     """Whether a file that starts with these lines has the layout of one of these styles."""
-    rows = _rows(lines)
-    return bool(rows) and any(len(rows[0]) == len(style.columns) for style in STYLES.values())
+    return entry_size(lines) in (len(style.columns) for style in STYLES.values())
+
+
+def entry_size(lines: Sequence[str]) -> int:
+    """How many numbers the first entry has."""
+    return next(map(len, _rows(lines)), 0)
 
 
 def fitting_styles(lines: Sequence[str]) -> list[str]:
@@ -102,7 +106,7 @@ def _is_plausible(style: Style, row: Sequence[float]) -> bool:
 def read(path: StrPath, style: Style, elements: Elements, stated: bool = False) -> Table:
     """With `stated`, the style is the user's word, and the file's name has no say."""
     file = TextFile(path, style.name, stated)
-    is_named = stated or style_by_ending(file.path) == style.name
+    is_named = file.stated or style_by_ending(file.path) == style.name
     fitting = [] if is_named else fitting_styles(file.lines)
     if fitting and style.name not in fitting:
         raise file.foreign(_named(fitting), file.expect("").number)

@@ -206,7 +206,7 @@ def test_the_command_tells_a_files_kind(monkeypatch, tmp_path, arguments, kind, 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("lammps.json", "give --kind"),
+        ("lammps.json", "with --style"),
         ("absent.sw", "absent.sw"),
         ("SiGe.sw SiGe.sw", "too many"),
         ("SiGe.sw --cutoff 3", "--cutoff is for a C++ kernel"),
