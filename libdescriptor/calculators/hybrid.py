@@ -35,7 +35,7 @@ class Hybrid(Sum):
 def _portion(share: Share, species: Sequence[str]) -> Portion:
     name = type(share.calculator).__name__
     known = [symbol for symbol in species if symbol in share.calculator.species]
-    pairs = frozenset(product(known, repeat=2))
+    pairs = frozenset(product(known, known))
     if share.pairs is not None:
         given = {(min(pair), max(pair)) for pair in share.pairs}
         for a, b in given - pairs:

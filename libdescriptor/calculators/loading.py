@@ -32,9 +32,9 @@ def load(
     """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/potentials.md lists the formats.
 
     `path` is a list where a model has several files. `species` gives each atom type's element for a script or
-    an `.mtp` file. For a file that names its elements it picks some, as `elements` does. `style` says what the
-    file is, where neither its content nor its ending does. n2p2 needs `length_unit` and `energy_unit`. The
-    other options are `threads`, `skin` and `max_neighbors`.
+    an `.mtp` file. For a file that names its elements it picks some, as `elements` does. `style` says what
+    the file is, where neither its content nor its ending does. n2p2 needs `length_unit` and `energy_unit`.
+    The other options are `threads`, `skin` and `max_neighbors`.
     """
     several = isinstance(path, Sequence) and not isinstance(path, str | bytes)
     paths = [located(x) for x in (path if several else [path])]  # type: ignore[union-attr,arg-type]
@@ -120,11 +120,16 @@ def _lines(path: StrPath) -> list[str]:
 
 _READERS: dict[str, Reader] = {
     "sw": _class("EnzymeSW"),
-    **{name: _class("Tersoff", name) for name in ("tersoff", "tersoff/zbl", "tersoff/mod", "tersoff/mod/c")},
+    "tersoff": _class("Tersoff", "tersoff"),
+    "tersoff/zbl": _class("Tersoff", "tersoff/zbl"),
+    "tersoff/mod": _class("Tersoff", "tersoff/mod"),
+    "tersoff/mod/c": _class("Tersoff", "tersoff/mod/c"),
     "vashishta": _class("Vashishta"),
     "edip": _class("EDIP"),
     "eam": _funcfl,
-    **{name: _class("EAM", name) for name in ("eam/alloy", "eam/fs", "eam/he")},
+    "eam/alloy": _class("EAM", "eam/alloy"),
+    "eam/fs": _class("EAM", "eam/fs"),
+    "eam/he": _class("EAM", "eam/he"),
     "adp": _class("ADP"),
     "meam": _meam,
     "snap": _snap,

@@ -45,7 +45,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="SYMBOL",
-        help="some of a file's elements, or pairs such as 'Si=Si(D)'; or the element of each type of a script, an .mtp or a kernel",
+        help="some of a file's elements, or pairs such as 'Si=Si(D)'; "
+        "for a script, an .mtp or a kernel, each type's element",
     )
     parser.add_argument("--cutoff", type=float, help="a kernel's, in angstrom")
     parser.add_argument(

@@ -77,8 +77,8 @@ def style_of(path: Path, known: Sequence[str]) -> str:
         _refuse_by_name(path)
     if is_triplets:
         return _triplet_style(path, head, ending)
-    if style := ending or _ENDINGS.get(path.suffix.lower()):
-        return style  # Its reader will name the line at fault.
+    if named := ending or _ENDINGS.get(path.suffix.lower()):
+        return named  # Its reader will name the line at fault.
     what = "is not a potential that we recognise" if any(map(str.strip, lines)) else "is empty"
     raise FileFormatError(f"{path} {what}. If it is one of these, say which with style=: {', '.join(known)}")
 
@@ -107,8 +107,8 @@ def _triplet_style(path: Path, head: Sequence[str], ending: str | None) -> str:
     if len(found := fitting or alike) == 1 and not foreign:
         return found[0]
     raise FileFormatError(
-        f"{path} has {size + 3} words an entry, as the files of {', '.join(alike + foreign)} do, and its name "
-        f"doesn't tell which it is: say so with style=, as in style={found[0]!r}"
+        f"{path} has {size + 3} words an entry, as the files of {', '.join(alike + foreign)} do, and "
+        f"its name doesn't tell which it is: say so with style=, as in style={found[0]!r}"
     )
 
 

@@ -50,7 +50,7 @@ def test_a_shared_layout_goes_by_the_ending_or_the_style(tmp_path):
     file, expected = DATA / "SiGe.tersoff", MODELS["tersoff"].build()
     assert_same(ld.load(renamed(file, tmp_path, "SiGe.tersoff.txt")), expected)
     for name in ("sige.txt", "sige.vashishta"):
-        with pytest.raises(ld.FileFormatError, match="tersoff, vashishta, gw.*style="):
+        with pytest.raises(ld.FileFormatError, match=r"tersoff, vashishta, gw.*style="):
             ld.load(renamed(file, tmp_path, name))
         assert_same(ld.load(tmp_path / name, style="tersoff"), expected)
 
