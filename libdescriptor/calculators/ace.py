@@ -29,6 +29,8 @@ from libdescriptor.formats import ace
 from libdescriptor.formats.elements import Elements, choose_labels
 from libdescriptor.support.arrays import Floats
 
+_TILE = 6  # So many harmonics and their adjoints fit in sixteen registers.
+
 
 class ACE(ModelCalculator):
     """The atomic cluster expansion of a `.yace` or `.ace` file, as `pair_style pace` runs it.
@@ -79,12 +81,15 @@ class ACE(ModelCalculator):
 
 def _shapes(counts: list[int], functions: list[int]) -> str:
     """From the numbers of n and of h for each l."""
-    degrees, sums, size, rows = [], 0, 0, 0
+    degrees, size, rows = [], 0, 0
     for l, (radials, used) in enumerate(zip(counts, functions, strict=True)):
-        degrees.append((radials, used, sums, size, rows))
-        sums, size, rows = sums + used * (2 * l + 1), size + radials * (2 * l + 1), rows + radials
-    text = constants(L=len(counts), H=functions[0], SUMS=sums, A_SIZE=size, ROWS=max(rows, 1))
-    return text + array("Degree", "DEGREES", degrees)
+        degrees.append((radials, used, size, rows))
+        size, rows = size + radials * (2 * l + 1), rows + radials
+    by_lm = [used for l, used in enumerate(functions) for _ in range(2 * l + 1)]
+    parts = np.array_split(np.arange(len(by_lm)), -(-len(by_lm) // _TILE))
+    tiles = [(int(part[0]), len(part), max(by_lm[lm] for lm in part)) for part in parts]
+    text = constants(L=len(counts), H=functions[0], A_SIZE=size, ROWS=max(rows, 1))
+    return text + array("Degree", "DEGREES", degrees) + array("Tile", "TILES", tiles)
 
 
 def _expansion(model: Mapping[str, Any], counts: list[int], densities: int) -> tuple[str, str, list[float]]:

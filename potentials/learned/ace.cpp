@@ -89,7 +89,7 @@ static void radial(const Bonds& p, int a, int b, double r, double* h) {
     if (CORE == DENSITY && r <= p.rcut_in[a][b] - p.dcut_in[a][b]) first = 0.0;
     h[0] = first;
     h[1] = (is(S_BESSEL) ? 2.0 * x : x) * first;
-    for (int k = 2; k < H; ++k) h[k] = 2.0 * x * h[k - 1] - h[k - 2];
+    for_each_below<H - 1>([&]<int k>() { h[k + 2] = 2.0 * x * h[k + 1] - h[k]; });
 }
 
 static double repulsion(const Bonds& p, int a, int b, double r) {
@@ -119,12 +119,13 @@ static double with_nuclei(int n, const double* r, const int* species, int center
 
 extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
     const Derived& p = ld::view<Derived>(parameters);
-    const auto mix = [&]<int l>(int b, int i, const double* s, double* A) {
-        constexpr Degree own = DEGREES[l];
+    const auto mix = [&]<int l>(int b, int i, const double (*s)[L * L], double* A) {
         double sum[2 * l + 1] = {};
-        for (int k = 0; k < own.functions; ++k)
-            for (int m = 0; m <= 2 * l; ++m) sum[m] += p.mixing[center][b][own.row + i][k] * s[m * own.functions + k];
-        for (int m = 0; m <= 2 * l; ++m) A[m] += sum[m];
+        for (int k = 0; k < DEGREES[l].functions; ++k) {
+            const double weight = p.mixing[center][b][DEGREES[l].row + i][k];
+            for_each_below<2 * l + 1>([&]<int m>() { sum[m] += weight * s[k][l * l + m]; });
+        }
+        for_each_below<2 * l + 1>([&]<int m>() { A[m] += sum[m]; });
     };
     double rho[P] = {};
     densities(n, r, species, center, p.expansion, [&](int b, double r_j, double* h) { radial(p.bonds, center, b, r_j, h); }, mix, rho);

@@ -21,9 +21,14 @@ using polynomials::for_each_below;
 enum Basis { CHEB_EXP_COS, CHEB_POW, CHEB_LINEAR, S_BESSEL };
 enum Core { DENSITY, DISTANCE, ZBL };
 
-// Of one l: how many n and h it has, and where its sums, its A and its rows of `mixing` start.
+// Of one l: how many n and h it has, and where its A and its rows of `mixing` start.
 struct Degree {
-    int radials, functions, sum, A, row;
+    int radials, functions, A, row;
+};
+
+// A few lm, which fit in registers, and how many h they need.
+struct Tile {
+    int first, count, functions;
 };
 
 // A term of rank 1: g_k at a neighbour of species b.
@@ -62,31 +67,31 @@ void prepare(const double (*coefficients)[P], const Constants& constants, ToH to
                 out.pair[a][b][i][p] += to_h(a, b, k, i) * constants.pair_factors[index][p] * coefficients[coefficient][p];
 }
 
-// radial(b, r, h) gives h at a neighbour of species b, and mix(b, row, s) makes one A from the sums s of its lm.
+// radial(b, r, h) gives h at a neighbour of species b. mix<l>(b, n, s, A) adds to the 2l + 1 entries A.
 template <class Radial, class Mix>
 void densities(int n, const double* r, const int* species, int center, const Expansion& expansion, Radial radial,
                Mix mix, double* rho) {
     double V[polynomials::SIZE] = {};
     for (int b = 0; b < S; ++b) {
-        double s[SUMS] = {};
+        double s[H][L * L] = {};
         ld::for_each_in_channel<S>(n, species, b, [&](int j) {
             const ld::Vector d = ld::neighbor(r, j);
             const double r_j = ld::norm(d);
             double h[H + 1], Y[L * L];
             radial(b, r_j, h);
             ld::solid_harmonics<L - 1>(d / r_j, Y);
-            for_each_below<L>([&]<int l>() {
-                constexpr Degree own = DEGREES[l];
-                for (int m = 0; m <= 2 * l; ++m)
-                    for (int k = 0; k < own.functions; ++k) s[own.sum + m * own.functions + k] += h[k] * Y[l * l + m];
+            for_each_below<std::size(TILES)>([&]<int I>() {
+                constexpr Tile tile = TILES[I];
+                for (int k = 0; k < tile.functions; ++k)
+                    for (int lm = tile.first; lm < tile.first + tile.count; ++lm) s[k][lm] += h[k] * Y[lm];
             });
         });
         for (int k = 0; k < H; ++k)
-            for (int p = 0; p < P; ++p) rho[p] += expansion.pair[center][b][k][p] * s[k];
+            for (int p = 0; p < P; ++p) rho[p] += expansion.pair[center][b][k][p] * s[k][0];
         for_each_below<L>([&]<int l>() {
-            constexpr Degree own = DEGREES[l];
-            for (int i = 0; i < own.radials; ++i)
-                mix.template operator()<l>(b, i, s + own.sum, V + 1 + b * A_SIZE + own.A + i * (2 * l + 1));
+#pragma nounroll
+            for (int i = 0; i < DEGREES[l].radials; ++i)
+                mix.template operator()<l>(b, i, s, V + 1 + b * A_SIZE + DEGREES[l].A + i * (2 * l + 1));
         });
     }
     polynomials::evaluate(center, V, expansion.weights, rho);

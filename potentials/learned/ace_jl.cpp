@@ -64,13 +64,16 @@ static void radial(const Recurrence<SIZE>& b, double r, double* h) {
     const double x = std::pow((1.0 + b.r0) / (1.0 + r), b.p);
     const bool is_outside = (x < b.xl && b.pl > 0) || (x > b.xr && b.pr > 0);
     h[0] = is_outside ? 0.0 : b.A[0] * std::pow(x - b.xl, b.pl) * std::pow(x - b.xr, b.pr);
-    for (int k = 1; k < SIZE; ++k) h[k] = (b.A[k] * x + b.B[k]) * h[k - 1] + (k > 1 ? b.C[k] * h[k - 2] : 0.0);
+    for_each_below<SIZE>([&]<int k>() {
+        if constexpr (k > 0) h[k] = (b.A[k] * x + b.B[k]) * h[k - 1];
+        if constexpr (k > 1) h[k] += b.C[k] * h[k - 2];
+    });
 }
 
 extern "C" double energy(int n, const double* r, const int* species, int center, const double* parameters) {
     const auto& [p, expansion] = ld::view<Derived>(parameters);
-    const auto copy = []<int l>(int, int i, const double* s, double* A) {
-        for (int m = 0; m <= 2 * l; ++m) A[m] += s[m * DEGREES[l].functions + i];
+    const auto copy = []<int l>(int, int i, const double (*s)[L * L], double* A) {
+        for (int m = 0; m <= 2 * l; ++m) A[m] += s[i][l * l + m];
     };
     const auto own_radial = [&](int b, double r_j, double* h) { radial(p.bases.radial[center][b], r_j, h); };
     double rho[P] = {}, pairs = 0.0;

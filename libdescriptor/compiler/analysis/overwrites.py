@@ -123,6 +123,7 @@ def overwritten_reads(scope: Block, pointers: Pointers) -> set[Op]:
         for op in starts
         for pointer, size, is_write in accesses(op)
         if not is_write
+        and not op.attrs.get("settled")
         and (
             op.attrs.get("volatile")
             or not pointers[pointer]

@@ -29,6 +29,7 @@ from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import pass_through, whole_prepare
 from libdescriptor.compiler.kernels.speedups.scratch import allocate_before_branches, read_parameters_in_place
+from libdescriptor.compiler.kernels.speedups.settled import mark_settled
 from libdescriptor.compiler.kernels.speedups.usual import specialise
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
 from libdescriptor.compiler.lanes.layout import ignore_null_addresses
@@ -182,6 +183,7 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
         size = 8 * normal.sizes["parameters"]
         _species(normal, source.species).choose_instead_of_gathering(normal["parameters"], size)
     simplify(body)
+    mark_settled(body, new_ranges)
     return normal
 
 
