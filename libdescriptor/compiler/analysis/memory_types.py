@@ -221,7 +221,9 @@ class MemoryTypes:
         strides = [position.stride for position, _ in facts if position.stride]
         kinds = {type for _, type in facts}
         if strides:
-            period = lcm(*strides)
+            # An array of one type needs no longer period, whatever strides also walk through it.
+            is_array = len(kinds) == 1 and gcd(*strides) == min(strides) == min(kinds).size
+            period = min(strides) if is_array else lcm(*strides)
         elif fixed is not None and (fixed <= 512 or len(kinds) > 1):
             period = max(fixed, 1)
         else:
