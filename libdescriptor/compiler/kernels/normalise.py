@@ -29,6 +29,7 @@ from libdescriptor.compiler.kernels.speedups.loops import improve_nests
 from libdescriptor.compiler.kernels.speedups.order import wants_order
 from libdescriptor.compiler.kernels.speedups.prepare import pass_through, whole_prepare
 from libdescriptor.compiler.kernels.speedups.scratch import allocate_before_branches, read_parameters_in_place
+from libdescriptor.compiler.kernels.speedups.settled import mark_settled
 from libdescriptor.compiler.kernels.speedups.squares import square_roots_away
 from libdescriptor.compiler.kernels.speedups.usual import specialise
 from libdescriptor.compiler.kernels.speedups.vectors import reserve_vectors
@@ -184,6 +185,7 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
         size = 8 * normal.sizes["parameters"]
         _species(normal, source.species).choose_instead_of_gathering(normal["parameters"], size)
     simplify(body)
+    mark_settled(body, new_ranges)
     return normal
 
 
