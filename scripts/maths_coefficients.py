@@ -73,9 +73,13 @@ def erfc_tables():
 
 def tanh_tables():
     nodes = [1.001 * mp.sin(mp.pi * (k + 0.5) / 64) ** 2 for k in range(32)]
-    p, q, note = fit_ratio(lambda z: -3 * odd_tail(mp.tanh)(z), lambda z: z / 3, nodes, 3)
+    p, q, note = fit_ratio(lambda z: -3 * odd_tail(mp.tanh)(z), lambda z: z / 3, nodes, 4)
     return {
-        "TANH_P": ("P, where (tanh x - x) / x^3 = P / Q in z = x^2, for |x| < 1", [-a / mp.mpf(3) for a in p], note),
+        "TANH_P": (
+            "P, where (tanh x - x) / x^3 = P / Q in z = x^2, for |x| < 1",
+            [-a / mp.mpf(3) for a in p],
+            note,
+        ),
         "TANH_Q": ("Q", q, "of the same"),
     }
 

@@ -101,7 +101,9 @@ def _function_tables(uses: Mapping[Pattern, Sequence[Use]], elements: int) -> st
 def _network_tables(networks: Sequence[tuple[tuple[int, ...], str]]) -> str:
     """Each element's network is the sizes of its layers, and their activations. Those alike share code."""
     shapes = list(dict.fromkeys(networks))
-    layers = (zip(sizes, sizes[1:], map(ACTIVATIONS.index, letters), strict=False) for sizes, letters in shapes)
+    layers = (
+        zip(sizes, sizes[1:], map(ACTIVATIONS.index, letters), strict=False) for sizes, letters in shapes
+    )
     counts = (1 + sum((a + 1) * b for a, b in itertools.pairwise(sizes)) for sizes, _ in networks)
     return (
         tables.constants(SHAPE_COUNT=len(shapes), WIDEST=max(sizes[0] for sizes, _ in shapes))
@@ -125,7 +127,10 @@ def _uses(networks: Mapping[str, Any]) -> dict[Pattern, list[Use]]:
                 part = (x.rc, x.rl, float(x.subtype.endswith("a")))
                 angle = (math.radians(x.left + x.right) / 2, math.radians(x.right - x.left) / 2, 1.0)
             else:
-                part, angle = (x.rc, x.rs, x.eta), (x.lam, x.zeta, 1.0 if form == _RADIAL else 2 ** (1 - x.zeta))
+                part, angle = (
+                    (x.rc, x.rs, x.eta),
+                    (x.lam, x.zeta, 1.0 if form == _RADIAL else 2 ** (1 - x.zeta)),
+                )
             key = (center, channels[0], channels[-1], form, core, 0.0 if core else x.rc)
             groups.setdefault(key, {}).setdefault(part, []).append((angle, column))
     uses: dict[Pattern, list[Use]] = {}

@@ -112,7 +112,11 @@ class Tape:
 
     def _inner_loops(self) -> set[Op | None]:
         """The innermost loops of shallow nests whose tapes would grow faster than linearly."""
-        outer = {self.loop[self.parent[block][1]] for block in self.parent if self.parent[block][0].name in ops.LOOPS}
+        outer = {
+            self.loop[self.parent[block][1]]
+            for block in self.parent
+            if self.parent[block][0].name in ops.LOOPS
+        }
         return {
             loop
             for block, loop in self.loop.items()

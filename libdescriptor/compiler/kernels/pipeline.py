@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
+from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.pointers import Pointers
@@ -45,6 +46,12 @@ _PER_LANE = {"n": 4, "species": 4} | {
 }
 
 
+class _Versions(NamedTuple):
+    copies: bool  # Whether a small kernel gets a second version, for even gangs.
+    exact: bool  # Whether the two must agree in every bit.
+    splits: bool  # Whether a larger one gets second versions of its innermost loops instead.
+
+
 def build(source: KernelSource, request: Request, target: Target, watch: Watch) -> tuple[Module, KernelInfo]:
     """`watch` is shown the kernel after each stage, with the stage's name."""
     normal = normalise(source, request, target.width > 1, watch)
@@ -65,11 +72,12 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     copies = not target.has_avx512 and not request.along
     # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
     exact = copies and source.entry == "describe" and request.values
+    versions = _Versions(copies, exact, splits=copies and source.entry == "energy")
     try:
-        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
+        function = _finish(module, function, target, width, per_lane_sums, versions)
     except NotWidenable as error:
         width, obstacle = 1, str(error)
-        function = _finish(module, function, target, width, per_lane_sums, copies, exact)
+        function = _finish(module, function, target, width, per_lane_sums, versions)
     verify(function)
     for callee in used_functions(module, [function]):
         lower_derivatives(callee)
@@ -200,9 +208,9 @@ def _finish(
     target: Target,
     width: int,
     per_lane_sums: bool,
-    copies: bool,
-    exact: bool,
+    versions: _Versions,
 ) -> Function:
+    copies, exact, splits = versions
     function = clone_function(function)
     if not target.has_avx512:  # There its gain has not been measured.
         stage_loops(module, function)
@@ -220,7 +228,7 @@ def _finish(
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
     live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
-    masked = widen(module, function, width, per_lane, lasting, live)
+    masked = widen(module, function, width, per_lane, lasting, live, splits and not copies)
     if not copies or (exact and not jammed):  # Other descriptors' values gain too little.
         return masked
     del per_lane[count]

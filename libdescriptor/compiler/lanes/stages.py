@@ -11,7 +11,8 @@ from libdescriptor.compiler.analysis.overwrites import writes
 from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, apply, into, load, offset, repeat, store
-from libdescriptor.compiler.ir.nodes import F64, Block, Function, Module, Op, Value, append, number
+from libdescriptor.compiler.ir.fold import made_by
+from libdescriptor.compiler.ir.nodes import F64, Block, Const, Function, Module, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import clone_op, definitions, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
@@ -42,8 +43,11 @@ def waits_in_short_loops(function: Function) -> bool:
         return [op.blocks[0] for op in block.walk() if op.name == "for" and number(op.args[0]) is None]
 
     inner = (block for outer in over_neighbours(function.body) for block in over_neighbours(outer))
-    steps = (op for block in inner for op in block.walk())
-    return any(op.name in LONG and not (op.name == "pow" and number(op.args[1])) for op in steps)
+    return any(map(_has_long_chain, inner))
+
+
+def _has_long_chain(block: Block) -> bool:
+    return any(op.name in LONG and not (op.name == "pow" and number(op.args[1])) for op in block.walk())
 
 
 def _is_barrier(op: Op) -> bool:
@@ -73,7 +77,15 @@ def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
             stepping.update(op.results)
         elif (steps and is_steady) or not fetched.isdisjoint(op.args):
             fetched.update(op.results)
-    return early, [op for op in early if op.name in _SLOW and op.result in fetched and op.result.type == F64]
+    slow = [op for op in early if op.name in _SLOW and op.result in fetched and op.result.type == F64]
+    # Where the long chains' results come from a tape, a division of one of them holds nothing up.
+    is_taped = all(isinstance(x, Const) or _is_from_tape(x, pointers) for op in slow for x in op.args)
+    return early, [] if is_taped and not _has_long_chain(body) else slow
+
+
+def _is_from_tape(value: Value, pointers: Pointers) -> bool:
+    regions = [region for address in made_by(value, "load") for region in pointers[address]]
+    return bool(regions) and all(region.op and region.op.attrs.get("once") for region in regions)
 
 
 def _stage(loop: Op, early: list[Op], slow: list[Op]) -> None:

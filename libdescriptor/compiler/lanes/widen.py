@@ -7,7 +7,7 @@ uniform address above all, is always one that some real lane has.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -51,6 +51,7 @@ from libdescriptor.compiler.lanes.vectors import any_lane, both, lane, largest, 
 
 _CHEAP = (ops.PURE - ops.MATHS - ops.DIVISIONS - {"fdiv"}) | {"fabs", "fmin", "fmax", "fma", "copysign"}
 _DISCORD = -4  # LD_DISCORD, counted from LD_FAILED.
+_FEWEST_SUMS_TO_SPLIT, _MOST_OPS_TO_SPLIT = 4, 400
 _MOST_UNGUARDED = 16  # Cheap ops that cost less than testing whether any lane wants them.
 
 
@@ -68,12 +69,14 @@ def widen(
     per_lane: Mapping[int, int],
     lasting: Collection[int],
     live: int | None,
+    splits: bool = False,
 ) -> Function:
     """A function of the same arguments, with no results, that does the work of `width` calls.
 
     `per_lane` gives the positions of the pointers to per-lane arrays, with their elements' sizes.
     Those in `lasting` must keep their dead lanes' contents. Argument `live` counts the live lanes;
-    with None, all are.
+    with None, all are. With `splits`, an innermost loop of many sums runs with no mask of its own for as long
+    as all lanes take part. What fuses then depends on the other lanes, and so do the last bits.
     """
     function = clone_function(function)
     for op in function.body.walk():
@@ -92,7 +95,9 @@ def widen(
         if live is not None:
             mask = compare("slt", emit("iota", [], I64.wide(width)), splat(body.params[live], width))
         owners = {facts.pointers.arguments[i]: mask for i in per_lane if i not in lasting}
-        _Widener(facts, width, owners).block(function.body, mask)
+        widener = _Widener(facts, width, owners)
+        widener.splits = splits
+        widener.block(function.body, mask)
     simplify(body)
     return replace(function, body=body)
 
@@ -118,7 +123,15 @@ def unless_even(
     return replace(masked, body=body)
 
 
+def _is_worth_splitting(loop: Op) -> bool:
+    inside = list(loop.blocks[0].walk())
+    is_small = len(inside) <= _MOST_OPS_TO_SPLIT and not any(op.blocks for op in inside)
+    return is_small and sum(x.type.is_float for x in loop.results) >= _FEWEST_SUMS_TO_SPLIT
+
+
 class _Widener(MemoryWidener):
+    splits = False
+
     def block(self, block: Block, mask: Value) -> None:
         def is_scattered(op: Op, per_lane: bool) -> bool:
             varies = op.name in ("load", "store", "accumulate") and op.args[0] in self.facts.varying
@@ -214,16 +227,17 @@ class _Widener(MemoryWidener):
     def views(self, loop: Op) -> tuple[list[Value], list[Value]]:
         return ops.carried(loop), loop.results
 
-    def iteration(self, loop: Op, mask: Value, index: Value, state: tuple[Value, ...]) -> list[Value]:
+    def iteration(
+        self, loop: Op, mask: Value, index: Value, state: tuple[Value, ...], blends: bool
+    ) -> list[Value]:
+        """With `blends`, lanes outside the mask keep what they carry."""
         body, count = loop.blocks[0], len(loop.results)
         self.values.update(zip(body.params, (index, *state[:count]), strict=True))
         self.block(body, mask)
         following = []
         for position, (x, old) in enumerate(zip([*ops.carried(loop), *loop.results], state, strict=True)):
             new = self.like(x, ops.following(loop)[position % count])
-            following.append(
-                select(mask, new, old) if self.facts.diverges(loop) and x in self.facts.varying else new
-            )
+            following.append(select(mask, new, old) if blends and x in self.facts.varying else new)
         return following
 
     def finals(self, loop: Op, state: list[Value]) -> list[Value]:
@@ -235,16 +249,26 @@ class _Widener(MemoryWidener):
 
         def body(index: Value, *state: Value) -> list[Value]:
             inner = compare("slt", splat(index, self.width), select(mask, count, 0)) if diverges else mask
-            return self.iteration(op, inner, index, state)
+            return self.iteration(op, inner, index, state, diverges)
 
         most = largest(count, mask, 0) if diverges else count
-        return self.finals(op, repeat(most, body, self.firsts(op), bool(op.attrs.get("reverse"))))
+        runs: list[tuple[Value, Callable[..., list[Value]]]] = [(most, body)]
+        if self.splits and diverges and _is_worth_splitting(op):
+            least = most - largest(splat(most, self.width) - apply("smax", count, 0), mask, 0)
+            runs = [
+                (least, lambda index, *state: self.iteration(op, mask, index, state, False)),
+                (most - least, lambda index, *state: body(least + index, *state)),
+            ]
+        state, reverse = self.firsts(op), bool(op.attrs.get("reverse"))
+        for length, run in runs[::-1] if reverse else runs:
+            state = repeat(length, run, state, reverse)
+        return self.finals(op, state)
 
     def op_while(self, op: Op, mask: Value) -> list[Value]:
         diverges = self.facts.diverges(op)
 
         def body(index: Value, running: Value, *state: Value) -> list[Value]:
-            following = self.iteration(op, running if diverges else mask, index, state)
+            following = self.iteration(op, running if diverges else mask, index, state, diverges)
             again = self.get(op.blocks[0].yields[0])
             if diverges:
                 running = both(running, again)

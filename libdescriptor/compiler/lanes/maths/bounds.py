@@ -37,6 +37,8 @@ def _chosen(condition: Value, yes: Value, no: Value, depth: int) -> tuple[float,
         if (test := condition.op) and test.name == "fcmp" and test.args[0] is choice:
             order, (least, most) = test.attrs["predicate"][1:], bounds(test.args[1], 0)
             if order in ("lt", "le", "gt", "ge"):
-                low, high = (low, min(high, most)) if (order[0] == "l") == outcome else (max(low, least), high)
+                low, high = (
+                    (low, min(high, most)) if (order[0] == "l") == outcome else (max(low, least), high)
+                )
         sides.append((low, high))
     return min(low for low, _ in sides), max(high for _, high in sides)
