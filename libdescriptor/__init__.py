@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
+    from libdescriptor.calculators.relaxation import relax as relax
     from libdescriptor.calculators.snap import SNAP as SNAP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
     from libdescriptor.calculators.three_body import Tersoff as Tersoff
@@ -48,6 +49,7 @@ _LAZY = {
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
+    "relax": "calculators.relaxation",
     "Bispectrum": "descriptors.bispectrum",
     "ClusterExpansion": "descriptors.cluster_expansion",
     "Descriptor": "descriptors.custom",

@@ -39,12 +39,13 @@ bool energies_ride(const Program& program, const NeighborList& list, const Reque
 class Sweep {
 public:
     Sweep(const Program& program, const Program* partner, const NeighborList& list, const Request& request,
-          const Point* tangents, Part& part, Worker& worker)
+          const Point* tangents, const Point* dashes, Part& part, Worker& worker)
         : program_(program),
           partner_(partner),
           list_(list),
           request_(request),
           tangents_(tangents),
+          dashes_(dashes),
           part_(part),
           worker_(worker),
           gang_(worker.gang),
@@ -140,6 +141,10 @@ private:
         if (request_.out_bar_dot)
             worker_.load_rows(request_.out_bar_dot, gang_.out_bar_dot, worker_.pairs.out_bar_dot);
         if (!gang_.r_dot) return;
+        if (dashes_) {
+            worker_.loops->gather(lanes_, dashes_, worker_.spare, nullptr);
+            gang_.r_dash = worker_.spare;
+        }
         if (tangents_) {
             worker_.loops->gather(lanes_, tangents_, unstrained(), nullptr);
         } else {
@@ -255,7 +260,7 @@ private:
     const Program* partner_;
     const NeighborList& list_;
     const Request& request_;
-    const Point* tangents_;
+    const Point *tangents_, *dashes_;
     Part& part_;
     Worker& worker_;
     LdGang& gang_;
@@ -396,10 +401,11 @@ void evaluate_with(const Program& program, const Program* partner, NeighborList&
     Part* const parts = workspace.parts.data();
     share_slots(list, bounds, parts, count);
     const Point* tangents = spread_tangents(list, request.positions_dot, team, workspace.tangents);
+    const Point* dashes = spread_tangents(list, request.positions_dash, team, workspace.dashes);
     team.run(count, [&](int p, int worker) {
         for (;;) {
             try {
-                Sweep sweep(program, partner, list, request, tangents, parts[p], workspace.workers[worker]);
+                Sweep sweep(program, partner, list, request, tangents, dashes, parts[p], workspace.workers[worker]);
                 return sweep.run({bounds[p], bounds[p + 1]}, team, worker);
             } catch (const Worker::Restart&) {
                 continue;

@@ -13,6 +13,7 @@ struct Request {
     const double* parameters_dot = nullptr;  // [P]
     const double* out_bar = nullptr;         // [C][K]
     const double* out_bar_dot = nullptr;     // [C][K]
+    const double* positions_dash = nullptr;  // [N][3]: a second direction. It goes with no strain.
 
     double* values = nullptr;      // [C][K]
     double* values_dot = nullptr;  // [C][K]
@@ -45,7 +46,7 @@ struct Workspace {
     SearchScratch search;
     std::vector<Worker> workers;
     std::vector<Part> parts;
-    Buffer<Point> tangents;
+    Buffer<Point> tangents, dashes;
     Buffer<double> term;  // The results of one term of a sum.
 
     void hire(int count) {

@@ -28,6 +28,8 @@ typedef struct LdGang {
     const double* parameters_dot; /* Shared by the lanes. */
     double* out_bar;              /* [K][W], and may be overwritten. All ones if not given. */
     double* out_bar_dot;          /* [K][W], and may be overwritten. */
+    /* [3n][W]: a second direction. With it, an output in _dot is the derivative along both. */
+    const double* r_dash;
 
     /* Optional outputs. The kernel sets them: they need not be cleared. */
     double* out;       /* [K][W] */

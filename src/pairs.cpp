@@ -34,6 +34,7 @@ int32_t PairCall::run(const Program& program, const NeighborList& list, const La
         piece.species += at;
         piece.r += 3 * at;
         piece.r_dot = shifted(gang.r_dot, 3 * at);
+        piece.r_dash = shifted(gang.r_dash, 3 * at);
         piece.r_bar = shifted(gang.r_bar, 3 * at);
         piece.r_bar_dot = shifted(gang.r_bar_dot, 3 * at);
         if (gang.out) piece.out = out + at;

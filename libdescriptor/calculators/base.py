@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -242,6 +242,15 @@ class ModelCalculator(Calculator):
                 return forces.copy()
         return self.get_property("forces", atoms)
 
+    def compute(self, structures: Atoms | Iterable[Atoms]) -> Any:
+        """For each structure, a dictionary of "energy", "forces" and, where it has a volume, "stress".
+
+        One structure gives one. Constraints are not applied, and `results` stays as it is.
+        """
+        from libdescriptor.calculators.batches import compute
+
+        return compute(self, structures)
+
     def hvp(self, atoms: Atoms, v: ArrayLike) -> Floats:
         """The Hessian of the energy times `v`, both (N, 3)."""
         return self._derive(derivatives.hvp, atoms, v)
@@ -250,17 +259,17 @@ class ModelCalculator(Calculator):
         """The 3N × 3N second derivatives of the energy, in eV/Å². Row 3i + c is axis c of atom i."""
         return self._derive(derivatives.hessian, atoms)
 
-    def get_force_constants(self, atoms: Any = None, rows: ArrayLike | None = None) -> Floats:
+    def get_force_constants(self, atoms: Any = None, rows: ArrayLike | None = None, order: int = 2) -> Floats:
         """The Hessian as phonopy takes it: (N, N, 3, 3), or (len(rows), N, 3, 3) for those atoms alone.
 
         `atoms` may be phonopy's `supercell`. With its `primitive.p2s_map` as `rows`, this is its compact
-        form.
+        form. `order=3` gives third derivatives as phono3py takes them: (len(rows), N, N, 3, 3, 3).
         """
         if not isinstance(atoms, Atoms) and all(
             hasattr(atoms, key) for key in ("numbers", "positions", "cell")
         ):
             atoms = Atoms(numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell, pbc=True)
-        return self._derive(derivatives.force_constants, atoms, rows)
+        return self._derive(derivatives.force_constants, atoms, rows, order)
 
     def get_elastic_constants(self, atoms: Atoms | None = None, relaxed: bool = True) -> Floats:
         """∂σ/∂ε in eV/Å³: 6 × 6, in Voigt order, with engineering shear strains.
@@ -364,6 +373,11 @@ class ModelCalculator(Calculator):
     @property
     def _values(self) -> Parameters:
         return self._model.named
+
+    @property
+    def _joins(self) -> bool:
+        """Whether the runtime alone gives its results, and so can take many structures in one call."""
+        return not self._model.has_long_range and type(self).calculate is ModelCalculator.calculate
 
     def _snapshot(self) -> Model:
         self._follow_edits()

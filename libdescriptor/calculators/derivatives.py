@@ -1,4 +1,4 @@
-"""Second derivatives and parameter gradients of a potential, in ASE's and phonopy's conventions."""
+"""Higher derivatives and parameter gradients of a potential, in ASE's and phonopy's conventions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ase.calculators.calculator import PropertyNotImplementedError
 from numpy.typing import ArrayLike
 
 from libdescriptor.engine.model import Model
-from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.neighbors import Neighbors, Structure, frame
 from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, finite, integers
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MAX_FORCE_CONSTANT_BYTES = 8 << 30
 EQUILIBRIUM_FORCE = 0.01  # eV/Å
 _MOST_ATOMS_IN_DENSE_HESSIAN = 300  # Beyond that, solving takes fewer products than the Hessian has rows.
+# Slightly stricter than the runtime, so a cell has no volume wherever that leaves the stress out.
+_FLATNESS = 2e-11
 
 # The six unit strains in Voigt order. Each also picks its component out of a symmetric tensor.
 _VOIGT = np.zeros((6, 3, 3))
@@ -38,12 +40,22 @@ class NoVolumeError(InputError, PropertyNotImplementedError):
 def volume(atoms: Atoms) -> float:
     cell = atoms.cell.array
     size = abs(float(np.linalg.det(cell)))
-    # Slightly stricter than the runtime, so this raises wherever that leaves the stress out.
-    if not size > 2e-11 * np.linalg.norm(cell, axis=1).prod():
+    if not size > _FLATNESS * np.linalg.norm(cell, axis=1).prod():
         raise NoVolumeError(
             "stress needs a cell with a volume: give the structure three independent cell vectors"
         )
     return size
+
+
+def stresses_of(virials: Floats, cells: Floats) -> list[Floats | None]:
+    """In ASE's order, from (B, 3, 3) of each. None where there is no volume, as `volume` judges that."""
+    with np.errstate(all="ignore"):
+        sizes = np.abs(np.linalg.det(cells))
+        stresses = np.einsum("vij,bij->bv", _VOIGT, virials) / sizes[:, None]
+        solid = (sizes > _FLATNESS * np.linalg.norm(cells, axis=2).prod(axis=1)) & np.isfinite(stresses).all(
+            1
+        )
+    return [stress if has_one else None for stress, has_one in zip(stresses, solid.tolist(), strict=True)]
 
 
 def hvp(model: Model, neighbors: Neighbors, atoms: Atoms, v: ArrayLike) -> Floats:
@@ -60,11 +72,22 @@ def hessian(model: Model, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.cs
         return model.hessian(neighbors).tocsr()
 
 
-def force_constants(model: Model, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None) -> Floats:
+def force_constants(
+    model: Model, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None, order: int
+) -> Floats:
+    if np.ndim(order) or order not in (2, 3):
+        raise InputError(f"order must be 2 or 3, not {order!r:.80}")
     count = len(atoms)
-    chosen = np.arange(count) if rows is None else integers(rows, "rows", None)
+    chosen = np.arange(count, dtype=np.int32) if rows is None else integers(rows, "rows", None)
     if ((chosen < 0) | (chosen >= count)).any():
         raise InputError(f"rows must be atom indices from 0 to {count - 1}")
+    if order == 3:
+        from libdescriptor.engine.third_order import third_order_rows
+
+        structure = Structure(*frame(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc))
+        advice = "pass fewer rows=, such as phono3py's primitive.p2s_map"
+        with room_for(216 * len(chosen) * count**2, "these third-order force constants", advice):
+            return third_order_rows(model, neighbors, structure, chosen)
     if (size := 72 * len(chosen) * count) > MAX_FORCE_CONSTANT_BYTES:
         raise InputError(
             f"dense force constants would take {size / 2**30:.0f} GiB: pass rows=, or use get_hessian"

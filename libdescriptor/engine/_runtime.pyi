@@ -82,11 +82,13 @@ def evaluate(
     parameters_dot: _Floats | None,
     weights: _Floats | None,
     weights_dot: _Floats | None,
+    positions_dash: _Floats | None,
     scale: float,
     virials: bool,
     threads: int,
     /,
 ) -> tuple[Any, ...]: ...
+def relax(*arguments: Any) -> list[tuple[int, str, str]]: ...
 def jacobian(program: Program, neighbors: NeighborList, threads: int, /) -> _Blocks: ...
 def hessian(
     program: Program, neighbors: NeighborList, weights: _Floats | None, threads: int, /

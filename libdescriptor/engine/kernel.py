@@ -187,6 +187,12 @@ class Kernel(Evaluator):
             gradient = programs.pulled_back(request, got.parameters_bar_dot)
         return got.values_dot, _adjoints(got, gradient)
 
+    def gradient_along_two(self, neighbors: Neighbors, first: Floats, second: Floats) -> Floats:
+        """(N, 3): the second derivative of the values' gradient, along these two moves of the positions."""
+        request = Request(by=POSITIONS, along=(POSITIONS, POSITIONS), plain_products=True)
+        first, second = (floats(x, "a direction", neighbors.atoms, 3) for x in (first, second))
+        return self._evaluate(self._programs, request, neighbors, (first, None, None), second=second).gradient
+
     def fitting_gradient(
         self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
     ) -> Floats:
@@ -267,13 +273,14 @@ class Kernel(Evaluator):
         change: Floats | None = None,
         scale: float = 1.0,
         virials: bool = False,
+        second: Floats | None = None,
     ) -> Found:
         inputs = direction[0], direction[1], programs.derived_tangent(request, direction[2]), weights, change
 
         def run(tried: Request) -> Found:
             return Found(
                 *_runtime.evaluate(
-                    programs[tried], neighbors._list, *inputs, scale, virials, self.thread_count
+                    programs[tried], neighbors._list, *inputs, second, scale, virials, self.thread_count
                 )
             )
 

@@ -23,7 +23,8 @@ from libdescriptor.support.output import checked_path
 from libdescriptor.support.shipped import RUNTIME
 
 _TEMPLATES = Path(__file__).with_name("kim")
-_UNUSED = ("sparse", "tracker")  # Parts of the runtime that would only lengthen the user's build.
+# Parts of the runtime that would only lengthen the user's build.
+_UNUSED = ("minimize", "relax", "sparse", "tracker")
 
 
 class _Template(string.Template):

@@ -26,6 +26,7 @@ PYBIND11_MODULE(_runtime, module) {
     module.def("simd", [] { return simd().name; });
     module.def("select_simd", select_simd);
     define_lists(module);
+    define_relax(module);
     define_programs(module);
     define_tracker(module);
 }

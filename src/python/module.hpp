@@ -11,6 +11,7 @@
 namespace ld::python {
 
 void define_lists(py::module_& module);
+void define_relax(py::module_& module);
 void define_programs(py::module_& module);
 void define_tracker(py::module_& module);
 

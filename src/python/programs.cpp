@@ -48,9 +48,10 @@ void place_program(Program& program, const Doubles& cutoffs, double reach, std::
 // All that the program gives, as engine/results.py lists it.
 py::tuple evaluate_list(const Program& program, SharedList& shared, const Optional& positions_dot,
                         const Optional& strain_dot, const Optional& parameters_dot, const Optional& out_bar,
-                        const Optional& out_bar_dot, double scale, bool virials, int threads) {
+                        const Optional& out_bar_dot, const Optional& positions_dash, double scale,
+                        bool virials, int threads) {
     Request request{data_of(positions_dot), data_of(strain_dot), data_of(parameters_dot), data_of(out_bar),
-                    data_of(out_bar_dot)};
+                    data_of(out_bar_dot), data_of(positions_dash)};
     request.gradient_scale = scale;
     const auto offer = [](bool wanted, double*& field, std::initializer_list<py::ssize_t> shape) -> py::object {
         if (!wanted) return py::none();
@@ -68,7 +69,8 @@ py::tuple evaluate_list(const Program& program, SharedList& shared, const Option
         offer(writes & writes_out, request.values, {centers, program.outputs}),
         offer(writes & writes_out_dot, request.values_dot, {centers, program.outputs}),
         offer(adjoints && writes & writes_out, request.sums, {structures}),
-        offer(adjoints, request.gradient, {atoms, 3}), offer(adjoints, request.strain_gradient, {structures, 3, 3}),
+        offer(adjoints, request.gradient, {atoms, 3}),
+        offer(adjoints && !positions_dash, request.strain_gradient, {structures, 3, 3}),
         offer(virials, request.center_virials, {centers, 3, 3}),
         offer(writes & writes_parameters_bar, request.parameters_bar, {parameters}),
         offer(writes & writes_parameters_bar_dot, request.parameters_bar_dot, {parameters}),

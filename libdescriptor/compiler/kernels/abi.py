@@ -17,6 +17,7 @@ GANG_FIELDS = (
     "parameters_dot",
     "out_bar",
     "out_bar_dot",
+    "r_dash",
     "out",
     "out_dot",
     "r_bar",

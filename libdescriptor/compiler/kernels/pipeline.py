@@ -22,7 +22,7 @@ from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
 from libdescriptor.compiler.kernels.normalise import Watch, normalise, position
-from libdescriptor.compiler.kernels.request import POSITIONS, Request, names_of
+from libdescriptor.compiler.kernels.request import MARKS, POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
@@ -127,9 +127,10 @@ def _differentiate(
         name_duals(function, inputs, "_bar")
         if not request.weighted:
             _seed_with_ones(function)
-    if len(request.along) > 1:
-        raise NotImplementedError("LdGang has fields for only one direction")
-    if request.along:
+    if request.along[1:] not in ((), (POSITIONS,)):
+        raise NotImplementedError("LdGang has fields for two directions, the second of positions only")
+    wanted = [name.removesuffix("_dot") for name in request.writes if name.endswith("_dot")]
+    for mark in MARKS[: len(request.along)]:
         pointers = Pointers(module, function)
         summed = {
             r.argument for op in pointers.walk() if op.name == "accumulate" for r in pointers[op.args[0]]
@@ -137,10 +138,15 @@ def _differentiate(
         inputs = [
             at
             for at, param in enumerate(function.body.params)
-            if f"{param.name}_dot" in (*request.reads, *request.writes) or param.name == "out" or at in summed
+            if param.name + mark in request.reads
+            or param.name.removesuffix("_dot") in (*wanted, "out")
+            or at in summed
         ]
         function = forward(module, function, inputs, kernel=kernel)
-        name_duals(function, inputs, "_dot")
+        name_duals(function, inputs, mark)
+    for name in wanted if len(request.along) > 1 else ():  # The field is for the derivative along both.
+        one, both = (function.body.params[position(function, name + x)] for x in ("_dot", "_dot_dash"))
+        one.name, both.name = both.name, one.name
     return function, decisions
 
 
@@ -164,7 +170,8 @@ def _bind_to_gang(function: Function, request: Request, sizes: dict[str, int]) -
         bound: dict[str, Value] = {"n": n, "center": cast("trunc", fields["center"], I32)}
         lengths = {"r": cast("zext", n, I64) * 3} | {name: const(I64, size) for name, size in sizes.items()}
         for name in [param.name for param in function.body.params if param.name not in bound]:
-            bound[name] = fields[name]
+            if name in fields:
+                bound[name] = fields[name]
             if name in ("r", "species", "parameters", *request.reads) or (
                 name in _SUMS and name in request.writes
             ):

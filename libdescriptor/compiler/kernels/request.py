@@ -20,7 +20,8 @@ class Request:
 
     The weights are ones, unless the caller gives them (`weighted`). Each entry of `along` asks instead for
     the derivative of all that along one more direction, which moves those inputs. So forces are
-    `by=POSITIONS`, and a Hessian-vector product adds `along=(POSITIONS,)`.
+    `by=POSITIONS`, a Hessian-vector product adds `along=(POSITIONS,)`, and the third order has
+    `along=(POSITIONS, POSITIONS)`. A second direction moves the positions only.
 
     `function` chooses among those of a kernel's file. `prepare` and `cutoffs` see only the parameters.
 
@@ -48,7 +49,8 @@ class Request:
     @property
     def reads(self) -> tuple[str, ...]:
         """The optional inputs of LdGang."""
-        tangents = tuple(f"{field}_dot" for direction in self.along for field in names_of(direction))
+        directions = zip(self.along, MARKS, strict=False)
+        tangents = tuple(field + mark for direction, mark in directions for field in names_of(direction))
         return ("out_bar",) * self.weighted + tangents
 
     @property
@@ -58,7 +60,7 @@ class Request:
         if not self.along:
             return tuple(results)
         # The strain and `prepare` are curved, so the caller needs the gradient too by what they both move.
-        moved = names_of(self.along[0]) if self.function == "kernel" else []
+        moved = names_of(self.along[0]) if self.function == "kernel" and len(self.along) == 1 else []
         return (*(f"{x}_dot" for x in results), *(f"{x}_bar" for x in names_of(self.by) if x in moved))
 
 
@@ -67,6 +69,7 @@ def names_of(inputs: Inputs) -> list[str]:
     return [name for name, chosen in zip(("r", "parameters", "out_bar"), inputs, strict=True) if chosen]
 
 
+MARKS = ("_dot", "_dash")  # What ends the names of the tangents along each direction.
 POSITIONS, PARAMETERS = Inputs(positions=True), Inputs(parameters=True)
 VALUES = Request(values=True)
 FORCES = Request(values=True, by=POSITIONS, plain_products=True)

@@ -1,0 +1,41 @@
+// Walks one structure downhill in enthalpy, by limited-memory BFGS. It knows no potential.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "lattice.hpp"
+
+namespace ld {
+
+// A structure's shape, and what a potential says of it.
+struct Geometry {
+    std::vector<double> positions, forces;  // [atom][3]
+    Matrix cell;
+    Matrix virial{};  // ∂E/∂ε
+    double energy = 0;
+};
+
+struct Goal {
+    double fmax;  // Bounds each free atom's force, and each row of the virial's excess per atom.
+    bool cell;    // Whether the cell may change, along its periodic vectors.
+    double pressure;
+    int64_t steps;  // The most evaluations after the first.
+};
+
+struct Descent {
+    bool evaluated = false;  // Whether the geometry has its energy, forces and virial.
+    bool converged = false;
+    int64_t steps = 0;
+};
+
+// Sets the energy, forces and virial. It may move the atoms a little first, to keep constraints.
+using Surface = std::function<void(Geometry&)>;
+
+// `fixed` has a flag for each atom, which then keeps its fractional coordinates.
+// If `surface` throws, `geometry` and `descent` are those of the last step that was taken.
+void minimize(Geometry& geometry, const Periodic& periodic, const bool* fixed, const Goal& goal,
+              const Surface& surface, Descent& descent);
+
+}  // namespace ld
