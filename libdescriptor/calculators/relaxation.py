@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -17,12 +17,11 @@ from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.calculators.batches import bystander
 from libdescriptor.calculators.derivatives import stresses_of
 from libdescriptor.descriptors.arguments import Batch, flag, number, whole
-from libdescriptor.descriptors.datasets import chunks_of
 from libdescriptor.engine.relax import Goal, Outcome, Start, relax_on_model, relax_on_surface
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
+from libdescriptor.support.farm import Chunk
 
-_ATOMS_A_THREAD = 2048  # Between two reports of progress.
 # What a structure may be to blame for. ASE raises the last three, in constraints and calculators.
 _FAULTS = (InputError, KernelError, RuntimeError, IndexError, np.linalg.LinAlgError)
 
@@ -68,7 +67,7 @@ def relax(
     threads = calc._model.thread_count if isinstance(calc, ModelCalculator) else 1
     # It appears only on a terminal, and only in a long run.
     with tqdm(desc="Relaxing", total=len(batch.structures), unit=" structures", delay=2, disable=None) as bar:
-        for _, chunk in chunks_of(batch.structures, 1, _ATOMS_A_THREAD * threads):
+        for _, chunk in chunks_for(threads, batch.structures):
             relaxed += relax_chunk(chunk, calc, goal)
             bar.update(len(chunk))
     if failed := [k for k, atoms in enumerate(relaxed) if "relax_error" in atoms.info]:
@@ -95,15 +94,32 @@ def goal_of(fmax: float, cell: bool, pressure: float, steps: int) -> Goal:
     return goal
 
 
+def chunks_for(threads: int, structures: Iterable[Atoms]) -> Iterator[Chunk]:
+    """They start small, to show progress soon and to share a short list among workers, and then grow."""
+    chunk, size, done = Chunk(0, []), 0, 0
+    for count, atoms in enumerate(structures, 1):
+        chunk.structures.append(atoms)
+        size += len(atoms) + 1
+        # Some structures take far longer than others, so each thread needs several.
+        is_even = len(chunk.structures) > 8 * (threads - 1) or size > 8192 * threads
+        if is_even and size >= min(128 + done / 32, 2048 * threads):
+            yield chunk
+            chunk, size, done = Chunk(count, []), 0, done + size
+    if chunk.structures:
+        yield chunk
+
+
 def relax_chunk(structures: Sequence[Atoms], calc: BaseCalculator, goal: Goal) -> list[Atoms]:
     outcomes: dict[int, Outcome] = {}
     if isinstance(calc, ModelCalculator):
         calc._follow_edits()
         starts = {k: x for k, atoms in enumerate(structures) if calc._joins and (x := _start(atoms, calc))}
-        while starts:
+        for _ in range(2):  # Past its tables, a kernel throws until the user has been warned.
             outcomes |= zip(starts, relax_on_model(calc._model, list(starts.values()), goal), strict=True)
             errors = {k: error for k in starts if isinstance(error := outcomes[k].error, KernelError)}
-            starts = {k: starts[k] for k in errors} if any(map(calc._recover, errors.values())) else {}
+            starts = {k: starts[k] for k, error in errors.items() if error.kind == "extrapolation"}
+            for k in starts:
+                calc._recover(errors[k])
     for k, atoms in enumerate(structures):
         if k not in outcomes:
             outcomes[k] = _through_ase(atoms, calc, goal)

@@ -18,6 +18,7 @@ COMMANDS = {
     "describe": "compute a descriptor for every structure in a file",
     "export": "write a potential as a KIM model, for LAMMPS and other simulators",
     "info": "show versions, the processor, the lane width and the cache",
+    "relax": "take every structure in a file to its nearest minimum of the energy",
     "train": "fit a neural potential to energies, forces and stresses",
 }
 

@@ -15,9 +15,10 @@ from tqdm import tqdm
 from libdescriptor.cli import COMMANDS, descriptor_options, executors, outputs
 from libdescriptor.cli.journal import Journal
 from libdescriptor.cli.npz import Spool, write_npz
-from libdescriptor.descriptors.datasets import Chunk, chunks_of, described
+from libdescriptor.descriptors.datasets import chunks_of, described
 from libdescriptor.errors import InputError
 from libdescriptor.formats.structures import read_frames
+from libdescriptor.support.farm import Chunk
 from libdescriptor.support.output import checked_path, output_file, replacing, writing
 
 FORMAT_VERSION = 1

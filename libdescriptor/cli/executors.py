@@ -13,8 +13,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 
-from libdescriptor.descriptors.datasets import ExecutorError, checked_executor
 from libdescriptor.errors import InputError, MissingDependencyError
+from libdescriptor.support.farm import ExecutorError, checked_executor
 
 _MOST_WORKERS = 4096
 

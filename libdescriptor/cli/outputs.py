@@ -13,8 +13,14 @@ from libdescriptor.formats.model_file import CHECKPOINT, MODEL
 from libdescriptor.support.output import OutputError, check_writable
 
 VALUES = "libdescriptor.values"
+RELAXED = "libdescriptor.relaxed"
 
-_NOUNS = {MODEL: "a model", CHECKPOINT: "a training checkpoint", VALUES: "an output of describe"}
+_NOUNS = {
+    MODEL: "a model",
+    CHECKPOINT: "a training checkpoint",
+    VALUES: "an output of describe",
+    RELAXED: "an output of relax",
+}
 _VALUES_MEMBERS = {"values", "offsets", "numbers", "version", "labels", "descriptor"}
 
 
@@ -27,6 +33,9 @@ def check_replaceable(path: Path, kind: str) -> None:
 
 
 def kind_of(path: Path) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if file.readline(20).strip().isdigit() and b" relax_steps=" in file.readline(1 << 20):
+            return RELAXED
     # zipfile, zlib and NumPy's header parser each have their own errors.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
         if {name.removesuffix(".npy") for name in archive.namelist()} == _VALUES_MEMBERS:

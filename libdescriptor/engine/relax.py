@@ -60,7 +60,7 @@ def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Ou
         terms = model.programs(request), model.elements, model.max_neighbors
         return _Arrays(chosen).relaxed(goal, *terms, None, model.thread_count)
 
-    outcomes = run(starts, FORCES)
+    outcomes = run(starts, FORCES) if starts else []
     # Where a zero met an infinite slope, careful products may help.
     if again := [k for k, x in enumerate(outcomes) if getattr(x.error, "kind", "") == "derivative"]:
         careful = Request(FORCES.values, FORCES.by)

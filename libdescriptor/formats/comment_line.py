@@ -61,6 +61,12 @@ def parse(line: str) -> dict[str, Any]:
     return info
 
 
+def is_structural(key: str, value: Any) -> bool:
+    """Whether one of the labels would be read as the cell or the columns, if it were written again."""
+    is_cell = isinstance(value, np.ndarray) and re.fullmatch(_KEYS["Lattice"], key, re.IGNORECASE)
+    return bool(is_cell) or key == "Lattice" or key.lower() in ("pbc", "properties")
+
+
 def _pairs(line: str) -> dict[str, Any]:
     line = _EMPTY_VALUE.sub("", line)  # ASE writes these, and then reads the next pair as their value.
     line = _NESTED_LIST.sub(lambda found: "=[" + re.sub(r"[\[\]]", " ", found[1]) + "]", line)

@@ -16,6 +16,7 @@ from libdescriptor import SymmetryFunctions
 from libdescriptor.cli import describe, main
 from libdescriptor.cli.journal import MAGIC, Journal
 from libdescriptor.descriptors import datasets
+from libdescriptor.support import farm
 from tests.descriptors.test_datasets import assert_same, structures
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -217,7 +218,7 @@ def cluster(tmp_path_factory):
 @pytest.mark.parametrize("retries", [3, 0])
 def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, retries):
     cluster.scheduler.allowed_failures = retries
-    submit, compute, killed, taken_over = datasets._submit, datasets._values, [], []
+    submit, compute, killed, taken_over = farm._submit, datasets._values, [], []
     with cluster.get_client() as client:
         descriptor = SymmetryFunctions(["Si"], 4.5)
         values = descriptor.compute(structures(), executor=client)
@@ -227,8 +228,8 @@ def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, r
     file = tmp_path_factory.mktemp("cluster") / "cluster.json"
     file.write_text(json.dumps({"address": cluster.scheduler_address}))
 
-    def submit_and_kill(executor, pickled, chunk, label):
-        future = submit(executor, pickled, chunk, label)
+    def submit_and_kill(executor, pickled, chunk, work):
+        future = submit(executor, pickled, chunk, work)
         if chunk.first == 0:
             os.kill(workers[0], signal.SIGSTOP)  # It is given tasks, and finishes none.
         if chunk.first == 60:
@@ -238,7 +239,7 @@ def test_dask_survives_a_killed_worker(cluster, monkeypatch, tmp_path_factory, r
         return future
 
     with monkeypatch.context() as patch:
-        patch.setattr(datasets, "_submit", submit_and_kill)
+        patch.setattr(farm, "_submit", submit_and_kill)
         patch.setattr(datasets, "_values", lambda *task: taken_over.append(task) or compute(*task))
         assert main([*COMMAND, "--scheduler", cluster.scheduler_address]) == 0
     assert killed and bool(taken_over) == (retries == 0)
@@ -253,17 +254,17 @@ def test_dask_reports_a_bad_frame_and_a_lost_scheduler(cluster, monkeypatch, cap
     command = [*COMMAND, "--scheduler", cluster.scheduler_address]
     assert main([*command, "--species", "Ge"]) == 1
     assert "data.traj, frame 0 (counting from 0): atom 0 is Si" in capsys.readouterr().err
-    submit = datasets._submit
+    submit = farm._submit
 
-    def submit_and_close(executor, pickled, chunk, label):
+    def submit_and_close(executor, pickled, chunk, work):
         if chunk.first == 30:
             cluster.close()
-        future = submit(executor, pickled, chunk, label)
+        future = submit(executor, pickled, chunk, work)
         if chunk.first < 30:
             future.result(60)
         return future
 
-    monkeypatch.setattr(datasets, "_submit", submit_and_close)
+    monkeypatch.setattr(farm, "_submit", submit_and_close)
     assert main(command) == 1
     assert "the executor failed" in capsys.readouterr().err
     assert main(COMMAND) == 0

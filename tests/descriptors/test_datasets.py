@@ -14,6 +14,7 @@ from ase.build import bulk
 
 from libdescriptor import Descriptor, Error, InputError, KernelError, SymmetryFunctions
 from libdescriptor.descriptors import datasets
+from libdescriptor.support import farm
 from tests.descriptors.cases import custom, mixed
 
 
@@ -35,7 +36,7 @@ def assert_same(actual, expected):
 
 
 def test_results_keep_their_order_when_the_first_chunk_ends_last(descriptor, monkeypatch):
-    work, others_done = datasets._work, threading.Semaphore(0)
+    work, others_done = farm._work, threading.Semaphore(0)
 
     def delayed(task):
         if task.chunk.first == 0:
@@ -44,7 +45,7 @@ def test_results_keep_their_order_when_the_first_chunk_ends_last(descriptor, mon
         others_done.release()
         return values
 
-    monkeypatch.setattr(datasets, "_work", delayed)
+    monkeypatch.setattr(farm, "_work", delayed)
     with ThreadPoolExecutor(3) as pool:
         assert_same(descriptor.compute(structures(), executor=pool), descriptor.compute(structures()))
 
@@ -64,8 +65,8 @@ def test_workers_follow_a_change_of_hyperparameters():
 
 
 def test_only_a_few_chunks_are_in_flight(descriptor, monkeypatch):
-    monkeypatch.setattr(datasets, "_IN_FLIGHT", 3)
-    chunks = (datasets.Chunk(k, [atoms]) for k, atoms in enumerate(structures()))
+    monkeypatch.setattr(farm, "IN_FLIGHT", 3)
+    chunks = (farm.Chunk(k, [atoms]) for k, atoms in enumerate(structures()))
     with ThreadPoolExecutor(1) as pool:
         next(datasets.described(descriptor, chunks, pool, "structure"))
     assert next(chunks).first <= 3
@@ -105,7 +106,7 @@ def test_an_executor_that_drops_its_work_is_named(descriptor):
 
 def test_a_worker_of_another_version_is_refused():
     with pytest.raises(Error, match=r"the caller has 0\.1"):
-        datasets._work(datasets._Task("0.1", b"", datasets.Chunk(0, []), ""))
+        farm._work(farm._Task("0.1", b"", farm.Chunk(0, []), ""))
 
 
 class Doomed(ProcessPoolExecutor):

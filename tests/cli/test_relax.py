@@ -1,0 +1,124 @@
+import os
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
+from ase.units import GPa
+
+from libdescriptor import relax
+from libdescriptor.cli import main
+from libdescriptor.cli import relax as command
+from libdescriptor.cli.journal import TextJournal
+from tests.calculators.cases import DATA, MODELS, ROOT
+from tests.calculators.test_relaxation import alloys
+
+COMMAND = ["relax", str(DATA / "SiGe.sw"), "in.xyz", "-o", "out.xyz", "--cell"]
+JOURNAL = Path("out.xyz.resume")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    frames = list(alloys(30, 1))
+    for number, atoms in enumerate(frames):
+        atoms.info.update(name=f'alloy "{number}"', dft_energy=1.0, virial=np.eye(3))
+        atoms.calc = SinglePointCalculator(atoms, energy=5.0, forces=np.ones((8, 3)))
+    frames[2].set_constraint(FixAtoms([1, 4]))
+    ase.io.write("in.xyz", frames)
+
+
+def assert_finished(**options):
+    expected = relax(ase.io.read("in.xyz", ":"), MODELS["sw"].build(), cell=True, **options)
+    for ours, theirs in zip(ase.io.read("out.xyz", ":"), expected, strict=True):
+        assert ours.info == {key: theirs.info[key] for key in ("name", "converged", "relax_steps")}
+        assert ours.get_potential_energy() == theirs.get_potential_energy()
+        np.testing.assert_array_equal(ours.cell, theirs.cell)
+        np.testing.assert_allclose(ours.positions, theirs.positions, atol=1e-8)
+        np.testing.assert_allclose(ours.get_forces(), theirs.get_forces(), atol=1e-8)
+        np.testing.assert_allclose(ours.get_stress(), theirs.get_stress(), atol=1e-14)
+    assert sorted(os.listdir()) == ["in.xyz", "out.xyz"]
+
+
+def interrupt(monkeypatch, frames=12):
+    append = TextJournal.append
+
+    def fail_later(self, *record):
+        if self.marks.total() == frames:
+            raise KeyboardInterrupt
+        append(self, *record)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TextJournal, "append", fail_later)
+        assert main(COMMAND) == 130
+    assert not os.path.exists("out.xyz")
+
+
+def test_it_keeps_labels_and_replaces_results(capsys):
+    assert main([*COMMAND, "--pressure", "2GPa", "--fmax", "1e-3"]) == 0
+    assert "30 frames at 2 GPa, 30 converged" in capsys.readouterr().out
+    assert_finished(pressure=2 * GPa, fmax=1e-3)
+    assert main([*COMMAND, "--steps", "2", "-q"]) == 0  # Its own output may be replaced.
+    assert "30 did not" in capsys.readouterr().err
+    assert_finished(steps=2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param("--workers 2", marks=pytest.mark.slow), "--executor concurrent.futures:ThreadPoolExecutor"],
+)
+@pytest.mark.filterwarnings("error:a worker died")
+def test_executors_equal_a_serial_run(options):
+    assert main([*COMMAND, *options.split()]) == 0
+    assert_finished()
+
+
+def test_a_resumed_run_relaxes_only_what_is_missing(monkeypatch, capsys):
+    interrupt(monkeypatch)
+    os.truncate(JOURNAL, JOURNAL.stat().st_size - 5)
+    work, done = command.relax_chunk, []
+    monkeypatch.setattr(command, "relax_chunk", lambda chunk, *rest: done.extend(chunk) or work(chunk, *rest))
+    assert main(COMMAND) == 0
+    assert len(done) == 19 and "30 frames (11 from an earlier run)" in capsys.readouterr().out
+    assert_finished()
+
+
+def test_nothing_stale_is_resumed(monkeypatch, capsys):
+    interrupt(monkeypatch)
+    saved, frames = JOURNAL.read_bytes(), ase.io.read("in.xyz", ":")
+    for change in (["--fmax", "0.1"], ["--parameters", "lambda=20"]):
+        assert main([*COMMAND, *change]) == 0
+        assert "earlier run" not in capsys.readouterr().out
+        JOURNAL.write_bytes(saved)
+    frames[7].set_constraint(FixAtoms([0]))
+    ase.io.write("in.xyz", frames)
+    assert main(COMMAND) == 0
+    assert "(7 from an earlier run)" in capsys.readouterr().out
+    assert_finished()
+
+
+def test_a_failed_frame_is_marked_in_its_place(capsys):
+    ase.io.write("in.xyz", [*alloys(1), Atoms("Si2"), *alloys(1)])
+    assert main(COMMAND) == 0
+    assert "in.xyz, frame 1 (counting from 0) failed: atoms 0 and 1 coincide" in capsys.readouterr().err
+    frames = ase.io.read("out.xyz", ":")
+    assert [atoms.info["converged"] for atoms in frames] == [True, False, True]
+    assert frames[1].calc is None and "coincide" in frames[1].info["relax_error"]
+    ase.io.write("in.xyz", Atoms("Au"))
+    assert main(COMMAND) == 1
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("in.xyz", "would overwrite"), ("mine.xyz", "left as it is"), ("out.cif", "must end in .xyz")],
+)
+def test_no_other_file_is_replaced(output, message, capsys):
+    text = Path("in.xyz").read_text()
+    Path("mine.xyz").write_text(text)
+    assert main([*COMMAND, "-o", output]) == 1
+    assert message in capsys.readouterr().err
+    assert Path("in.xyz").read_text() == Path("mine.xyz").read_text() == text
