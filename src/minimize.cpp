@@ -13,6 +13,7 @@ using Numbers = std::vector<double>;
 // Longer steps could cross into another basin.
 constexpr double longest_move = 0.2, largest_strain = 0.04;  // Å, and a fraction
 constexpr double first_stiffness = 20;                       // eV/Å²
+constexpr double harmonic_residual = 3e-3;                   // eV/Å
 // Strain is measured by how far it moves the ends of a rod this long, times the root of the number of atoms.
 // Then in most solids it is about as stiff as an atom's position.
 constexpr double rod = 1.6;  // Å
@@ -124,14 +125,16 @@ public:
     }
 
     // Where the minimum seems to be.
-    void propose(const Numbers& gradient, Numbers& step) {
+    void propose(const Numbers& gradient, const Compliance& compliance, size_t atoms, Numbers& step) {
         step.assign(gradient.size(), 0.0);
         add_scaled(-haste_, gradient, step);
         for (auto pair = pairs_.rbegin(); pair != pairs_.rend(); ++pair) {
             pair->share = dot(pair->step, step) / pair->curvature;
             add_scaled(-pair->share, pair->change, step);
         }
-        for (double& entry : step) entry *= softness_;
+        if (compliance) compliance(step.data());
+        const double softness = compliance ? 1 / first_stiffness : softness_;
+        for (size_t k = compliance ? 3 * atoms : 0; k < step.size(); ++k) step[k] *= softness;
         for (const Pair& pair : pairs_)
             add_scaled(pair.share - dot(pair.change, step) / pair.curvature, pair.step, step);
     }
@@ -227,7 +230,7 @@ void subtract(const Numbers& a, const Numbers& b, Numbers& out) {
 }  // namespace
 
 void minimize(Geometry& geometry, const Periodic& periodic, const bool* fixed, const Goal& goal,
-              const Surface& surface, Descent& descent) {
+              const Surface& surface, const Compliance& compliance, Descent& descent) {
     if (goal.pressure != 0 && periodic != Periodic{true, true, true})
         throw InputError("a pressure needs a structure that is periodic in all three directions");
     geometry.forces.resize(geometry.positions.size());
@@ -262,8 +265,11 @@ void minimize(Geometry& geometry, const Periodic& periodic, const bool* fixed, c
         return false;
     };
 
-    while (!(descent.converged = here.residual < goal.fmax) && descent.steps < goal.steps) {
-        memory.propose(here.gradient, step);
+    for (int64_t harmonic = 0;; harmonic += here.residual < harmonic_residual) {
+        descent.residual = here.residual;
+        descent.converged = here.residual < goal.fmax;
+        if (descent.converged || descent.steps >= goal.steps || harmonic >= goal.patience) return;
+        memory.propose(here.gradient, compliance, geometry.positions.size() / 3, step);
         if (!search()) {
             if (memory.empty()) return;
             memory.forget();

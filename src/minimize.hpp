@@ -22,20 +22,26 @@ struct Goal {
     bool cell;    // Whether the cell may change, along its periodic vectors.
     double pressure;
     int64_t steps;  // The most evaluations after the first.
+    // It gives up after this many steps so near a minimum that the energy is almost quadratic.
+    int64_t patience;
 };
 
 struct Descent {
     bool evaluated = false;  // Whether the geometry has its energy, forces and virial.
     bool converged = false;
     int64_t steps = 0;
+    double residual = 0;  // What `fmax` bounds.
 };
 
 // Sets the energy, forces and virial. It may move the atoms a little first, to keep constraints.
 using Surface = std::function<void(Geometry&)>;
 
-// `fixed` has a flag for each atom, which then keeps its fractional coordinates.
+// Multiplies [atom][3] numbers, in place, by the inverse of something like the Hessian.
+using Compliance = std::function<void(double*)>;
+
+// `compliance` may be empty. `fixed` has a flag for each atom, which then keeps its fractional coordinates.
 // If `surface` throws, `geometry` and `descent` are those of the last step that was taken.
 void minimize(Geometry& geometry, const Periodic& periodic, const bool* fixed, const Goal& goal,
-              const Surface& surface, Descent& descent);
+              const Surface& surface, const Compliance& compliance, Descent& descent);
 
 }  // namespace ld

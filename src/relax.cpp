@@ -39,7 +39,7 @@ void relax_one(Relaxation& job, const Potential& potential, const Goal& goal, Te
         std::memcpy(at.virial.data(), virial, sizeof virial);
     };
     try {
-        minimize(job.geometry, job.periodic, job.fixed, goal, surface, job.descent);
+        minimize(job.geometry, job.periodic, job.fixed, goal, surface, {}, job.descent);
     } catch (const InputError& error) {
         job.error = error.what();
     } catch (const KernelError& error) {

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +22,10 @@ if TYPE_CHECKING:
 
 # The columns of a structure's totals, as in src/python/relax.cpp.
 _CELL, _VIRIAL = slice(9), slice(9, 18)
-_ENERGY, _EVALUATED, _CONVERGED, _STEPS, _COLUMNS = range(18, 23)
+_ENERGY, _EVALUATED, _CONVERGED, _STEPS, _RESIDUAL, _COLUMNS = range(18, 24)
+
+_PATIENCE = 150  # Steps near a minimum, after which the Hessian may be worth its cost.
+_ENDLESS = 2**62
 
 
 class Goal(NamedTuple):
@@ -29,6 +35,7 @@ class Goal(NamedTuple):
     cell: bool
     pressure: float
     steps: int
+    patience: int = _ENDLESS
 
 
 class Start(NamedTuple):
@@ -46,6 +53,7 @@ class Outcome(NamedTuple):
     virial: Floats
     converged: bool
     steps: int
+    residual: float
     error: Error | None
 
 
@@ -55,24 +63,21 @@ Surface = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
 
 def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
     """Each structure as if it were alone, on the model's threads. The model has no long-range term."""
-
-    def run(chosen: Sequence[Start], request: Request) -> list[Outcome]:
-        terms = model.programs(request), model.elements, model.max_neighbors
-        return _Arrays(chosen).relaxed(goal, *terms, None, model.thread_count)
-
-    outcomes = run(starts, FORCES) if starts else []
-    # Where a zero met an infinite slope, careful products may help.
-    if again := [k for k, x in enumerate(outcomes) if getattr(x.error, "kind", "") == "derivative"]:
-        careful = Request(FORCES.values, FORCES.by)
-        for k, outcome in zip(again, run([starts[k] for k in again], careful), strict=True):
-            outcomes[k] = outcome
-    return outcomes
+    outcomes = _in_runtime(model, starts, goal._replace(patience=_PATIENCE)) if starts else []
+    return [
+        _finished(model, start, goal, outcome) if _may_go_on(outcome, goal) else outcome
+        for start, outcome in zip(starts, outcomes, strict=True)
+    ]
 
 
 def relax_on_surface(
-    surface: Surface, start: Start, goal: Goal, faults: tuple[type[Exception], ...]
+    surface: Surface,
+    start: Start,
+    goal: Goal,
+    faults: tuple[type[Exception], ...],
+    solve: Callable[[Floats], None] | None = None,
 ) -> Outcome:
-    """An exception among `faults` ends this structure's relaxation, and any other is raised."""
+    """An exception among `faults` ends the relaxation. Any other is raised. `solve` is a `Stiffness`'s."""
     arrays = _Arrays([start])
     totals = arrays.totals[0]
 
@@ -85,7 +90,59 @@ def relax_on_surface(
         is_finite = np.isfinite(totals).all() and np.isfinite(arrays.forces).all()
         return None if is_finite else "the energy, a force or the stress is not finite (NaN or infinity)"
 
-    return arrays.relaxed(goal, [], _runtime.Elements([], []), 0, evaluate, 1)[0]
+    compliance = solve and partial(solve, arrays.forces.reshape(-1))
+    return arrays.relaxed(goal, [], _runtime.Elements([], []), 0, evaluate, compliance, 1)[0]
+
+
+def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
+    def run(chosen: Sequence[Start], request: Request) -> list[Outcome]:
+        terms = model.programs(request), model.elements, model.max_neighbors
+        return _Arrays(chosen).relaxed(goal, *terms, None, None, model.thread_count)
+
+    outcomes = run(starts, FORCES)
+    # Where a zero met an infinite slope, careful products may help.
+    if again := [k for k, x in enumerate(outcomes) if getattr(x.error, "kind", "") == "derivative"]:
+        careful = replace(FORCES, plain_products=False)
+        for k, outcome in zip(again, run([starts[k] for k in again], careful), strict=True):
+            outcomes[k] = outcome
+    return outcomes
+
+
+def _may_go_on(outcome: Outcome, goal: Goal) -> bool:
+    return not outcome.converged and outcome.error is None and _PATIENCE <= outcome.steps < goal.steps
+
+
+def _finished(model: Model, start: Start, goal: Goal, outcome: Outcome) -> Outcome:
+    """For a structure that is slow to settle. It gets the Hessian once it has spent as much as that costs."""
+    from libdescriptor.engine.stiffness import Stiffness
+
+    atoms = start.atoms.copy()
+    start = start._replace(atoms=atoms)
+    atoms.positions[:], atoms.cell.array[:] = outcome.positions, outcome.cell
+    neighbors = model.neighbors_of([atoms], skin=0.5)
+    stiffness = Stiffness(model, neighbors, start.fixed)
+
+    def surface(positions: Floats, cell: Floats) -> tuple[float, Floats, Floats]:
+        neighbors.move(positions, cell, model.thread_count)
+        found = model.forces(neighbors)
+        return found.energy[0], found.forces, found.virial[0]
+
+    while _may_go_on(outcome, goal):
+        spent, solve = outcome.steps, None
+        rest = goal._replace(steps=goal.steps - spent)
+        atoms.positions[:], atoms.cell.array[:] = outcome.positions, outcome.cell
+        if stiffness.cost <= spent:
+            neighbors.move(outcome.positions, outcome.cell, model.thread_count)
+            with contextlib.suppress(KernelError):  # The forces may be finite where their slopes are not.
+                solve = stiffness.solver(outcome.residual)
+        if solve is None:
+            patience = spent if stiffness.cost <= spent else min(stiffness.cost - spent + 1, _ENDLESS)
+            (outcome,) = _in_runtime(model, [start], rest._replace(patience=int(patience)))
+        else:
+            rest = rest._replace(steps=min(rest.steps, spent // 3))
+            outcome = relax_on_surface(surface, start, rest, (InputError, KernelError), solve)
+        outcome = outcome._replace(steps=spent + max(outcome.steps, 1))
+    return outcome
 
 
 class _Arrays:
@@ -120,6 +177,7 @@ class _Arrays:
                 virials[k],
                 bool(row[_CONVERGED]),
                 int(row[_STEPS]),
+                row[_RESIDUAL],
                 errors.get(k),
             )
             for k, row in enumerate(self.totals.tolist())

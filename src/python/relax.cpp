@@ -6,18 +6,20 @@
 namespace ld::python {
 namespace {
 
-// A row of `totals`: the cell, the virial, the energy, and the three fields of Descent.
-constexpr int row_size = 22;
+// A row of `totals`: the cell, the virial, the energy, and the four fields of Descent.
+constexpr int row_size = 23;
 
 Goal goal_of(const py::tuple& goal) {
-    return {goal[0].cast<double>(), goal[1].cast<bool>(), goal[2].cast<double>(), goal[3].cast<int64_t>()};
+    return {goal[0].cast<double>(), goal[1].cast<bool>(), goal[2].cast<double>(), goal[3].cast<int64_t>(),
+            goal[4].cast<int64_t>()};
 }
 
-// Follows `surface`, a Python function, if there is one. Returns the failures, as (structure, message, kind).
+// `surface` and `compliance` are Python functions that work in the arrays, or None.
+// Returns the failures, as (structure, message, kind).
 py::list relax_all(const std::vector<Program>& terms, const Elements& elements, int64_t max_neighbors,
-                   const py::object& surface, const py::tuple& wanted, const Integers& sizes,
-                   const Array<int64_t>& numbers, const Array<bool>& fixed, const Array<bool>& pbc,
-                   Doubles& positions, Doubles& forces, Doubles& totals, int threads) {
+                   const py::object& surface, const py::object& compliance, const py::tuple& wanted,
+                   const Integers& sizes, const Array<int64_t>& numbers, const Array<bool>& fixed,
+                   const Array<bool>& pbc, Doubles& positions, Doubles& forces, Doubles& totals, int threads) {
     const Goal goal = goal_of(wanted);
     const std::vector<int32_t> starts = starts_of(numbers.size(), sizes.size(), sizes.data());
     std::vector<Relaxation> all(sizes.size());
@@ -46,8 +48,14 @@ py::list relax_all(const std::vector<Program>& terms, const Elements& elements, 
             std::memcpy(at.virial.data(), totals.data() + 9, sizeof(Matrix));
             at.energy = totals.data()[18];
         };
+        const Compliance solve = [&](double* numbers) {
+            std::copy_n(numbers, forces.size(), forces.mutable_data());
+            compliance();
+            std::copy_n(forces.data(), forces.size(), numbers);
+        };
         try {
-            minimize(all.at(0).geometry, all[0].periodic, all[0].fixed, goal, ask, all[0].descent);
+            minimize(all.at(0).geometry, all[0].periodic, all[0].fixed, goal, ask,
+                     compliance.is_none() ? Compliance() : solve, all[0].descent);
         } catch (const InputError& error) {
             all[0].error = error.what();
         }
@@ -61,7 +69,7 @@ py::list relax_all(const std::vector<Program>& terms, const Elements& elements, 
         double* const row = totals.mutable_data() + row_size * s;
         std::memcpy(row + 9, geometry.virial.data(), sizeof(Matrix));
         row[18] = geometry.energy, row[19] = descent.evaluated, row[20] = descent.converged;
-        row[21] = static_cast<double>(descent.steps);
+        row[21] = static_cast<double>(descent.steps), row[22] = descent.residual;
         if (!all[s].error.empty()) failures.append(py::make_tuple(s, all[s].error, all[s].kind));
     }
     return failures;

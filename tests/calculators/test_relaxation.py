@@ -16,6 +16,7 @@ from ase.optimize import BFGS
 from ase.units import GPa
 
 from libdescriptor import Coulomb, EnzymeSW, InputError, PairPotential, relax
+from libdescriptor.engine import stiffness
 from tests.calculators.cases import MODELS, SHEAR, attach, diamond, dimer, strained
 
 
@@ -82,6 +83,20 @@ def test_silicon_from_far_away_has_its_known_lattice_to_rounding():
         # Every bond is at the pair term's minimum, 2^(1/6) sigma.
         assert atoms.info["converged"]
         assert atoms.cell.cellpar() == pytest.approx([2 ** (1 / 6) * 2.0951 * (8 / 3) ** 0.5] * 3 + [60] * 3)
+
+
+@pytest.mark.parametrize("cell", [False, True])
+def test_the_hessian_settles_a_thin_wire(cell, monkeypatch):
+    wire = diamond((2, 2, 30), rattle=0.03)
+    wire.pbc = [False, False, cell]
+    wire.set_constraint(FixAtoms([0, 1]))
+    relaxed = relax(wire, EnzymeSW(), fmax=1e-8, cell=cell)
+    assert relaxed.info["converged"] and np.abs(attach(relaxed, EnzymeSW()).get_forces()).max() < 1e-8
+    np.testing.assert_allclose(*(x.get_scaled_positions(False)[:2] for x in (relaxed, wire)), atol=1e-13)
+    monkeypatch.setattr(stiffness, "_MOST_ENTRIES", 0)
+    without = relax(wire, EnzymeSW(), fmax=1e-8, cell=cell, steps=2 * relaxed.info["relax_steps"])
+    assert not without.info["converged"] and without.info["relax_steps"] == 2 * relaxed.info["relax_steps"]
+    assert 0 < without.get_potential_energy() - relaxed.get_potential_energy() < 1e-3
 
 
 def test_only_periodic_vectors_relax(calc):
@@ -207,11 +222,12 @@ def test_bad_arguments_are_named(calc, options, message):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_ends_it(calc, threads):
+def test_ctrl_c_reaches_the_runtime(calc, threads, monkeypatch):
+    monkeypatch.setattr("libdescriptor.engine.relax._PATIENCE", 10**9)
     relax(dimer(2.5), calc)
     calc.threads, start = threads, time.monotonic()
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         timer.start()
-        relax([diamond(5, rattle=0.6)] * 400, calc, fmax=1e-30, steps=10**9)
-    assert time.monotonic() - start < 20
+        relax([diamond(3, rattle=0.1)] * 2, calc, fmax=1e-30, steps=10**6)  # A minute's work.
+    assert time.monotonic() - start < 10

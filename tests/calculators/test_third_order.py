@@ -61,7 +61,7 @@ def test_what_cannot_be_done_is_refused():
 @pytest.mark.slow
 def test_an_infinite_derivative_names_its_atom(tmp_path):
     (tmp_path / "kink.cpp").write_text(
-        '#include <cmath>\nextern "C" double energy(int n, const double* r, const int*, int, const double*) {\n'
+        '#include <cmath>\nextern "C" double energy(int n, const double* r, const int*, int, const double*) {'
         "double e = 0; for (int j = 0; j < n; ++j) e += std::pow(r[3 * j + 2] + 2, 2.5); return e; }"
     )
     atoms = Atoms("Si4", [(9, 0, 0), (9, 0, 1), (0, 0, 0), (0, 0, 2)])
