@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
@@ -13,12 +13,19 @@ Pairs = frozenset[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Law:
-    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's."""
+    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's.
+
+    Of a structure's, those of the elements in `fixed` are replaced. Two elements that are `apart` must not
+    both have charges. With `damping`, the numbers that its pair term reads, the law has a cutoff.
+    """
 
     routines: KernelSource
     charges: Literal["species", "atoms", "structure"]
     accuracy: float
     method: str
+    fixed: tuple[tuple[str, float], ...] = ()
+    apart: tuple[tuple[str, str], ...] = ()
+    damping: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,3 +57,8 @@ class Term:
     long_range: Law | None = None
     scale: float = 1.0
     pairs: Pairs | None = None
+
+    def with_frozen_constants(self) -> Term:
+        """The same term, with no derivative by its constants. That spares the parameters' gradient some work."""
+        count = self.source.parameters
+        return replace(self, source=replace(self.source, frozen=((count - len(self.constants), count),)))

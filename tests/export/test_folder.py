@@ -32,8 +32,9 @@ def model(tmp_path):
 
 def test_a_model_holds_every_level_and_no_path_of_this_machine(model):
     files = snapshot(model)
-    assert {f"kernels/forces-{level.name}.o" for level in levels()} == {n for n in files if n.endswith(".o")}
-    assert len({files[name] for name in files if name.endswith(".o")}) == len(levels())
+    objects = {f"kernels/{role}-{level.name}.o" for level in levels() for role in ("forces", "prepare")}
+    assert objects == {name for name in files if name.endswith(".o")}
+    assert len({files[name] for name in files if name.endswith(".o")}) == len(objects)
     assert b"kim init Morse metal" in files["in.lammps"] and b"elements are Ge Si" in files["in.lammps"]
     assert not any(str(model.parent).encode() in data for data in files.values())
     assert [name for name, data in files.items() if b"${x}" in data] == ["README.txt"]
@@ -205,7 +206,7 @@ def test_the_command_tells_a_files_kind(monkeypatch, tmp_path, arguments, kind, 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("lammps.json", "give --kind"),
+        ("lammps.json", "with --style"),
         ("absent.sw", "absent.sw"),
         ("SiGe.sw SiGe.sw", "too many"),
         ("SiGe.sw --cutoff 3", "--cutoff is for a C++ kernel"),
