@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.neural import NeuralPotential as NeuralPotential
     from libdescriptor.calculators.pair import PairPotential as PairPotential
     from libdescriptor.calculators.potential import Potential as Potential
+    from libdescriptor.calculators.relaxation import relax as relax
     from libdescriptor.calculators.snap import SNAP as SNAP
     from libdescriptor.calculators.three_body import EDIP as EDIP
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
@@ -66,6 +67,7 @@ _LAZY = {
     "Potential": "calculators.potential",
     "SNAP": "calculators.snap",
     "Tersoff": "calculators.three_body",
+    "relax": "calculators.relaxation",
     "from_lammps": "calculators.lammps",
     "Vashishta": "calculators.three_body",
     "Bispectrum": "descriptors.bispectrum",

@@ -1,0 +1,184 @@
+"""The runtime's minimiser, on a model or on any other source of forces."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from libdescriptor.compiler.kernels.request import FORCES, Request
+from libdescriptor.engine import _runtime
+from libdescriptor.engine.model import Model
+from libdescriptor.errors import Error, InputError, KernelError
+from libdescriptor.support.arrays import Floats
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+# The columns of a structure's totals, as in src/python/relax.cpp.
+_CELL, _VIRIAL = slice(9), slice(9, 18)
+_ENERGY, _EVALUATED, _CONVERGED, _STEPS, _RESIDUAL, _COLUMNS = range(18, 24)
+
+_PATIENCE = 150  # Steps near a minimum, after which the Hessian may be worth its cost.
+_ENDLESS = 2**62
+
+
+class Goal(NamedTuple):
+    """As in src/minimize.hpp."""
+
+    fmax: float
+    cell: bool
+    pressure: float
+    steps: int
+    patience: int = _ENDLESS
+
+
+class Start(NamedTuple):
+    atoms: Atoms
+    fixed: NDArray[np.bool_]  # (N,)
+
+
+class Outcome(NamedTuple):
+    """Where the last step led. The energy is None if even the start had none."""
+
+    positions: Floats
+    cell: Floats
+    energy: float | None
+    forces: Floats
+    virial: Floats
+    converged: bool
+    steps: int
+    residual: float
+    error: Error | None
+
+
+# From positions and a cell to the energy, the forces and the virial. It may adjust the positions in place.
+Surface = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
+
+
+def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
+    """Each structure as if it were alone, on the model's threads. The model has no long-range term."""
+    outcomes = _in_runtime(model, starts, goal._replace(patience=_PATIENCE)) if starts else []
+    return [
+        _finished(model, start, goal, outcome) if _may_go_on(outcome, goal) else outcome
+        for start, outcome in zip(starts, outcomes, strict=True)
+    ]
+
+
+def relax_on_surface(
+    surface: Surface,
+    start: Start,
+    goal: Goal,
+    faults: tuple[type[Exception], ...],
+    solve: Callable[[Floats], None] | None = None,
+) -> Outcome:
+    """An exception among `faults` ends the relaxation. Any other is raised. `solve` is a `Stiffness`'s."""
+    arrays = _Arrays([start])
+    totals = arrays.totals[0]
+
+    def evaluate() -> str | None:
+        try:
+            energy, forces, virial = surface(arrays.positions, totals[_CELL].reshape(3, 3))
+        except faults as error:
+            return str(error) or type(error).__name__
+        totals[_ENERGY], arrays.forces[:], totals[_VIRIAL] = energy, forces, virial.ravel()
+        is_finite = np.isfinite(totals).all() and np.isfinite(arrays.forces).all()
+        return None if is_finite else "the energy, a force or the stress is not finite (NaN or infinity)"
+
+    compliance = solve and partial(solve, arrays.forces.reshape(-1))
+    return arrays.relaxed(goal, [], _runtime.Elements([], []), 0, evaluate, compliance, 1)[0]
+
+
+def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
+    def run(chosen: Sequence[Start], request: Request) -> list[Outcome]:
+        terms = model.programs(request), model.elements, model.max_neighbors
+        return _Arrays(chosen).relaxed(goal, *terms, None, None, model.thread_count)
+
+    outcomes = run(starts, FORCES)
+    # Where a zero met an infinite slope, careful products may help.
+    if again := [k for k, x in enumerate(outcomes) if getattr(x.error, "kind", "") == "derivative"]:
+        careful = replace(FORCES, plain_products=False)
+        for k, outcome in zip(again, run([starts[k] for k in again], careful), strict=True):
+            outcomes[k] = outcome
+    return outcomes
+
+
+def _may_go_on(outcome: Outcome, goal: Goal) -> bool:
+    return not outcome.converged and outcome.error is None and _PATIENCE <= outcome.steps < goal.steps
+
+
+def _finished(model: Model, start: Start, goal: Goal, outcome: Outcome) -> Outcome:
+    """For a structure that is slow to settle. It gets the Hessian once it has spent as much as that costs."""
+    from libdescriptor.engine.stiffness import Stiffness
+
+    atoms = start.atoms.copy()
+    start = start._replace(atoms=atoms)
+    atoms.positions[:], atoms.cell.array[:] = outcome.positions, outcome.cell
+    neighbors = model.neighbors_of([atoms], skin=0.5)
+    stiffness = Stiffness(model, neighbors, start.fixed)
+
+    def surface(positions: Floats, cell: Floats) -> tuple[float, Floats, Floats]:
+        neighbors.move(positions, cell, model.thread_count)
+        found = model.forces(neighbors)
+        return found.energy[0], found.forces, found.virial[0]
+
+    while _may_go_on(outcome, goal):
+        spent, solve = outcome.steps, None
+        rest = goal._replace(steps=goal.steps - spent)
+        atoms.positions[:], atoms.cell.array[:] = outcome.positions, outcome.cell
+        if stiffness.cost <= spent:
+            neighbors.move(outcome.positions, outcome.cell, model.thread_count)
+            with contextlib.suppress(KernelError):  # The forces may be finite where their slopes are not.
+                solve = stiffness.solver(outcome.residual)
+        if solve is None:
+            patience = spent if stiffness.cost <= spent else min(stiffness.cost - spent + 1, _ENDLESS)
+            (outcome,) = _in_runtime(model, [start], rest._replace(patience=int(patience)))
+        else:
+            rest = rest._replace(steps=min(rest.steps, spent // 3))
+            outcome = relax_on_surface(surface, start, rest, (InputError, KernelError), solve)
+        outcome = outcome._replace(steps=spent + max(outcome.steps, 1))
+    return outcome
+
+
+class _Arrays:
+    """Structures joined end to end. The runtime writes to `positions`, `forces` and `totals`."""
+
+    def __init__(self, starts: Sequence[Start]) -> None:
+        structures = [start.atoms for start in starts]
+        self.sizes = np.array([len(atoms) for atoms in structures], np.int32)
+        self.numbers = np.concatenate([atoms.numbers for atoms in structures], dtype=np.int64)
+        self.fixed = np.concatenate([start.fixed for start in starts])
+        self.pbc = np.array([atoms.pbc for atoms in structures], bool)
+        self.positions = np.ascontiguousarray(np.concatenate([x.positions for x in structures]), float)
+        self.forces = np.zeros_like(self.positions)
+        self.totals = np.zeros((len(starts), _COLUMNS))
+        self.totals[:, _CELL] = [atoms.cell.array.ravel() for atoms in structures]
+
+    def relaxed(self, goal: Goal, *source: Any) -> list[Outcome]:
+        *potential, threads = source
+        arrays = self.sizes, self.numbers, self.fixed, self.pbc, self.positions, self.forces, self.totals
+        errors: dict[int, Error] = {
+            k: KernelError(message, kind) if kind else InputError(message)
+            for k, message, kind in _runtime.relax(*potential, tuple(goal), *arrays, threads)
+        }
+        cells, virials = (self.totals[:, columns].reshape(-1, 3, 3) for columns in (_CELL, _VIRIAL))
+        bounds = [0, *np.cumsum(self.sizes).tolist()]
+        return [
+            Outcome(
+                self.positions[bounds[k] : bounds[k + 1]],
+                cells[k],
+                row[_ENERGY] if row[_EVALUATED] else None,
+                self.forces[bounds[k] : bounds[k + 1]],
+                virials[k],
+                bool(row[_CONVERGED]),
+                int(row[_STEPS]),
+                row[_RESIDUAL],
+                errors.get(k),
+            )
+            for k, row in enumerate(self.totals.tolist())
+        ]
