@@ -23,13 +23,23 @@ struct Polynomial {
     }
 };
 
+// By [centre][neighbour].
+struct Bond {
+    double amplitude[4], decay[4];
+    double above[3], below[3];  // The centre's mean t_l is a ratio of two sums of densities, with these weights.
+    double start, inverse_step;
+    double least_Cmin, most_Cmax;  // Of any screening species.
+    double widest;                 // The largest (r_ik / r_ij)^2 of an atom that screens.
+};
+
+struct Screen {
+    double Cmin, inverse_width;
+};
+
 struct Model {
     Polynomial rphi[S * (S + 1) / 2][INTERVALS];
-    double start[S][S], inverse_step[S][S];
-    double amplitude[S][4], decay[S][4], re[S];
-    // The mean t_l at a centre is a ratio of two sums over its neighbours' densities, with these weights.
-    double above[S][S][3], below[S][3];
-    double Cmin[S][S][S], Cmax[S][S][S], inverse_width[S][S][S];
+    Bond bonds[S][S];
+    Screen screens[S][S][S];
     Embedding embeddings[S];
     double rc, inverse_delr;
 };
@@ -43,6 +53,9 @@ static bool is_screened(const Parameters& p, int i, int j) {
     return false;
 }
 
+// The widest ellipses reach further than their own axis, so an atom past rc still screens.
+static double widest(double Cmax) { return Cmax > 2 ? Cmax * Cmax / (4 * (Cmax - 1)) : 1.0; }
+
 extern "C" void cutoffs(const double* parameters, double* reach) {
     const Parameters& p = view<Parameters>(parameters);
     LD_REQUIRE(p.rc > 0, "rc must be positive");
@@ -55,11 +68,8 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
             LD_REQUIRE(p.alpha[i][j] > 0, "alpha must be positive");
             LD_REQUIRE(p.alpha[i][j] * p.rc / p.re[i][j] < 100, "alpha rc / re must be below 100");
             LD_REQUIRE(p.theta[i][j] > 0 && p.theta[i][j] <= 180, "theta must be above 0, and at most 180");
-            // An atom past rc still screens: the widest ellipses reach further than their own axis.
-            for (int k = 0; k < S; ++k) {
-                const double C = std::fmax(p.Cmax[i][j][k], 2.0);
-                reach[i * S + k] = std::fmax(reach[i * S + k], p.rc * C / std::sqrt(4 * (C - 1)));
-            }
+            for (int k = 0; k < S; ++k)
+                reach[i * S + k] = std::fmax(reach[i * S + k], p.rc * std::sqrt(widest(p.Cmax[i][j][k])));
         }
     }
 }
@@ -70,8 +80,8 @@ static void tabulate(const Parameters& p, const Reference (&references)[S][S], i
     const double unit = p.re[a][b] / p.alpha[a][b];
     const double step = unit / std::floor((INTERVALS - 2) * unit / p.rc);
     const double start = p.re[a][b] - step * std::floor((p.re[a][b] - SHORTEST) / step);
-    model.start[a][b] = model.start[b][a] = start;
-    model.inverse_step[a][b] = model.inverse_step[b][a] = 1 / step;
+    model.bonds[a][b].start = model.bonds[b][a].start = start;
+    model.bonds[a][b].inverse_step = model.bonds[b][a].inverse_step = 1 / step;
     for (int interval = 0; interval < INTERVALS; ++interval) {
         double* c = model.rphi[pair_index(a, b)][interval].c;
         for (int m = 0; m < POINTS; ++m) {
@@ -93,22 +103,25 @@ extern "C" void prepare(const double* parameters, double* derived) {
     const bool weighted = p.ialloy == 1 && (S > 1 || p.mixture_ref_t > 0);
     for (int i = 0; i < S; ++i) {
         model.embeddings[i] = embedding(p, i);
-        model.re[i] = p.re[i][i];
-        for (int l = 0; l < 4; ++l) {
-            model.amplitude[i][l] = p.rho0[i] * (weighted && l > 0 ? weight(p, i, l - 1) : 1.0);
-            model.decay[i][l] = p.beta[i][l] / p.re[i][i];
-        }
-        for (int l = 0; l < 3; ++l) model.below[i][l] = weighted ? square(weight(p, i, l)) : 1.0;
         for (int j = 0; j < S; ++j) {
             references[i][j] = reference(p, i, j);
-            for (int l = 0; l < 3; ++l) model.above[i][j][l] = weight(p, p.ialloy == 2 ? i : j, l);
-            for (int k = 0; k < S; ++k) {
-                const double high = is_screened(p, i, j) ? std::fmax(p.Cmax[i][j][k], 0.0) : 0.0;
-                const double low = std::fmin(p.Cmin[i][j][k], high);
-                model.Cmin[i][j][k] = low;
-                model.Cmax[i][j][k] = high;
-                model.inverse_width[i][j][k] = high > low ? 1 / (high - low) : 0.0;
+            Bond& bond = model.bonds[i][j];
+            for (int l = 0; l < 4; ++l) {
+                bond.amplitude[l] = atomic_density(p, j, l, 0.0) * (weighted && l > 0 ? weight(p, j, l - 1) : 1.0);
+                bond.decay[l] = -p.beta[j][l] / p.re[j][j];
             }
+            for (int l = 0; l < 3; ++l) {
+                bond.above[l] = weight(p, p.ialloy == 2 ? i : j, l);
+                bond.below[l] = weighted ? square(weight(p, j, l)) : 1.0;
+            }
+            bond.least_Cmin = 1e100, bond.most_Cmax = 0.0;
+            for (int k = 0; k < S; ++k) {
+                const double high = is_screened(p, i, j) ? p.Cmax[i][j][k] : -1.0, low = std::fmin(p.Cmin[i][j][k], high);
+                model.screens[i][j][k] = {low, 1 / std::fmax(high - low, 1e-30)};
+                bond.least_Cmin = std::fmin(bond.least_Cmin, low);
+                bond.most_Cmax = std::fmax(bond.most_Cmax, high);
+            }
+            bond.widest = widest(bond.most_Cmax);
         }
     }
     for (int a = 0; a < S; ++a)
@@ -118,54 +131,89 @@ extern "C" void prepare(const double* parameters, double* derived) {
     model.inverse_delr = 1 / std::fmax(p.delr, 1e-30);
 }
 
-// C_ikj = across / along. `along` is positive only for a k that lies between the planes through i and j.
+// The ellipse C, whose axis runs from the centre to j. It is a hair smaller, to leave j out, and empty for C near 0.
 struct Ellipse {
-    double across, along;
+    static constexpr double HAIR = 1 - 1e-12;
+    double linear, quadratic;
 
-    Ellipse(const Vector& to_j, const Vector& to_k) {
-        const double jj = dot(to_j, to_j), jk = dot(to_j, to_k);
-        across = jj * dot(to_k, to_k) - jk * jk;
-        along = jk * (jj - jk);
-    }
-
-    bool is_within(double C) const { return along > 0 && across < C * along; }
+    Ellipse(double C, double jj) : linear(C > 1e-9 ? HAIR * C : 0.0), quadratic(C > 1e-9 ? HAIR * (1 - C) / jj : 0.0) {}
+    // Negative for a k inside it.
+    double gap(double jk, double kk) const { return kk - jk * (linear + quadratic * jk); }
 };
+
+using Bits = unsigned long long;
+constexpr int GROUP = 4;  // The search for atoms that screen a pair takes so many at a time.
 
 extern "C" double energy(int n, const double* r, const int* species, int i, const double* parameters) {
     const Model& model = view<Model>(parameters);
+    struct Site {
+        Vector place;
+        double squared, least_onward;
+    } sites[n + GROUP];
+    for (int k = 0; k < n + GROUP; ++k) sites[k] = {{}, 1e100, 1e100};
+    double least = 1e100;
+    for (int k = n - 1; k >= 0; --k) {
+        const double squared = dot(neighbor(r, k), neighbor(r, k));
+        least = squared < least ? squared : least;
+        sites[k] = {neighbor(r, k), squared, least};
+    }
+
+    // Most pairs are hidden, and few atoms shade the others. Those atoms are found first, and noted as bits.
+    const int words = (n + 63) / 64;
+    Bits shades[words][n];
+    long is_seen[n];
+    for (int j = 0; j < n; ++j) {
+        const Bond& bond = model.bonds[i][species[j]];
+        const double jj = sites[j].squared, reach = bond.widest * jj;
+        const Ellipse inner(bond.least_Cmin, jj), outer(bond.most_Cmax, jj);
+        double clearance = square(model.rc) - jj;
+        for (int word = 0; word < words; ++word) {
+            Bits bits = 0;
+            for (int place = 0; place < 64; place += GROUP) {
+                const Site* group = sites + 64 * word + place;
+                if (64 * word + place >= n || !(clearance > 0 && group->least_onward < reach)) break;
+                for (int m = 0; m < GROUP; ++m) {
+                    const double jk = dot(sites[j].place, group[m].place), gap = inner.gap(jk, group[m].squared);
+                    clearance = gap < clearance ? gap : clearance;
+                    bits |= outer.gap(jk, group[m].squared) < 0 ? Bits(1) << (place + m) : 0;
+                }
+            }
+            shades[word][j] = bits;
+        }
+        is_seen[j] = clearance > 0;
+    }
+
+    double screening[n];
+    for (int j = 0; j < n; ++j) {
+        double left = is_seen[j];
+        for (int word = 0; word < words; ++word) {
+            for (Bits bits = shades[word][j]; bits != 0 && left > 0; bits &= bits - 1) {
+                const int k = 64 * word + __builtin_ctzll(bits);
+                const Vector to_j = neighbor(r, j), to_k = neighbor(r, k);
+                const double jj = dot(to_j, to_j), jk = dot(to_j, to_k), along = jk * (jj - jk);
+                const double C = (jj * dot(to_k, to_k) - jk * jk) / (along > 1e-30 ? along : 1e-30);
+                const Screen& screen = model.screens[i][species[j]][species[k]];
+                left *= f_c((C - screen.Cmin) * screen.inverse_width);
+            }
+        }
+        screening[j] = left;
+    }
+
     double pairs = 0.0, rho0 = 0.0, above[3] = {}, below[3] = {};
     double dipole[3] = {}, quadrupole[5] = {}, octupole[7] = {};  // In real spherical harmonics.
-    for (int bonded = 0; bonded < n; ++bonded) {
-        const int j = species[bonded];
-        const Vector to_j = neighbor(r, bonded);
-        const double r_ij = norm(to_j);
-        if (r_ij >= model.rc) continue;
-
-        // Most pairs are either hidden or in plain sight, and that takes no division to find.
-        bool hidden = false, shaded = false;
-        for (int other = 0; other < n && !hidden; ++other) {
-            if (other == bonded) continue;
-            const Ellipse ellipse(to_j, neighbor(r, other));
-            hidden = ellipse.is_within(model.Cmin[i][j][species[other]]);
-            shaded |= ellipse.is_within(model.Cmax[i][j][species[other]]);
-        }
-        if (hidden) continue;
-        double S_ij = f_c((model.rc - r_ij) * model.inverse_delr);
-        for (int other = 0; shaded && other < n; ++other) {
-            const int k = species[other];
-            const Ellipse ellipse(to_j, neighbor(r, other));
-            if (other != bonded && ellipse.is_within(model.Cmax[i][j][k]))
-                S_ij *= f_c((ellipse.across / ellipse.along - model.Cmin[i][j][k]) * model.inverse_width[i][j][k]);
-        }
-
-        const double place = (r_ij - model.start[i][j]) * model.inverse_step[i][j];
+    for (int j = 0; j < n; ++j) {
+        if (!(screening[j] > 0)) continue;
+        const Bond& bond = model.bonds[i][species[j]];
+        const Vector to_j = neighbor(r, j);
+        const double r_ij = norm(to_j), S_ij = screening[j] * f_c((model.rc - r_ij) * model.inverse_delr);
+        const double place = (r_ij - bond.start) * bond.inverse_step;
         const int interval = int(place > 0 ? (place < INTERVALS - 1 ? place : INTERVALS - 1) : 0);
-        pairs += S_ij * model.rphi[pair_index(i, j)][interval](place - interval) / r_ij;
+        pairs += S_ij * model.rphi[pair_index(i, species[j])][interval](place - interval) / r_ij;
 
         double f[4];
-        for (int l = 0; l < 4; ++l) f[l] = S_ij * model.amplitude[j][l] * std::exp(model.decay[j][l] * (model.re[j] - r_ij));
+        for (int l = 0; l < 4; ++l) f[l] = S_ij * bond.amplitude[l] * std::exp(bond.decay[l] * r_ij);
         rho0 += f[0];
-        for (int l = 0; l < 3; ++l) above[l] += model.above[i][j][l] * f[0], below[l] += model.below[j][l] * f[0];
+        for (int l = 0; l < 3; ++l) above[l] += bond.above[l] * f[0], below[l] += bond.below[l] * f[0];
         const auto [x, y, z] = to_j / r_ij;
         const double xx = x * x, yy = y * y, zz = z * z;
         const double P1[3] = {x, y, z}, P2[5] = {x * y, x * z, y * z, xx - yy, zz - 1.0 / 3};
