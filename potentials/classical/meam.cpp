@@ -162,7 +162,8 @@ extern "C" double energy(int n, const double* r, const int* species, int i, cons
     const int words = (n + 63) / 64;
     Bits shades[words][n];
     long is_seen[n];
-    for (int j = 0; j < n; ++j) {
+    int count = 0;  // All later neighbours are hidden.
+    for (int j = 0; j < n && sites[j].least_onward < square(model.rc); ++j) {
         const Bond& bond = model.bonds[i][species[j]];
         const double jj = sites[j].squared, reach = bond.widest * jj;
         const Ellipse inner(bond.least_Cmin, jj), outer(bond.most_Cmax, jj);
@@ -181,10 +182,11 @@ extern "C" double energy(int n, const double* r, const int* species, int i, cons
             shades[word][j] = bits;
         }
         is_seen[j] = clearance > 0;
+        count = clearance > 0 ? j + 1 : count;
     }
 
     double screening[n];
-    for (int j = 0; j < n; ++j) {
+    for (int j = 0; j < count; ++j) {
         double left = is_seen[j];
         for (int word = 0; word < words; ++word) {
             for (Bits bits = shades[word][j]; bits != 0 && left > 0; bits &= bits - 1) {
@@ -201,7 +203,7 @@ extern "C" double energy(int n, const double* r, const int* species, int i, cons
 
     double pairs = 0.0, rho0 = 0.0, above[3] = {}, below[3] = {};
     double dipole[3] = {}, quadrupole[5] = {}, octupole[7] = {};  // In real spherical harmonics.
-    for (int j = 0; j < n; ++j) {
+    for (int j = 0; j < count; ++j) {
         if (!(screening[j] > 0)) continue;
         const Bond& bond = model.bonds[i][species[j]];
         const Vector to_j = neighbor(r, j);
