@@ -158,47 +158,42 @@ extern "C" double energy(int n, const double* r, const int* species, int i, cons
         sites[k] = {neighbor(r, k), squared, least};
     }
 
-    // Most pairs are hidden, and few atoms shade the others. Those atoms are found first, and noted as bits.
-    const int words = (n + 63) / 64;
-    Bits shades[words][n];
-    long is_seen[n];
+    // Most pairs are hidden, and few atoms shade the others. So those are listed first, which needs no derivative.
+    struct Triplet {
+        long j, k;
+    };
+    Triplet triplets[n * n];
+    long total = 0;
+    double screening[n];
     int count = 0;  // All later neighbours are hidden.
     for (int j = 0; j < n && sites[j].least_onward < square(model.rc); ++j) {
         const Bond& bond = model.bonds[i][species[j]];
         const double jj = sites[j].squared, reach = bond.widest * jj;
         const Ellipse inner(bond.least_Cmin, jj), outer(bond.most_Cmax, jj);
         double clearance = square(model.rc) - jj;
-        for (int word = 0; word < words; ++word) {
+        for (int start = 0; start < n; start += 64) {
             Bits bits = 0;
             for (int place = 0; place < 64; place += GROUP) {
-                const Site* group = sites + 64 * word + place;
-                if (64 * word + place >= n || !(clearance > 0 && group->least_onward < reach)) break;
+                const Site* group = sites + start + place;
+                if (start + place >= n || !(clearance > 0 && group->least_onward < reach)) break;
                 for (int m = 0; m < GROUP; ++m) {
                     const double jk = dot(sites[j].place, group[m].place), gap = inner.gap(jk, group[m].squared);
                     clearance = gap < clearance ? gap : clearance;
                     bits |= outer.gap(jk, group[m].squared) < 0 ? Bits(1) << (place + m) : 0;
                 }
             }
-            shades[word][j] = bits;
+            for (bits = clearance > 0 ? bits : 0; bits != 0; bits &= bits - 1) triplets[total++] = {j, start + __builtin_ctzll(bits)};
         }
-        is_seen[j] = clearance > 0;
+        screening[j] = clearance > 0;
         count = clearance > 0 ? j + 1 : count;
     }
-
-    double screening[n];
-    for (int j = 0; j < count; ++j) {
-        double left = is_seen[j];
-        for (int word = 0; word < words; ++word) {
-            for (Bits bits = shades[word][j]; bits != 0 && left > 0; bits &= bits - 1) {
-                const int k = 64 * word + __builtin_ctzll(bits);
-                const Vector to_j = neighbor(r, j), to_k = neighbor(r, k);
-                const double jj = dot(to_j, to_j), jk = dot(to_j, to_k), along = jk * (jj - jk);
-                const double C = (jj * dot(to_k, to_k) - jk * jk) / (along > 1e-30 ? along : 1e-30);
-                const Screen& screen = model.screens[i][species[j]][species[k]];
-                left *= f_c((C - screen.Cmin) * screen.inverse_width);
-            }
-        }
-        screening[j] = left;
+    for (long t = 0; t < total; ++t) {
+        const auto [j, k] = triplets[t];
+        const Vector to_j = neighbor(r, j), to_k = neighbor(r, k);
+        const double jj = dot(to_j, to_j), jk = dot(to_j, to_k), along = jk * (jj - jk);
+        const double C = (jj * dot(to_k, to_k) - jk * jk) / (along > 1e-30 ? along : 1e-30);
+        const Screen& screen = model.screens[i][species[j]][species[k]];
+        screening[j] *= f_c((C - screen.Cmin) * screen.inverse_width);
     }
 
     double pairs = 0.0, rho0 = 0.0, above[3] = {}, below[3] = {};
