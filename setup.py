@@ -38,8 +38,8 @@ setup(
     ext_modules=[
         Pybind11Extension(
             "libdescriptor.engine._runtime",
-            sources("*.cpp", "python/*.cpp"),
-            depends=sources("*.h", "*.hpp", "python/*.hpp"),
+            sources("**/*.cpp"),
+            depends=sources("*.h", "**/*.hpp"),
             cxx_std=17,
             extra_compile_args=["-O2", "-fno-math-errno", "-fno-wrapv", "-pthread"],
             extra_link_args=["-pthread"],

@@ -70,7 +70,7 @@ _LAZY = {
     "jacobian": "libdescriptor",
     "num_gradient_single_atom": "libdescriptor",
 }
-_SUBMODULES = ("ad", "libdescriptor", "neighbor")  # Reached as attributes, with no import of their own.
+_SUBMODULES = ("ad", "dynamics", "libdescriptor", "neighbor")  # Attributes, with no import of their own.
 
 __all__ = [
     "CompileError",

@@ -14,10 +14,12 @@ constexpr int totals_size = 10, sum_index = 9;
 bool is_finite(double value) { return std::abs(value) <= DBL_MAX; }
 
 // The address that slot 0 would have. It may lie outside the buffer, so this isn't pointer arithmetic.
-Point* by_slot(const Part& part) {
-    return reinterpret_cast<Point*>(reinterpret_cast<uintptr_t>(part.gradient.data()) -
+Point* by_slot(const Part& part, int plane = 0) {
+    return reinterpret_cast<Point*>(reinterpret_cast<uintptr_t>(part.planes[plane].data()) -
                                     part.touched.begin * sizeof(Point));
 }
+
+int planes_of(const Request& request) { return request.neighbor_virials ? 4 : 1; }
 
 Range touched_slots(const NeighborList& list, Range centers, Range slots) {
     for (int64_t page = centers.begin / list.page_size; page * list.page_size < centers.end; ++page) {
@@ -67,7 +69,8 @@ public:
             part_.atom_values_bar.assign(request_.atom_values_bar ? slots : 0, 0.0);
         }
         if (request_.gradient) {
-            part_.gradient.reserve(part_.touched.end - part_.touched.begin);
+            for (int plane = 0; plane < planes_of(request_); ++plane)
+                part_.planes[plane].reserve(part_.touched.end - part_.touched.begin);
             cleared_ = part_.touched.begin;
             worker_.sums = by_slot(part_);
         }
@@ -88,7 +91,8 @@ private:
     // Just ahead of use, so that a large structure's sums pass through the cache once.
     void clear_to(int64_t slot) {
         if (slot <= cleared_) return;
-        std::memset(by_slot(part_) + cleared_, 0, (slot - cleared_) * sizeof(Point));
+        for (int plane = 0; plane < planes_of(request_); ++plane)
+            std::memset(by_slot(part_, plane) + cleared_, 0, (slot - cleared_) * sizeof(Point));
         cleared_ = slot;
     }
 
@@ -128,6 +132,10 @@ private:
         } else {
             if (virials) add_virials();
             if (request_.gradient) add_gradient();
+        }
+        if (request_.neighbor_virials) {
+            Point* const rows[3] = {by_slot(part_, 1), by_slot(part_, 2), by_slot(part_, 3)};
+            worker_.loops->scatter_outer(lanes_, gang_.r, gang_.r_bar, rows, pairs_);
         }
         if (per_gang_) flush(static_cast<int>(gang_.lanes));
     }
@@ -291,11 +299,11 @@ void share_slots(const NeighborList& list, const std::vector<int32_t>& bounds, P
 }
 
 // Adds what other parts gave to the slots that `part` owns.
-void merge_into(Part& part, const Part* parts, int count) {
-    Point* const sums = by_slot(part);
+void merge_into(Part& part, const Part* parts, int count, int plane) {
+    Point* const sums = by_slot(part, plane);
     for (const Part* other = parts; other != parts + count; ++other) {
         if (other == &part) continue;
-        const Point* const terms = by_slot(*other);
+        const Point* const terms = by_slot(*other, plane);
         const int64_t end = std::min(part.owned.end, other->touched.end);
         for (int64_t slot = std::max(part.owned.begin, other->touched.begin); slot < end; ++slot) {
             sums[slot].x += terms[slot].x;
@@ -321,16 +329,16 @@ void fold(NeighborList& list, const Request& request, Team& team, Point* const* 
 }
 
 void collect_gradient(NeighborList& list, const Request& request, Team& team, Part* parts, int count,
-                      bool with_energies) {
+                      bool with_energies, int plane = 0) {
     if (count == 1) {
-        Point* const sums = by_slot(parts[0]);
+        Point* const sums = by_slot(parts[0], plane);
         return fold(list, request, team, &sums, true, with_energies);
     }
     std::vector<Point*> owners((list.slots + granule - 1) / granule);
     team.run(count, [&](int p, int) {
-        merge_into(parts[p], parts, count);
+        merge_into(parts[p], parts, count, plane);
         for (int64_t slot = parts[p].owned.begin; slot < parts[p].owned.end; slot += granule) {
-            owners[slot / granule] = by_slot(parts[p]);
+            owners[slot / granule] = by_slot(parts[p], plane);
         }
     });
     fold(list, request, team, owners.data(), false, with_energies);
@@ -415,6 +423,11 @@ void evaluate_with(const Program& program, const Program* partner, NeighborList&
         collect_shares(list, parts, count, &Part::virials, 9, request.center_virials);
     }
     if (request.gradient) collect_gradient(list, scaled, team, parts, count, riding);
+    for (int plane = 1; plane < planes_of(request); ++plane) {
+        Request row;
+        row.gradient = request.neighbor_virials + 3 * int64_t{list.structures.atoms()} * (plane - 1);
+        collect_gradient(list, row, team, parts, count, false, plane);
+    }
     collect_totals(program, list, request, parts, count);
     collect_parameters(program, parts, count, &Part::parameters_bar, request.parameters_bar);
     collect_parameters(program, parts, count, &Part::parameters_bar_dot, request.parameters_bar_dot);
@@ -450,6 +463,7 @@ void add_terms(const std::vector<Program>& terms, Sharing sharing, NeighborList&
         {&Request::gradient, 3 * int64_t{list.structures.atoms()}},
         {&Request::strain_gradient, 9 * structures},
         {&Request::center_virials, 9 * centers},
+        {&Request::neighbor_virials, 9 * int64_t{list.structures.atoms()}},
     };
     for (size_t term = first + 1; term < terms.size(); ++term) {
         if (&terms[term] == sharing.partner) continue;

@@ -23,6 +23,9 @@ struct Request {
     double gradient_scale = 1;          // -1 for forces.
     double* strain_gradient = nullptr;  // [B][3][3]
     double* center_virials = nullptr;   // [C][3][3]: each centre's share of the above.
+    // [3][N][3]: Σ r ⊗ r̄ over the vectors that lead to an atom, so not the centre's share but the neighbour's.
+    // It comes only with `gradient`, from a program that has no tangents.
+    double* neighbor_virials = nullptr;
 
     double* parameters_bar = nullptr;      // [P]
     double* parameters_bar_dot = nullptr;  // [P]
@@ -32,7 +35,7 @@ struct Request {
 // The sums of one part of the centres. Parts are added up in order, whichever thread ran them.
 struct Part {
     Range owned, touched;    // Slots. The owned ones tile all the slots, and lie among the touched.
-    Buffer<Point> gradient;  // [touched]
+    Buffer<Point> planes[4];  // [touched]: the gradient, and then each row of the neighbours' virials.
     int32_t first_structure;
     std::vector<double> totals;  // [structure][10]: the strain's gradient, then the sum.
     std::vector<double> parameters_bar, parameters_bar_dot;

@@ -88,6 +88,9 @@ public:
     // The same structures with no list yet. Safe even if a fork cut a build short.
     NeighborList unbuilt() const { return {structures, skin_, max_neighbors_}; }
 
+    // For the builds to come. The present list lasts as long as it would have.
+    void set_skin(double skin) { skin_ = skin; }
+
     bool is_given() const { return given_; }
 
     // Which atom a slot holds, or is a copy of.

@@ -121,6 +121,8 @@ struct GangLoops {
     // The same, and each of `energies` [row][lane] is added to the fourth number of its neighbour's sum.
     unsigned (*scatter_with_energies)(const Lanes&, const double* g, Point* sums, const double* r,
                                       double* virial, const double* energies);
+    // sums[axis][neighbour] += r[axis] g. With `both_ends`, the centre gets the same.
+    void (*scatter_outer)(const Lanes&, const double* r, const double* g, Point* const* sums, bool both_ends);
     // out [lane] = Σ rows [row][lane]
     void (*sum_rows)(const Lanes&, const double* rows, double* out);
     // sum += rows, both [row][height][lane]

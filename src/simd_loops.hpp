@@ -381,6 +381,28 @@ struct Gang {
         return ~finite & ((1u << W) - 1);
     }
 
+    static void scatter_outer(const Lanes& lanes, const double* r, const double* g, Point* const* sums,
+                              bool both_ends) {
+        const int64_t rows = lanes.rows;
+        for (int lane = 0; lane < W; lane += V) {
+            for (int axis = 0; axis < 3; ++axis) {
+                Point* const sum = sums[axis];
+                Points<Vec> center = {};
+                Vec left = S::convert(lanes.n + lane);
+                for (int64_t j = 0, at = lane; j < rows; ++j, at += 3 * W, left -= 1) {
+                    Link links[V];
+                    LD_UNROLL for (int l = 0; l < V; ++l) links[l] = lanes.neighbors[lane + l][j];
+                    const Vec along = load_live(r + at + axis * W, left);
+                    const Points<Vec> p = {along * load_live(g + at, left), along * load_live(g + at + W, left),
+                                           along * load_live(g + at + 2 * W, left), Vec{}};
+                    center = {center.x + p.x, center.y + p.y, center.z + p.z, Vec{}};
+                    add_points<V>(p, links, sum);
+                }
+                if (both_ends) add_points<V>(center, lanes.center + lane, sum);
+            }
+        }
+    }
+
     static void add_outer(const Lanes& lanes, const double* a, const double* b, double* sum) {
         const int64_t rows = lanes.rows;
         for (int lane = 0; lane < W; lane += V) {
@@ -412,8 +434,9 @@ struct Gang {
         }
     }
 
-    static constexpr GangLoops loops = {gather,   scatter,   scatter_with_virial, scatter_rows<true, true>,
-                                        sum_rows, add_rows,  add_outer,            add_product};
+    static constexpr GangLoops loops = {gather,        scatter,  scatter_with_virial, scatter_rows<true, true>,
+                                        scatter_outer, sum_rows, add_rows,            add_outer,
+                                        add_product};
 };
 
 }  // namespace

@@ -36,6 +36,7 @@ NeighborList& Tracker::follow(const Frame& frame, unsigned changes, Team& team) 
         numbers_.assign(frame.numbers, frame.numbers + frame.atoms);
         list_ = std::make_unique<NeighborList>(std::move(structures), skin_, max_neighbors_);
     } else if (changes) {
+        list_->set_skin(skin_);  // Dynamics leaves its own.
         list_->move(frame.positions, &frame.cell, team);
     }
     return *list_;

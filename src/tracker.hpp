@@ -38,6 +38,7 @@ public:
     // The same settings, with nothing followed yet.
     Tracker unused() const { return {elements_, skin_, max_neighbors_}; }
 
+    double skin() const { return skin_; }
     NeighborList* list() const { return list_.get(); }
     const std::vector<int64_t>& numbers() const { return numbers_; }
     int64_t builds() const { return earlier_builds_ + (list_ ? list_->builds : 0); }

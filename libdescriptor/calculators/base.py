@@ -18,12 +18,15 @@ from libdescriptor.calculators import derivatives
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.calculators.extras import Extras, extras_of, with_extras
 from libdescriptor.compiler.kernels.sources import read_source
+from libdescriptor.engine.heat import heat_flux, heat_flux_parts
 from libdescriptor.engine.model import Model
+from libdescriptor.engine.motion import Run, Stretch
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS
 from libdescriptor.engine.terms import Term
 from libdescriptor.engine.tracker import FORCES, STRESSES, tracker_for
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
+from libdescriptor.support.methods import inherits
 from libdescriptor.support.parameters import Parameters, named_values, unknown_name
 from libdescriptor.support.shipped import POTENTIALS
 from libdescriptor.support.versions import check_version
@@ -242,6 +245,13 @@ class ModelCalculator(Calculator):
                 return forces.copy()
         return self.get_property("forces", atoms)
 
+    def get_heat_flux(self, atoms: Atoms | None = None, convective: bool = True) -> Floats:
+        """(3,): the heat flux times the volume, from the atoms' velocities, in eV Å per ASE's unit of time.
+
+        `convective=False` leaves out the energy that the atoms carry along.
+        """
+        return heat_flux(self._derive(heat_flux_parts, atoms), convective)
+
     def hvp(self, atoms: Atoms, v: ArrayLike) -> Floats:
         """The Hessian of the energy times `v`, both (N, 3)."""
         return self._derive(derivatives.hvp, atoms, v)
@@ -321,6 +331,24 @@ class ModelCalculator(Calculator):
         """For the rest of the package, where it weighs atoms' energies or joins structures."""
         if self._model.has_long_range:
             raise InputError("Coulomb works only as an ASE calculator, and not in PyTorch, JAX or TensorFlow")
+
+    def can_advance(self) -> bool:
+        """For the rest of the package: whether the runtime alone gives this calculator's forces."""
+        methods = ("calculate", "get_property", "get_forces", "get_stress")
+        return not self._model.has_long_range and inherits(self, ModelCalculator, methods)
+
+    def advance(self, atoms: Atoms, run: Run, remaining: Callable[[], Stretch]) -> None:
+        """For the rest of the package: `Tracker.advance`, which leaves the results of the moved `atoms`."""
+        try:
+            self._follow_edits()
+            self._model.check_elements(atoms.numbers)
+            self.results = self._tracker.advance(run, remaining)
+            self._atoms, self._extras = None, extras_of(atoms)
+        except BaseException as error:
+            self.reset()
+            if not (isinstance(error, KernelError) and self._recover(error)):
+                raise
+            self.advance(atoms, run, remaining)
 
     def named(self) -> Parameters:
         """For the rest of the package: the parameters, read-only and with their ties."""

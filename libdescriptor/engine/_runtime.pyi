@@ -93,6 +93,12 @@ def prepare(
     program: Program, parameters_dot: _Floats | None, weights: _Floats | None, weights_dot: _Floats | None, /
 ) -> _Floats: ...
 def cutoffs(program: Program, /) -> _Floats: ...
+def heat_flux(
+    terms: Terms, neighbors: NeighborList, masses: _Floats, momenta: _Floats, threads: int, /
+) -> _Floats: ...
+
+class Run:
+    steps: int
 
 class Tracker:
     builds: int
@@ -108,6 +114,7 @@ class Tracker:
         threads: int,
         /,
     ) -> tuple[int, dict[str, Any] | None]: ...
+    def advance(self, terms: Terms, run: Run, stretch: Any, threads: int, /) -> dict[str, Any]: ...
     def changes(
         self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike, /
     ) -> int: ...

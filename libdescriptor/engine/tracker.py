@@ -12,6 +12,7 @@ from libdescriptor.compiler.kernels import request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.evaluator import Evaluator
 from libdescriptor.engine.model import Model
+from libdescriptor.engine.motion import Run, Stretch
 from libdescriptor.engine.neighbors import Neighbors, Structure, frame
 from libdescriptor.engine.results import Forces
 from libdescriptor.errors import KernelError
@@ -29,6 +30,7 @@ class Tracker:
     """
 
     charges: ArrayLike | None = None  # Only a `LongRangeTracker` reads them.
+    _moved_with: tuple[Any, ...] = ()
 
     def __init__(self, model: Evaluator, skin: float = 0.3) -> None:
         self.model = model
@@ -62,6 +64,21 @@ class Tracker:
             return found
 
         return model.attempt(calculate, request.FORCES if level else request.VALUES)
+
+    def advance(self, run: Run, remaining: Callable[[], Stretch]) -> dict[str, Any]:
+        """Take steps of dynamics, and return the FORCES results of the last. Not with a long-range term.
+
+        `remaining` gives the steps that are left, also after some were taken and one failed.
+        """
+        model = self.model
+
+        def advance(tried: request.Request) -> dict[str, Any]:
+            # A copy of the terms takes long if they have tables, so the last is kept.
+            if self._moved_with[:2] != (tried, model.stamp):
+                self._moved_with = tried, model.stamp, _runtime.Terms(model.programs(tried), model.stamp)
+            return self._state.advance(self._moved_with[2], run, remaining(), model.thread_count)
+
+        return model.attempt(advance, request.FORCES)
 
     def changes(self, positions: ArrayLike, numbers: ArrayLike, cell: ArrayLike, pbc: ArrayLike) -> list[str]:
         """Which of "positions", "numbers", "cell" and "pbc" differ at all from the last calculation's."""

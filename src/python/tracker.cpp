@@ -1,6 +1,7 @@
 // A calculator's whole step in one call from Python.
 #include "../tracker.hpp"
 
+#include "dynamics.hpp"
 #include "module.hpp"
 
 namespace ld::python {
@@ -95,19 +96,16 @@ public:
 
         level_ = -1;
         py::dict results;
-        const auto put = [&](Key key, const py::object& value) {
-            if (PyDict_SetItem(results.ptr(), keys()[key], value.ptr())) throw py::error_already_set();
-        };
         const double size = volume(frame.cell);
         double energy, virial[9], *stress = nullptr, *stresses = nullptr;
         Buffer<double> virials;
         Request request;
         request.sums = &energy;
         request.gradient_scale = -1;
-        put(energies_key, new_array({frame.atoms}, request.values));
-        if (level >= 1) put(forces_key, new_array({frame.atoms, 3}, request.gradient));
-        if (level >= 1 && size > 0) put(stress_key, new_array({6}, stress));
-        if (level >= 2 && size > 0) put(stresses_key, new_array({frame.atoms, 6}, stresses));
+        put(results, energies_key, new_array({frame.atoms}, request.values));
+        if (level >= 1) put(results, forces_key, new_array({frame.atoms, 3}, request.gradient));
+        if (level >= 1 && size > 0) put(results, stress_key, new_array({6}, stress));
+        if (level >= 2 && size > 0) put(results, stresses_key, new_array({frame.atoms, 6}, stresses));
         if (stress) request.strain_gradient = virial;
         if (stresses) request.center_virials = virials.reserve(9 * frame.atoms);
         run_released(threads, [&](Team& team, Workspace& workspace) {
@@ -116,12 +114,56 @@ public:
             for (int64_t atom = 0; stresses && atom < frame.atoms; ++atom)
                 to_voigt(&virials[9 * atom], size, stresses + 6 * atom);
         });
-        const py::float_ total(energy);
-        put(energy_key, total);
-        put(free_energy_key, total);
-        stamp_ = terms.stamp;
-        level_ = level;
+        finish(results, energy, terms, level);
         return py::make_tuple(reported, std::move(results));
+    }
+
+    // Takes at least one step, and returns what `calculate` would after the last.
+    py::dict advance(const Terms& terms, SharedRun& shared, py::handle given, int threads) {
+        const py::object positions = given.attr("positions"), numbers = given.attr("numbers"),
+                         cell = given.attr("cell"), pbc = given.attr("pbc");
+        const FrameArguments arguments(positions, numbers, cell, pbc);
+        const Frame& frame = arguments.frame;
+        const Stretch stretch(given, frame.atoms);
+        const Turn turn(*this);
+        const Turns::Turn own_turn(shared.turns);
+        if (own_turn.abandoned) static_cast<void>(shared.run.release());  // It isn't safe even to free.
+        // A new run starts a new list, so that the calculator's past can't change its last digits.
+        const unsigned changes = shared.run ? main_->compare(frame) : unsigned{changed_all};
+        const bool moved = changes || level_ < 0 || terms.stamp != stamp_ || shared.results != serial_;
+        if (!shared.run) shared.run = std::make_unique<Run>(main_->skin());
+        Run& run = *shared.run;
+        level_ = -1;
+        int64_t done = 0;
+        const auto keep = [&] {
+            if (done) stretch.store(run);
+            shared.steps += done;
+        };
+        try {
+            run_released(threads, [&](Team& team, Workspace& workspace) {
+                const Run::Engine engine{terms.programs, main_->follow(frame, changes, team), team, workspace};
+                run.start(stretch.ensemble, stretch.surroundings, stretch.momenta, moved, engine);
+                for (; done < stretch.steps; ++done) run.step(done + 1 == stretch.steps, stretch.sample(done), engine);
+            });
+        } catch (const std::exception&) {
+            keep();
+            throw;
+        }
+        keep();
+
+        py::dict results;
+        double* data;
+        put(results, energies_key, new_array({frame.atoms}, data));
+        std::copy_n(run.energies.data(), frame.atoms, data);
+        put(results, forces_key, new_array({frame.atoms, 3}, data));
+        std::copy_n(run.forces.data(), 3 * frame.atoms, data);
+        if (const double size = volume(run.surroundings().cell); size > 0) {
+            put(results, stress_key, new_array({6}, data));
+            to_voigt(run.virial[0].data(), size, data);
+        }
+        finish(results, run.energy, terms, 1);
+        shared.results = serial_;
+        return results;
     }
 
     unsigned changes(py::handle positions, py::handle numbers, py::handle cell, py::handle pbc) {
@@ -172,6 +214,20 @@ private:
         return names;
     }
 
+    static void put(py::dict& results, Key key, const py::object& value) {
+        if (PyDict_SetItem(results.ptr(), keys()[key], value.ptr())) throw py::error_already_set();
+    }
+
+    void finish(py::dict& results, double energy, const Terms& terms, int level) {
+        const py::float_ total(energy);
+        put(results, energy_key, total);
+        put(results, free_energy_key, total);
+        static uint64_t last_serial = 0;  // The GIL guards it.
+        serial_ = ++last_serial;
+        stamp_ = terms.stamp;
+        level_ = level;
+    }
+
     struct Turn : Turns::Turn {
         explicit Turn(SharedTracker& self) : Turns::Turn(self.turns_) {
             if (!abandoned) return;
@@ -187,16 +243,31 @@ private:
     Turns turns_;
     // What the last results were computed with. A level of -1 stands for no results.
     int level_ = -1;
-    uint64_t stamp_ = 0;
+    uint64_t stamp_ = 0, serial_ = 0;
 };
+
+// The convective part and the rest.
+py::object heat_flux_of(const Terms& terms, SharedList& shared, const Doubles& masses, const Doubles& momenta,
+                        int threads) {
+    double* parts;
+    const py::object result = new_array({2, 3}, parts);
+    shared.use(threads, [&](NeighborList& list, Team& team, Workspace& workspace) {
+        const HeatFlux flux = heat_flux(masses.data(), momenta.data(), {terms.programs, list, team, workspace});
+        std::memcpy(parts, &flux, sizeof flux);
+    });
+    return result;
+}
 
 }  // namespace
 
 void define_tracker(py::module_& module) {
     py::class_<Terms>(module, "Terms").def(py::init<std::vector<Program>, uint64_t>());
+    py::class_<SharedRun>(module, "Run").def(py::init()).def_readonly("steps", &SharedRun::steps);
+    module.def("heat_flux", heat_flux_of);
     py::class_<SharedTracker>(module, "Tracker")
         .def(py::init<std::shared_ptr<Elements>, double, int64_t>())
         .def("calculate", &SharedTracker::calculate)
+        .def("advance", &SharedTracker::advance)
         .def("changes", &SharedTracker::changes)
         .def("state", &SharedTracker::state)
         .def("reset", &SharedTracker::reset)

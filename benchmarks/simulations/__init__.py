@@ -1,0 +1,1 @@
+"""Whole simulations against LAMMPS, ASE and phono3py."""

@@ -1,0 +1,21 @@
+"""Time whole simulations: dynamics against LAMMPS's whole step, on one thread unless a row says otherwise."""
+
+from pathlib import Path
+
+from benchmarks.common import sections
+from benchmarks.common.report import IMAGES
+
+SECTIONS = {
+    "silicon": "dynamics.silicon",
+    "copper": "dynamics.copper",
+    "threads": "dynamics.threads",
+    "heat-flux": "dynamics.heat_flux",
+    "conservation": "dynamics.conservation",
+}
+
+parser = sections.parser_for(__package__, __doc__, SECTIONS)
+parser.add_argument(
+    "--cells", nargs="+", type=int, default=[2, 4, 8, 16], help="along a side, of 8 atoms each"
+)
+parser.add_argument("--chart", type=Path, default=IMAGES / "simulations.png")
+sections.run(__package__, SECTIONS, parser.parse_args())
