@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
 
 Matrix = tuple[tuple[float, ...], ...]
+Pairs = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Law:
-    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's."""
+    """How a long-range term is summed. Its parameters are its charges, unless those are the structure's.
+
+    Of a structure's, those of the elements in `fixed` are replaced. Two elements that are `apart` must not
+    both have charges. With `damping`, the numbers that its pair term reads, the law has a cutoff.
+    """
 
     routines: KernelSource
     charges: Literal["species", "atoms", "structure"]
     accuracy: float
     method: str
+    fixed: tuple[tuple[str, float], ...] = ()
+    apart: tuple[tuple[str, str], ...] = ()
+    damping: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,9 @@ class Term:
 
     With a `warning`, the kernel throws `ld::Extrapolation` while its last constant is 0. That becomes 1
     once the user has been given this warning.
+
+    Its energy is multiplied by `scale`. With `pairs`, which lists each in both orders, it acts only between
+    those species, and one that is in no pair gets no energy from it.
     """
 
     source: KernelSource
@@ -44,3 +55,10 @@ class Term:
     cutoffs: Literal["compiled", "last"] | Matrix = "compiled"
     warning: str = ""
     long_range: Law | None = None
+    scale: float = 1.0
+    pairs: Pairs | None = None
+
+    def with_frozen_constants(self) -> Term:
+        """The same term, with no derivative by its constants. That spares the parameters' gradient some work."""
+        count = self.source.parameters
+        return replace(self, source=replace(self.source, frozen=((count - len(self.constants), count),)))
