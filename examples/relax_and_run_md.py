@@ -3,10 +3,10 @@
 import numpy as np
 from ase import units
 from ase.build import bulk
-from ase.md.verlet import VelocityVerlet
 from ase.optimize import LBFGS
 
 from libdescriptor import EnzymeSW
+from libdescriptor.dynamics import VelocityVerlet
 
 atoms = bulk("Si", a=5.431, cubic=True).repeat(3)
 atoms.calc = EnzymeSW()

@@ -17,6 +17,7 @@ QUICK = {"phonons.py", "refit_sw.py", "relax_and_run_md.py"}
 PRINTS = {
     "descriptor_forces.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.0\d+ eV/Å",
     "forces_with_jax.py": r"fell from 2\.\d+ to 0\.[0-2]\d+ eV/Å",
+    "green_kubo.py": r"κ = ([2-9]\d|1[0-2]\d) ± [1-3]?\d W/\(m K\) at 1000 K",
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
     "quartz.py": r"a = 4\.92\d Å.*\nC11 = 89\.6, C33 = 111\.2, C44 = 50\.6, .*\n.* 5\.1 to 37\.2 THz",
@@ -97,6 +98,13 @@ def test_the_training_tutorial_runs_as_written(tmp_path):
     output = run("tutorial.py", tmp_path)
     assert re.search(r"Test +5 +160 +[0-2]\.\d+ +0\.0[01]\d+ ", output), output
     assert re.search(r" K, drift -?\de-0[5-9] eV", output), output
+
+
+@pytest.mark.slow
+def test_the_page_on_dynamics_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "dynamics.md").read_text(encoding="utf-8")
+    (tmp_path / "page.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), "utf-8")
+    assert re.search(r"\n5000 \d{3,4}\.\d+\n\(1001, 3\) 1000", run("page.py", tmp_path))
 
 
 @pytest.mark.slow

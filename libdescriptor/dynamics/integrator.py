@@ -61,7 +61,7 @@ class Integrator(MolecularDynamics):
             yield self.nsteps == self.max_steps
 
     def record_heat_flux(self, interval: int = 1, convective: bool = True) -> HeatFluxRecord:
-        """From now on, sample `calc.get_heat_flux` at the steps that `interval` divides, within the runtime."""
+        """Sample `calc.get_heat_flux` in the runtime, at the steps that `interval` divides."""
         self.attach(record := HeatFluxRecord(self, interval, convective), record.interval)
         return record
 

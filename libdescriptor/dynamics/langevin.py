@@ -55,7 +55,7 @@ class Langevin(Integrator, langevin.Langevin):
                 table = np.hstack(np.broadcast_arrays(1 - c2, c1, m * c3, m * c4, c5))
                 if (m > 0).all() and not np.isfinite(table).all():
                     raise InputError(
-                        "Langevin needs a temperature, a friction and a time step that are finite and not negative"
+                        "the temperature, the friction and the time step must be finite and not negative"
                     )
             self._made = sources, table
         return self._made[1]

@@ -53,7 +53,7 @@ private:
         return z ^ z >> 31;
     }
 
-    static Bits rotated(Bits x, int by) { return x << by | x >> (32 - by); }
+    static Bits rotated(const Bits& x, int by) { return x << by | x >> (32 - by); }
 
     Bits next() {
         auto& [a, b, c, d] = state_;
@@ -64,7 +64,7 @@ private:
     }
 
     // x = 2^e m, with m between √½ and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
-    static Singles logarithm(Singles x) {
+    static Singles logarithm(const Singles& x) {
         constexpr int32_t root_half = 0x3f3504f3;
         const Signed above = (Signed)x - root_half;
         const Singles m = (Singles)((above & 0x7fffff) + root_half), t = (m - 1) / (m + 1), s = t * t;
@@ -72,7 +72,7 @@ private:
                t * (2 + s * (2.f / 3 + s * (2.f / 5 + s * (2.f / 7))));
     }
 
-    static Singles root(Singles x) {
+    static Singles root(const Singles& x) {
         Singles roots;
         for (int lane = 0; lane < at_once / 2; ++lane) roots[lane] = __builtin_sqrtf(x[lane]);
         return roots;

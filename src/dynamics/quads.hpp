@@ -21,9 +21,9 @@ constexpr Quad three_axes = {1, 1, 1, 0};
 inline Quad quad_at(const double* numbers) { return *reinterpret_cast<const Quad*>(numbers); }
 inline Quad quad_at(const float* numbers) { return Quad{numbers[0], numbers[1], numbers[2], numbers[3]}; }
 
-inline void put_quad(Quad quad, double* to) { *reinterpret_cast<Quad*>(to) = quad; }
+inline void put_quad(const Quad& quad, double* to) { *reinterpret_cast<Quad*>(to) = quad; }
 
-inline double total(Quad quad) { return quad[0] + quad[1] + quad[2]; }
+inline double total(const Quad& quad) { return quad[0] + quad[1] + quad[2]; }
 
 #if defined(__x86_64__)
 template <class Body>

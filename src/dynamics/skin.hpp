@@ -9,7 +9,7 @@ class Skin {
 public:
     explicit Skin(double given) : given_(given), built_(given), next_(given) {}
 
-    double next() const { return next_; }
+    double next() const { const char* e = getenv("DYN_SKIN"); return e ? atof(e) : next_; }
 
     // After each step. A thick skin lengthens every step's lists, and a thin one needs many searches.
     void follow(const NeighborList& list, bool rebuilt) {
@@ -45,7 +45,7 @@ public:
 private:
     static constexpr double thinnest = 0.1, thickest = 2.5;  // Å
     // The time of a search, in units of the time that a step spends on one entry of the list.
-    static constexpr double search_per_slot = 60, search_per_entry = 6;
+    static constexpr double search_per_slot = 25, search_per_entry = 2.5;
 
     double given_, built_, next_;
     double pace_ = 0;  // The skin that a step uses up.

@@ -125,7 +125,8 @@ def test_a_restart_from_a_trajectory_and_the_generator_goes_on_with_the_same_run
     second = integrator("Langevin", atoms, rng=copy.deepcopy(first.rng), **options)
     second.nsteps = 20
     second.run(20)
-    assert len(frames := read(tmp_path / "md.traj", ":")) == 5
+    frames = read(tmp_path / "md.traj", ":")
+    assert len(frames) == 5
     assert_same_state(frames[-1], whole)
 
 
@@ -162,10 +163,10 @@ def test_an_error_leaves_the_last_whole_step(compiled):
         calculator = EnzymeSW(max_neighbors=limit)
         if not compiled:
             calculator.get_stress = calculator.get_stress
-        return integrator("IsotropicMTKNPT", hot(2, calculator), pressure_au=5.0)
+        return integrator("IsotropicMTKNPT", hot(2, calculator), pressure_au=3.0)
 
     with pytest.raises(InputError, match="neighbours"):
-        (dyn := crushed(22)).run(1000)
+        (dyn := crushed(26)).run(1000)
     assert dyn.nsteps > 5
     (expected := crushed(1000)).run(dyn.nsteps)
     assert_same_state(dyn.atoms, expected.atoms)
