@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from ase import Atoms
 from ase.build import bulk
 
 import libdescriptor as ld
+from benchmarks.common import networks
 from benchmarks.common.lammps import Lammps, potential_file
-from benchmarks.common.timing import Timer
-from benchmarks.si64.silicon import SKIN
+from benchmarks.common.models import published
+from benchmarks.common.timing import Timer, repeated
+from benchmarks.si64.silicon import SKIN, frames
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,12 @@ class Peer:
 @dataclass(frozen=True)
 class Case:
     build: Callable[..., Any]  # Takes the options `threads` and `skin`.
-    crystal: Atoms
+    crystal: Atoms | Callable[[], Atoms]
     cells: int
     peers: Sequence[Peer]
 
     def atoms(self) -> Atoms:
-        atoms = self.crystal.repeat(self.cells)
+        atoms = (self.crystal() if callable(self.crystal) else self.crystal).repeat(self.cells)
         atoms.rattle(0.05, seed=1)
         atoms.calc = self.build(threads=1, skin=SKIN)
         return atoms
@@ -96,9 +99,45 @@ def meam(labels: str, file: str, crystal: Atoms, cells: int) -> Case:
     return Case(build, crystal, cells, [in_lammps("meam", commands, 2, 4, 1e-5)])
 
 
+def nep(file: str, crystal: Atoms, cells: int, fits_adapters: bool = True) -> Case:
+    def peer(name: str, *targets: float) -> Peer:
+        @contextlib.contextmanager
+        def start(atoms: Atoms) -> Iterator[tuple[np.ndarray, Timer]]:
+            own = atoms.copy()
+            own.calc = networks.nep_calculator(name, published(file))
+            upcoming = itertools.cycle(list(frames(own)))
+
+            def move_and_call() -> None:
+                own.positions[:] = next(upcoming)
+                own.get_forces()
+
+            yield own.get_forces(), repeated(move_and_call)
+
+        return Peer(name, start, *targets)
+
+    peers = [peer("calorine", 6, 15), *([peer("nep-adapters", 3, 6)] if fits_adapters else [])]
+    return Case(lambda **options: ld.NEP(published(file), **options), crystal, cells, peers)
+
+
+def n2p2(folder: str, cutoff: float, crystal: Atoms | Callable[[], Atoms], cells: int) -> Case:
+    def commands(species: list[str]) -> list[str]:
+        return networks.hdnnp(published(folder), species, cutoff, **networks.ATOMIC_UNITS)
+
+    def build(**options: Any) -> Any:
+        return ld.N2P2(published(folder), **networks.ATOMIC_UNITS, **options)
+
+    return Case(build, crystal, cells, [in_lammps("hdnnp", commands, 8, 20)])
+
+
+def random_alloy(symbols: str, crystal: Atoms) -> Atoms:
+    crystal.symbols = np.random.default_rng(0).choice(symbols.split(), len(crystal))
+    return crystal
+
+
 SILICON = bulk("Si", a=5.431, cubic=True)
 CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
 COPPER = bulk("Cu", a=3.615, cubic=True)
+REFRACTORY = random_alloy("Cr Mo Ta V W", bulk("W", a=3.15, cubic=True).repeat(8))
 
 CASES = {
     "Si.sw": from_files("EnzymeSW", "Si.sw", "sw", SILICON, 8, 3, 6),
@@ -118,6 +157,12 @@ CASES = {
     "Si.tersoff.mod": from_files("Tersoff", "Si.tersoff.mod", "tersoff/mod", SILICON, 8, 4, 8),
     "Si.edip": from_files("EDIP", "Si.edip", "edip", SILICON, 8, 4, 8, 1e-5),
     "SiC.edip": from_files("EDIP", "SiC.edip", "edip/multi", CARBIDE, 8, 4, 8),
+    "PbTe NEP": nep("PbTe_nep.txt", bulk("PbTe", "rocksalt", a=6.57, cubic=True), 5),
+    "Si NEP": nep("Si_nep.txt", SILICON, 5, fits_adapters=False),  # Its n_max is too large.
+    "UNEP-v1, Cu": nep("UNEP-v1_nep.txt", COPPER, 6),
+    "UNEP-v1, CrMoTaVW": nep("UNEP-v1_nep.txt", REFRACTORY, 1),
+    "Water n2p2": n2p2("water_n2p2", 6.36, networks.liquid_water, 1),
+    "Si n2p2": n2p2("Si_n2p2", 5.51, SILICON, 5),
     "Si_Zuo": from_files(
         "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
     ),
