@@ -131,6 +131,8 @@ def _layers(file: TextFile, readings: Sequence[list[int]]) -> tuple[list[int], l
         )
     if len(lines[-1].words) == 1 < len(lines[0].words):
         raise file.error(lines[-1].number, "the file ends in the middle of this line")
+    if len(lines[-1].words) == 1:
+        file.refuse_cut_row()
     numbers = np.array([file.number(line.number, line.words[0], "a weight") for line in lines])
     blocks = np.split(numbers, np.cumsum(counts(sizes)))
     return sizes, [block.reshape(-1, outputs) for block, outputs in zip(blocks, sizes[1:], strict=False)]
@@ -158,11 +160,12 @@ def _scales(
                 raise file.error(number, f"expected {what}, with the indices {element} {index}")
             least, most, mean, *sigma = map(file.number, itertools.repeat(number), words[2:], names)
             spread = sigma[0] if by_sigma else most - least if by_range else 1.0
-            if spread == 0:
+            if abs(spread) < 1e-300:
                 raise file.error(number, f"{what} never varied in training, so it can't be scaled")
             scale = (high - low) / spread
             found[label][0].append(scale)
             found[label][1].append(low - scale * (mean if centred or by_sigma else least))
+    file.refuse_cut_row()
     extra = file.next()
     if extra and len(extra.words) == 2:  # RuNNer ends with the range of the energies.
         extra = file.next()

@@ -38,6 +38,7 @@ _RUNNER = {
     "pairsymfunction_short": "networks for pairs",
 }
 _MOST_LAYERS, _MOST_NODES, _MOST_FUNCTIONS = 16, 4096, 4096
+_LARGEST = 1e6
 
 
 class Function(NamedTuple):
@@ -100,6 +101,8 @@ class Settings:
             return 0.0, 1.0
         lines = {keyword: self._line(keyword, 1) for keyword in _NORMALISATION[1:]}
         energy, _ = (self.file.positive(line.number, line.words[0], name) for name, line in lines.items())
+        if energy < 1e-300:
+            raise self.file.error(lines["conv_energy"].number, "conv_energy is too small to divide by")
         return self.number("mean_energy"), energy
 
     def atom_energy(self, label: str) -> float:
@@ -162,6 +165,11 @@ class Settings:
                 what = "is a fourth-generation network" if kind in ("4", "4G-HDNNP") else "has charges"
                 raise self.file.error(
                     number, f"{keyword} {kind:.40} {what}. Only n2p2's second generation is supported"
+                )
+        for number, words in self._lines.get("committee_mode", []):
+            if "".join(words[:1]).lower() == "prediction":
+                raise self.file.error(
+                    number, "a committee's mean is not supported. Remove this line to load its first member"
                 )
         for keyword in filter(self.has, _RUNNER):
             raise self.file.error(
@@ -246,7 +254,11 @@ def _rules(function: Function, fields: Sequence[str]) -> list[tuple[bool, str]]:
     left, right = function.left, function.right
     is_even = (left >= 0 or left + right == 0) and (right <= 180 or left + right == 360)
     return [
-        (function.rc > max(function.rl, 0), "the cutoff rc must be positive, and above any rl"),
+        (max(map(abs, function[2:-1])) <= _LARGEST, f"its numbers must not exceed {_LARGEST:g}"),
+        (
+            function.rc > max(function.rl, 0) + 1 / _LARGEST,
+            "the cutoff rc must be positive, and above any rl",
+        ),
         (function.zeta >= 0, "zeta must not be negative"),
         ("left" not in fields or left < right, "the left angle must be below the right one"),
         (is_even, "angles that reach past 0 or 180 degrees must be centred there"),

@@ -68,7 +68,7 @@ def read_nep(path: StrPath, elements: Elements = None) -> NepModel:
     ]
     weights, bias, *coefficients, scaler, zbl = np.split(_numbers(file, sum(sizes)), np.cumsum(sizes[:-1]))
 
-    rows = weights.reshape(networks, -1)[picks if networks > 1 or settings["version"] > 3 else [0]]
+    rows = weights.reshape(networks, -1)[picks if settings["version"] > 3 else [0]]
     blocks = np.split(rows, np.cumsum([math.prod(shape) for shape in network.values()]), axis=1)
     values = {name: block.reshape(-1, *network[name]) for name, block in zip(network, blocks, strict=False)}
     values["bias"] = bias[0]
@@ -154,6 +154,8 @@ def _header(file: TextFile) -> tuple[list[str], dict[str, Any]]:
 def _refusal(kind: str) -> str:
     if not _KIND.fullmatch(kind):
         return f"expected the name of a NEP model, such as nep4, but found {kind[:40]!r}"
+    if kind == "nep":
+        return "this is NEP's version 2, or GPUMD's layout with a format_version. Only nep3 to nep5 are supported"
     what = next((text for word, text in _VARIANTS.items() if word in kind), "another version of NEP")
     return f"{kind:.40} is {what}. Only nep3, nep4 and nep5 are supported, with or without _zbl"
 
@@ -193,22 +195,25 @@ def _zbl(file: TextFile) -> list[float]:
 def _cutoffs(file: TextFile, elements: int) -> dict[str, Any]:
     """Radial and angular cutoffs, for all elements or for each, and two counts of neighbours.
 
-    Some versions of GPUMD add factors on covalent radii, for the radial, angular and ZBL cutoffs.
+    The first files of version 3 have no counts. Some versions of GPUMD add factors on covalent radii, for the
+    radial, angular and ZBL cutoffs.
     """
-    number, words = _line(file, "cutoff", (4, 7, 2 * elements + 2))
+    number, words = _line(file, "cutoff", (2, 4, 7, 2 * elements + 2))
     factors = [file.number(number, word, "a cutoff's factor") for word in words[4:] if len(words) == 7]
     words = words[: len(words) - len(factors)]
+    end = max(2, len(words) - 2)
     if factors and factors[0] > 0 >= factors[1]:
         raise file.error(number, "with a factor for the radial cutoff, that for the angular must be positive")
-    radii = np.reshape([file.positive(number, word, "a cutoff") for word in words[:-2]], (-1, 2))
+    radii = np.reshape([file.positive(number, word, "a cutoff") for word in words[:end]], (-1, 2))
     if (radii[:, 1] > radii[:, 0]).any():
         raise file.error(number, "an angular cutoff must not exceed the radial one")
-    counts = [file.integer(number, word, "a count of neighbours", 0, 2**31 - 1) for word in words[-2:]]
+    counts = [file.integer(number, word, "a count of neighbours", 0, 2**31 - 1) for word in words[end:]]
     return {"cutoffs": radii.tolist(), "neighbors": counts, "factors": factors}
 
 
 def _numbers(file: TextFile, count: int) -> Floats:
     """All that is left of the file."""
+    file.refuse_cut_row()
     # A million lines are too many to take one by one, unless there is something to say about one.
     rest = "\n".join(file.lines[file.position :])
     if "_" not in rest and rest.isascii():

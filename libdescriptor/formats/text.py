@@ -104,7 +104,8 @@ class TextFile:
         from_lammps = style in _CALCULATORS  # The names of other files mean nothing.
         self.path = located(path) if from_lammps else checked_path(path)
         # Text pasted from a paper has true minus signs.
-        self.lines = read_text(self.path, until).replace("\u2212", "-").removesuffix("\n").split("\n")
+        text = read_text(self.path, until).replace("\u2212", "-")
+        self.lines, self._ends_its_line = text.removesuffix("\n").split("\n"), text.endswith("\n")
         self.position = 0
         other = style_by_ending(self.path)
         if from_lammps and other and not self.stated and _CALCULATORS.get(other) != _CALCULATORS[style]:
@@ -158,6 +159,14 @@ class TextFile:
         if (line := self.next()) is None:
             raise self.error(len(self.lines), f"the file ends before {what}")
         return line
+
+    def refuse_cut_row(self) -> None:
+        """For a file that ends with a table. Part of a number is a number too, but its row is too short."""
+        *rows, last = map(len, self.lines[-9:])
+        if not self._ends_its_line and self.lines[-1].strip() and len(set(rows)) == 1 and last < rows[0]:
+            raise self.error(
+                len(self.lines), "the file ends in the middle of this line. If it is whole, add a line break"
+            )
 
     def number(self, line: int, word: str, what: str) -> float:
         if is_number(word) and math.isfinite(value := float(word.lower().replace("d", "e"))):

@@ -47,7 +47,7 @@ def results_of(calculator, atoms):
 def assert_agrees(calculator, atoms, expected):
     """To 1e-8 of the largest entry. A lone atom's forces are all 0."""
     for key, value in results_of(calculator, atoms).items():
-        tolerance = 1e-8 * max(np.abs(expected[key]).max(), 1e-3)
+        tolerance = 1e-8 * max(np.abs(expected[key]).max(), 1e-6)
         np.testing.assert_allclose(value, expected[key], rtol=0, atol=tolerance, err_msg=key)
 
 
@@ -74,16 +74,20 @@ class Nep(NamedTuple):
     neurons: tuple[int, int] = (3, 0)
     sizes: tuple[int, ...] = (1, 1, 3, 2)  # Of n_max and basis_size.
     peer: str = "calorine"
+    modern: dict[str, str] | None = None  # For a form that the peers have dropped: the same model in theirs.
 
-    def text(self):
+    def text(self, shares_network=False):
         count, (first, second), (n, m, k, l) = len(self.symbols), self.neurons, self.sizes
         width = n + 1 + (m + 1) * (self.l_max[0] + np.count_nonzero(self.l_max[1:]))
         network = (width + 1) * first + ((first + 2) * second if second else first) + ("5" in self.kind)
-        fitted = network * (1 if "3" in self.kind else count) + 1
-        fitted += count**2 * ((n + 1) * (k + 1) + (m + 1) * (l + 1))
-        numbers = [*noise(fitted), *(0.7 + 0.4 * noise(width))]
+        own = 1 if "3" in self.kind else count
+        networks = [noise(network, 0 if shares_network else i) for i in range(own)]
+        coefficients = noise(1 + count**2 * ((n + 1) * (k + 1) + (m + 1) * (l + 1)), -1)
+        numbers = [*np.ravel(networks), *coefficients, *(0.7 + 0.4 * noise(width))]
         for pair in range(count * (count + 1) // 2 if self.zbl == "0 0" else 0):
-            numbers += [*np.array([0.9, 2.2, 0.2, 3, 0.5, 0.9, 0.3, 0.4, 0.03, 0.2]) * (1 + noise(10, pair) / 5)]
+            numbers += [
+                *np.array([0.9, 2.2, 0.2, 3, 0.5, 0.9, 0.3, 0.4, 0.03, 0.2]) * (1 + noise(10, pair) / 5)
+            ]
         header = [
             f"{self.kind} {count} {' '.join(self.symbols)}",
             *[f"zbl {self.zbl}"] * ("zbl" in self.kind),
@@ -100,6 +104,9 @@ class Nep(NamedTuple):
         return NEP(path, **options)
 
     def oracle(self, path, atoms):
+        if self.modern:
+            path = path.with_name("modern.txt")
+            path.write_text(self._replace(**self.modern).text(shares_network="3" in self.kind))
         return in_nep_peer(self.peer, path, atoms)
 
 
@@ -114,16 +121,18 @@ class N2p2(NamedTuple):
 
     def save(self, folder):
         lines = [line.strip() for line in self.functions.strip().split("\n")]
-        head = f"# Made up for tests.\nnumber_of_elements {len(self.layers)}\nelements {' '.join(self.layers)}\n"
+        head = (
+            f"# Made up for tests.\nnumber_of_elements {len(self.layers)}\nelements {' '.join(self.layers)}\n"
+        )
         keywords = "".join(f"{line.strip()}\n" for line in self.keywords.split(";"))
         (folder / "input.nn").write_text(head + keywords + "".join(f"symfunction_short {x}\n" for x in lines))
         scaling = ""
         for index, symbol in enumerate(sorted(self.layers, key=atomic_numbers.get), 1):
             width = sum(line.split()[0] == symbol for line in lines)
             for i, x in enumerate(noise(width, index), 1):
-                scaling += f"{index} {i} {x / 4} {3 + x} {1 + x / 2} {2 + x}\n"
+                scaling += f"{index} {i:3} {x / 4:11.7f} {3 + x:11.7f} {1 + x / 2:11.7f} {2 + x:11.7f}\n"
             count = sum((a + 1) * b for a, b in itertools.pairwise([width, *self.layers[symbol], 1]))
-            weights = "".join(f"{x}\n" for x in 0.5 * noise(count, index))
+            weights = "".join(f"{x:15.7e}\n" for x in 0.5 * noise(count, index))
             (folder / f"weights.{atomic_numbers[symbol]:03d}.data").write_text(weights)
         (folder / "scaling.data").write_text(scaling)
         return folder
@@ -174,17 +183,42 @@ def behler(keywords):
     return N2p2(BEHLER, f"cutoff_type 3; {_NETWORK}; {keywords}", {"Ge": (3, 2), "Si": (3, 2)})
 
 
+def with_cutoff(kind, *more):
+    keywords = f"cutoff_type {kind}; global_hidden_layers_short 1; global_nodes_short 2"
+    return N2p2(
+        "\n".join(["Si 2 Si 0.1 0 6", *more]), f"{keywords}; global_activation_short t l", {"Si": (2,)}
+    )
+
+
 # Those of one row share a kernel.
 NEPS = [
     {
         "universal": Nep(),
         "flexible": Nep(zbl="0 0"),
         "typewise": Nep(zbl="1.1 2.1 0.9"),
+        # The radii are 1.45333, 1 and 1.38667 Å, and no ZBL's reach is below 1.6 Å.
+        "factors": Nep(
+            zbl="0.3 1.5",
+            cutoff="9 8 90 60 1.75 1.5 0.8",
+            modern={"zbl": "0.75 1.5", "cutoff": "5.086655 4.35999 3.5 3 4.853345 4.16001 90 60"},
+        ),
     },
-    {"version 3": Nep("nep3", ("Si", "Ge"), cutoff="5 4 90 60", l_max=(4, 2, 0), peer="nep-adapters")},
-    {"version 5": Nep("nep5_zbl", ("Si",), cutoff="5 4 90 60", l_max=(5, 0, 1), peer="nep-adapters")},
+    {
+        "version 3": Nep(
+            "nep3",
+            ("Si", "Ge"),
+            cutoff="5 4",
+            l_max=(4, 2, 0),
+            modern={"kind": "nep4", "cutoff": "5 4 90 60"},
+        )
+    },
+    {"version 5": Nep("nep5_zbl", ("Si", "Ge"), cutoff="5 4 90 60", l_max=(8, 0, 1), peer="nep-adapters")},
     {"more terms": Nep("nep4", ("Si",), cutoff="5 4 90 60", l_max=(4, 1, 1, 1, 1, 1, 1), sizes=(0, 0, 2, 2))},
-    {"two layers": Nep("nep4", ("Si",), cutoff="5 4 90 60", l_max=(1, 0, 0), neurons=(3, 2), peer="nep-adapters")},
+    {
+        "two layers": Nep(
+            "nep4", ("Si",), cutoff="5 4 90 60", l_max=(1, 0, 0), neurons=(3, 2), peer="nep-adapters"
+        )
+    },
 ]
 N2P2S = [
     {
@@ -202,12 +236,22 @@ N2P2S = [
             {"Ge": (3, 4), "Si": (3, 2)},
         )
     },
+    *({f"cutoff {kind}": with_cutoff(kind)} for kind in ("4 0.1", "7 0.5", "8")),
+    {
+        "small": N2p2(
+            "Si 2 Ge 0.1 0 6\nGe 3 Si Si 0.02 -1 2 6",
+            f"cutoff_type 5; {_NETWORK}; atom_energy Ge -2.5",
+            {"Ge": (3, 2), "Si": (3, 2)},
+        )
+    },
+    # No atom reaches its own images: n2p2 leaves out triplets that rounding puts exactly in line.
+    {"angles": with_cutoff("1 0.4", "Si 9 Si Si 0.05 1 2.5 6", "Si 22 Si Si 0 3.3 90 270 e")},
     {
         "activations": N2p2(
-            "Si 2 Si 0.1 0 4\nSi 2 Si 0.1 2 5",
-            "cutoff_type 0; global_hidden_layers_short 4; global_nodes_short 2 3 2 2;"
-            "global_activation_short g s r e S; normalize_nodes",
-            {"Si": (2, 3, 2, 2)},
+            "Si 2 Si 0.2 0 4\nSi 2 Si 0.5 2 5",
+            "cutoff_type 0; global_hidden_layers_short 4; global_nodes_short 4 3 2 2;"
+            "global_activation_short r g s e S; normalize_nodes",
+            {"Si": (4, 3, 2, 2)},
         )
     },
 ]
