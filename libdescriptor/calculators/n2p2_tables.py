@@ -17,7 +17,6 @@ HEADER = "n2p2_tables.hpp"
 _TABLE, _RADIAL, _NARROW, _WIDE = range(4)
 _FORMS = dict.fromkeys((2, 12, 20, 23), _RADIAL) | dict.fromkeys((3, 13, 21, 24), _NARROW)
 _CORES = {"": 0, "e": 4, "p1": 5, "p2": 6, "p3": 7, "p4": 8}  # As `cutoff_type` numbers them.
-_LARGEST_POWER = 32
 # Code of its own makes a pattern faster, but takes time to compile: so much for its loops, so much for each
 # radial part, and 1 for each function.
 _BUDGET, _LOOP_COST, _PART_COST = 300, 14, 3
@@ -84,7 +83,6 @@ def _function_tables(uses: Mapping[Pattern, Sequence[Use]], elements: int) -> st
         tables.constants(
             LOOP_COUNT=len(loops),
             WEIGHTED=any(use.first == elements for _, use in every),
-            MOST_PARTS=max((len(pattern.parts) for pattern in own), default=1),
             MOST_FUNCTIONS=max((len(use.columns) for _, use in every), default=1),
             SLOTS=max((use.slots[0] + len(x.parts) for x, use in every if x.form == _TABLE), default=1),
         )
@@ -175,20 +173,8 @@ def _with_own_code(uses: Mapping[Pattern, Sequence[Use]]) -> set[Pattern]:
     return chosen
 
 
-def _parts(pattern: Pattern) -> list[tuple[Any, ...]]:
-    """Each as (center, scale, asymmetry, base, power)."""
+def _parts(pattern: Pattern) -> list[_Numbers]:
+    """Each as (center, scale, asymmetry)."""
     if pattern.core:
-        return [((rl + rc) / 2, 2 / (rc - rl), odd, 0, 0) for (rc, rl, odd), _ in pattern.parts]
-    gaussians = [(rs, eta) for (_, rs, eta), _ in pattern.parts]
-    found = []
-    for i, (rs, eta) in enumerate(gaussians):
-        # With a multiple of another's eta, a Gaussian is a power of that one, which costs less than an `exp`.
-        ratios = [(eta / other, k) for k, (at, other) in enumerate(gaussians[:i]) if at == rs and other > 0]
-        powers = [
-            (round(ratio), k)
-            for ratio, k in ratios
-            if ratio <= _LARGEST_POWER and math.isclose(ratio, round(ratio), rel_tol=1e-15)
-        ]
-        power, base = min(powers, default=(0, 0))
-        found.append((rs, eta, 0.0, base, power))
-    return found
+        return [((rl + rc) / 2, 2 / (rc - rl), odd) for (rc, rl, odd), _ in pattern.parts]
+    return [(rs, eta, 0.0) for (_, rs, eta), _ in pattern.parts]

@@ -19,11 +19,10 @@ struct Loop {
     int form, core, has_own_code, first;
 };
 
-// A Gaussian has Rs and eta, or is a `power` of an earlier one. A compact function has its middle, the
-// inverse of its half width, and an asymmetry of 0 or 1.
+// A Gaussian has Rs and eta. A compact function has its middle, the inverse of its half width, and an
+// asymmetry of 0 or 1.
 struct Part {
     double center, scale, asymmetry;
-    int base, power;
 };
 
 // Lambda and zeta, or a compact function's middle and half width. The factor is on the whole sum.

@@ -48,7 +48,7 @@ inline double f_c(double r, double R) {
     if (CUTOFF_TYPE == 0) return r < R ? 1.0 : 0.0;
     if (CUTOFF_TYPE == 2 || CUTOFF_TYPE == 3) {
         const double x = 1.0 - 1.0 / R * r, t = std::tanh(x < 0.0 ? 0.0 : x);
-        return (CUTOFF_TYPE == 3 ? std::pow(std::tanh(1.0), -3) : 1.0) * t * t * t;
+        return (CUTOFF_TYPE == 3 ? std::pow(std::tanh(1.0), -3) : 1.0) * std::pow(t, 3);
     }
     if (r >= R) return 0.0;
     if (CUTOFF_ALPHA == 0.0) return core<CUTOFF_TYPE>(r / R);
@@ -65,13 +65,9 @@ double bump(double x, double asymmetry) {
 // Calls visit(e, value) for each radial part e of a pattern, with its Gaussian of squares(Rs).
 template <class Pattern, class Squares, class Visit>
 void for_gaussians(Pattern pattern, Squares squares, Visit visit) {
-    double earlier[MOST_PARTS];
     for_members<FIRST_PART>(pattern, [&](auto e) {
         const Part& part = PARTS[e];
-        const bool is_power = IS_FIXED<Pattern> && part.power;
-        const double value = IS_FIXED<Pattern> && part.scale == 0.0 ? 1.0 : is_power ? std::pow(earlier[part.base], part.power) : std::exp(-part.scale * squares(part.center));
-        if (IS_FIXED<Pattern>) earlier[e - FIRST_PART[pattern]] = value;
-        visit(e, value);
+        visit(e, IS_FIXED<Pattern> && part.scale == 0.0 ? 1.0 : std::exp(-part.scale * squares(part.center)));
     });
 }
 
@@ -155,29 +151,32 @@ void visit_triplets(Pattern pattern, const Use& use, const Neighbors& all, doubl
     for (int j = 0; j < first_end; ++j) {
         const Neighbor& a = all.at[j][use.first];
         const Vector direction = NEARLY_1 * a.direction;
+        double own[MOST_FUNCTIONS] = {};  // Less the factor R(r_j).
         for (int k = 0; k < (TWO_LISTS[pattern] ? second_end : j); ++k) {
             const Neighbor& b = all.at[k][use.second];
             const double cosine = dot(direction, b.direction), theta = CORE ? std::acos(cosine) : 0.0;
             const double legs = a.r * a.r + b.r * b.r, r2 = legs - 2.0 * a.r * b.r * cosine, r = std::sqrt(r2);
-            const auto R_j_R_k = [&](int e) {
-                return a.R[use.first_slot + e - FIRST_PART[pattern]] * b.R[use.second_slot + e - FIRST_PART[pattern]];
-            };
+            const auto R_k = [&](int e) { return b.R[use.second_slot + e - FIRST_PART[pattern]]; };
             const auto add = [&](auto e, double radial) {
-                for_functions(pattern, e, [&](int f, const Angle& angle) { sums[f] += radial * angular<CORE>(angle, cosine, theta); });
+                for_functions(pattern, e, [&](int f, const Angle& angle) { own[f] += radial * angular<CORE>(angle, cosine, theta); });
             };
             if constexpr (FORM == WIDE) {
-                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_j_R_k(e)); });
+                for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_k(e)); });
             } else if constexpr (CORE) {
-                for_parts<CORE>(pattern, r, [&](auto e, double R_jk) { add(e, R_j_R_k(e) * R_jk); });
+                for_parts<CORE>(pattern, r, [&](auto e, double R_jk) { add(e, R_k(e) * R_jk); });
             } else {
                 // The three Gaussians of a triangle are one, so a neighbour's table has only its f_c.
-                const double fade = R_j_R_k(FIRST_PART[pattern]) * f_c(r, CUTOFFS[pattern]);
+                const double fade = R_k(FIRST_PART[pattern]) * f_c(r, CUTOFFS[pattern]);
                 const auto squares = [&](double Rs) {
                     return Rs == 0.0 ? legs + r2 : legs + r2 + Rs * (3.0 * Rs - 2.0 * (a.r + b.r + r));
                 };
                 for_gaussians(pattern, squares, [&](auto e, double g) { add(e, fade * g); });
             }
         }
+        for_members<FIRST_PART>(pattern, [&](auto e) {
+            const double R_j = a.R[use.first_slot + (FORM == NARROW && !CORE ? 0 : e - FIRST_PART[pattern])];
+            for_functions(pattern, e, [&](int f, const Angle&) { sums[f] += R_j * own[f]; });
+        });
     }
     put(pattern, use, sums, G);
 }

@@ -33,6 +33,7 @@ from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable
 from libdescriptor.compiler.lanes.lockstep import in_lockstep
 from libdescriptor.compiler.lanes.maths import expand_maths
+from libdescriptor.compiler.lanes.maths.multiples import share_multiples
 from libdescriptor.compiler.lanes.stages import stage_loops, waits_in_short_loops
 from libdescriptor.compiler.lanes.widen import find_uniform, unless_even, widen
 
@@ -63,6 +64,8 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     function = _bind_to_gang(function, request, sizes, "LD_PAIR_ROWS" in dict(source.macros))
     if request.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
+    if source.entry == "energy":  # A descriptor's small values must be right to their own last bits.
+        share_multiples(function.body)
 
     if request.checked:
         _finish_checks(module, function, source.species)

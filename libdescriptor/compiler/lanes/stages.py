@@ -2,10 +2,12 @@
 
 A neighbour's work is one long chain: a root, a division, an `exp`. The processor looks only an
 iteration or two ahead, and so mostly waits. In a short loop of their own, the roots and divisions
-of all the neighbours overlap.
+of all the neighbours overlap. In a loop of many sums, so does each `exp` and its like.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 from libdescriptor.compiler.analysis.overwrites import writes
 from libdescriptor.compiler.analysis.pointers import Pointers
@@ -20,6 +22,7 @@ _SLOW = frozenset({"sqrt", "hypot", "fdiv"})
 _AFFINE = frozenset({"add", "mul", "shl", "ptradd", "sext", "zext"})
 LONG = ops.MATHS - ops.ROUNDINGS - _SLOW - {"fabs", "fmin", "fmax", "fma", "copysign"}
 _LONG_WEIGHT = 25  # About the instructions of an `exp`.
+_FEWEST_SUMS = 4  # With fewer, a loop is likely a short one over bonds.
 _LEAST_REST = 40  # Shorter bodies overlap as they are.
 
 
@@ -78,9 +81,15 @@ def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
         elif (steps and is_steady) or not fetched.isdisjoint(op.args):
             fetched.update(op.results)
     slow = [op for op in early if op.name in _SLOW and op.result in fetched and op.result.type == F64]
+    if sum(x.type.is_float for x in loop.results) >= _FEWEST_SUMS:
+        slow += [op for op in body.ops if _is_long_step(op) and op.args[0] in fetched]
     # Where the long chains' results come from a tape, a division of one of them holds nothing up.
     is_taped = all(isinstance(x, Const) or _is_from_tape(x, pointers) for op in slow for x in op.args)
     return early, [] if is_taped and not _has_long_chain(body) else slow
+
+
+def _is_long_step(op: Op) -> bool:
+    return op.name in LONG and len(op.args) == 1 and op.result.type == F64
 
 
 def _is_from_tape(value: Value, pointers: Pointers) -> bool:
@@ -99,9 +108,17 @@ def _stage(loop: Op, early: list[Op], slow: list[Op]) -> None:
         for op in early:
             append(clone_op(op, renaming))
         for position, op in enumerate(slow):
-            store(offset(offset(table, index * size), 8 * position), renaming[op.result])
+            value = op.args[0] if op.name in LONG else op.result
+            store(offset(offset(table, index * size), 8 * position), renaming[value])
+
+    def long_stage(position: int, op: Op, index: Value) -> None:
+        entry = offset(offset(table, index * size), 8 * position)
+        store(entry, append(clone_op(op, {op.args[0]: load(F64, entry)})).result)
 
     repeat(loop.args[0], first_stage, reverse=bool(loop.attrs.get("reverse")))
+    for position, op in enumerate(slow):
+        if op.name in LONG:
+            repeat(loop.args[0], partial(long_stage, position, op))
     loads: list[Op] = []
     with into(loads):
         record = offset(table, body.params[0] * size)
