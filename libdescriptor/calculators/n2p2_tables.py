@@ -121,14 +121,13 @@ def _uses(networks: Mapping[str, Any]) -> dict[Pattern, list[Use]]:
                 continue
             channels = [labels.index(label) for label in x.neighbors] or [len(labels)]
             form, core = _FORMS.get(x.type, _WIDE), _CORES[x.subtype.removesuffix("a")]
-            if core:
-                part = (x.rc, x.rl, float(x.subtype.endswith("a")))
-                angle = (math.radians(x.left + x.right) / 2, math.radians(x.right - x.left) / 2, 1.0)
+            part = (x.rc, x.rl, float(x.subtype.endswith("a"))) if core else (x.rc, x.rs, x.eta)
+            if form == _RADIAL:
+                angle = (0.0, 0.0, 1.0)
+            elif core:
+                angle = (math.radians(x.left + x.right) / 2, 2 / math.radians(x.right - x.left), 1.0)
             else:
-                part, angle = (
-                    (x.rc, x.rs, x.eta),
-                    (x.lam, x.zeta, 1.0 if form == _RADIAL else 2 ** (1 - x.zeta)),
-                )
+                angle = (x.lam, x.zeta, 2 ** (1 - x.zeta))
             key = (center, channels[0], channels[-1], form, core, 0.0 if core else x.rc)
             groups.setdefault(key, {}).setdefault(part, []).append((angle, column))
     uses: dict[Pattern, list[Use]] = {}

@@ -260,6 +260,6 @@ def _rules(function: Function, fields: Sequence[str]) -> list[tuple[bool, str]]:
             "the cutoff rc must be positive, and above any rl",
         ),
         (function.zeta >= 0, "zeta must not be negative"),
-        ("left" not in fields or left < right, "the left angle must be below the right one"),
+        ("left" not in fields or left + 1 / _LARGEST < right, "the left angle must be below the right one"),
         (is_even, "angles that reach past 0 or 180 degrees must be centred there"),
     ]

@@ -25,7 +25,7 @@ struct Part {
     double center, scale, asymmetry;
 };
 
-// Lambda and zeta, or a compact function's middle and half width. The factor is on the whole sum.
+// Lambda and zeta, or a compact function's middle and inverse half width. The factor is on the whole sum.
 struct Angle {
     double a, b, factor;
 };

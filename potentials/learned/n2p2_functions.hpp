@@ -55,11 +55,11 @@ inline double f_c(double r, double R) {
     return r > CUTOFF_ALPHA * R ? core<CUTOFF_TYPE>((r / R - CUTOFF_ALPHA) / (1.0 - CUTOFF_ALPHA)) : 1.0;
 }
 
-// It is 1 at x = 0, and 0 past -1 and 1.
+// It is 1 at x = 0, and 0 past -1 and 1. With no branch, functions that have one bump in common share it.
 template <int CORE>
-double bump(double x, double asymmetry) {
-    const double size = x < 0.0 ? -x : x;
-    return size < 1.0 ? core<CORE>(size + asymmetry * size * (1.0 - size)) : 0.0;
+double bump(double x, bool asymmetry) {
+    const double size = x < 0.0 ? -x : x, inside = size < 1.0 ? size : 1.0;
+    return core<CORE>(asymmetry ? inside * (2.0 - inside) : inside);
 }
 
 // Calls visit(e, value) for each radial part e of a pattern, with its Gaussian of squares(Rs).
@@ -86,7 +86,7 @@ void for_parts(Pattern pattern, double r, Visit visit) {
 
 template <int CORE>
 double angular(const Angle& angle, double cosine, double theta) {
-    if (CORE) return bump<CORE>((theta - angle.a) / angle.b, 0.0);
+    if (CORE) return bump<CORE>((theta - angle.a) * angle.b, false);
     const double base = 1.0 + angle.a * cosine;
     return std::pow(std::fabs(angle.a) <= 1.0 || base > 0.0 ? base : 0.0, angle.b);
 }
