@@ -50,9 +50,10 @@ inline double f_c(double r, double R) {
         const double x = 1.0 - 1.0 / R * r, t = std::tanh(x < 0.0 ? 0.0 : x);
         return (CUTOFF_TYPE == 3 ? std::pow(std::tanh(1.0), -3) : 1.0) * std::pow(t, 3);
     }
-    if (r >= R) return 0.0;
-    if (CUTOFF_ALPHA == 0.0) return core<CUTOFF_TYPE>(r / R);
-    return r > CUTOFF_ALPHA * R ? core<CUTOFF_TYPE>((r / R - CUTOFF_ALPHA) / (1.0 - CUTOFF_ALPHA)) : 1.0;
+    if (CUTOFF_TYPE == 1 && CUTOFF_ALPHA == 0.0) return r < R ? core<1>(r / R) : 0.0;
+    const double past = CUTOFF_ALPHA == 0.0 ? r : r > CUTOFF_ALPHA * R ? r - CUTOFF_ALPHA * R : 0.0;
+    const double x = 1.0 / (R - CUTOFF_ALPHA * R) * past;
+    return core<CUTOFF_TYPE>(x < 1.0 ? x : 1.0);
 }
 
 // It is 1 at x = 0, and 0 past -1 and 1. With no branch, functions that have one bump in common share it.

@@ -2,7 +2,7 @@
 
 A neighbour's work is one long chain: a root, a division, an `exp`. The processor looks only an
 iteration or two ahead, and so mostly waits. In a short loop of their own, the roots and divisions
-of all the neighbours overlap. In a loop of many sums, so does each `exp` and its like.
+of all the neighbours overlap. In an inner loop of many sums, so does each `exp` and its like.
 """
 
 from __future__ import annotations
@@ -29,24 +29,27 @@ _LEAST_REST = 40  # Shorter bodies overlap as they are.
 def stage_loops(module: Module, function: Function) -> None:
     """In place, after differentiation."""
     pointers = Pointers(module, function)
+    inner = _inner_loops(function)
     for block in list(function.body.blocks()):
         originals, block.ops = block.ops, []
         for op in originals:
             if op.name == "for" and not any(map(_is_barrier, op.blocks[0].walk())):
                 with into(block, op.location):
-                    _stage(op, *_early(op, pointers))
+                    _stage(op, *_early(op, pointers, op in inner))
             block.ops.append(op)
     simplify(function.body)
 
 
 def waits_in_short_loops(function: Function) -> bool:
     """Whether a loop over neighbours, inside another, holds an `exp` or its like. Few of those overlap."""
+    return any(_has_long_chain(loop.blocks[0]) for loop in _inner_loops(function))
 
-    def over_neighbours(block: Block) -> list[Block]:
-        return [op.blocks[0] for op in block.walk() if op.name == "for" and number(op.args[0]) is None]
 
-    inner = (block for outer in over_neighbours(function.body) for block in over_neighbours(outer))
-    return any(map(_has_long_chain, inner))
+def _inner_loops(function: Function) -> set[Op]:
+    def over_neighbours(block: Block) -> list[Op]:
+        return [op for op in block.walk() if op.name == "for" and number(op.args[0]) is None]
+
+    return {loop for outer in over_neighbours(function.body) for loop in over_neighbours(outer.blocks[0])}
 
 
 def _has_long_chain(block: Block) -> bool:
@@ -58,7 +61,7 @@ def _is_barrier(op: Op) -> bool:
     return op.name in ("fail", "call", "opaque") or bool(op.attrs.get("volatile"))
 
 
-def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
+def _early(loop: Op, pointers: Pointers, is_inner: bool) -> tuple[list[Op], list[Op]]:
     """The ops of the body that could run before the loop, and the slow ones among them that should."""
     body = loop.blocks[0]
     written = {write.region for op in body.walk() for write in writes(op, pointers)}
@@ -81,7 +84,7 @@ def _early(loop: Op, pointers: Pointers) -> tuple[list[Op], list[Op]]:
         elif (steps and is_steady) or not fetched.isdisjoint(op.args):
             fetched.update(op.results)
     slow = [op for op in early if op.name in _SLOW and op.result in fetched and op.result.type == F64]
-    if sum(x.type.is_float for x in loop.results) >= _FEWEST_SUMS:
+    if is_inner and sum(x.type.is_float for x in loop.results) >= _FEWEST_SUMS:
         slow += [op for op in body.ops if _is_long_step(op) and op.args[0] in fetched]
     # Where the long chains' results come from a tape, a division of one of them holds nothing up.
     is_taped = all(isinstance(x, Const) or _is_from_tape(x, pointers) for op in slow for x in op.args)
