@@ -139,7 +139,7 @@ class Settings:
         return "".join(line.words)
 
     def hidden_layers(self, label: str) -> list[list[int]]:
-        """The nodes in each. Versions of n2p2 differ on an element's own line, so here are all its readings."""
+        """The nodes in each. Versions of n2p2 differ on an element's own line, so this gives each reading."""
         depth, own = self._depth(label), self._own_lines("element_nodes_short", label)
         if depth == 0:
             return [[]]

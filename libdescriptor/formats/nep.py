@@ -155,7 +155,7 @@ def _refusal(kind: str) -> str:
     if not _KIND.fullmatch(kind):
         return f"expected the name of a NEP model, such as nep4, but found {kind[:40]!r}"
     if kind == "nep":
-        return "this is NEP's version 2, or GPUMD's layout with a format_version. Only nep3 to nep5 are supported"
+        return "this is NEP's version 2, or a file with a format_version. Only nep3 to nep5 are supported"
     what = next((text for word, text in _VARIANTS.items() if word in kind), "another version of NEP")
     return f"{kind:.40} is {what}. Only nep3, nep4 and nep5 are supported, with or without _zbl"
 

@@ -81,7 +81,8 @@ void for_parts(Pattern pattern, double r, Visit visit) {
         });
     } else {
         const double fade = f_c(r, CUTOFFS[pattern]);
-        for_gaussians(pattern, [&](double Rs) { return square(r - Rs); }, [&](auto e, double g) { visit(e, fade * g); });
+        const auto squares = [&](double Rs) { return square(r - Rs); };
+        for_gaussians(pattern, squares, [&](auto e, double g) { visit(e, fade * g); });
     }
 }
 
@@ -124,7 +125,9 @@ void for_functions(Pattern pattern, Index e, Visit visit) {
 template <class Pattern>
 void put(Pattern pattern, const Use& use, const double* sums, double* G) {
     for_members<FIRST_PART>(pattern, [&](auto e) {
-        for_functions(pattern, e, [&](int f, const Angle& angle) { G[COLUMNS[use.column + f]] += angle.factor * sums[f]; });
+        for_functions(pattern, e, [&](int f, const Angle& angle) {
+            G[COLUMNS[use.column + f]] += angle.factor * sums[f];
+        });
     });
 }
 
@@ -159,7 +162,9 @@ void visit_triplets(Pattern pattern, const Use& use, const Neighbors& all, doubl
             const double legs = a.r * a.r + b.r * b.r, r2 = legs - 2.0 * a.r * b.r * cosine, r = std::sqrt(r2);
             const auto R_k = [&](int e) { return b.R[use.second_slot + e - FIRST_PART[pattern]]; };
             const auto add = [&](auto e, double radial) {
-                for_functions(pattern, e, [&](int f, const Angle& angle) { own[f] += radial * angular<CORE>(angle, cosine, theta); });
+                for_functions(pattern, e, [&](int f, const Angle& angle) {
+                    own[f] += radial * angular<CORE>(angle, cosine, theta);
+                });
             };
             if constexpr (FORM == WIDE) {
                 for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_k(e)); });
