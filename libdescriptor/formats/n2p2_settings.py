@@ -136,6 +136,10 @@ class Settings:
                 line.number,
                 "the output's activation must be the global one, as n2p2 ignores an element's own",
             )
+        if len(common.words) == count and common.words != line.words:
+            self.file.warn(
+                line.number, f"using {label}'s own activations, which older versions of n2p2 ignore"
+            )
         return "".join(line.words)
 
     def hidden_layers(self, label: str) -> list[list[int]]:

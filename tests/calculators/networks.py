@@ -240,7 +240,7 @@ N2P2S = [
     {
         "small": N2p2(
             "Si 2 Ge 0.1 0 6\nGe 3 Si Si 0.02 -1 2 6",
-            f"cutoff_type 5; {_NETWORK}; atom_energy Ge -2.5; element_activation_short Ge s g l",
+            f"cutoff_type 5; {_NETWORK}; atom_energy Ge -2.5",
             {"Ge": (3, 2), "Si": (3, 2)},
         )
     },

@@ -133,6 +133,21 @@ def test_a_fault_in_an_n2p2_names_its_line(tmp_path, old, new, message):
         ld.N2P2(tmp_path, **UNITS)
 
 
+def test_an_element_may_have_a_network_of_its_own(tmp_path):
+    own = "element_hidden_layers_short Ge 1; element_nodes_short Ge 4; element_activation_short Ge s l"
+    networks = read_n2p2(behler(own)._replace(layers={"Ge": (4,), "Si": (3, 2)}).save(tmp_path))[2][
+        "networks"
+    ]
+    assert [(x["sizes"], x["activations"]) for x in networks.values()] == [
+        ([6, 3, 2, 1], "tpl"),
+        ([4, 4, 1], "sl"),
+    ]
+    # Here the count of weights doesn't show that training heeded the line.
+    with pytest.warns(UserWarning, match="line 8: using Ge's own activations"):
+        model = read_n2p2(behler("element_activation_short Ge s g l").save(tmp_path))
+    assert model.settings["networks"]["Ge"]["activations"] == "sgl"
+
+
 @pytest.mark.parametrize("name", ["input.nn", "scaling.data", "weights.032.data"])
 def test_a_missing_file_is_named(tmp_path, name):
     (MODELS["range"].save(tmp_path) / name).unlink()
