@@ -11,6 +11,8 @@ SECTIONS = {
     "threads": "dynamics.threads",
     "heat-flux": "dynamics.heat_flux",
     "conservation": "dynamics.conservation",
+    "relaxation": "statics.relaxation",
+    "third-order": "statics.third_order",
 }
 
 parser = sections.parser_for(__package__, __doc__, SECTIONS)

@@ -279,7 +279,8 @@ class ModelCalculator(Calculator):
             hasattr(atoms, key) for key in ("numbers", "positions", "cell")
         ):
             atoms = Atoms(numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell, pbc=True)
-        return self._derive(derivatives.force_constants, atoms, rows, order)
+        has_tables = any(part._knot_spacing() for part in self.terms)
+        return self._derive(derivatives.force_constants, atoms, rows, order, has_tables)
 
     def get_elastic_constants(self, atoms: Atoms | None = None, relaxed: bool = True) -> Floats:
         """∂σ/∂ε in eV/Å³: 6 × 6, in Voigt order, with engineering shear strains.
@@ -405,7 +406,7 @@ class ModelCalculator(Calculator):
     @property
     def _joins(self) -> bool:
         """Whether the runtime alone gives its results, and so can take many structures in one call."""
-        return not self._model.has_long_range and type(self).calculate is ModelCalculator.calculate
+        return self.can_advance() and inherits(self, ModelCalculator, ["get_potential_energy"])
 
     def _snapshot(self) -> Model:
         self._follow_edits()

@@ -65,7 +65,7 @@ def bystander(calc: ModelCalculator) -> ModelCalculator:
 
 
 def _alone(calc: ModelCalculator, atoms: Atoms) -> Results:
-    found = {name: calc.get_property(name, atoms) for name in ("forces", "energy")}
+    found = {"energy": calc.get_potential_energy(atoms), "forces": calc.get_forces(atoms)}
     if stresses_of(np.zeros((1, 3, 3)), atoms.cell.array[None])[0] is not None:
-        found["stress"] = calc.get_property("stress", atoms)
+        found["stress"] = calc.get_stress(atoms)
     return found

@@ -15,7 +15,7 @@ from libdescriptor.engine.model import Model
 from libdescriptor.engine.neighbors import Neighbors, Structure, frame
 from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import InputError
-from libdescriptor.support.arrays import Floats, finite, integers
+from libdescriptor.support.arrays import Floats, Integers, finite, integers
 from libdescriptor.support.memory import room_for
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ EQUILIBRIUM_FORCE = 0.01  # eV/Å
 _MOST_ATOMS_IN_DENSE_HESSIAN = 300  # Beyond that, solving takes fewer products than the Hessian has rows.
 # Slightly stricter than the runtime, so a cell has no volume wherever that leaves the stress out.
 _FLATNESS = 2e-11
+_PROBED_ROWS, _PROBING_STEP = 8, 0.01  # The step is in Å, and less than any atom's zero-point motion.
 
 # The six unit strains in Voigt order. Each also picks its component out of a symmetric tensor.
 _VOIGT = np.zeros((6, 3, 3))
@@ -73,7 +74,7 @@ def hessian(model: Model, neighbors: Neighbors, atoms: Atoms) -> scipy.sparse.cs
 
 
 def force_constants(
-    model: Model, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None, order: int
+    model: Model, neighbors: Neighbors, atoms: Atoms, rows: ArrayLike | None, order: int, has_tables: bool
 ) -> Floats:
     if np.ndim(order) or order not in (2, 3):
         raise InputError(f"order must be 2 or 3, not {order!r:.80}")
@@ -87,12 +88,33 @@ def force_constants(
         structure = Structure(*frame(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc))
         advice = "pass fewer rows=, such as phono3py's primitive.p2s_map"
         with room_for(216 * len(chosen) * count**2, "these third-order force constants", advice):
-            return third_order_rows(model, neighbors, structure, chosen)
+            constants = third_order_rows(model, neighbors, structure, chosen)
+        if has_tables and len(chosen):
+            _warn_if_rough(model, atoms, chosen[:_PROBED_ROWS], constants[:_PROBED_ROWS])
+        return constants
     if (size := 72 * len(chosen) * count) > MAX_FORCE_CONSTANT_BYTES:
         raise InputError(
             f"dense force constants would take {size / 2**30:.0f} GiB: pass rows=, or use get_hessian"
         )
     return model.hessian_rows(neighbors, chosen)
+
+
+def _warn_if_rough(model: Model, atoms: Atoms, rows: Integers, constants: Floats) -> None:
+    """A spline's third derivative magnifies the rounding of its table by the cube of the knots' density."""
+    move = np.random.default_rng(0).normal(size=(len(atoms), 3)) / np.sqrt(3)
+    ahead, behind = (
+        model.hessian_rows(model.neighbors(positions, atoms.numbers, atoms.cell.array, atoms.pbc), rows)
+        for positions in (atoms.positions + _PROBING_STEP * move, atoms.positions - _PROBING_STEP * move)
+    )
+    mean = (ahead - behind) / (2 * _PROBING_STEP)
+    gap, size = np.abs(np.einsum("ijkabc,kc->ijab", constants, move) - mean).max(), np.abs(mean).max()
+    if gap > 0.05 * size + 0.01:  # Symmetry may make them all 0.
+        warnings.warn(
+            f"this potential's tables are too rough for exact third derivatives: they differ by {gap:.2g} "
+            f"eV/Å³ from their mean over ±{_PROBING_STEP} Å, which reaches {size:.2g}. For phonon lifetimes, "
+            "use finite displacements, which average over the knots",
+            stacklevel=5,
+        )
 
 
 def parameter_gradient(

@@ -22,8 +22,8 @@ from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.farm import Chunk
 
-# What a structure may be to blame for. ASE raises the last three, in constraints and calculators.
-_FAULTS = (InputError, KernelError, RuntimeError, IndexError, np.linalg.LinAlgError)
+# What a structure may be to blame for: our errors, and those of ASE's constraints and calculators.
+_FAULTS = (ValueError, RuntimeError, LookupError, ArithmeticError)
 
 
 @overload

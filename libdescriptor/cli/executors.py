@@ -50,12 +50,23 @@ def opened(options: argparse.Namespace) -> Iterator[Executor | None]:
         with _named(options.executor, options.workers) as executor:
             yield executor
     elif options.workers is not None:
-        with ProcessPoolExecutor(
-            options.workers, multiprocessing.get_context("spawn"), _follow_parent
-        ) as pool:
-            yield pool
+        with _processes(options.workers) as executor:
+            yield executor
     else:
         yield None
+
+
+@contextlib.contextmanager
+def _processes(count: int) -> Iterator[Executor]:
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        try:
+            yield pool
+        except BaseException:
+            # A pool waits for the work that it has begun, and a relaxation may take hours.
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise
 
 
 def _follow_parent() -> None:

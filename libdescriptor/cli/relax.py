@@ -5,15 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-import io
 import itertools
 import os
-import re
 import sys
 from pathlib import Path
 
-from ase import Atoms
-from ase.io.extxyz import write_xyz
 from ase.units import GPa
 from tqdm import tqdm
 
@@ -23,20 +19,19 @@ from libdescriptor.calculators.relaxation import chunks_for, goal_of, relax_chun
 from libdescriptor.cli import COMMANDS, executors, outputs
 from libdescriptor.cli.journal import TextJournal
 from libdescriptor.cli.models import add_model_options, model_from
+from libdescriptor.cli.relaxed_frames import relabelled, text_of
 from libdescriptor.engine.neighbors import thread_count
 from libdescriptor.engine.relax import Goal
 from libdescriptor.errors import InputError
-from libdescriptor.formats.comment_line import LABELS, is_structural
 from libdescriptor.formats.structures import read_frames
 from libdescriptor.support.farm import Chunk, farmed
 from libdescriptor.support.output import checked_path, output_file, replacing, writing
 
 _CONVERGED, _UNCONVERGED, _FAILED = range(3)
-# What a file says of a structure before it moved.
-_STALE = re.compile(r"(.*[_.-])?(energy|energies|forces?|stress(es)?|virials?)", re.IGNORECASE)
 _CONTENTS = """The output is extended XYZ, with the frames in order. Each has its energy, forces and stress,
-converged=T or F, relax_steps, and relax_error if it failed. Until then the frames collect in FILE.xyz.resume,
-so the same command resumes an interrupted run."""
+converged=T or F, relax_steps, and relax_error if it failed. It keeps its labels, and its old energy becomes
+input_energy, and so on. Until the end the frames collect in FILE.xyz.resume, so the same command resumes an
+interrupted run."""
 
 
 def main(arguments: list[str]) -> int:
@@ -50,7 +45,7 @@ def main(arguments: list[str]) -> int:
         journal = TextJournal(target.with_name(f"{target.name}.resume"), identity)
         stack.callback(lambda: journal.close(finished=finished))
         executor = stack.enter_context(executors.opened(options))
-        frames = map(_unlabelled, read_frames(options.structures, options.format))
+        frames = map(relabelled, read_frames(options.structures, options.format))
         bar = stack.enter_context(tqdm(desc="Relaxing", unit=" frames", disable=options.quiet))
         missing = itertools.dropwhile(lambda atoms: journal.reuse(atoms) and (bar.update() or True), frames)
         chunks = chunks_for(1 if executor else thread_count(calc.threads), missing)
@@ -110,26 +105,11 @@ def _checked_output(options: argparse.Namespace) -> Path:
     return output
 
 
-def _unlabelled(atoms: Atoms) -> Atoms:
-    """Without the energies, forces, stresses and cell of its old shape. Its other labels are kept."""
-    labels = atoms.info.pop(LABELS, {})
-    atoms.calc = None
-    atoms.info = {
-        key: value
-        for key, value in (atoms.info | labels).items()
-        if not (_STALE.fullmatch(str(key)) or is_structural(str(key), value))
-    }
-    atoms.arrays = {name: array for name, array in atoms.arrays.items() if not _STALE.fullmatch(name)}
-    return atoms
-
-
 def _relaxed(goal: Goal, calc: ModelCalculator, chunk: Chunk) -> list[tuple[bytes, str, int]]:
     """Each frame's text, its error, and how it ended."""
     found = []
     for atoms in relax_chunk(chunk.structures, calc, goal):
-        if error := " ".join(atoms.info.get("relax_error", "").split()):
-            atoms.info["relax_error"] = error
-        write_xyz(text := io.StringIO(), atoms)
+        error = " ".join(atoms.info.get("relax_error", "").split())
         mark = _FAILED if error else _CONVERGED if atoms.info["converged"] else _UNCONVERGED
-        found.append((text.getvalue().encode(), error, mark))
+        found.append((text_of(atoms).encode(), error, mark))
     return found

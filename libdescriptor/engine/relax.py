@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from libdescriptor.compiler.kernels.request import FORCES, Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.model import Model
-from libdescriptor.errors import Error, InputError, KernelError
+from libdescriptor.errors import CompileError, Error, InputError, KernelError
 from libdescriptor.support.arrays import Floats
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ def relax_on_surface(
     def evaluate() -> str | None:
         try:
             energy, forces, virial = surface(arrays.positions, totals[_CELL].reshape(3, 3))
+        except CompileError:
+            raise
         except faults as error:
             return str(error) or type(error).__name__
         totals[_ENERGY], arrays.forces[:], totals[_VIRIAL] = energy, forces, virial.ravel()

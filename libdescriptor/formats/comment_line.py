@@ -63,8 +63,9 @@ def parse(line: str) -> dict[str, Any]:
 
 def is_structural(key: str, value: Any) -> bool:
     """Whether one of the labels would be read as the cell or the columns, if it were written again."""
-    is_cell = isinstance(value, np.ndarray) and re.fullmatch(_KEYS["Lattice"], key, re.IGNORECASE)
-    return bool(is_cell) or key == "Lattice" or key.lower() in ("pbc", "properties")
+    if key == "Lattice" or key.lower() in ("pbc", "properties"):
+        return True
+    return bool(_spellings("Lattice", {key: value})) and _cell(key, value) is not None
 
 
 def _pairs(line: str) -> dict[str, Any]:

@@ -48,7 +48,12 @@ def test_a_subclass_calculates_in_its_own_way():
             super().calculate(*arguments)
             self.results["energy"] += 1
 
-    assert_as_alone(Raised(), [dimer(2.4), diamond(rattle=0.1)])
+    class Pushed(EnzymeSW):
+        def get_forces(self, atoms=None):
+            return super().get_forces(atoms) + 1
+
+    for calc in (Raised(), Pushed()):
+        assert_as_alone(calc, [dimer(2.4), diamond(rattle=0.1)])
 
 
 @pytest.mark.parametrize("run", [lambda calc, x: calc.compute(x), lambda calc, x: relax(x, calc, steps=0)])

@@ -10,14 +10,14 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from ase.constraints import FixAtoms, FixBondLengths, FixCartesian, Hookean
+from ase.constraints import FixAtoms, FixBondLengths, FixCartesian, FixInternals, Hookean
 from ase.filters import UnitCellFilter
 from ase.optimize import BFGS
 from ase.units import GPa
 
-from libdescriptor import Coulomb, EnzymeSW, InputError, PairPotential, relax
+from libdescriptor import Coulomb, EnzymeSW, InputError, PairPotential, from_lammps, relax
 from libdescriptor.engine import stiffness
-from tests.calculators.cases import MODELS, SHEAR, attach, diamond, dimer, strained
+from tests.calculators.cases import DATA, MODELS, SHEAR, attach, diamond, dimer, strained
 
 
 def alloys(count, repeat=(2, 1, 1)):
@@ -27,6 +27,14 @@ def alloys(count, repeat=(2, 1, 1)):
         atoms.symbols = random.choice(["Si", "Ge"], len(atoms))
         atoms.positions += random.normal(0, 0.06, (len(atoms), 3))
         yield atoms
+
+
+def hybrid():
+    """A calculator, and a structure for it."""
+    commands = ["pair_style hybrid sw lj/cut 6.0", f"pair_coeff * * sw '{DATA / 'SiGe.sw'}' Si Ge NULL"]
+    (atoms,) = alloys(1, 1)
+    atoms.symbols[3] = "Ar"
+    return from_lammps([*commands, "pair_coeff * 3 lj/cut 0.2 2.2"], species=["Si", "Ge", "Ar"]), atoms
 
 
 def by_ase(atoms, calc, cell=False, pressure=0.0, **options):
@@ -170,6 +178,33 @@ def test_other_constraints_are_ases(calc, constraint, cell):
     assert not calc.results
     assert_same_minimum(relaxed, by_ase(start, calc, cell))
     assert_results_are_its_own(relaxed, calc)
+
+
+def test_a_constraint_that_cannot_be_kept_fails_alone(calc):
+    good, bad = alloys(2, 1)
+    bad.set_constraint(FixInternals(bonds=[[2.3, [0, 1]], [2.5, [1, 0]]]))
+    with pytest.warns(UserWarning, match="1 of 2 structures, first number 0"):
+        found = relax([bad, good], calc)
+    assert [atoms.info["converged"] for atoms in found] == [False, True]
+
+
+def test_the_copy_keeps_info_arrays_and_constraints(calc):
+    (start,) = alloys(1, 1)
+    start.info.update(name="a", dft_energy=1.0)
+    start.set_momenta(np.ones((8, 3)))
+    start.new_array("site", np.arange(8))
+    start.set_constraint(FixAtoms([3]))
+    relaxed = relax(start, calc)
+    assert relaxed.info.items() > start.info.items() and relaxed.constraints[0].index.tolist() == [3]
+    for name in start.arrays.keys() - {"positions"}:
+        np.testing.assert_array_equal(relaxed.arrays[name], start.arrays[name])
+        assert not np.shares_memory(relaxed.arrays[name], start.arrays[name])
+
+
+@pytest.mark.slow
+def test_a_hybrid_whose_terms_know_different_elements():
+    calc, start = hybrid()
+    assert_same_minimum(relax(start, calc, 1e-5, cell=True), by_ase(start, calc, cell=True))
 
 
 def test_other_calculators_work_too():

@@ -1,12 +1,15 @@
 """Third-order force constants against differences of the Hessian, and against phono3py's displacements."""
 
+import warnings
+
 import numpy as np
 import pytest
 from ase import Atoms
 
-from libdescriptor import Coulomb, EnzymeSW, InputError, KernelError, PairPotential, Potential
+from libdescriptor import Coulomb, EnzymeSW, InputError, KernelError, PairPotential, Potential, from_lammps
 from libdescriptor.engine import third_order
 from tests.calculators.cases import MODELS, STRUCTURES, assert_close, diamond, dimer, models
+from tests.calculators.test_relaxation import hybrid
 
 
 def assert_are_differences(calc, atoms):
@@ -21,6 +24,7 @@ def assert_are_differences(calc, atoms):
 
 
 @pytest.mark.parametrize("name", models("silicon", among=["silicon", "tersoff", "eam/fs", "snap"]))
+@pytest.mark.filterwarnings("ignore:this potential's tables are too rough")
 def test_they_are_differences_of_the_hessian(name):
     calc = MODELS[name].build()
     for structure in ("crystal", "slab", "tiny"):
@@ -34,6 +38,40 @@ def morse(d, D):
 @pytest.mark.slow
 def test_a_sum_with_a_pair_term_in_python():
     assert_are_differences(EnzymeSW() + PairPotential(morse, 6.5, ["Si"], {"D": 0.3}), STRUCTURES["crystal"])
+
+
+@pytest.mark.slow
+def test_a_hybrid_whose_terms_know_different_elements():
+    assert_are_differences(*hybrid())
+
+
+@pytest.mark.slow
+def test_a_table_with_few_digits_gives_a_warning(tmp_path):
+    def constants(digits):
+        r = np.linspace(2.0, 3.5, 3001)
+        forces = 2 * (np.exp(-2 * (r - 2.4)) - np.exp(2.4 - r))
+        rows = [f"{k + 1} {x:.4f} {morse(x, 1):.{digits}f} {forces[k]}" for k, x in enumerate(r)]
+        (tmp_path / "morse.table").write_text("\n".join(["M", f"N {len(r)}", "", *rows, ""]))
+        commands = ["pair_style table spline 3001", f"pair_coeff 1 1 '{tmp_path / 'morse.table'}' M"]
+        return from_lammps(commands, species=["Si"]).get_force_constants(dimer(2.6003), order=3)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert constants(16)[1, 1, 1, 2, 2, 2] == pytest.approx(2 * np.exp(-0.2) - 8 * np.exp(-0.4), rel=0.01)
+    with pytest.warns(UserWarning, match="tables are too rough"):
+        constants(8)
+
+
+@pytest.mark.slow
+def test_phono3py_gets_the_conductivity_of_its_own_displacements():
+    pytest.importorskip("phono3py")
+    from benchmarks.simulations.statics import by_displacements, conductivity, exactly, silicon_phonons
+
+    ours, theirs = silicon_phonons(2), silicon_phonons(2)
+    exactly(ours, EnzymeSW())
+    by_displacements(theirs, EnzymeSW())
+    assert_close(ours.fc3, theirs.fc3, 2e-3)
+    assert conductivity(ours, 5) == pytest.approx(conductivity(theirs, 5), rel=0.005)
 
 
 def test_rows_are_those_of_the_whole_however_the_work_is_cut(monkeypatch):

@@ -1,6 +1,9 @@
+import argparse
 import os
+import time
 from pathlib import Path
 
+import ase.db
 import ase.io
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from ase.constraints import FixAtoms
 from ase.units import GPa
 
 from libdescriptor import relax
-from libdescriptor.cli import main
+from libdescriptor.cli import executors, main
 from libdescriptor.cli import relax as command
 from libdescriptor.cli.journal import TextJournal
 from tests.calculators.cases import DATA, MODELS, ROOT
@@ -35,7 +38,7 @@ def in_a_folder(tmp_path, monkeypatch):
 def assert_finished(**options):
     expected = relax(ase.io.read("in.xyz", ":"), MODELS["sw"].build(), cell=True, **options)
     for ours, theirs in zip(ase.io.read("out.xyz", ":"), expected, strict=True):
-        assert ours.info == {key: theirs.info[key] for key in ("name", "converged", "relax_steps")}
+        assert all(ours.info[key] == theirs.info[key] for key in ("name", "converged", "relax_steps"))
         assert ours.get_potential_energy() == theirs.get_potential_energy()
         np.testing.assert_array_equal(ours.cell, theirs.cell)
         np.testing.assert_allclose(ours.positions, theirs.positions, atol=1e-8)
@@ -65,6 +68,56 @@ def test_it_keeps_labels_and_replaces_results(capsys):
     assert main([*COMMAND, "--steps", "2", "-q"]) == 0  # Its own output may be replaced.
     assert "30 did not" in capsys.readouterr().err
     assert_finished(steps=2)
+
+
+@pytest.mark.parametrize("source", ["in.xyz", "in.traj", "in.json"])
+def test_no_label_is_lost_and_none_passes_for_a_result(source):
+    (atoms,) = alloys(1, 1)
+    column = np.arange(8)
+    atoms.set_tags(column)
+    atoms.set_initial_charges(column / 4)
+    atoms.calc = SinglePointCalculator(atoms, energy=5.0, forces=np.ones((8, 3)), magmoms=column / 2)
+    labels = {"dft_energy": 1.5, "input_energy": 2.5, "config_type": "two words"}
+    atoms.info.update(labels)
+    ase.io.write(source, atoms)
+    if source == "in.json":
+        ase.db.connect(source).update(1, **labels)
+    assert main([*COMMAND[:2], source, *COMMAND[3:]]) == 0
+    found = ase.io.read("out.xyz")
+    assert found.info.items() >= (labels | {"input_input_energy": 5.0}).items()
+    assert found.get_potential_energy() < -20 and np.abs(found.get_forces()).max() < 0.01
+    np.testing.assert_array_equal(found.arrays["input_forces"], np.ones((8, 3)))
+    kept = found.get_tags(), 4 * found.get_initial_charges(), 2 * found.get_magnetic_moments()
+    np.testing.assert_array_equal(kept, [column] * 3)
+
+
+def test_labels_that_xyz_cannot_hold_spoil_nothing(monkeypatch):
+    (atoms,) = alloys(1, 1)
+    atoms.info.update(note="two\nlines", empty="", cell=np.array([2, 2, 1]), Virial=np.ones(9))
+    atoms.arrays.update(
+        force=np.ones((8, 3)),
+        born=np.ones((8, 3, 3)),
+        residue=np.array(["", "A 1"] * 4),
+        count=np.arange(8, dtype=np.uint8),
+    )
+    monkeypatch.setattr(command, "read_frames", lambda *_: [atoms.copy(), atoms.copy()])
+    assert main(COMMAND) == 0
+    found = ase.io.read("out.xyz", 1)
+    assert found.info["note"] == "two lines" and found.info["cell"].tolist() == [2, 2, 1]
+    assert found.info["input_Virial"].shape == (9,) and "Virial" not in found.info and "empty" in found.info
+    assert found.arrays["born"].shape == (8, 9) and found.arrays["count"].tolist() == list(range(8))
+    assert found.arrays["residue"].tolist() == ["_", "A_1"] * 4 and "force" not in found.arrays
+
+
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_the_workers():
+    options = argparse.Namespace(scheduler=None, executor=None, workers=1)
+    with pytest.raises(KeyboardInterrupt), executors.opened(options) as pool:
+        first, *_ = [pool.submit(time.sleep, seconds) for seconds in (0, 60, 60)]
+        first.result()
+        start = time.monotonic()
+        raise KeyboardInterrupt
+    assert time.monotonic() - start < 30
 
 
 @pytest.mark.parametrize(
