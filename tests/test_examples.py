@@ -109,6 +109,13 @@ def test_the_page_on_dynamics_runs_as_written(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_page_on_relaxation_runs_as_written(tmp_path):
+    page = (ROOT / "docs" / "relaxation.md").read_text(encoding="utf-8")
+    (tmp_path / "page.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), "utf-8")
+    assert re.search(r"a = 5\.39\d Å\n100 -268\..*\n.* \(63, 3\) \(6,\)\n\(2, 64, ", run("page.py", tmp_path))
+
+
+@pytest.mark.slow
 def test_the_page_on_charges_runs_as_written(tmp_path):
     page = (ROOT / "docs" / "coulomb.md").read_text(encoding="utf-8")
     (tmp_path / "page.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], encoding="utf-8")

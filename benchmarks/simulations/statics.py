@@ -54,6 +54,8 @@ def third_order(options: Namespace) -> Iterator[Target]:
     displaced = displacements(theirs)
     times = interleave({name: repeated(run, time.process_time) for name, run in runs.items()}, rounds=3)
     print_times("Third-order force constants of 216 silicon atoms", times, OURS)
+    # On so coarse a mesh, the error of a differenced second order would hide that of the third.
+    theirs.fc2 = ours.fc2
     exact, differenced = conductivity(ours, 4), conductivity(theirs, 4)
     print(f"\nAt 300 K on a 4 × 4 × 4 mesh they give {exact:.1f} W/m·K, and displacements {differenced:.1f}.")
     assert abs(exact / differenced - 1) < 0.005

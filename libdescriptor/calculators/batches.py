@@ -60,7 +60,7 @@ def _together(calc: ModelCalculator, structures: Sequence[Atoms]) -> list[Result
 def bystander(calc: ModelCalculator) -> ModelCalculator:
     """A calculator on the same model, whose results leave this one's as they are."""
     other = object.__new__(type(calc))
-    vars(other).update(vars(calc), _tracker=tracker_for(calc._model, 0.0), _atoms=None, results={})
+    other.__dict__.update(vars(calc), _tracker=tracker_for(calc._model, 0.0), _atoms=None, results={})
     return other
 
 

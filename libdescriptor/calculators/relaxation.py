@@ -36,7 +36,7 @@ def relax(
     steps: int = ...,
 ) -> Atoms: ...
 @overload
-def relax(
+def relax(  # type: ignore[overload-cannot-match]
     structures: Iterable[Atoms],
     calc: BaseCalculator,
     fmax: float = ...,

@@ -80,7 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--fmax", type=float, default=0.01, help="the largest force left, in eV/Å (0.01)")
     parser.add_argument("--cell", action="store_true", help="relax the cell too")
     parser.add_argument(
-        "--pressure", type=pressure, default=0.0, help="with --cell: as in 5GPa, or a bare number in eV/Å³"
+        "--pressure",
+        type=pressure,
+        default=0.0,
+        help="with --cell: as in 5GPa or --pressure=-1GPa, or a bare number in eV/Å³",
     )
     parser.add_argument("--steps", type=int, default=1000, help="the most for one structure (1000)")
     parser.add_argument("--format", help="ASE's name for the input's format, if its own guess is wrong")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.constraints import FixAtoms, FixCartesian
 from ase.io.extxyz import per_atom_properties, write_xyz
 from numpy.typing import NDArray
 
@@ -20,6 +22,10 @@ _PREFIX = "input_"
 
 def relabelled(atoms: Atoms) -> Atoms:
     """The same object, with all its labels in `info` and `arrays`, and none under a result's name."""
+    for constraint in atoms.constraints:
+        if not isinstance(constraint, FixAtoms | FixCartesian):
+            name = type(constraint).__name__
+            warnings.warn(f"{name} is obeyed, but the output's format can't hold it", stacklevel=1)
     nested = atoms.info.pop(LABELS) if isinstance(atoms.info.get(LABELS), dict) else {}
     results = getattr(atoms.calc, "results", {})
     columns = {name: np.asarray(value) for name, value in results.items() if name in per_atom_properties}

@@ -71,7 +71,7 @@ def test_phono3py_gets_the_conductivity_of_its_own_displacements():
     exactly(ours, EnzymeSW())
     by_displacements(theirs, EnzymeSW())
     assert_close(ours.fc3, theirs.fc3, 2e-3)
-    assert conductivity(ours, 5) == pytest.approx(conductivity(theirs, 5), rel=0.005)
+    assert conductivity(ours, 7) == pytest.approx(conductivity(theirs, 7), rel=0.005)
 
 
 def test_rows_are_those_of_the_whole_however_the_work_is_cut(monkeypatch):

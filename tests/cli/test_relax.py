@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.constraints import FixAtoms
+from ase.constraints import FixAtoms, FixBondLengths
 from ase.units import GPa
 
 from libdescriptor import relax
@@ -89,6 +89,15 @@ def test_no_label_is_lost_and_none_passes_for_a_result(source):
     np.testing.assert_array_equal(found.arrays["input_forces"], np.ones((8, 3)))
     kept = found.get_tags(), 4 * found.get_initial_charges(), 2 * found.get_magnetic_moments()
     np.testing.assert_array_equal(kept, [column] * 3)
+
+
+def test_a_constraint_that_xyz_cannot_hold_is_obeyed_and_named(capsys):
+    (atoms,) = alloys(1, 1)
+    atoms.set_constraint(FixBondLengths([(0, 1)]))
+    ase.io.write("in.traj", atoms)
+    assert main([*COMMAND[:2], "in.traj", *COMMAND[3:]]) == 0
+    assert "FixBondLengths is obeyed" in capsys.readouterr().err
+    assert ase.io.read("out.xyz").get_distance(0, 1) == pytest.approx(atoms.get_distance(0, 1))
 
 
 def test_labels_that_xyz_cannot_hold_spoil_nothing(monkeypatch):
