@@ -60,12 +60,12 @@ def _together(calc: ModelCalculator, structures: Sequence[Atoms]) -> list[Result
 def bystander(calc: ModelCalculator) -> ModelCalculator:
     """A calculator on the same model, whose results leave this one's as they are."""
     other = object.__new__(type(calc))
-    vars(other).update(vars(calc), _tracker=tracker_for(calc._model, 0.0), _atoms=None, results={})
+    other.__dict__.update(vars(calc), _tracker=tracker_for(calc._model, 0.0), _atoms=None, results={})
     return other
 
 
 def _alone(calc: ModelCalculator, atoms: Atoms) -> Results:
-    found = {name: calc.get_property(name, atoms) for name in ("forces", "energy")}
+    found = {"energy": calc.get_potential_energy(atoms), "forces": calc.get_forces(atoms)}
     if stresses_of(np.zeros((1, 3, 3)), atoms.cell.array[None])[0] is not None:
-        found["stress"] = calc.get_property("stress", atoms)
+        found["stress"] = calc.get_stress(atoms)
     return found
