@@ -70,8 +70,8 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     for (int32_t page = begin / page_size; page <= (end - 1) / page_size; ++page)
         room += list.pages[page].size;
     if (room > LD_MOST_NEIGHBORS) throw InputError("atoms have too many neighbours");
-    // `sort` pads the last list to the length of the longest.
-    kept.reserve(2 * room + slack);
+    // The filter pads each list to whole vectors, and `sort` pads the last to the length of the longest.
+    kept.reserve(room + std::max(room, int64_t{max_width} * size) + slack);
     starts.reserve(size + 1);
     const int species = program.limits.size() == 1 ? 1 : program.species;
     const NeighborList::Half* const halved = half ? &list.half_within(program.cutoff) : nullptr;
@@ -79,8 +79,9 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     const int32_t* const counts = half ? halved->counts.data() : list.counts_within(program.cutoff);
     const double least =
         simd().filter({size, slots, listed + begin, counts + begin, list.points.data(), program.limits.data(),
-                       species, kept.data(), starts.data(), partner ? partner->limits[0] : 0,
-                       partner ? inner_counts.reserve(size) : nullptr, outer_.reserve(partner ? room + slack : 0)});
+                       species, kept.data(), starts.data(), masks_.reserve(room / 2 + size),
+                       partner ? partner->limits[0] : 0, partner ? inner_counts.reserve(size) : nullptr,
+                       outer_.reserve(partner ? room + slack : 0)});
     if (least < coincident * coincident) refuse_coincident(list, begin, end);
 }
 

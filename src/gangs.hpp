@@ -33,7 +33,7 @@ public:
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
-    Buffer<int32_t> cursors_, by_count_;
+    Buffer<int32_t> cursors_, by_count_, masks_;
     Buffer<Link> outer_;
 };
 

@@ -103,6 +103,7 @@ struct Filter {
     int species;           // 1 if all the cutoffs are equal.
     Link* kept;            // Centre c's neighbours go to [starts[c], starts[c + 1]).
     int32_t* starts;
+    int32_t* masks;  // Scratch, with one for each vector of links. `kept` must have room for those vectors whole.
     // Optional, with one cutoff: each centre's first inner_counts[c] are then those within a shorter one.
     double inner_limit;
     int32_t* inner_counts;

@@ -209,6 +209,24 @@ int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32
     return static_cast<int32_t>(out - found);
 }
 
+// Keeps those of `count` vectors of links whose bits are set, in place. Loads go ahead of stores: see below.
+LD_INLINE void close_gaps(Link* kept, const int32_t* masks, int64_t count) {
+    using S = Vectors<widest>;
+    constexpr int step = 4;
+    Link* end = kept;
+    int64_t k = 0;
+    for (; k + step <= count; k += step) {
+        S::Indices links[step];
+        int32_t bits[step];
+        LD_UNROLL for (int l = 0; l < step; ++l) links[l] = load<S::Indices>(kept + widest * (k + l));
+        LD_UNROLL for (int l = 0; l < step; ++l) bits[l] = masks[k + l];
+        LD_UNROLL for (int l = 0; l < step; ++l) end += S::keep(bits[l], links[l], end);
+    }
+    for (; k < count; ++k) end += S::keep(masks[k], load<S::Indices>(kept + widest * k), end);
+}
+
+// The first pass only marks the links to keep. If the address of a store depended on the distances, a processor
+// that lets no load pass such a store, as in many virtual machines, would take one vector at a time.
 template <bool one_cutoff, bool inner_first>
 double filter_centers(const Filter& shared) {
     using S = Vectors<widest>;
@@ -217,7 +235,7 @@ double filter_centers(const Filter& shared) {
     const Filter f = shared;
     Vec least = S::splat(infinity), limit = S::splat(f.limits[0]);
     const Vec inner_limit = S::splat(f.inner_limit);
-    int64_t total = 0;
+    int64_t total = 0, vectors = 0;
     for (int c = 0; c < f.centers; ++c) {
         const Point& center = f.points[f.slots[c]];
         const Vec x = S::splat(center.x), y = S::splat(center.y), z = S::splat(center.z);
@@ -238,16 +256,23 @@ double filter_centers(const Filter& shared) {
             }
             least = smaller(least, distance);
             const unsigned wanted = S::below(distance, limit);
-            const unsigned first = inner_first ? S::below(distance, inner_limit) : wanted;
             const auto links = load<S::Indices>(listed);
-            total += S::keep(first, links, f.kept + total);
-            if (inner_first) outer += S::keep(wanted ^ first, links, f.scratch + outer);
+            if constexpr (inner_first) {
+                const unsigned first = S::below(distance, inner_limit);
+                total += S::keep(first, links, f.kept + total);
+                outer += S::keep(wanted ^ first, links, f.scratch + outer);
+            } else {
+                store(links, f.kept + widest * vectors);
+                f.masks[vectors++] = static_cast<int32_t>(wanted);
+                total += __builtin_popcount(wanted);
+            }
         }
         if (!inner_first) continue;
         f.inner_counts[c] = static_cast<int32_t>(total - f.starts[c]);
         for (int64_t k = 0; k < outer; k += widest) store(load<S::Indices>(f.scratch + k), f.kept + total + k);
         total += outer;
     }
+    close_gaps(f.kept, f.masks, vectors);
     f.starts[f.centers] = static_cast<int32_t>(total);
     double result = infinity;
     for (int l = 0; l < widest; ++l) result = smaller<double>(result, least[l]);
@@ -333,8 +358,15 @@ struct Gang {
 
     static void sum_rows(const Lanes& lanes, const double* rows, double* out) {
         for (int lane = 0; lane < W; lane += V) {
-            Vec total = {}, left = S::convert(lanes.n + lane);
-            for (int64_t j = 0; j < lanes.rows; ++j, left -= 1) total += load_live(rows + W * j + lane, left);
+            // Four sums, since each addition waits for the last.
+            Vec totals[4] = {};
+            int64_t j = 0, whole = lanes.rows;
+            LD_UNROLL for (int l = 0; l < V; ++l) whole = smaller<int64_t>(whole, lanes.n[lane + l]);
+            for (; j + 4 <= whole; j += 4) {
+                LD_UNROLL for (int k = 0; k < 4; ++k) totals[k] += load<Vec>(rows + W * (j + k) + lane);
+            }
+            Vec total = (totals[0] + totals[1]) + (totals[2] + totals[3]), left = S::convert(lanes.n + lane) - double(j);
+            for (; j < lanes.rows; ++j, left -= 1) total += load_live(rows + W * j + lane, left);
             store(total, out + lane);
         }
     }

@@ -18,8 +18,9 @@ struct Parameters {
 };
 
 static double formula(double r, int a, int b, const Parameters& p) {
-    const double s2 = square(p.sigma[a][b]) / (r * r), s6 = s2 * s2 * s2;
-    return 4 * p.epsilon[a][b] * s6 * (s6 - 1);
+    const double s2 = square(p.sigma[a][b]), s6 = s2 * s2 * s2, attraction = 4 * p.epsilon[a][b] * s6;
+    const double u3 = std::pow(1 / (r * r), 3);
+    return (attraction * s6 * u3 - attraction) * u3;
 }
 #elif defined(MORSE)
 struct Parameters {
