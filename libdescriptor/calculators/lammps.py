@@ -98,7 +98,7 @@ def _calculator(file: TextFile, species: Sequence[str] | None, options: Mapping[
         if part.name in file_styles.NAMES:
             files = file_styles.files_of(part, types, script.units)
             with (part.last or part.style).reading():
-                shares.append(Share(calculator_of(files), part.scale, pairs))
+                shares.append(Share(calculator_of(files), part.scale * files.scale, pairs))
             styles.append(FileStyle(files.style, part.order, files.labels))
         else:
             shares += _pair_shares(script, part, types, pairs)

@@ -29,7 +29,7 @@ def load(
     elements: Elements = None,
     **options: Any,
 ) -> ModelCalculator:
-    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/potentials.md lists the formats.
+    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/loading.md lists the formats.
 
     `path` is a list where a model has several files. `species` gives each atom type's element for a script or
     an `.mtp` file. For a file that names its elements it picks some, as `elements` does. `style` says what

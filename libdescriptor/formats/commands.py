@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ _TOO_LONG = f"a command may have at most {MAX_COMMAND_LENGTH} characters"
 _BALANCED = reduce(lambda inner, _: rf"(?:[^()]|\({inner}\))*", range(8), r"[^()]*")
 _WORD = re.compile(rf'''"""(.*?)"""|"([^"]*)"|'([^']*)'|#.*|((?:\$\({_BALANCED}\)|[^\s#])+)''', re.DOTALL)
 _VARIABLE = re.compile(rf"\$(?:\{{([^}}]*)\}}|\(({_BALANCED})\)|(.?))")
+_NAME = re.compile(r"(?:\$\{|v_)(\w+)|\$(\w)")
 _FORMAT = re.compile(r"%[0-9]{0,2}\.[0-9]{1,2}[efgEFG]")
 _REDEFINABLE = ("equal", "string", "internal")
 
@@ -44,6 +45,7 @@ class Command(NamedTuple):
     home: Path  # The folder of the outermost script.
     sure: bool = True  # Whether LAMMPS reaches it whatever the conditions and jumps.
     fault: str = ""  # Why a variable in it has no value. That matters only in some commands.
+    uses: frozenset[str] = frozenset()  # The variables that it names.
 
     def error(self, message: str) -> FileFormatError:
         return self.file.error(self.line, message)
@@ -83,6 +85,7 @@ class Interpreter:
     def __init__(self, script: TextFile) -> None:
         self._script = script
         self._variables: dict[str, tuple[str, str]] = {}  # The style and the text, or "unknown" and why.
+        self._definitions: dict[str, list[Command]] = {}  # Those of each variable, with its `next`s.
         self._includes = 0
         self._jumped = self._ended = False
 
@@ -96,6 +99,15 @@ class Interpreter:
             return self._evaluate(f"v_{name}")
         except _Unknown as error:
             raise command.error(str(error)) from None
+
+    def changing(self, names: Iterable[str]) -> list[str]:
+        """Which of these variables, and of those that they are made of, have had more than one value."""
+        found = set(waiting := list(names))
+        while waiting:
+            made_of = {x for command in self._definitions.get(waiting.pop(), ()) for x in command.uses}
+            waiting += made_of - found
+            found |= made_of
+        return sorted(x for x in found if len({tuple(y.words) for y in self._definitions.get(x, ())}) > 1)
 
     def _read(self, file: TextFile, depth: int, sure: bool) -> Iterator[Command]:
         for number, text in _joined_lines(file):
@@ -111,9 +123,14 @@ class Interpreter:
                 pass
             case ["variable", name, style, *values]:
                 self._define(command, name, style, values)
+                if style != "delete":
+                    self._definitions.setdefault(name, []).append(command)
             case ["next", *names]:
                 self._variables |= {x: ("unknown", f"the variable {x:.40} changes in a loop") for x in names}
+                for name in names:
+                    self._definitions.setdefault(name, []).append(command)
             case ["include", name, *_]:
+                yield command
                 yield from self._include(command, name, depth)
             case ["if", *words]:
                 before = ["if", *words]
@@ -122,7 +139,7 @@ class Interpreter:
             case ["partition", _, _, *words]:
                 inner = [" ".join(f'"""{x}"""' for x in words)]
             case ["quit", *_]:
-                self._ended, self._jumped = command.sure, True
+                self._ended = command.sure
             case [name, *words]:
                 yield command
                 self._jumped |= name == "jump"
@@ -159,7 +176,7 @@ class Interpreter:
             self._variables[name] = style, values[0]
 
     def _split(self, command: Command, text: str) -> Command:
-        length, fault, words = len(text), "", list[str]()
+        length, fault, words, written = len(text), "", list[str](), list[str]()
 
         def substituted(match: re.Match[str]) -> str:
             nonlocal length, fault
@@ -172,12 +189,14 @@ class Interpreter:
             return value
 
         for *quoted, bare in _WORD.findall(text):
+            written += [*quoted, bare]
             # Without quotes, a variable may hold several words.
             words.extend(_VARIABLE.sub(substituted, bare).split())
             for word in filter(None, quoted):
                 # A command inside another gets its values when its turn comes.
                 words.append(word if words[:1] in (["if"], ["run"]) else _VARIABLE.sub(substituted, word))
-        return command._replace(words=words, fault=fault)
+        uses = frozenset(map("".join, _NAME.findall(" ".join(written + words))))
+        return command._replace(words=words, fault=fault, uses=uses)
 
     def _text_of(self, match: re.Match[str]) -> str:
         if match[2]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,11 @@ from libdescriptor.formats.commands import Command
 from libdescriptor.support.text import text_stream
 
 _BONDED = ("bonds", "angles", "dihedrals", "impropers")
+_BOX = re.compile(r"\s*[-+.\d]\S*\s+\S+\s+xlo\s+xhi\b")
+
+
+def recognises(lines: Iterable[str]) -> bool:
+    return any(map(_BOX.match, lines))
 
 
 def commands_in(command: Command) -> Iterator[Command]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from libdescriptor.errors import FileFormatError
-from libdescriptor.formats import ace, eam, meam, mtp, n2p2, nep, script, snap, triplets
+from libdescriptor.formats import ace, data_file, eam, meam, mtp, n2p2, nep, script, snap, triplets
 from libdescriptor.formats.text import Stated, style_by_ending
 from libdescriptor.formats.triplet_styles import LOOKALIKES, STYLES
 from libdescriptor.support.text import read_text
@@ -59,6 +59,10 @@ def style_of(path: Path, known: Sequence[str]) -> str:
     for style, recognises in _BY_CONTENT.items():
         if recognises(head):
             return style
+    if data_file.recognises(head):
+        raise FileFormatError(
+            f"{path} is a LAMMPS data file, which holds atoms: load the input that reads it"
+        )
     is_eam, is_meam, is_triplets = (module.recognises(head) for module in (eam, meam, triplets))
     if not (is_eam or is_meam or is_triplets) and script.recognises(lines):
         return "script"

@@ -18,6 +18,7 @@ NAMES = FILE_STYLES | {"eam"}
 # Arguments of pair_style that choose only how the same energy is computed.
 _IDLE = {"pace": r"( ?(product|recursive|chunksize \d+))*", "sw": "(threebody (on|yes))?"}
 _CONVERTED = ("eam", "sw", "tersoff", "vashishta")  # LAMMPS follows the units that their files state.
+_WITH_CONSTANTS = ("tersoff/zbl", "vashishta")  # Their formulas hold Coulomb's, which goes by the units.
 _MLIP_FILE = ("load_from", "mtp-filename", "mlip:load-from")
 _MLIP_DEFAULTS = {"mlip": "mtpr", "abinitio": "void", "calculate-efs": "true", "fit": "false"}
 
@@ -28,6 +29,7 @@ class Files(NamedTuple):
     labels: dict[str, str]  # By element, in the order of the atom types.
     library: Sequence[str] = ()  # The elements that MEAM takes from its library.
     units: Sequence[float] = ()  # Those of an n2p2 model's lengths and energies, in Å and eV.
+    scale: float = 1.0  # The unit of the energy in eV, where the files don't state it.
 
 
 def labels_of(part: Part) -> dict[int, str]:
@@ -64,17 +66,20 @@ def files_of(part: Part, types: Sequence[str], units: str) -> Files:
         files = Files("meam", paths, labels, words[1:-1])
     else:
         files = Files(part.name, [line.find(x) for x in words[:1] + words[1:][-1:]], labels)
+    return files if units == "metal" else files._replace(scale=_real_scale(part.name, line, files.paths))
+
+
+def _real_scale(name: str, line: Command, paths: Sequence[Path]) -> float:
+    """In units real, LAMMPS takes the numbers of a file that states no units as kcal/mol."""
+    if not name.startswith(_CONVERTED):
+        raise line.error(f"{name} is not supported in units real, but only in metal")
     with line.reading():
-        stated = units == "metal" or (
-            part.name.startswith(_CONVERTED)
-            and all(TextFile(path, "script").states_units() for path in files.paths)
-        )
-    if not stated:
-        raise line.error(
-            f"in units real, {part.name} is supported only with a sw, tersoff, eam or vashishta file "
-            "that states its UNITS:"
-        )
-    return files
+        stated = [TextFile(path, "script").states_units() for path in paths]
+    if all(stated):
+        return 1.0
+    if any(stated) or name in _WITH_CONSTANTS:
+        raise line.error(f"in units real, {name} is supported only where each file states its UNITS:")
+    return KCAL_PER_MOL
 
 
 def _by_element(part: Part, types: Sequence[str]) -> dict[str, str]:

@@ -21,11 +21,12 @@ IDLE = RUNS | frozenset(
 # Integrators, thermostats, barostats, constraints, changes of the structure, and output.
 _IDLE_FIXES = frozenset(
     """
-    append/atoms atom/swap balance box/relax brownian controller deform deform/pressure deposit dt/reset ehex
-    electron/stopping electron/stopping/fit evaporate ffl gcmc gjf gld gle halt heat hmc ipi langevin
-    lineforce momentum momentum/chunk move msst neb nphug numdiff numdiff/virial nvk oneway phonon planeforce
-    print property/atom qbmsst qtb recenter setforce sgcmc tfmc thermal/conductivity ttm ttm/grid ttm/mod
-    tune/kspace vector viscosity viscous wall/piston wall/reflect wall/reflect/stochastic widom
+    add/heat append/atoms atom/swap balance box/relax brownian controller deform deform/pressure deposit
+    dt/reset ehex electron/stopping electron/stopping/fit evaporate ffl gcmc gjf gld gle halt heat heat/flow
+    hmc ipi langevin lineforce momentum momentum/chunk move msst neb neighbor/swap nonaffine/displacement
+    nphug numdiff numdiff/virial nvk oneway pair phonon planeforce print property/atom qbmsst qtb recenter
+    saed/vtk setforce sgcmc tfmc thermal/conductivity ttm ttm/grid ttm/mod tune/kspace vector viscosity
+    viscous wall/flow wall/piston wall/reflect wall/reflect/stochastic widom
     """.split()
 )
 _IDLE_FAMILIES = ("ave", "nph", "npt", "nve", "nvt", "pimd", "press", "rigid", "store", "temp")

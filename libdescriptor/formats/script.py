@@ -90,6 +90,7 @@ class _Reader:
         self._restarts: dict[str, _State] = {}
         self._defining: list[Command] = []
         self._labels: dict[str, int] = {}  # How many of those came before each.
+        self._group_uses: dict[str, frozenset[str]] = {}
         self._has_box = False
         try:
             for command in self._interpreter:
@@ -141,6 +142,11 @@ class _Reader:
                 known = state.groups.get(name, [])
                 plain = style == "type" and command.sure and all(re.fullmatch(r"\w+", x) for x in types)
                 state.groups[name] = [*known, *types] if plain and known is not None else None
+                self._group_uses[name] = self._group_uses.get(name, frozenset()) | command.uses
+            case ["include", _, *_]:
+                self._defining.append(command)
+            case ["read_dump", _, _, *fields] if state.charges and {"q", "type"}.intersection(fields):
+                state.charge_fault = command.error("this read_dump replaces the charges that have been set")
             case ["set", *_]:
                 self._set(command)
             case ["label", name]:
@@ -207,13 +213,15 @@ class _Reader:
 
     def _set(self, command: Command) -> None:
         state, (style, chosen, *words) = self._state, [*command.words[1:], "", ""]
-        if state.charges and any(word.partition("/")[0] == "type" for word in words):
-            state.charge_fault = command.error(
-                "this set changes the types of atoms that have been given charges"
-            )
+        if any(word.partition("/")[0] == "type" for word in words):
+            state.groups = {**dict.fromkeys(state.groups), "all": ["*"]}
+            if state.charges or "charge" in words:
+                state.charge_fault = command.error(
+                    "this set changes the types of atoms that have been given charges"
+                )
         if "charge" not in words:
             return
-        self._defining.append(command)
+        self._defining.append(command._replace(uses=command.uses.union(self._group_uses.get(chosen, ()))))
         types = {"type": [chosen], "group": state.groups.get(chosen)}.get(
             style, ["*"] if chosen == "*" else None
         )
@@ -237,9 +245,12 @@ class _Reader:
         if target != "SELF" and command.find(target).resolve() != command.file.path.resolve():
             raise command.error(f"a jump to another file, {target:.40}, is not supported: use include")
         start = self._labels.get(label[0], len(self._defining)) if label and not command.fault else 0
-        for repeated in self._defining[start:]:
+        looped = self._defining[start:]
+        if self._interpreter.changing(name for x in looped for name in x.uses):
+            repeated = next(x for x in looped if self._interpreter.changing(x.uses))
             raise command.error(
-                f"a jump that loops over the {repeated.words[0]} of line {repeated.line} is not supported"
+                f"this jump loops over the {repeated.words[0]} of line {repeated.line} while the variable "
+                f"{self._interpreter.changing(repeated.uses)[0]:.40} changes: keep only one potential"
             )
 
 

@@ -69,6 +69,7 @@ def test_species_pick_a_files_elements_and_name_a_scripts_types(tmp_path):
         ("a.sw", "Si Si Si 1 2\n", "line 1"),
         ("ffield", "A title\n 39 ! Number of general parameters\n", "ReaxFF"),
         ("CH.rebo", "1.7\n", "REBO"),
+        ("a.lmp", "A title\n\n8 atoms\n-1.5 9 xlo xhi\n", "is a LAMMPS data file"),
         ("a.table", "PAIR\nN 2\n", "names no elements"),
         ("a.gw", (DATA / "SiGe.tersoff").read_text(), "gw, which is not supported"),
         ("a.txt", (DATA / "SiGe.eam.alloy").read_text() + "2 1.0 -0.5 0.1\n", "eam/cd"),

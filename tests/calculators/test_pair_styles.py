@@ -161,6 +161,15 @@ def test_long_range_charges_are_coulombs():
         build(f"{text};pair_coeff 1 2 zero").get_forces(atoms)
 
 
+@pytest.mark.slow
+def test_a_file_that_states_no_units_has_those_of_the_script():
+    commands = ["pair_style sw", f"pair_coeff * * {DATA}/SiGe.sw Si Ge"]
+    atoms, types = crystal(["Si", "Ge"]), ["Si", "Ge"]
+    with Lammps(atoms, commands, types, preamble=["units real"]) as lammps:
+        expected = lammps.results()["forces"] / 23.060549
+    np.testing.assert_allclose(from_lammps(["units real", *commands]).get_forces(atoms), expected, atol=1e-12)
+
+
 def assert_as_in_lammps(text, types, atoms, tmp_path, accuracy=1e-10):
     """Both the commands, and those that we write."""
     atoms.calc = build(text, types)

@@ -160,6 +160,23 @@ def test_lammps_agrees_with_python(collection, installed, name, ranks):
     assert_agrees(results, BUILDERS[name](), alloy())
 
 
+def test_a_hybrid_script_is_exported_with_its_scales_and_gaps(collection):
+    commands = [
+        "pair_style hybrid/scaled 0.7 sw -1.5 morse 4.5",
+        f"pair_coeff * * sw {DATA}/SiGe.sw NULL Si",
+        "pair_coeff 1 2 morse 0.3 1.5 2.5",
+        "pair_coeff 1 1 none",
+    ]
+    (script := collection.folder / "in.hybrid").write_text("\n".join(commands))
+    folder = collection.folder / "sources" / "hybrid"
+    assert main(["export", str(script), "--species", "Ge", "Si", "-o", str(folder)]) == 0
+    collection.install(folder)
+    results = in_lammps(collection, "hybrid", alloy(), 2)
+    expected = lammps.evaluate(alloy(), commands, ["Ge", "Si"])
+    for key in ("energy", "forces", "stress"):
+        assert_close(results[key], expected[key], 1e-9)
+
+
 def test_dynamics_across_ranks_ends_with_the_right_forces(collection, installed):
     moving = "velocity all create 4000 1\nfix 1 all nve\nneigh_modify delay 0 every 1\nrun 300"
     results = in_lammps(collection, installed("sw"), atoms := alloy(3), 2, after=moving)

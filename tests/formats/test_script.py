@@ -22,6 +22,7 @@ DATA = Path(__file__).parents[1] / "calculators" / "data"
 TYPES = ["Ar", "Kr"]
 PLAIN = "pair_style lj/cut 6\npair_coeff 1 1 0.01 3\npair_coeff 2 2 0.04 4 8\n"
 CHARGED = PLAIN.replace("lj/cut", "lj/cut/coul/long")
+LOOP = "{}\nlabel top\n" + PLAIN + "pair_coeff 1 2 $e 1\nrun 0\n{}\njump SELF top"
 WHOLE = '''# A whole input
 variable  depth index 0.01   # The first value counts.
 variable  depth index 7
@@ -81,6 +82,10 @@ def test_a_whole_input_is_its_potential(tmp_path):
     [
         "pair_style soft 1\npair_coeff * * 2\n" + PLAIN,
         PLAIN + "run 0\nclear\n" + PLAIN + "run 0\nclear",
+        'if "1" then quit\n' + PLAIN,
+        "variable a loop 9\nlabel top\nclear\nunits metal\nlattice fcc $(5+v_a/9)\nvariable c equal 6\n"
+        + PLAIN.replace("6", "$c # Not $a")
+        + "run 0\nnext a\njump SELF top",
         PLAIN + "quit\npair_style morse 3",
         PLAIN + "write_restart a\nclear\nread_restart a\nrun 0",
         "read_data absent.data\n" + PLAIN + "set atom 1 charge 3\ndielectric 2",
@@ -118,7 +123,19 @@ def test_scripts_that_mean_the_same(text):
             "variable e depends",
         ),
         (PLAIN + 'if "1" then "jump SELF end"\npair_modify shift yes\nlabel end', "line 5: .*a jump"),
-        ("label top\n" + PLAIN + "jump SELF top", "loops over the pair_style of line 2"),
+        (LOOP.format("variable e index 1 2", "next e"), "loops over the pair_coeff of line 6 .* e changes"),
+        (LOOP.format("variable e equal 1", "variable e equal $e*2"), "variable e changes"),
+        (LOOP.format("variable e equal 1", 'if "1" then "variable e equal 2"'), "variable e changes"),
+        (LOOP.format("variable f index 1 2\nvariable e equal 2*v_f", "next f"), "variable f changes"),
+        (LOOP.format("variable f index 1 2\nvariable e equal 1", "variable e equal $f\nnext f"), "f changes"),
+        (
+            CHARGED + "variable t index 1 2\ngroup a type $t\nset group a charge 1\nnext t\njump SELF",
+            "loops over the set of line 6",
+        ),
+        (
+            f"variable f index {DATA}/SiGe.snap b\ninclude $f\nnext f\njump SELF",
+            "loops over the include of line 2",
+        ),
         (PLAIN + "jump in.other", "another file"),
         ("variable e index 1 2\nnext e\n" + PLAIN + "pair_coeff 1 2 $e 1", "changes in a loop"),
         ("variable e getenv HOME\n" + PLAIN + "pair_coeff 1 2 $e 1", "only variables of style"),
@@ -147,13 +164,17 @@ def test_scripts_that_mean_the_same(text):
         ("pair_style tersoff shift 0.1\npair_coeff * * a Ar Kr", "shift 0.1"),
         ("pair_style sw\npair_coeff * * a Ar", "each of 2 atom types"),
         ("pair_style sw\npair_coeff * * a Kr Ar", "species makes Ar of the atom type that is Kr"),
-        (f"units real\npair_style tersoff\npair_coeff * * {DATA}/Si.eam Si Ge", "states its UNITS"),
+        (f"units real\npair_style tersoff/zbl\npair_coeff * * {DATA}/Si.eam Si Ge", "states its UNITS"),
+        ("units real\npair_style pace\npair_coeff * * a Si Ge", "pace is not supported in units real"),
         (CHARGED + "kspace_style msm 1e-4", "kspace_style msm"),
         (CHARGED + "kspace_modify slab 3", "slab"),
         (CHARGED + "dielectric 2", "dielectric"),
         (CHARGED + "set region top charge 1", "line 4: this set selects atoms by more"),
         (CHARGED + "group a type 1\ngroup a region top\nset group a charge 1", "selects atoms by more"),
         (CHARGED + "set type 1 charge 1\nset atom 3 type 2", "changes the types"),
+        (CHARGED + "set type 1 type 2 charge 1", "changes the types"),
+        (CHARGED + "group a type 1\nset atom 3 type 2\nset group a charge 1", "selects atoms by more"),
+        (CHARGED + "set type 1 charge 1\nread_dump a 0 x y z q", "line 5: this read_dump replaces"),
         ("pair_style hybrid/scaled 0.5 coul/long 6\npair_coeff * * coul/long", "counts 0.5 times"),
         (
             "pair_style hybrid coul/long 6\npair_coeff * * coul/long\npair_coeff 1 2 none\n"
