@@ -66,6 +66,7 @@ class FileStyle(NamedTuple):
     name: str
     order: int  # Of its pair_coeff among the others.
     labels: dict[str, str]  # By element, as they were read.
+    controls: Sequence[str]
 
     def listing(self, calculator: Any, types: Sequence[str], stem: str) -> Listing:
         style = "eam/alloy" if self.name == "eam" else self.name
@@ -86,6 +87,6 @@ class FileStyle(NamedTuple):
             arguments, files, last = [f"load_from={name}"], [], []
         elif style == "hdnnp":
             factors = "cflength", 1 / form["length_unit"], "cfenergy", 1 / form["energy_unit"]
-            arguments, files = [calculator.cutoff * (1 + 1e-9), "dir", name, *factors], []
+            arguments, files = [calculator.cutoff * (1 + 1e-9), "dir", name, *factors, *self.controls], []
         rows: dict[tuple[str, str], Any] = dict.fromkeys(itertools.product(labels, labels), ())
         return Listing(style, arguments, rows, line=[*files, *last], files={name: calculator.write})

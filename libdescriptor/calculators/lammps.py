@@ -99,7 +99,7 @@ def _calculator(file: TextFile, species: Sequence[str] | None, options: Mapping[
             files = file_styles.files_of(part, types, script.units)
             with (part.last or part.style).reading():
                 shares.append(Share(calculator_of(files), part.scale * files.scale, pairs))
-            styles.append(FileStyle(files.style, part.order, files.labels))
+            styles.append(FileStyle(files.style, part.order, files.labels, files.controls))
         else:
             shares += _pair_shares(script, part, types, pairs)
             styles += [None] * (len(shares) - len(styles))

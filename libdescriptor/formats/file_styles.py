@@ -30,6 +30,7 @@ class Files(NamedTuple):
     library: Sequence[str] = ()  # The elements that MEAM takes from its library.
     units: Sequence[float] = ()  # Those of an n2p2 model's lengths and energies, in Å and eV.
     scale: float = 1.0  # The unit of the energy in eV, where the files don't state it.
+    controls: Sequence[str] = ()  # Arguments of pair_style that matter to LAMMPS alone.
 
 
 def labels_of(part: Part) -> dict[int, str]:
@@ -125,7 +126,11 @@ def _hdnnp(style: Command, labels: dict[str, str], units: str) -> Files:
     settings = dict(zip(words[::2], words[1::2], strict=True))
     length, energy = (1 / style.positive(settings.get(x, "1"), x) for x in ("cflength", "cfenergy"))
     folder = style.find(settings.get("dir", "hdnnp"))
-    return Files("hdnnp", [folder], labels, units=(length, energy * (KCAL_PER_MOL if units == "real" else 1)))
+    energy *= KCAL_PER_MOL if units == "real" else 1
+    controls = [
+        x for pair in settings.items() if pair[0] not in ("dir", "cflength", "cfenergy") for x in pair
+    ]
+    return Files("hdnnp", [folder], labels, units=(length, energy), controls=controls)
 
 
 def _mtp(style: Command) -> Path:

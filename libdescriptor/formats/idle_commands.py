@@ -54,13 +54,13 @@ def pass_over(command: Command) -> None:
                     ("include", "all"),
                 ):
                     raise command.error(f"neigh_modify {word} is not supported: it leaves out pairs of atoms")
-        case ["dimension", "3"] | ["shell", "mkdir", *_]:
+        case ["dimension", "3"]:
             pass
         case [name, *words] if _BONDED.fullmatch(name):
             if words != ["none"]:
                 shown = " ".join(command.words[:2])
                 raise command.error(f"{shown:.60} is not supported: there are no bonds or molecules here")
-        case ["shell" | "python" | "plugin" as name, *_]:
+        case ["python" | "plugin" as name, *_]:
             raise command.error(f"{name} is not supported: nothing is run, and it may change the potential")
         case _:
             raise command.error(f"the command {' '.join(command.words)[:40]!r} is not supported")

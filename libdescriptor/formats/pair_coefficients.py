@@ -125,8 +125,6 @@ def tables(part: Part, types: Sequence[str], unit: float) -> dict[Symbols, tuple
     style, read = part.style, dict[tuple[str, ...], Table]()
     if len(style.words) < 2 or style.words[0] not in ("lookup", "linear", "spline", "bitmap"):
         raise style.error("table takes lookup, linear, spline or bitmap, and a number of points")
-    for word in style.words[2:]:
-        raise style.error(f"table with {word:.40} is not supported: it holds a part of a long-range sum")
 
     def entry(pair: Pair) -> tuple[Table, float]:
         if pair not in part.given:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from libdescriptor.errors import InputError
-from libdescriptor.formats.text import Line, StrPath, TextFile
+from libdescriptor.formats.text import Line, StrPath, TextFile, is_number
 from libdescriptor.support.arrays import Floats
 
 MAX_POINTS = 1_000_000
@@ -24,16 +24,17 @@ def read_table(path: StrPath, keyword: str, unit: float) -> Table:
     """`unit` is that of the energies in eV, unless the file states its own."""
     file = TextFile(path, "table")
     unit = file.energy_unit() if file.states_units() else unit
-    keywords = []
-    while (title := file.next()) is not None:
-        header = file.expect(f"the size of the table {title.words[0]:.40}")
-        count, grid = _header(file, header)
-        rows = [file.expect(f"row {k + 1} of the {count} of {title.words[0]:.40}") for k in range(count)]
-        if title.words[0] == keyword:
-            r, energy, force = _columns(file, header, grid, rows)
+    keywords, before = list[str](), ""
+    while (line := file.next()) is not None:
+        if line.words[0] == keyword:
+            header = file.expect(f"the size of the table {keyword:.40}")
+            count, grid = _header(file, header)
+            r, energy, force = _columns(file, header, grid, _rows(file, count, keyword))
             _check_forces(file, header, table := Table(r, energy * unit, force * unit))
             return table
-        keywords.append(title.words[0])
+        if line.words[0] == "N" and before:
+            keywords.append(before)
+        before = line.words[0]
     raise InputError(
         f"{file.path} has no table {keyword[:40]!r}. It has: {', '.join(keywords) or 'none':.400}"
     )
@@ -62,6 +63,17 @@ def _header(file: TextFile, header: Line) -> tuple[int, list[str]]:
     return file.integer(header.number, found["N"][1], "the number of rows", 2, MAX_POINTS), found.get(
         "grid", []
     )
+
+
+def _rows(file: TextFile, count: int, keyword: str) -> list[Line]:
+    """LAMMPS skips the line after the header, blank or not. We keep a row there if the table needs it."""
+    place = file.position + 1
+    skipped = [file.expect("a row")] if (line := file.peek()) and line.number == place else []
+    spare = [line for line in skipped if is_number(line.words[0])]
+    rows = [file.expect(f"row {k + 1} of the {count} of {keyword:.40}") for k in range(len(spare), count)]
+    if spare and (last := file.peek()) and len(last.words) > 3 and is_number(last.words[0]):
+        return [*rows, last]
+    return spare + rows
 
 
 def _columns(

@@ -30,6 +30,7 @@ _TELLING = re.compile(
 _DEFINING = frozenset(
     "clear dielectric kspace_modify kspace_style pair_coeff pair_modify pair_style units".split()
 )
+_READING_FILES = ("include", "pair_coeff", "pair_style", "read_data")
 _KSPACE = ("ewald", "pppm", "pppm/cg", "pppm/stagger")
 
 
@@ -91,6 +92,7 @@ class _Reader:
         self._defining: list[Command] = []
         self._labels: dict[str, int] = {}  # How many of those came before each.
         self._group_uses: dict[str, frozenset[str]] = {}
+        self._shell: Command | None = None  # The last that may have changed a file, or the folder.
         self._has_box = False
         try:
             for command in self._interpreter:
@@ -115,6 +117,7 @@ class _Reader:
 
     def _take(self, command: Command) -> None:
         state = self._state
+        self._check_files(command)
         if command.words[0] in _DEFINING:
             return self._define(command)
         match command.words:
@@ -149,6 +152,9 @@ class _Reader:
                 state.charge_fault = command.error("this read_dump replaces the charges that have been set")
             case ["set", *_]:
                 self._set(command)
+            case ["shell", *words]:
+                if words[:1] not in (["mkdir"], ["rm"], ["rmdir"]):
+                    self._shell = command
             case ["label", name]:
                 self._labels.setdefault(name, len(self._defining))
             case ["jump", target, *label]:
@@ -161,6 +167,13 @@ class _Reader:
                             "with no units command, LAMMPS runs in lj units, which are not supported"
                         )
                     self._keep()
+
+    def _check_files(self, command: Command) -> None:
+        if self._shell and command.words[0] in _READING_FILES:
+            raise self._shell.error(
+                f"shell is not supported before the {command.words[0]} of line {command.line}: "
+                "nothing is run, and it may change the potential's files"
+            )
 
     def _define(self, command: Command) -> None:
         state = self._state
@@ -246,6 +259,8 @@ class _Reader:
             raise command.error(f"a jump to another file, {target:.40}, is not supported: use include")
         start = self._labels.get(label[0], len(self._defining)) if label and not command.fault else 0
         looped = self._defining[start:]
+        for repeated in looped:
+            self._check_files(repeated)
         if self._interpreter.changing(name for x in looped for name in x.uses):
             repeated = next(x for x in looped if self._interpreter.changing(x.uses))
             raise command.error(
@@ -264,8 +279,13 @@ def _script(state: _State, count: int | None, gaps: bool) -> Script:
         raise state.restart.error(
             "read_restart is not supported with this pair style: it may hold its settings"
         )
-    if state.kspace and not any(law == "long" for _, law in formulas):
+    has_long_range = any(law == "long" for _, law in formulas)
+    if state.kspace and not has_long_range:
         raise state.kspace.error("kspace_style is supported only with a coul/long pair style")
+    # Beside coul/long, such a word only tells LAMMPS that the table goes with the kspace style.
+    for style in (part.style for part in parts if part.name == "table"):
+        for word in (x for x in style.words[2:] if not (has_long_range and x in ("ewald", "pppm"))):
+            raise style.error(f"table with {word:.40} is not supported: it holds a part of a long-range sum")
     charges: dict[int, float] = {}
     if any(law for _, law in formulas):
         if state.charge_fault:

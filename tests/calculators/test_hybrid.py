@@ -49,6 +49,7 @@ def test_results_are_those_of_the_parts_on_their_own_atoms(name):
         assert_close(calc.get_property(name, atoms), expected, 1e-13)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     atoms, calc = mixture(), hybrid()
     v = np.random.default_rng(0).normal(size=(len(atoms), 3))
@@ -57,6 +58,7 @@ def test_second_derivatives():
     assert_close(calc.get_hessian(atoms) @ v.ravel(), expected.ravel(), 1e-13)
 
 
+@pytest.mark.slow
 def test_parameter_gradients_are_scaled():
     atoms = mixture()
     calc = Hybrid(SPECIES, [Share(EnzymeSW(), 0.7)])

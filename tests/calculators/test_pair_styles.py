@@ -210,6 +210,10 @@ def test_styles_in_lammps(text, accuracy, tmp_path):
 @pytest.mark.slow
 def test_tables_in_lammps(table, tmp_path):
     assert_as_in_lammps(table, SALT, crystal(), tmp_path, 1e-7)
+    entry = table.split(";")[1].removeprefix("pair_coeff * *")
+    both = f"hybrid/overlay coul/long 5 table spline 20000 pppm;pair_coeff * * coul/long;{SET}"
+    text = f"pair_style {both};pair_coeff 1 2 table {entry};kspace_style ewald 1e-9"
+    assert_as_in_lammps(text, SALT, crystal(), tmp_path, 1e-5)
     script, types = potential_file("W_2940_2017_2_He_JW2013.snap"), ["W", "He"]
     atoms = crystal(types, 5.2)
     with Lammps(atoms, [f"shell cd {script.parent}", f"include {script}"], types) as lammps:

@@ -58,6 +58,7 @@ jump      SELF again
 write_data out.data
 '''
 TABLE = "# A comment\n\nOTHER\nN 2\n\n1 1 0 0\n2 2 0 0\n\nLINE\nN 3 {}\n\n1 1 4 2\n2 2 2 2\n3 3 0 2\n"
+SKIPPED = ("", "index r energy force\n", "0 0 6 2\n")
 
 
 def values(text, types=TYPES):
@@ -82,6 +83,7 @@ def test_a_whole_input_is_its_potential(tmp_path):
     [
         "pair_style soft 1\npair_coeff * * 2\n" + PLAIN,
         PLAIN + "run 0\nclear\n" + PLAIN + "run 0\nclear",
+        "shell rm -f log\n" + PLAIN + "shell cd out\nrun 0",
         'if "1" then quit\n' + PLAIN,
         "variable a loop 9\nlabel top\nclear\nunits metal\nlattice fcc $(5+v_a/9)\nvariable c equal 6\n"
         + PLAIN.replace("6", "$c # Not $a")
@@ -110,7 +112,8 @@ def test_scripts_that_mean_the_same(text):
         (PLAIN + "pair_modify compute no", "pair_modify compute no"),
         (PLAIN + "neigh_modify delay 0 exclude type 1 2", "neigh_modify exclude"),
         (PLAIN + "frobnicate 3", "'frobnicate 3'"),
-        (PLAIN + "shell cd elsewhere", "shell is not supported"),
+        ("shell cd elsewhere\n" + PLAIN, "line 1: shell is not supported before the pair_style of line 2"),
+        (PLAIN + "shell ./refit\njump SELF", "line 4: shell is not supported"),
         (PLAIN + "python f invoke", "python is not supported"),
         (PLAIN + "kspace_style pppm 1e-4", "only with a coul/long"),
         (
@@ -282,6 +285,9 @@ def test_tables(tmp_path):
     assert np.array_equal(read(TABLE.format("FPRIME 0 0")), [[1, 2, 3], [4, 2, 0], [2, 2, 2]])
     assert read(TABLE.format("R 2 4")).r.tolist() == [2, 3, 4]
     assert read(TABLE.format("RSQ 99 101")).r[1] == math.sqrt(10001)
+    # LAMMPS looks for the keyword alone, and skips one line after the header.
+    for start in ("Some words\n" + TABLE, *(TABLE.replace("{}\n\n", "{}\n" + x) for x in SKIPPED)):
+        assert read(start.format("R 1 3")).energy.tolist() == [4, 2, 0]
     assert read("# UNITS: real\n" + TABLE.format("")).energy[0] == pytest.approx(4 / 23.060549, rel=1e-15)
     for text, message in [
         (TABLE.format("BITMAP 1 3"), "line 10: a BITMAP"),
