@@ -120,16 +120,11 @@ def _lines(path: StrPath) -> list[str]:
 
 _READERS: dict[str, Reader] = {
     "sw": _class("EnzymeSW"),
-    "tersoff": _class("Tersoff", "tersoff"),
-    "tersoff/zbl": _class("Tersoff", "tersoff/zbl"),
-    "tersoff/mod": _class("Tersoff", "tersoff/mod"),
-    "tersoff/mod/c": _class("Tersoff", "tersoff/mod/c"),
+    **{x: _class("Tersoff", x) for x in ("tersoff", "tersoff/zbl", "tersoff/mod", "tersoff/mod/c")},
     "vashishta": _class("Vashishta"),
     "edip": _class("EDIP"),
     "eam": _funcfl,
-    "eam/alloy": _class("EAM", "eam/alloy"),
-    "eam/fs": _class("EAM", "eam/fs"),
-    "eam/he": _class("EAM", "eam/he"),
+    **{x: _class("EAM", x) for x in ("eam/alloy", "eam/fs", "eam/he")},
     "adp": _class("ADP"),
     "meam": _meam,
     "snap": _snap,
