@@ -101,10 +101,10 @@ def _snap(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalc
     return ld.SNAP(coefficients, parameters, elements, **options)
 
 
-def _script(paths: list[StrPath], species: Any, **options: Any) -> ModelCalculator:
+def _script(paths: list[StrPath], elements: Any, **options: Any) -> ModelCalculator:
     from libdescriptor.calculators.lammps import from_script
 
-    return from_script(paths[0], species, **options)
+    return from_script(paths[0], elements, **options)
 
 
 def _neural(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalculator:
