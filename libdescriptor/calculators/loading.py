@@ -29,7 +29,7 @@ def load(
     elements: Elements = None,
     **options: Any,
 ) -> ModelCalculator:
-    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/potentials.md lists the formats.
+    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/loading.md lists the formats.
 
     `path` is a list where a model has several files. `species` gives each atom type's element for a script or
     an `.mtp` file. For a file that names its elements it picks some, as `elements` does. `style` says what
@@ -101,10 +101,10 @@ def _snap(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalc
     return ld.SNAP(coefficients, parameters, elements, **options)
 
 
-def _script(paths: list[StrPath], species: Any, **options: Any) -> ModelCalculator:
+def _script(paths: list[StrPath], elements: Any, **options: Any) -> ModelCalculator:
     from libdescriptor.calculators.lammps import from_script
 
-    return from_script(paths[0], species, **options)
+    return from_script(paths[0], elements, **options)
 
 
 def _neural(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalculator:
@@ -120,16 +120,11 @@ def _lines(path: StrPath) -> list[str]:
 
 _READERS: dict[str, Reader] = {
     "sw": _class("EnzymeSW"),
-    "tersoff": _class("Tersoff", "tersoff"),
-    "tersoff/zbl": _class("Tersoff", "tersoff/zbl"),
-    "tersoff/mod": _class("Tersoff", "tersoff/mod"),
-    "tersoff/mod/c": _class("Tersoff", "tersoff/mod/c"),
+    **{x: _class("Tersoff", x) for x in ("tersoff", "tersoff/zbl", "tersoff/mod", "tersoff/mod/c")},
     "vashishta": _class("Vashishta"),
     "edip": _class("EDIP"),
     "eam": _funcfl,
-    "eam/alloy": _class("EAM", "eam/alloy"),
-    "eam/fs": _class("EAM", "eam/fs"),
-    "eam/he": _class("EAM", "eam/he"),
+    **{x: _class("EAM", x) for x in ("eam/alloy", "eam/fs", "eam/he")},
     "adp": _class("ADP"),
     "meam": _meam,
     "snap": _snap,

@@ -161,6 +161,15 @@ def test_long_range_charges_are_coulombs():
         build(f"{text};pair_coeff 1 2 zero").get_forces(atoms)
 
 
+@pytest.mark.slow
+def test_a_file_that_states_no_units_has_those_of_the_script():
+    commands = ["pair_style sw", f"pair_coeff * * {DATA}/SiGe.sw Si Ge"]
+    atoms, types = crystal(["Si", "Ge"]), ["Si", "Ge"]
+    with Lammps(atoms, commands, types, preamble=["units real"]) as lammps:
+        expected = lammps.results()["forces"] / 23.060549
+    np.testing.assert_allclose(from_lammps(["units real", *commands]).get_forces(atoms), expected, atol=1e-12)
+
+
 def assert_as_in_lammps(text, types, atoms, tmp_path, accuracy=1e-10):
     """Both the commands, and those that we write."""
     atoms.calc = build(text, types)
@@ -201,6 +210,10 @@ def test_styles_in_lammps(text, accuracy, tmp_path):
 @pytest.mark.slow
 def test_tables_in_lammps(table, tmp_path):
     assert_as_in_lammps(table, SALT, crystal(), tmp_path, 1e-7)
+    entry = table.split(";")[1].removeprefix("pair_coeff * *")
+    both = f"hybrid/overlay coul/long 5 table spline 20000 pppm;pair_coeff * * coul/long;{SET}"
+    text = f"pair_style {both};pair_coeff 1 2 table {entry};kspace_style ewald 1e-9"
+    assert_as_in_lammps(text, SALT, crystal(), tmp_path, 1e-5)
     script, types = potential_file("W_2940_2017_2_He_JW2013.snap"), ["W", "He"]
     atoms = crystal(types, 5.2)
     with Lammps(atoms, [f"shell cd {script.parent}", f"include {script}"], types) as lammps:
