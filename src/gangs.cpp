@@ -70,8 +70,9 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     for (int32_t page = begin / page_size; page <= (end - 1) / page_size; ++page)
         room += list.pages[page].size;
     if (room > LD_MOST_NEIGHBORS) throw InputError("atoms have too many neighbours");
+    const int64_t padded_room = room + int64_t{max_width} * size;
     // `sort` pads the last list to the length of the longest.
-    kept.reserve(2 * room + slack);
+    kept.reserve(std::max(2 * room, padded_room) + slack);
     starts.reserve(size + 1);
     const int species = program.limits.size() == 1 ? 1 : program.species;
     const NeighborList::Half* const halved = half ? &list.half_within(program.cutoff) : nullptr;
@@ -79,8 +80,9 @@ void Batch::filter(const NeighborList& list, const Program& program, int32_t beg
     const int32_t* const counts = half ? halved->counts.data() : list.counts_within(program.cutoff);
     const double least =
         simd().filter({size, slots, listed + begin, counts + begin, list.points.data(), program.limits.data(),
-                       species, kept.data(), starts.data(), partner ? partner->limits[0] : 0,
-                       partner ? inner_counts.reserve(size) : nullptr, outer_.reserve(partner ? room + slack : 0)});
+                       species, kept.data(), starts.data(), marks_.reserve(padded_room / 2),
+                       partner ? partner->limits[0] : 0, partner ? inner_counts.reserve(size) : nullptr,
+                       marked_.reserve(partner ? padded_room : 0)});
     if (least < coincident * coincident) refuse_coincident(list, begin, end);
 }
 

@@ -34,7 +34,8 @@ public:
 
 private:
     Buffer<int32_t> cursors_, by_count_;
-    Buffer<Link> outer_;
+    Buffer<uint32_t> marks_;
+    Buffer<Link> marked_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.

@@ -103,10 +103,12 @@ struct Filter {
     int species;           // 1 if all the cutoffs are equal.
     Link* kept;            // Centre c's neighbours go to [starts[c], starts[c + 1]).
     int32_t* starts;
+    // `kept` needs room for all the lists and `max_width` more for each, and this for half as many.
+    uint32_t* marks;
     // Optional, with one cutoff: each centre's first inner_counts[c] are then those within a shorter one.
     double inner_limit;
     int32_t* inner_counts;
-    Link* scratch;  // With room for any centre's list.
+    Link* scratch;  // With as much room as `kept` needs.
 };
 
 // Per-lane vectors are [row][3][width], and per-lane matrices [3][3][width].

@@ -209,54 +209,88 @@ int32_t search(const Search& shared, const Stencil& stencil, int32_t slot, int32
     return static_cast<int32_t>(out - found);
 }
 
+// Copies the lists in whole vectors, and marks for each which lanes to keep. Sets each centre's start to its
+// first vector. Packing them here too would make a chain too long for the processor to overlap the steps.
 template <bool one_cutoff, bool inner_first>
-double filter_centers(const Filter& shared) {
+double mark_centers(const Filter& shared, Link* vectors) {
     using S = Vectors<widest>;
     using Vec = S::Vec;
     static constexpr double counting[max_width] = {0, 1, 2, 3, 4, 5, 6, 7};
     const Filter f = shared;
     Vec least = S::splat(infinity), limit = S::splat(f.limits[0]);
     const Vec inner_limit = S::splat(f.inner_limit);
-    int64_t total = 0;
+    int64_t count = 0;
     for (int c = 0; c < f.centers; ++c) {
         const Point& center = f.points[f.slots[c]];
         const Vec x = S::splat(center.x), y = S::splat(center.y), z = S::splat(center.z);
         const double* limits =
             one_cutoff ? f.limits : f.limits + static_cast<int>(center.species) * f.species;
         const Link *listed = f.listed[c], *end = listed + f.counts[c];
-        Vec left = S::splat(f.counts[c]) - load<Vec>(counting);
-        f.starts[c] = static_cast<int32_t>(total);
-        int64_t outer = 0;
-        for (; listed < end; listed += widest, left -= widest) {
+        f.starts[c] = static_cast<int32_t>(count);
+        const auto mark = [&](auto live) LD_LAMBDA {
             const Points<Vec> p = load_points<widest>(f.points, listed);
             const Vec dx = p.x - x, dy = p.y - y, dz = p.z - z;
-            const Vec distance = left > 0 ? dx * dx + dy * dy + dz * dz : S::splat(infinity);
+            const Vec distance = live(dx * dx + dy * dy + dz * dz);
             if (!one_cutoff) {
                 limit = S::splat(limits[0]);
                 for (int s = 1; s < f.species; ++s)
                     limit = p.species == S::splat(s) ? S::splat(limits[s]) : limit;
             }
             least = smaller(least, distance);
-            const unsigned wanted = S::below(distance, limit);
-            const unsigned first = inner_first ? S::below(distance, inner_limit) : wanted;
-            const auto links = load<S::Indices>(listed);
-            total += S::keep(first, links, f.kept + total);
-            if (inner_first) outer += S::keep(wanted ^ first, links, f.scratch + outer);
-        }
-        if (!inner_first) continue;
-        f.inner_counts[c] = static_cast<int32_t>(total - f.starts[c]);
-        for (int64_t k = 0; k < outer; k += widest) store(load<S::Indices>(f.scratch + k), f.kept + total + k);
-        total += outer;
+            f.marks[count] = S::below(distance, limit) | (inner_first ? S::below(distance, inner_limit) << widest : 0);
+            store(load<S::Indices>(listed), vectors + widest * count++);
+        };
+        for (; listed + widest < end; listed += widest) mark([&](Vec a) LD_LAMBDA { return a; });
+        const Vec left = S::splat(static_cast<int32_t>(end - listed));
+        mark([&](Vec a) LD_LAMBDA { return load<Vec>(counting) < left ? a : S::splat(infinity); });
     }
-    f.starts[f.centers] = static_cast<int32_t>(total);
+    f.starts[f.centers] = static_cast<int32_t>(count);
     double result = infinity;
     for (int l = 0; l < widest; ++l) result = smaller<double>(result, least[l]);
     return result;
 }
 
+LD_INLINE int keep_links(unsigned bits, const Link* from, Link* to) {
+    return Vectors<widest>::keep(bits, load<Vectors<widest>::Indices>(from), to);
+}
+
+// In place. Each mark gives way to where its vector went.
+void pack_marked(const Filter& shared) {
+    const Filter f = shared;
+    const int64_t count = f.starts[f.centers];
+    int64_t total = 0;
+    for (int64_t k = 0; k < count; ++k) {
+        const unsigned bits = f.marks[k];
+        f.marks[k] = static_cast<uint32_t>(total);
+        total += keep_links(bits, f.kept + widest * k, f.kept + total);
+    }
+    for (int c = 0; c < f.centers; ++c) f.starts[c] = f.marks[f.starts[c]];
+    f.starts[f.centers] = static_cast<int32_t>(total);
+}
+
+void pack_inner_first(const Filter& shared) {
+    const Filter f = shared;
+    int64_t total = 0;
+    for (int c = 0; c < f.centers; ++c) {
+        const int64_t begin = f.starts[c], end = f.starts[c + 1];
+        f.starts[c] = static_cast<int32_t>(total);
+        for (int64_t k = begin; k < end; ++k)
+            total += keep_links(f.marks[k] >> widest, f.scratch + widest * k, f.kept + total);
+        f.inner_counts[c] = static_cast<int32_t>(total - f.starts[c]);
+        for (int64_t k = begin; k < end; ++k) {
+            const unsigned outer = (f.marks[k] ^ f.marks[k] >> widest) & first_lanes(widest);
+            total += keep_links(outer, f.scratch + widest * k, f.kept + total);
+        }
+    }
+    f.starts[f.centers] = static_cast<int32_t>(total);
+}
+
 double filter(const Filter& f) {
-    if (f.inner_counts) return filter_centers<true, true>(f);
-    return f.species == 1 ? filter_centers<true, false>(f) : filter_centers<false, false>(f);
+    const double least = f.inner_counts   ? mark_centers<true, true>(f, f.scratch)
+                         : f.species == 1 ? mark_centers<true, false>(f, f.kept)
+                                          : mark_centers<false, false>(f, f.kept);
+    f.inner_counts ? pack_inner_first(f) : pack_marked(f);
+    return least;
 }
 
 Range link(const int32_t* slots, int64_t count, Link* links) {

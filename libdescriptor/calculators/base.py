@@ -20,7 +20,7 @@ from libdescriptor.calculators.extras import Extras, extras_of, with_extras
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.engine.heat import heat_flux, heat_flux_parts
 from libdescriptor.engine.model import Model
-from libdescriptor.engine.motion import Run, Stretch
+from libdescriptor.engine.motion import Run, Stretch, advance_by_calls
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS
 from libdescriptor.engine.terms import Term
 from libdescriptor.engine.tracker import FORCES, STRESSES, tracker_for
@@ -343,12 +343,25 @@ class ModelCalculator(Calculator):
             raise InputError("Coulomb works only as an ASE calculator, and not in PyTorch, JAX or TensorFlow")
 
     def can_advance(self) -> bool:
-        """For the rest of the package: whether the runtime alone gives this calculator's forces."""
-        methods = ("calculate", "get_property", "get_forces", "get_stress")
-        return not self._model.has_long_range and inherits(self, ModelCalculator, methods)
+        """For the rest of the package: whether its model alone gives this calculator's forces."""
+        return inherits(self, ModelCalculator, ("calculate", "get_property", "get_forces", "get_stress"))
+
+    def can_sample(self) -> bool:
+        """For the rest of the package: whether `advance` can sample the heat flux."""
+        return not self._model.has_long_range
 
     def advance(self, atoms: Atoms, run: Run, remaining: Callable[[], Stretch]) -> None:
         """For the rest of the package: `Tracker.advance`, which leaves the results of the moved `atoms`."""
+        if self._model.has_long_range:
+            moving = atoms.copy()
+
+            def ask(positions: Floats, cell: Floats) -> tuple[Floats, Floats | None]:
+                moving.arrays["positions"], moving.cell.array = positions, cell
+                return self.get_forces(moving), self.results.get("stress")
+
+            advance_by_calls(run, remaining(), ask)
+            self._atoms, self._extras = None, extras_of(atoms)
+            return
         try:
             self._follow_edits()
             self._model.check_elements(atoms.numbers)

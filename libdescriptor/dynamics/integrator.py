@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+import ase
 import numpy as np
 from ase import Atoms
 from ase.constraints import FixAtoms, FixCom
@@ -17,7 +18,7 @@ from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.dynamics.progress import Progress
 from libdescriptor.dynamics.records import HeatFluxRecord, Sampling
 from libdescriptor.engine.motion import Run, Stretch
-from libdescriptor.errors import InputError
+from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.methods import inherits
 
@@ -73,9 +74,9 @@ class Integrator(MolecularDynamics):
         return Run()
 
     def _begin(self, steps: int) -> None:
-        self.max_steps = self.nsteps + steps
-        if self.nsteps == 0:
-            self.atoms.get_forces()
+        """ASE's own, since its releases differ in what a restart writes."""
+        next(super().irun(steps))
+        if self.nsteps == 0 and ase.__version__.startswith("3.22."):  # It yields before its observers.
             self._observe()
 
     def _observe(self) -> None:
@@ -88,7 +89,7 @@ class Integrator(MolecularDynamics):
             return 1
         now, count = self.nsteps, self.max_steps - self.nsteps
         for function, interval, *_ in self.observers:
-            if isinstance(function, HeatFluxRecord):
+            if isinstance(function, HeatFluxRecord) and function.is_served():
                 continue
             if interval != interval // 1:  # Only some of its multiples are steps.
                 return 1
@@ -126,7 +127,7 @@ class Integrator(MolecularDynamics):
         for name in ("positions", "momenta"):
             atoms.arrays[name] = in_place(atoms.arrays[name])
         atoms.cell.array = in_place(atoms.cell.array)
-        sampling = Sampling(self.observers if counted else (), self.nsteps, count)
+        sampling = Sampling(self.observers if counted and atoms.calc.can_sample() else (), self.nsteps, count)
 
         def remaining() -> Stretch:
             done = run.steps - start
@@ -146,6 +147,9 @@ class Integrator(MolecularDynamics):
 
         try:
             atoms.calc.advance(atoms, run, remaining)
+        except (InputError, KernelError) as error:
+            # The message may speak of positions that the atoms never get.
+            raise error.at(f"in step {self.nsteps + run.steps - start + 1}") from None
         finally:
             # This line makes no call, so Ctrl-C can't come between the atoms' step and its count.
             self.nsteps += (run.steps - start) * counted

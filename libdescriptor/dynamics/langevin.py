@@ -35,6 +35,8 @@ class Langevin(Integrator, langevin.Langevin):
     def _surroundings(self, steps: int) -> dict[str, Any]:
         coefficients, seeds = self._coefficients(), self._unused_seeds()
         assert coefficients is not None
+        if not self.dt:
+            raise InputError("Langevin dynamics needs a time step above zero")
         if len(seeds) < steps:
             more = np.asarray(self.rng.standard_normal(size=steps - len(seeds)), float)
             getattr(self, "comm", world).broadcast(more, 0)

@@ -6,6 +6,7 @@ arrays, so a run can go back and forth between its steps and ASE's.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ase
@@ -14,7 +15,7 @@ import numpy as np
 from libdescriptor.dynamics.integrator import Integrator, in_place
 from libdescriptor.engine.motion import Chain, Piston
 from libdescriptor.errors import MissingDependencyError
-from libdescriptor.support.arrays import Floats
+from libdescriptor.support.arrays import Floats, finite, positive_integer
 
 try:
     from ase.md.nose_hoover_chain import MTKNPT as _Flexible
@@ -50,7 +51,8 @@ class _Thermostatted(Integrator):
         own = self._thermostat
         own._eta, own._p_eta = in_place(own._eta), in_place(own._p_eta)
         freedoms = getattr(own, "_ndof", 3 * len(self.masses))  # Before 3.30, ASE counts no constraints.
-        return {"thermostat": Chain(own._Q, own._eta, own._p_eta, own._kT, freedoms, own._tloop)}
+        loops = positive_integer(own._tloop, "tloop")
+        return {"thermostat": Chain(own._Q, own._eta, own._p_eta, own._kT, freedoms, loops)}
 
 
 class _Barostatted(_Thermostatted):
@@ -59,10 +61,8 @@ class _Barostatted(_Thermostatted):
     _p_g: Floats
 
     def _is_compiled(self) -> bool:
-        # ASE refuses constraints here at the start, and a cell with no volume in its step.
-        return (
-            super()._is_compiled() and not self.atoms.constraints and self.atoms.cell.array.any(axis=1).all()
-        )
+        # ASE refuses constraints here, but only at the start.
+        return super()._is_compiled() and not self.atoms.constraints
 
     def _state(self) -> list[Floats]:
         return [*super()._state(), self._barostat._xi, self._barostat._p_xi, self._p_g]
@@ -70,8 +70,11 @@ class _Barostatted(_Thermostatted):
     def _surroundings(self, steps: int) -> dict[str, Any]:
         own = self._barostat
         own._xi, own._p_xi, self._p_g = in_place(own._xi), in_place(own._p_xi), in_place(self._p_g)
-        chain = Chain(own._R, own._xi, own._p_xi, own._kT, self._cell_freedoms(), own._ploop)
-        return super()._surroundings(steps) | {"piston": Piston(self._pressure_au, own.W, self._p_g, chain)}
+        loops, pressure = positive_integer(own._ploop, "ploop"), self._pressure_au
+        if not (isinstance(pressure, float) and math.isfinite(pressure)):
+            pressure = float(finite(pressure, "pressure_au"))
+        chain = Chain(own._R, own._xi, own._p_xi, own._kT, self._cell_freedoms(), loops)
+        return super()._surroundings(steps) | {"piston": Piston(pressure, own.W, self._p_g, chain)}
 
     def _cell_freedoms(self) -> float:
         raise NotImplementedError

@@ -43,6 +43,11 @@ class HeatFluxRecord:
         if not self._pieces or self._pieces[-1][0][-1] != step:
             self._pieces.append((np.array([step]), self._sample()[None]))
 
+    def is_served(self) -> bool:
+        """Whether the runtime would take its samples."""
+        calc = self._dynamics.atoms.calc
+        return isinstance(calc, ModelCalculator) and calc.can_sample()
+
     def add(self, steps: NDArray[np.int64], parts: Floats) -> None:
         """Keep those of the runtime's samples that are due."""
         if (due := steps % self.interval == 0).any():

@@ -1,6 +1,6 @@
 """The extension module that src/python/ defines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,9 @@ def cutoffs(program: Program, /) -> _Floats: ...
 def heat_flux(
     terms: Terms, neighbors: NeighborList, masses: _Floats, momenta: _Floats, threads: int, /
 ) -> _Floats: ...
+def advance_by_calls(
+    run: Run, stretch: Any, ask: Callable[[_Floats, _Floats], tuple[_Floats, _Floats | None]], /
+) -> None: ...
 
 class Run:
     steps: int

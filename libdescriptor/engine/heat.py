@@ -17,16 +17,21 @@ if TYPE_CHECKING:
 
 def heat_flux_parts(model: Model, neighbors: Neighbors, atoms: ase.Atoms) -> Floats:
     """(2, 3): the energy that the atoms carry along, and what their forces pass on."""
-    if model.has_long_range:
+    if any(term.long_range and not term.long_range.damping for term in model.terms):
         raise InputError("the heat flux needs terms that have a cutoff, and Coulomb has none")
     masses = floats(atoms.get_masses(), "the masses", len(atoms))
     momenta = floats(atoms.get_momenta(), "the momenta", len(atoms), 3)
+    damped = model.long_range(neighbors.structure) if neighbors.structure is not None else []
 
     def run(tried: Request) -> Floats:
-        terms = _runtime.Terms(model.programs(tried), model.stamp)
+        programs = [*model.programs(tried), *(x for part in damped for x in part.pairs.programs(tried))]
+        terms = _runtime.Terms(programs, model.stamp)
         return _runtime.heat_flux(terms, neighbors._list, masses, momenta, model.thread_count)
 
-    return model.attempt(run, FORCES)
+    parts = model.attempt(run, FORCES)
+    for part in damped:  # Each charge also carries an energy of its own.
+        parts[0] += part.smooth_forces(False).energies / masses @ momenta
+    return parts
 
 
 def heat_flux(parts: Floats, convective: bool) -> Floats:

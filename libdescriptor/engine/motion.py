@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from libdescriptor.engine._runtime import Run as Run
+from libdescriptor.engine._runtime import advance_by_calls as advance_by_calls
 from libdescriptor.support.arrays import Floats
 
 

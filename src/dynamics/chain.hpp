@@ -43,6 +43,12 @@ struct Chain {
         return scale;
     }
 
+    bool is_finite() const {
+        double sum = 0;
+        for (const Link& link : links) sum += link.position + link.momentum;
+        return std::isfinite(sum);
+    }
+
 private:
     double velocity(int j) const { return links[j].momentum * links[j].inverse_mass; }
 

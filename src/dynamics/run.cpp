@@ -228,10 +228,26 @@ private:
         around_.cell_momenta = around_.cell_momenta + timestep_ / 2 * force;
     }
 
+    // Half a step. Returns the factor for the atoms' momenta.
+    double thermostat_atoms() {
+        const double scale = around_.thermostat.advance(trace(run_.squares_), timestep_ / 2);
+        if (std::isfinite(scale) && around_.thermostat.is_finite()) return scale;
+        throw InputError(
+            "the thermostat has become unstable. Shorten the time step or lengthen tdamp, which is usually "
+            "100 time steps. Both are in ASE's unit of time: multiply femtoseconds by ase.units.fs");
+    }
+
+    [[noreturn]] static void refuse_barostat() {
+        throw InputError(
+            "the barostat has become unstable. Shorten the time step or lengthen pdamp, which is usually 1,000 "
+            "time steps, and check that pressure_au is in eV/Å³: multiply gigapascals by ase.units.GPa");
+    }
+
     void thermostat_cell() {
         Matrix& momenta = around_.cell_momenta;
         const double squares = squared_norm(momenta) / (ensemble_.barostat == Barostat::isotropic ? 3 : 1);
         momenta = around_.cell_thermostat.advance(squares / ensemble_.cell_mass, timestep_ / 2) * momenta;
+        if (!std::isfinite(squared_norm(momenta)) || !around_.cell_thermostat.is_finite()) refuse_barostat();
     }
 
     // Velocity Verlet, inside whichever of a thermostat and a barostat there are.
@@ -239,13 +255,14 @@ private:
     void deterministic() {
         const double half = timestep_ / 2;
         const bool thermostat = !around_.thermostat.links.empty(), barostat = ensemble_.barostat != Barostat::none;
-        const double scale = around_.thermostat.advance(trace(run_.squares_), half);
+        const double scale = thermostat_atoms();
         Flow of_momenta{diagonal(1), diagonal(half)}, of_positions{diagonal(1), diagonal(timestep_)};
         if (barostat) {
             thermostat_cell();
             run_.squares_ = scale * scale * run_.squares_;
             push_cell();
             const Matrix rate = 1 / ensemble_.cell_mass * around_.cell_momenta;
+            if (!(squared_norm(timestep_ * rate) < 1)) refuse_barostat();  // That is the strain of this step.
             of_momenta = flow(-1 * (rate + diagonal(trace(rate) / (3 * run_.atoms_))), half);
             of_positions = flow(rate, timestep_);
             around_.cell = around_.cell * of_positions.carried;
@@ -263,7 +280,7 @@ private:
         if (!thermostat) return;
         set_squares(sums);
         if (barostat) push_cell(), thermostat_cell();
-        measure(next, around_.thermostat.advance(trace(run_.squares_), half));
+        measure(next, thermostat_atoms());
     }
 
     // The atoms drift with momenta that include their random jumps, so that constraints act on those too.
@@ -318,6 +335,8 @@ private:
 void Run::start(Ensemble ensemble, const Surroundings& surroundings, const double* momenta, bool moved,
                 const Engine& engine) {
     const Structures& structures = engine.list.structures;
+    if (ensemble.barostat != Barostat::none && volume(surroundings.cell) == 0)
+        throw InputError("a barostat needs a cell that has a volume");
     ensemble_ = std::move(ensemble);
     atoms_ = structures.atoms();
     now_.surroundings = surroundings;
@@ -347,6 +366,7 @@ void Run::store(double* positions, double* momenta) const {
 }
 
 void Run::find_forces(bool report, bool flux, const Engine& engine) {
+    if (engine.instead) return engine.instead(*this);
     Request request;
     request.sums = &energy;  // Also unasked, since an energy that isn't finite is an error.
     request.gradient = forces.data();

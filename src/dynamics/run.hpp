@@ -56,6 +56,8 @@ public:
         NeighborList& list;
         Team& team;
         Workspace& workspace;
+        // If set, this takes the place of the terms: it sets `forces` and `virial` for the list's structure.
+        std::function<void(Run&)> instead = nullptr;
     };
 
     explicit Run(double skin) : skin_(skin) {}

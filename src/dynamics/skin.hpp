@@ -9,7 +9,7 @@ class Skin {
 public:
     explicit Skin(double given) : given_(given), built_(given), next_(given) {}
 
-    double next() const { const char* e = getenv("DYN_SKIN"); return e ? atof(e) : next_; }
+    double next() const { return next_; }
 
     // After each step. A thick skin lengthens every step's lists, and a thin one needs many searches.
     void follow(const NeighborList& list, bool rebuilt) {

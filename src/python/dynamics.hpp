@@ -54,16 +54,21 @@ public:
         return samples_ && since >= 0 && since % interval_ == 0 ? samples_ + since / interval_ : nullptr;
     }
 
-    void store(const Run& run) const {
-        run.store(positions_, momenta);
-        const Surroundings& now = run.surroundings();
-        std::memcpy(cell_, now.cell.data(), sizeof(Matrix));
-        if (cell_momenta_) {
-            std::memcpy(cell_momenta_, now.cell_momenta.data(),
-                        ensemble.barostat == Barostat::isotropic ? sizeof(double) : sizeof(Matrix));
+    // body(done) takes the steps and counts them. However it ends, the whole ones are stored and added to `total`.
+    template <class Body>
+    void take(const Run& run, int64_t& total, Body body) const {
+        int64_t done = 0;
+        const auto keep = [&] {
+            if (done) store(run);
+            total += done;
+        };
+        try {
+            body(done);
+        } catch (const std::exception&) {
+            keep();
+            throw;
         }
-        store_chain(now.thermostat, chains_[0]);
-        store_chain(now.cell_thermostat, chains_[1]);
+        keep();
     }
 
     const int64_t steps;
@@ -75,6 +80,18 @@ private:
     struct ChainArrays {
         double *positions, *momenta;
     };
+
+    void store(const Run& run) const {
+        run.store(positions_, momenta);
+        const Surroundings& now = run.surroundings();
+        std::memcpy(cell_, now.cell.data(), sizeof(Matrix));
+        if (cell_momenta_) {
+            std::memcpy(cell_momenta_, now.cell_momenta.data(),
+                        ensemble.barostat == Barostat::isotropic ? sizeof(double) : sizeof(Matrix));
+        }
+        store_chain(now.thermostat, chains_[0]);
+        store_chain(now.cell_thermostat, chains_[1]);
+    }
 
     const double* readable(py::handle object, int64_t size) {
         held_.append(Doubles(py::reinterpret_borrow<py::object>(object)));

@@ -134,22 +134,13 @@ public:
         if (!shared.run) shared.run = std::make_unique<Run>(main_->skin());
         Run& run = *shared.run;
         level_ = -1;
-        int64_t done = 0;
-        const auto keep = [&] {
-            if (done) stretch.store(run);
-            shared.steps += done;
-        };
-        try {
+        stretch.take(run, shared.steps, [&](int64_t& done) {
             run_released(threads, [&](Team& team, Workspace& workspace) {
                 const Run::Engine engine{terms.programs, main_->follow(frame, changes, team), team, workspace};
                 run.start(stretch.ensemble, stretch.surroundings, stretch.momenta, moved, engine);
                 for (; done < stretch.steps; ++done) run.step(done + 1 == stretch.steps, stretch.sample(done), engine);
             });
-        } catch (const std::exception&) {
-            keep();
-            throw;
-        }
-        keep();
+        });
 
         py::dict results;
         double* data;
@@ -246,6 +237,42 @@ private:
     uint64_t stamp_ = 0, serial_ = 0;
 };
 
+// Steps for a model that the runtime can't evaluate alone. ask(positions, cell) gives the forces and the
+// stress, or None for that. The GIL stays held.
+void advance_by_calls(SharedRun& shared, py::handle given, const py::function& ask) {
+    const py::object positions = given.attr("positions"), numbers = given.attr("numbers"),
+                     cell = given.attr("cell"), pbc = given.attr("pbc");
+    const FrameArguments arguments(positions, numbers, cell, pbc);
+    const Frame& frame = arguments.frame;
+    const Stretch stretch(given, frame.atoms);
+    const auto size = static_cast<int32_t>(std::min(frame.atoms, max_slots));
+    Structures structures;
+    structures.assign(frame.atoms, frame.positions, std::vector<int32_t>(size).data(), 1, &size, &frame.cell,
+                      &frame.periodic);
+    NeighborList list(std::move(structures), 0, 0);  // It only holds the structure, and is never built.
+    const auto find_forces = [&](Run& run) {
+        const Matrix& now = list.structures.cells[0];
+        const py::tuple answer =
+            ask(Doubles(Shape{size, 3}, list.structures.positions.data()), Doubles(Shape{3, 3}, now[0].data()));
+        const double *const forces = exactly<double>(answer[0], {size, 3}), *const s = exactly<double>(answer[1], {6});
+        if (!forces || (!s && volume(now) > 0)) throw InputError("the forces or the stress can't be read");
+        std::copy_n(forces, 3 * frame.atoms, run.forces.data());
+        for (int i = 0; s && i < 3; ++i) {
+            for (int j = 0; j < 3; ++j) run.virial[i][j] = volume(now) * s[i == j ? i : 6 - i - j];
+        }
+    };
+    const std::vector<Program> no_terms;
+    Team team;
+    Workspace workspace;
+    const Run::Engine engine{no_terms, list, team, workspace, find_forces};
+    Run run(0);
+    shared.results = 0;  // Its own run's forces are now out of date.
+    stretch.take(run, shared.steps, [&](int64_t& done) {
+        run.start(stretch.ensemble, stretch.surroundings, stretch.momenta, true, engine);
+        for (; done < stretch.steps; ++done) run.step(false, nullptr, engine);
+    });
+}
+
 // The convective part and the rest.
 py::object heat_flux_of(const Terms& terms, SharedList& shared, const Doubles& masses, const Doubles& momenta,
                         int threads) {
@@ -263,6 +290,7 @@ py::object heat_flux_of(const Terms& terms, SharedList& shared, const Doubles& m
 void define_tracker(py::module_& module) {
     py::class_<Terms>(module, "Terms").def(py::init<std::vector<Program>, uint64_t>());
     py::class_<SharedRun>(module, "Run").def(py::init()).def_readonly("steps", &SharedRun::steps);
+    module.def("advance_by_calls", advance_by_calls);
     module.def("heat_flux", heat_flux_of);
     py::class_<SharedTracker>(module, "Tracker")
         .def(py::init<std::shared_ptr<Elements>, double, int64_t>())

@@ -4,7 +4,7 @@ import numpy as np
 from ase import units
 from ase.md import langevin, nose_hoover_chain, verlet
 
-from libdescriptor import dynamics
+from libdescriptor import Coulomb, EnzymeSW, dynamics
 from tests.calculators.cases import MODELS, SHEAR, diamond, strained
 
 FS = units.fs
@@ -29,6 +29,12 @@ def hot(repeat=1, calculator=None, model="silicon", kelvin=1200):
     atoms.set_momenta(
         np.sqrt(units.kB * kelvin * atoms.get_masses())[:, None] * rng.normal(size=(len(atoms), 3))
     )
+    return atoms
+
+
+def charged(calculator=None):
+    atoms = hot(1, calculator or EnzymeSW() + Coulomb())
+    atoms.set_initial_charges(0.3 * (-1.0) ** np.arange(8))
     return atoms
 
 

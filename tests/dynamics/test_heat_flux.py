@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from ase import Atoms, units
+from ase import Atoms
 from ase.build import bulk, graphene
 from ase.calculators.emt import EMT
 from ase.constraints import FixedPlane
 
-from benchmarks.common.lammps import potential_file
-from libdescriptor import Coulomb, EnzymeSW, InputError, Tersoff, dynamics
-from tests.calculators.cases import MODELS, assert_close
-from tests.dynamics.systems import ENSEMBLES, FS, assert_same_state, hot, integrator
+from benchmarks.common.lammps import Lammps, potential_file
+from libdescriptor import EnzymeSW, InputError, Tersoff, dynamics, from_lammps
+from tests.calculators.cases import DATA, MODELS, assert_close
+from tests.dynamics.systems import ENSEMBLES, FS, charged, hot, integrator
 
 
 def first_moment_rate(atoms, time=1e-4):
@@ -30,10 +30,33 @@ def alloy_sum():
     return MODELS["tersoff"].build() + MODELS["snap"].build() + MODELS["snap"].build()
 
 
-@pytest.mark.parametrize(
+def hybrid():
+    """Scaled parts, one of which leaves germanium idle."""
+    commands = f"""
+        pair_style hybrid/scaled 0.7 sw 0.4 lj/cut 5
+        pair_coeff * * sw "{DATA / "SiGe.sw"}" Si NULL
+        pair_coeff * 2 lj/cut 0.1 2.1
+    """
+    return from_lammps(commands, species=["Si", "Ge"])
+
+
+def pairs_on_the_same_gangs():
+    styles = ([f"pair_style lj/cut {cutoff}", "pair_coeff * * 0.1 2.1"] for cutoff in (5, 4))
+    return sum(from_lammps(style, species=["Si"]) for style in styles)
+
+
+each_model = pytest.mark.parametrize(
     ("model", "build"),
-    [("silicon", EnzymeSW), pytest.param("sw", alloy_sum, marks=pytest.mark.slow)],
+    [
+        ("silicon", EnzymeSW),
+        pytest.param("sw", alloy_sum, marks=pytest.mark.slow),
+        pytest.param("sw", hybrid, marks=pytest.mark.slow),
+        pytest.param("silicon", pairs_on_the_same_gangs, marks=pytest.mark.slow),
+    ],
 )
+
+
+@each_model
 def test_it_is_the_rate_of_the_first_moment_of_the_energy(model, build):
     atoms = hot(2, build(), model)
     atoms.pbc = False
@@ -45,10 +68,7 @@ def test_it_is_the_rate_of_the_first_moment_of_the_energy(model, build):
     )
 
 
-@pytest.mark.parametrize(
-    ("model", "build"),
-    [("silicon", EnzymeSW), pytest.param("sw", alloy_sum, marks=pytest.mark.slow)],
-)
+@each_model
 def test_a_repeated_cell_has_that_many_times_the_flux(model, build):
     atoms = hot(1, build(), model)
     flux = atoms.calc.get_heat_flux(atoms)
@@ -143,15 +163,34 @@ def test_bad_requests_are_refused_at_once():
         dynamics.VelocityVerlet(hot(calculator=EMT()), FS).record_heat_flux()
 
 
-@pytest.mark.slow
-def test_charges_move_but_have_no_heat_flux():
-    def charged():
-        return hot(1, MODELS["sw"].build() + Coulomb(0.3 * (-1.0) ** np.arange(8)), "sw")
-
-    ours, theirs = (integrator("MTKNPT", charged(), ase, pressure_au=units.GPa) for ase in (False, True))
-    ours.run(10)
-    theirs.run(10)
-    assert_same_state(ours.atoms, theirs.atoms)
-    for ask in (ours.record_heat_flux, ours.atoms.calc.get_heat_flux):
+def test_coulomb_is_refused():
+    dyn = integrator("VelocityVerlet", atoms := charged())
+    for ask in (dyn.record_heat_flux, lambda: atoms.calc.get_heat_flux(atoms)):
         with pytest.raises(InputError, match="Coulomb"):
             ask()
+
+
+@pytest.mark.slow
+def test_charges_with_a_cutoff_have_a_flux():
+    atoms = charged(from_lammps(["pair_style coul/dsf 0.3 6", "pair_coeff * *"], species=["Si"]))
+    atoms.pbc = False
+    atoms.set_initial_charges(np.linspace(-0.5, 0.8, 8))
+    record = (dyn := integrator("VelocityVerlet", atoms)).record_heat_flux(2)
+    dyn.run(4)
+    assert record.steps.tolist() == [0, 2, 4]
+    assert_close(record.values[-1], first_moment_rate(atoms), 1e-7)
+
+
+@pytest.mark.slow
+def test_a_pair_potential_has_the_flux_that_lammps_gives():
+    pair = ["pair_style lj/cut 5", "pair_coeff * * 0.1 2.1"]
+    atoms = hot(2, from_lammps(pair, species=["Si"]))
+    atoms.set_cell(np.diag(atoms.cell.lengths()), scale_atoms=True)
+    atoms.set_masses(None)
+    computes = ["k all ke/atom", "u all pe/atom", "w all stress/atom NULL virial", "j all heat/flux k u w"]
+    with Lammps(atoms, [*pair, *(f"compute {compute}" for compute in computes)]) as lammps:
+        lammps.command("thermo_style custom c_j[*]")
+        lammps.run(0)
+        expected = lammps._session.compute("j", False, 1)[:3]
+    # LAMMPS rounds its constants.
+    assert_close(atoms.calc.get_heat_flux(atoms) * 1000 * FS, expected, 1e-6)

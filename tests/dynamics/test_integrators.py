@@ -15,6 +15,7 @@ from tests.dynamics.systems import (
     ENSEMBLES,
     FS,
     assert_same_state,
+    charged,
     forbid_python_steps,
     hot,
     integrator,
@@ -148,12 +149,13 @@ def test_a_run_may_change_between_its_steps_and_those_of_ase(name):
 
 
 @pytest.mark.parametrize("name", DETERMINISTIC)
-def test_energy_is_conserved(name):
+@pytest.mark.parametrize("steps", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_energy_is_conserved(name, steps):
     atoms = hot()
     atoms.set_momenta(atoms.get_momenta() - atoms.get_momenta().mean(axis=0))
     dyn, energies = integrator(name, atoms, timestep=0.5 * FS), []
     dyn.attach(lambda: energies.append(getattr(dyn, "get_conserved_energy", atoms.get_total_energy)()), 500)
-    dyn.run(20_000)
+    dyn.run(steps)
     assert np.ptp(energies) < 2e-3
 
 
@@ -249,6 +251,9 @@ def test_the_seed_decides_the_run():
         ("VelocityVerlet", {}, ("masses", -1), "atom 2 has a mass of -1"),
         ("MTKNPT", {}, ("momenta", np.inf), "atom 2 has a momentum that is not finite"),
         ("NoseHooverChainNVT", {"temperature_K": 0}, None, "temperature and a damping time above zero"),
+        ("MTKNPT", {"pressure_au": np.nan}, None, "pressure_au must be finite"),
+        ("IsotropicMTKNPT", {"ploop": 1.5}, None, "ploop must be a positive integer"),
+        ("Langevin", {"timestep": 0.0}, None, "time step above zero"),
         ("Langevin", {"temperature_K": -5}, None, "finite and not negative"),
     ],
 )
@@ -263,6 +268,13 @@ def test_senseless_input_is_refused(name, options, edit, message):
     assert np.array_equal(state(atoms), before)
 
 
+def test_a_barostat_needs_a_volume():
+    atoms = hot()
+    atoms.cell[2], atoms.pbc[2] = 0, False
+    with pytest.raises(InputError, match="a cell that has a volume"):
+        integrator("MTKNPT", atoms).run(1)
+
+
 def test_a_fixed_atom_must_exist():
     with pytest.raises(InputError, match="fixes atom 8, but there are only 8"):
         dyn = integrator("VelocityVerlet", atoms := hot())
@@ -274,3 +286,35 @@ def test_a_fixed_atom_must_exist():
 @pytest.mark.slow
 def test_a_sum_with_pair_terms_follows_ase():
     assert_follows_ase("MTKNPT", lambda: hot(2, MODELS["sw"].build() + MODELS["snap"].build(), "sw"), 30)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DETERMINISTIC)
+def test_charges_follow_ase(name):
+    assert_follows_ase(name, charged, 20)
+
+
+@pytest.mark.slow
+def test_charges_stop_at_the_last_whole_step_and_follow_edits():
+    dyn, expected = (forbid_python_steps(integrator("Langevin", charged())) for _ in range(2))
+    calculator, calls = dyn.atoms.calc, iter(range(100))
+    update = calculator._update
+
+    def interrupted(*arguments):
+        if next(calls) == 9:
+            raise KeyboardInterrupt
+        update(*arguments)
+
+    calculator._update = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        dyn.run(20)
+    assert 0 < dyn.nsteps < 9
+    expected.run(dyn.nsteps)
+    assert_same_state(dyn.atoms, expected.atoms, 0)
+    for run in (dyn, expected):
+        run.atoms.set_initial_charges(2 * run.atoms.get_initial_charges())
+    expected.atoms.calc = charged().calc
+    for run in (dyn, expected):
+        run.run(5)
+    assert_same_state(dyn.atoms, expected.atoms)
+    assert not calculator.calculation_required(dyn.atoms, ["energy", "forces", "stress"])

@@ -163,7 +163,7 @@ def test_an_error_leaves_the_last_whole_step(compiled):
         calculator = EnzymeSW(max_neighbors=limit)
         if not compiled:
             calculator.get_stress = calculator.get_stress
-        return integrator("IsotropicMTKNPT", hot(2, calculator), pressure_au=3.0)
+        return integrator("IsotropicMTKNPT", hot(2, calculator), pressure_au=0.3)
 
     with pytest.raises(InputError, match="neighbours"):
         (dyn := crushed(26)).run(1000)
@@ -174,6 +174,23 @@ def test_an_error_leaves_the_last_whole_step(compiled):
     dyn.run(3)
     expected.run(3)
     assert_same_state(dyn.atoms, expected.atoms)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("NoseHooverChainNVT", {"tdamp": 0.1 * FS}, "the thermostat has become unstable"),
+        ("IsotropicMTKNPT", {"pdamp": FS}, "the barostat has become unstable"),
+        ("MTKNPT", {"pressure_au": -10}, "the barostat has become unstable"),
+        ("VelocityVerlet", {"timestep": 1000 * FS}, "positions must be below"),
+    ],
+)
+def test_a_run_that_blows_up_says_when_and_why(name, options, message):
+    dyn = integrator(name, hot(2), **options)
+    with pytest.raises(InputError, match=message) as caught:
+        dyn.run(10_000)
+    assert str(caught.value).startswith(f"in step {dyn.nsteps + 1}: ")
+    assert np.isfinite(state(dyn.atoms)).all()
 
 
 class Terminal(io.StringIO):

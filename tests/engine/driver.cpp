@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "dynamics/run.hpp"
 #include "errors.hpp"
 #include "prepare.hpp"
 #include "sparse.hpp"
@@ -251,6 +252,43 @@ void check_round(int round, Workspace& workspace) {
     }
 }
 
+// Each of the five ensembles, with the heat flux. The atoms are heavy, since random ones are close together.
+void check_dynamics(int kind, Workspace& workspace) {
+    Structures structures;
+    do structures = random_structures(1, kind % 2 ? 2600 : 70);
+    while (structures.atoms() < 2);
+    const size_t atoms = structures.atoms();
+    const Numbers masses(atoms, 1e4);
+    Numbers momenta(3 * atoms);
+    for (double& p : momenta) p = uniform(-300, 300);
+    const std::vector<Friction> friction(atoms, {0.9, 0.5, 1, 0.1, 0.01});
+    const uint64_t keys[] = {1, 2, 3, 4, 5, 6};
+    Ensemble ensemble;
+    ensemble.timestep = 1, ensemble.masses = masses.data(), ensemble.cell_mass = 1e9;
+    if (kind == 1) ensemble.friction = friction.data(), ensemble.keys = keys, ensemble.centered_noise = true;
+    if (kind == 1 || kind == 2) ensemble.constraints = {{false, {0}}, {true, {}}};
+    if (kind > 2) ensemble.barostat = kind == 3 ? Barostat::isotropic : Barostat::flexible;
+    Surroundings around;
+    around.cell = structures.cells[0];
+    if (kind > 1) around.thermostat = {{{0, 0, 1e-7}, {0, 0, 1e-3}}, 1, 3.0 * atoms, 2};
+    if (kind > 2) around.cell_thermostat = around.thermostat;
+    const auto end = [&](int width, int threads) {
+        const std::vector<Program> terms(2, program_for(width, writes_out | writes_r_bar));
+        NeighborList list(structures, 0.1, 2000);
+        Team team(threads);
+        const Run::Engine engine{terms, list, team, workspace};
+        Run run(0.1);
+        run.start(ensemble, around, momenta.data(), true, engine);
+        HeatFlux flux;
+        for (int step = 0; step < 6; ++step) run.step(step == 3, step % 2 ? &flux : nullptr, engine);
+        Numbers all(6 * atoms);
+        run.store(all.data(), all.data() + 3 * atoms);
+        all.insert(all.end(), flux.conductive.begin(), flux.conductive.end());
+        return all;
+    };
+    expect_close(end(1 << below(4), 3), end(1, 1), "dynamics");
+}
+
 void check_errors(Workspace& workspace) {
     Tracker tracker(std::make_shared<Elements>(std::vector<std::string>{"X", "H", "He"},
                                                std::vector<std::string>{"H", "He"}),
@@ -291,6 +329,7 @@ int main() {
     for (const char* name : {"generic", "avx2", "avx512"}) {
         if (!select_simd(name)) continue;
         for (int round = 0; round < 24; ++round) check_round(round, workspace);
+        for (int kind = 0; kind < 5; ++kind) check_dynamics(kind, workspace);
         check_errors(workspace);
         std::printf("%s: passed\n", name);
     }
