@@ -10,7 +10,6 @@ SECTIONS = {
     "copper": "dynamics.copper",
     "threads": "dynamics.threads",
     "heat-flux": "dynamics.heat_flux",
-    "conservation": "dynamics.conservation",
 }
 
 parser = sections.parser_for(__package__, __doc__, SECTIONS)

@@ -20,9 +20,8 @@ from benchmarks.common.timing import Timer, interleave
 from libdescriptor import EAM, EnzymeSW, dynamics
 
 OURS = "libdescriptor"
-SKINS = (0.3, 0.6, 0.9, 1.3, 1.8)
+SKINS = (0.2, 0.4, 0.6, 0.9, 1.3, 1.8)
 PICOSECOND = 1000 * units.fs
-STRETCH = 50  # Steps that are timed together, so that each round has its share of searches.
 CHARTED_CELLS = (2, 8)
 
 
@@ -90,7 +89,8 @@ def threads(options: Namespace) -> Iterator[Target]:
     atoms = hot_silicon(16)
     for name, ensemble in ENSEMBLES.items():
         runs = {count: ensemble.start(atoms, 1000, 1, count) for count in (1, 2)}
-        times = interleave({count: _timer(run, time.perf_counter) for count, run in runs.items()}, rounds=7)
+        timers = {count: _timer(run, time.perf_counter) for count, run in runs.items()}
+        times = interleave(timers, rounds=4, seconds=0.3)
         yield Target(
             f"Silicon, {len(atoms):,} atoms, {name}: one thread / two", times[1] / times[2], 1.7, 1.9
         )
@@ -103,30 +103,11 @@ def heat_flux(options: Namespace) -> Iterator[Target]:
     }
     runs["every 10 steps"].record_heat_flux(10)
     runs["every step"].record_heat_flux()
-    times = interleave({name: _timer(run) for name, run in runs.items()})
-    rows = [(name, duration(x / STRETCH), f"{figure(x / times['never'])}×") for name, x in times.items()]
+    times = interleave({name: _timer(run) for name, run in runs.items()}, rounds=5, seconds=0.1)
+    rows = [(name, duration(x), f"{figure(x / times['never'])}×") for name, x in times.items()]
     print_table(
         f"A step of {len(atoms):,} atoms, with samples of the heat flux", ("Samples", "Time", "Ratio"), rows
     )
-    return iter(())
-
-
-def conservation(options: Namespace) -> Iterator[Target]:
-    atoms, rows = hot_silicon(2), []
-    for name, ensemble in ENSEMBLES.items():
-        if name == "Langevin":
-            continue
-        run, energies = ensemble.start(atoms, 1000, 1), []
-        conserved = getattr(run, "get_conserved_energy", run.atoms.get_total_energy)
-        for _ in range(1000):
-            run.run(1000)
-            energies.append(conserved() / len(atoms) * 1e6)
-        drift = np.polyfit(np.linspace(0, 1, len(energies)), energies, 1)[0]
-        rows.append((name, figure(np.std(energies)), figure(np.ptp(energies)), figure(drift)))
-    title = (
-        f"{len(atoms)} atoms at 1,000 K: the conserved energy over a million steps of 1 fs, in µeV an atom"
-    )
-    print_table(title, ("Ensemble", "Standard deviation", "Range", "Drift"), rows)
     return iter(())
 
 
@@ -142,7 +123,8 @@ def against_lammps(
     title: str, atoms: Atoms, pair: Sequence[str], kelvin: float, femtoseconds: float
 ) -> dict[str, tuple[float, float]]:
     """Our seconds a step and LAMMPS's, for each ensemble. They are of processor time."""
-    few = len(atoms) > 5000  # A round of LAMMPS then takes seconds.
+    # A round is long enough to have its share of searches.
+    seconds, rounds = float(np.clip(8e-5 * len(atoms), 0.04, 0.8)), 2 if len(atoms) > 5000 else 4
 
     def in_lammps(ensemble: Ensemble, skin: float) -> Lammps:
         # Only a flexible cell needs the slower box that can tilt.
@@ -151,28 +133,30 @@ def against_lammps(
         return Lammps(atoms, [*tilt, *pair, *fixes, f"timestep {femtoseconds / 1000}"], skin=skin)
 
     def timer(lammps: Lammps) -> Timer:
-        return lambda count: lammps.run(STRETCH * count, "thread_time")
+        return lambda count: lammps.run(count, "thread_time")
 
     with ExitStack() as stack:
         tries = {skin: stack.enter_context(in_lammps(ENSEMBLES["NVE"], skin)) for skin in SKINS}
         if not np.isclose(atoms.get_potential_energy(), tries[SKINS[0]].results()["energy"], rtol=1e-9):
             raise SystemExit(f"{title}: the energy differs from LAMMPS's")
-        by_skin = interleave({skin: timer(lammps) for skin, lammps in tries.items()}, rounds=1 if few else 3)
+        by_skin = interleave({skin: timer(lammps) for skin, lammps in tries.items()}, rounds // 2, seconds)
     skin, times = min(SKINS, key=by_skin.__getitem__), {}
     for name, ensemble in ENSEMBLES.items():
         with in_lammps(ensemble, skin) as lammps:
             timers = {OURS: _timer(ensemble.start(atoms, kelvin, femtoseconds)), "LAMMPS": timer(lammps)}
-            ours, theirs = interleave(timers, rounds=2 if few else 5).values()
-        times[name] = ours / STRETCH, theirs / STRETCH
+            ours, theirs = interleave(timers, rounds, seconds).values()
+        times[name] = ours, theirs
     rows = [(name, *map(duration, both), f"{figure(both[1] / both[0])}×") for name, both in times.items()]
     print_table(f"{title}: a whole step", ("Ensemble", "Ours", f"LAMMPS, skin {skin} Å", "Ratio"), rows)
     return times
 
 
 def _timer(run: Any, clock: Callable[[], float] = time.thread_time) -> Timer:
+    run.run(30)  # It settles on a skin.
+
     def timer(count: int) -> float:
         start = clock()
-        run.run(STRETCH * count)
+        run.run(count)
         return clock() - start
 
     return timer

@@ -179,6 +179,8 @@ class Integrator(MolecularDynamics):
         return [atoms.positions, atoms.cell.array, atoms.arrays.get("momenta", np.empty(0))]
 
     def _masses(self) -> Floats:
+        if len(self.masses) != len(self.atoms):
+            raise InputError(f"this integrator was made for {len(self.masses)} atoms: make a new one")
         return self.masses
 
     def _surroundings(self, steps: int) -> dict[str, Any]:

@@ -191,6 +191,6 @@ def test_a_pair_potential_has_the_flux_that_lammps_gives():
     with Lammps(atoms, [*pair, *(f"compute {compute}" for compute in computes)]) as lammps:
         lammps.command("thermo_style custom c_j[*]")
         lammps.run(0)
-        expected = lammps._session.compute("j", False, 1)[:3]
+        expected = lammps._session.compute("j", False, 1)[:3] @ lammps._rotation.T
     # LAMMPS rounds its constants.
     assert_close(atoms.calc.get_heat_flux(atoms) * 1000 * FS, expected, 1e-6)

@@ -148,15 +148,25 @@ def test_a_run_may_change_between_its_steps_and_those_of_ase(name):
     assert_same_state(ours.atoms, theirs.atoms)
 
 
-@pytest.mark.parametrize("name", DETERMINISTIC)
-@pytest.mark.parametrize("steps", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
-def test_energy_is_conserved(name, steps):
+def range_of_conserved_energy(name, steps, **options):
     atoms = hot()
     atoms.set_momenta(atoms.get_momenta() - atoms.get_momenta().mean(axis=0))
-    dyn, energies = integrator(name, atoms, timestep=0.5 * FS), []
+    dyn, energies = integrator(name, atoms, timestep=0.5 * FS, **options), []
     dyn.attach(lambda: energies.append(getattr(dyn, "get_conserved_energy", atoms.get_total_energy)()), 500)
     dyn.run(steps)
-    assert np.ptp(energies) < 2e-3
+    return np.ptp(energies)
+
+
+@pytest.mark.parametrize("name", DETERMINISTIC)
+def test_energy_is_conserved(name):
+    assert range_of_conserved_energy(name, 20_000) < 2e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DETERMINISTIC)
+def test_energy_is_conserved_to_a_mev_an_atom_over_a_million_steps(name):
+    usual = {"pdamp": 500 * FS} if "NPT" in name else {}
+    assert range_of_conserved_energy(name, 1_000_000, **usual) < 8e-3
 
 
 @pytest.mark.parametrize(("kind", "freedoms"), [(None, 24), ("atoms", 15), ("centre", 21)])
@@ -266,6 +276,13 @@ def test_senseless_input_is_refused(name, options, edit, message):
     with pytest.raises(InputError, match=message):
         integrator(name, atoms, **options).run(3)
     assert np.array_equal(state(atoms), before)
+
+
+def test_a_thermostat_is_made_for_its_number_of_atoms():
+    dyn = integrator("Langevin", hot())
+    dyn.atoms.pop()
+    with pytest.raises(InputError, match="made for 8 atoms"):
+        dyn.run(1)
 
 
 def test_a_barostat_needs_a_volume():

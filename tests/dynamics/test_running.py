@@ -9,10 +9,12 @@ import threading
 
 import numpy as np
 import pytest
+from ase.build import bulk
 from ase.io import read
 from ase.md import MDLogger
 
-from libdescriptor import EnzymeSW, InputError, dynamics
+from benchmarks.common.lammps import potential_file
+from libdescriptor import EAM, EnzymeSW, InputError, dynamics
 from libdescriptor.dynamics import progress
 from tests.dynamics.systems import ENSEMBLES, FS, assert_same_state, hot, integrator, state
 
@@ -191,6 +193,22 @@ def test_a_run_that_blows_up_says_when_and_why(name, options, message):
         dyn.run(10_000)
     assert str(caught.value).startswith(f"in step {dyn.nsteps + 1}: ")
     assert np.isfinite(state(dyn.atoms)).all()
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_after_a_warning():
+    def squeezed(ase):
+        atoms = bulk("Cu", cubic=True).repeat(2)
+        atoms.rattle(0.05)
+        atoms.calc = EAM(potential_file("Cu_mishin1.eam.alloy"))
+        dyn = integrator("IsotropicMTKNPT", atoms, ase, pressure_au=1.5, pdamp=600 * FS)
+        dyn.run(2)
+        with pytest.warns(UserWarning, match="density") as caught:
+            dyn.run(40)
+        assert len(caught) == 1
+        return atoms
+
+    assert_same_state(squeezed(False), squeezed(True))
 
 
 class Terminal(io.StringIO):

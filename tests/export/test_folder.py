@@ -36,6 +36,7 @@ def test_a_model_holds_every_level_and_no_path_of_this_machine(model):
     assert objects == {name for name in files if name.endswith(".o")}
     assert len({files[name] for name in files if name.endswith(".o")}) == len(objects)
     assert b"kim init Morse metal" in files["in.lammps"] and b"elements are Ge Si" in files["in.lammps"]
+    assert all(re.search(rb"heat/flux.* WRONG", files[name]) for name in ("README.txt", "in.lammps"))
     assert not any(str(model.parent).encode() in data for data in files.values())
     assert [name for name, data in files.items() if b"${x}" in data] == ["README.txt"]
 
