@@ -15,12 +15,12 @@ from scipy.signal import correlate
 from libdescriptor import EnzymeSW
 from libdescriptor.dynamics import Langevin, VelocityVerlet
 
-KELVIN, RUNS, STEPS, INTERVAL = 1000, 8, 80_000, 4
+KELVIN, RUNS, STEPS, INTERVAL = 1000, 6, 55_000, 4
 PICOSECOND = 1000 * units.fs
-TIMESTEP, WINDOW = 2.5 * units.fs, 30 * PICOSECOND
+TIMESTEP, WINDOW = 3 * units.fs, 40 * PICOSECOND
 WATTS_PER_METRE_KELVIN = units.J / units.s / units.m
 
-atoms = bulk("Si", a=5.447, cubic=True).repeat(3)
+atoms = bulk("Si", a=5.447, cubic=True).repeat(4)  # 216 atoms would give only about 30 W/(m K).
 atoms.calc = EnzymeSW()
 rng = np.random.default_rng(0)
 times = np.arange(0, WINDOW, INTERVAL * TIMESTEP)
@@ -29,7 +29,7 @@ curves = []
 for _ in range(RUNS):
     # The thermostat draws a new state, and is then taken away: its friction would scatter the phonons.
     atoms.set_constraint(FixCom())
-    Langevin(atoms, TIMESTEP, temperature_K=KELVIN, friction=2 / PICOSECOND, fixcm=False, rng=rng).run(3000)
+    Langevin(atoms, TIMESTEP, temperature_K=KELVIN, friction=2 / PICOSECOND, fixcm=False, rng=rng).run(2000)
     atoms.set_constraint()
 
     dynamics = VelocityVerlet(atoms, TIMESTEP)

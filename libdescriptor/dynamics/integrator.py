@@ -29,6 +29,7 @@ _ATOMS_METHODS = ("get_forces", "get_stress", "set_positions", "set_momenta")
 class Integrator(MolecularDynamics):
     """Comes before one of ASE's classes among the bases, and shares its state, so either can take a step."""
 
+    nsteps: int
     _at_a_time = 16  # Steps.
 
     def step(self, *forces: Any, **named: Any) -> Any:

@@ -163,7 +163,7 @@ def test_energy_is_conserved(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", DETERMINISTIC)
+@pytest.mark.parametrize("name", ["VelocityVerlet", "MTKNPT"])  # The others take parts of the latter's step.
 def test_energy_is_conserved_to_a_mev_an_atom_over_a_million_steps(name):
     usual = {"pdamp": 500 * FS} if "NPT" in name else {}
     assert range_of_conserved_energy(name, 1_000_000, **usual) < 8e-3
