@@ -33,8 +33,9 @@ public:
     std::vector<int32_t> species_ends;  // Where each species ends in `order`.
 
 private:
-    Buffer<int32_t> cursors_, by_count_, masks_;
-    Buffer<Link> outer_;
+    Buffer<int32_t> cursors_, by_count_;
+    Buffer<uint32_t> marks_;
+    Buffer<Link> marked_;
 };
 
 // The end of the batch that starts at centre `begin`, in a range that ends at `end`.

@@ -10,7 +10,6 @@ SECTIONS = {
     "copper": "dynamics.copper",
     "threads": "dynamics.threads",
     "heat-flux": "dynamics.heat_flux",
-    "conservation": "dynamics.conservation",
     "relaxation": "statics.relaxation",
     "third-order": "statics.third_order",
 }
