@@ -10,7 +10,8 @@ SECTIONS = {
     "copper": "dynamics.copper",
     "threads": "dynamics.threads",
     "heat-flux": "dynamics.heat_flux",
-    "conservation": "dynamics.conservation",
+    "relaxation": "statics.relaxation",
+    "third-order": "statics.third_order",
 }
 
 parser = sections.parser_for(__package__, __doc__, SECTIONS)

@@ -30,6 +30,7 @@ _TELLING = re.compile(
 _DEFINING = frozenset(
     "clear dielectric kspace_modify kspace_style pair_coeff pair_modify pair_style units".split()
 )
+_READING_FILES = ("include", "pair_coeff", "pair_style", "read_data")
 _KSPACE = ("ewald", "pppm", "pppm/cg", "pppm/stagger")
 
 
@@ -90,6 +91,8 @@ class _Reader:
         self._restarts: dict[str, _State] = {}
         self._defining: list[Command] = []
         self._labels: dict[str, int] = {}  # How many of those came before each.
+        self._group_uses: dict[str, frozenset[str]] = {}
+        self._shell: Command | None = None  # The last that may have changed a file, or the folder.
         self._has_box = False
         try:
             for command in self._interpreter:
@@ -114,6 +117,7 @@ class _Reader:
 
     def _take(self, command: Command) -> None:
         state = self._state
+        self._check_files(command)
         if command.words[0] in _DEFINING:
             return self._define(command)
         match command.words:
@@ -141,8 +145,16 @@ class _Reader:
                 known = state.groups.get(name, [])
                 plain = style == "type" and command.sure and all(re.fullmatch(r"\w+", x) for x in types)
                 state.groups[name] = [*known, *types] if plain and known is not None else None
+                self._group_uses[name] = self._group_uses.get(name, frozenset()) | command.uses
+            case ["include", _, *_]:
+                self._defining.append(command)
+            case ["read_dump", _, _, *fields] if state.charges and {"q", "type"}.intersection(fields):
+                state.charge_fault = command.error("this read_dump replaces the charges that have been set")
             case ["set", *_]:
                 self._set(command)
+            case ["shell", *words]:
+                if words[:1] not in (["mkdir"], ["rm"], ["rmdir"]):
+                    self._shell = command
             case ["label", name]:
                 self._labels.setdefault(name, len(self._defining))
             case ["jump", target, *label]:
@@ -155,6 +167,13 @@ class _Reader:
                             "with no units command, LAMMPS runs in lj units, which are not supported"
                         )
                     self._keep()
+
+    def _check_files(self, command: Command) -> None:
+        if self._shell and command.words[0] in _READING_FILES:
+            raise self._shell.error(
+                f"shell is not supported before the {command.words[0]} of line {command.line}: "
+                "nothing is run, and it may change the potential's files"
+            )
 
     def _define(self, command: Command) -> None:
         state = self._state
@@ -207,13 +226,15 @@ class _Reader:
 
     def _set(self, command: Command) -> None:
         state, (style, chosen, *words) = self._state, [*command.words[1:], "", ""]
-        if state.charges and any(word.partition("/")[0] == "type" for word in words):
-            state.charge_fault = command.error(
-                "this set changes the types of atoms that have been given charges"
-            )
+        if any(word.partition("/")[0] == "type" for word in words):
+            state.groups = {**dict.fromkeys(state.groups), "all": ["*"]}
+            if state.charges or "charge" in words:
+                state.charge_fault = command.error(
+                    "this set changes the types of atoms that have been given charges"
+                )
         if "charge" not in words:
             return
-        self._defining.append(command)
+        self._defining.append(command._replace(uses=command.uses.union(self._group_uses.get(chosen, ()))))
         types = {"type": [chosen], "group": state.groups.get(chosen)}.get(
             style, ["*"] if chosen == "*" else None
         )
@@ -237,9 +258,14 @@ class _Reader:
         if target != "SELF" and command.find(target).resolve() != command.file.path.resolve():
             raise command.error(f"a jump to another file, {target:.40}, is not supported: use include")
         start = self._labels.get(label[0], len(self._defining)) if label and not command.fault else 0
-        for repeated in self._defining[start:]:
+        looped = self._defining[start:]
+        for repeated in looped:
+            self._check_files(repeated)
+        if self._interpreter.changing(name for x in looped for name in x.uses):
+            repeated = next(x for x in looped if self._interpreter.changing(x.uses))
             raise command.error(
-                f"a jump that loops over the {repeated.words[0]} of line {repeated.line} is not supported"
+                f"this jump loops over the {repeated.words[0]} of line {repeated.line} while the variable "
+                f"{self._interpreter.changing(repeated.uses)[0]:.40} changes: keep only one potential"
             )
 
 
@@ -253,8 +279,13 @@ def _script(state: _State, count: int | None, gaps: bool) -> Script:
         raise state.restart.error(
             "read_restart is not supported with this pair style: it may hold its settings"
         )
-    if state.kspace and not any(law == "long" for _, law in formulas):
+    has_long_range = any(law == "long" for _, law in formulas)
+    if state.kspace and not has_long_range:
         raise state.kspace.error("kspace_style is supported only with a coul/long pair style")
+    # Beside coul/long, such a word only tells LAMMPS that the table goes with the kspace style.
+    for style in (part.style for part in parts if part.name == "table"):
+        for word in (x for x in style.words[2:] if not (has_long_range and x in ("ewald", "pppm"))):
+            raise style.error(f"table with {word:.40} is not supported: it holds a part of a long-range sum")
     charges: dict[int, float] = {}
     if any(law for _, law in formulas):
         if state.charge_fault:
