@@ -1,4 +1,4 @@
-"""Time whole simulations: dynamics against LAMMPS's whole step, on one thread unless a row says otherwise."""
+"""Time whole simulations: dynamics, relaxation and third-order force constants, each beside its peer."""
 
 from pathlib import Path
 

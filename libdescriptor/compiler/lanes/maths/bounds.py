@@ -20,7 +20,7 @@ def bounds(x: Value, depth: int = _DEEPEST) -> tuple[float, float]:
     if name in ("sqrt", "fabs"):
         return 0.0, math.inf
     if name == "select":
-        return _chosen(*args, depth - 1)
+        return _chosen(args[0], args[1], args[2], depth - 1)
     if name not in ("fadd", "fsub", "fmul"):
         return _ANY
     (a, b), (c, d) = (bounds(operand, depth - 1) for operand in args)
