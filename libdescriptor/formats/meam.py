@@ -178,9 +178,10 @@ def _fault(arrays: Mapping[str, Any], used: Sequence[int]) -> tuple[str, tuple[i
         ("delr", arrays["delr"] >= 0, "not be negative"),
         ("theta", (arrays["theta"] > 0) & (arrays["theta"] <= 180), "be above 0, and at most 180"),
         ("alpha", arrays["alpha"] < 100 * arrays["re"] / max(arrays["rc"], 1e-100), "be below 100 re / rc"),
+        ("Cmax", arrays["Cmax"] <= 100, "be at most 100"),
     ]
     for key, holds, rule in rules:
-        for index in itertools.combinations_with_replacement(used, holds.ndim):
+        for index in itertools.product(used, repeat=holds.ndim):
             if not holds[index]:
                 return key, index, f"{_keyword(key, index)} must {rule}, but is {arrays[key][index]:g}"
     return None
@@ -215,8 +216,8 @@ def write_meam(path: StrPath, library_path: StrPath | None, model: Model) -> Non
         for index in np.ndindex((len(order),) * _KEYS[key][0]):
             if len(index) < 2 or index[0] <= index[1]:
                 value = x[key][tuple(order[i] for i in index)].item()
-                if key == "Ec" and value == 0:
-                    value = 1e-300  # A 0 would ask for the mean of the two elements'.
+                if key == "Ec" and abs(value) < 1e-18:
+                    value = 1e-18  # A 0 would ask for the mean of the two elements'.
                 lines.append(
                     f"{_keyword(key, index)} = {repr(LATTICES[value]) if key == 'lattce' else value}"
                 )

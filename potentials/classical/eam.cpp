@@ -74,6 +74,11 @@ extern "C" void prepare(const double* parameters, double* derived) {
     Model& model = view<Model>(derived);
     for (int i = 0; i < S; ++i) {
         for (int m = 0; m < NRHO - 1; ++m) model.F[i][m] = hermite(p.F[i], NRHO, m);
+#ifdef SHIFTED
+        // As in LAMMPS, the second cubic also serves the first interval.
+        const Cubic c = model.F[i][1];
+        model.F[i][0] = {c(-1), c.c1 - 2 * c.c2 + 3 * c.c3, c.c2 - 3 * c.c3, c.c3};
+#endif
         model.end_slope[i] = knot_slope(p.F[i], NRHO, NRHO - 1) / p.drho;
         for (int j = 0; j < S; ++j) {
             const double* rho = p.rho[j][HOSTS == 1 ? 0 : i];

@@ -28,8 +28,8 @@ struct Bond {
     double amplitude[4], decay[4];
     double above[3], below[3];  // The centre's mean t_l is a ratio of two sums of densities, with these weights.
     double start, inverse_step;
-    double least_Cmin, most_Cmax;  // Of any screening species.
-    double widest;                 // The largest (r_ik / r_ij)^2 of an atom that screens.
+    double Cmin[S], most_Cmax;  // For the search. Neither is negative.
+    double widest;              // The largest (r_ik / r_ij)^2 of an atom that screens.
 };
 
 struct Screen {
@@ -46,13 +46,6 @@ struct Model {
 
 static int pair_index(int a, int b) { return a >= b ? a * (a + 1) / 2 + b : b * (b + 1) / 2 + a; }
 
-// As in LAMMPS, nothing screens a pair unless some Cmax of it reaches 1.
-static bool is_screened(const Parameters& p, int i, int j) {
-    for (int k = 0; k < S; ++k)
-        if (p.Cmax[i][j][k] >= 1) return true;
-    return false;
-}
-
 // The widest ellipses reach further than their own axis, so an atom past rc still screens.
 static double widest(double Cmax) { return Cmax > 2 ? Cmax * Cmax / (4 * (Cmax - 1)) : 1.0; }
 
@@ -68,8 +61,10 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
             LD_REQUIRE(p.alpha[i][j] > 0, "alpha must be positive");
             LD_REQUIRE(p.alpha[i][j] * p.rc / p.re[i][j] < 100, "alpha rc / re must be below 100");
             LD_REQUIRE(p.theta[i][j] > 0 && p.theta[i][j] <= 180, "theta must be above 0, and at most 180");
-            for (int k = 0; k < S; ++k)
+            for (int k = 0; k < S; ++k) {
+                LD_REQUIRE(p.Cmax[i][j][k] <= 100, "Cmax must be at most 100");
                 reach[i * S + k] = std::fmax(reach[i * S + k], p.rc * std::sqrt(widest(p.Cmax[i][j][k])));
+            }
         }
     }
 }
@@ -114,11 +109,11 @@ extern "C" void prepare(const double* parameters, double* derived) {
                 bond.above[l] = weight(p, p.ialloy == 2 ? i : j, l);
                 bond.below[l] = weighted ? square(weight(p, j, l)) : 1.0;
             }
-            bond.least_Cmin = 1e100, bond.most_Cmax = 0.0;
+            bond.most_Cmax = 0.0;
             for (int k = 0; k < S; ++k) {
-                const double high = is_screened(p, i, j) ? p.Cmax[i][j][k] : -1.0, low = std::fmin(p.Cmin[i][j][k], high);
+                const double high = p.Cmax[i][j][k], low = std::fmin(p.Cmin[i][j][k], high);
                 model.screens[i][j][k] = {low, 1 / std::fmax(high - low, 1e-30)};
-                bond.least_Cmin = std::fmin(bond.least_Cmin, low);
+                bond.Cmin[k] = std::fmax(low, 0.0);
                 bond.most_Cmax = std::fmax(bond.most_Cmax, high);
             }
             bond.widest = widest(bond.most_Cmax);
@@ -131,64 +126,65 @@ extern "C" void prepare(const double* parameters, double* derived) {
     model.inverse_delr = 1 / std::fmax(p.delr, 1e-30);
 }
 
-// The ellipse C, whose axis runs from the centre to j. It is a hair smaller, to leave j out, and empty for C near 0.
-struct Ellipse {
-    static constexpr double HAIR = 1 - 1e-12;
-    double linear, quadratic;
-
-    Ellipse(double C, double jj) : linear(C > 1e-9 ? HAIR * C : 0.0), quadratic(C > 1e-9 ? HAIR * (1 - C) / jj : 0.0) {}
-    // Negative for a k inside it.
-    double gap(double jk, double kk) const { return kk - jk * (linear + quadratic * jk); }
-};
-
 using Bits = unsigned long long;
-constexpr int GROUP = 4;  // The search for atoms that screen a pair takes so many at a time.
+constexpr int GROUP = 4;  // The search for the atoms that screen a pair takes so many at a time.
 
 extern "C" double energy(int n, const double* r, const int* species, int i, const double* parameters) {
     const Model& model = view<Model>(parameters);
     struct Site {
         Vector place;
-        double squared, least_onward;
+        double squared, least_onward, kind;
     } sites[n + GROUP];
-    for (int k = 0; k < n + GROUP; ++k) sites[k] = {{}, 1e100, 1e100};
+    for (int k = 0; k < n + GROUP; ++k) sites[k] = {{1e-9, 1e-9, 1e-9}, 1e100, 1e100, 0.5};
     double least = 1e100;
     for (int k = n - 1; k >= 0; --k) {
-        const double squared = dot(neighbor(r, k), neighbor(r, k));
+        // The hair keeps j out of its own ellipses, and an atom in line with it out of an ellipse of no width.
+        const double squared = (1 + 1e-12) * dot(neighbor(r, k), neighbor(r, k));
         least = squared < least ? squared : least;
-        sites[k] = {neighbor(r, k), squared, least};
+        sites[k] = {neighbor(r, k), squared, least, double(species[k])};
     }
 
-    // Most pairs are hidden, and few atoms shade the others. So those are listed first, which needs no derivative.
-    struct Triplet {
-        long j, k;
-    };
-    Triplet triplets[n * n];
-    long total = 0;
+    // Most pairs are hidden, and few atoms shade the others. Those are found first, which needs no derivative.
+    const int words = (n + 63) / 64;
+    Bits shades[words][n];
     double screening[n];
     int count = 0;  // All later neighbours are hidden.
+    long total = 0;
     for (int j = 0; j < n && sites[j].least_onward < square(model.rc); ++j) {
         const Bond& bond = model.bonds[i][species[j]];
-        const double jj = sites[j].squared, reach = bond.widest * jj;
-        const Ellipse inner(bond.least_Cmin, jj), outer(bond.most_Cmax, jj);
-        double clearance = square(model.rc) - jj;
-        for (int start = 0; start < n; start += 64) {
+        const Vector to_j = neighbor(r, j);
+        const double jj = dot(to_j, to_j);
+        double Cmin[S], clearance = square(model.rc) - jj;
+        for (int kind = 0; kind < S; ++kind) Cmin[kind] = bond.Cmin[kind];
+        long found = 0;
+        for (int word = 0; word < words; ++word) {
             Bits bits = 0;
             for (int place = 0; place < 64; place += GROUP) {
-                const Site* group = sites + start + place;
-                if (start + place >= n || !(clearance > 0 && group->least_onward < reach)) break;
+                const Site* group = sites + 64 * word + place;
+                if (64 * word + place >= n || !(clearance > 0 && group->least_onward < bond.widest * jj)) break;
                 for (int m = 0; m < GROUP; ++m) {
-                    const double jk = dot(sites[j].place, group[m].place), gap = inner.gap(jk, group[m].squared);
-                    clearance = gap < clearance ? gap : clearance;
-                    bits |= outer.gap(jk, group[m].squared) < 0 ? Bits(1) << (place + m) : 0;
+                    const double jk = dot(to_j, group[m].place), axial = jk * jk * (1 / jj);
+                    const double across = group[m].squared - axial, along = jk - axial;  // C is their ratio.
+                    double low = Cmin[0];
+                    for (int kind = 1; kind < S; ++kind) low = group[m].kind == kind ? Cmin[kind] : low;
+                    clearance = across - low * along < clearance ? across - low * along : clearance;
+                    bits |= across < bond.most_Cmax * along ? Bits(1) << (place + m) : 0;
                 }
             }
-            for (bits = clearance > 0 ? bits : 0; bits != 0; bits &= bits - 1) triplets[total++] = {j, start + __builtin_ctzll(bits)};
+            shades[word][j] = bits;
+            found += __builtin_popcountll(bits);
         }
         screening[j] = clearance > 0;
-        count = clearance > 0 ? j + 1 : count;
+        if (clearance > 0) count = j + 1, total += found;
     }
+    long triplets[total + 1], listed = 0;
+    for (int j = 0; j < count; ++j)
+        for (int word = 0; word < words; ++word)
+            for (Bits bits = screening[j] > 0 ? shades[word][j] : 0; bits != 0; bits &= bits - 1)
+                triplets[listed++] = (long(j) << 32) + 64 * word + __builtin_ctzll(bits);
+
     for (long t = 0; t < total; ++t) {
-        const auto [j, k] = triplets[t];
+        const int j = triplets[t] >> 32, k = int(triplets[t]);
         const Vector to_j = neighbor(r, j), to_k = neighbor(r, k);
         const double jj = dot(to_j, to_j), jk = dot(to_j, to_k), along = jk * (jj - jk);
         const double C = (jj * dot(to_k, to_k) - jk * jk) / (along > 1e-30 ? along : 1e-30);

@@ -125,12 +125,12 @@ static double site_energy(const Parameters& p, const Embedding& e, const Referen
     double t[3], squares[3];
     for (int l = 0; l < 3; ++l) t[l] = share * weight(p, self, l) + (1 - share) * weight(p, partner, l);
     if (kind == C11) {
-        if (site != major_site(p, a)) {
-            const double t2 = p.ialloy == 2 ? weight(p, partner, 1) : t[1];
-            return e.F(std::sqrt(square(10 * other[0]) + 2.0 / 3 * t2 * square(other[2])));
-        }
-        return e.F(std::sqrt(square(5 * (own[0] + other[0])) + t[0] * square(own[1] - other[1]) +
-                             t[1] / 6 * square(own[2] + other[2]) + 121.0 / 40 * t[2] * square(own[3] - other[3])));
+        const double t2 = p.ialloy == 2 ? weight(p, partner, 1) : t[1];
+        const double squared = site != major_site(p, a)
+                                   ? square(10 * other[0]) + 2.0 / 3 * t2 * square(other[2])
+                                   : square(5 * (own[0] + other[0])) + t[0] * square(own[1] - other[1]) +
+                                         t[1] / 6 * square(own[2] + other[2]) + 121.0 / 40 * t[2] * square(own[3] - other[3]);
+        return squared > 0 ? e.F(std::sqrt(squared)) : 0.0;
     }
     for (int l = 0; l < 3; ++l) squares[l] = (is_end(kind, site) ? LATTICES[DIM].shape[l] : x.shape[l]) * square(other[l + 1]);
     if (kind == L12 && site == 0) {
@@ -169,13 +169,13 @@ static double bond(const Parameters& p, const Embedding* embeddings, const Refer
 // A pair function as a sum of weight * bond(a, b, stretch * r), which takes the other bonds out again.
 struct Expansion {
     static constexpr int ORDERS = 11, MOST = 3 * ORDERS + 1;
-    int count = 0, a[MOST], b[MOST];
+    int count = 0, a[MOST], b[MOST], order[MOST];
     double weight[MOST], stretch[MOST];
 
     // `orders` terms of the series that removes second neighbours, which are of the same kind as the first.
     void add(const Reference& x, int first, int second, double w, double s, int orders) {
-        for (int order = 0; order < orders && (w > 0 || w < 0); ++order) {
-            a[count] = first, b[count] = second, weight[count] = w, stretch[count] = s;
+        for (int n = 0; n < orders && (w > 0 || w < 0); ++n) {
+            a[count] = first, b[count] = second, order[count] = n, weight[count] = w, stretch[count] = s;
             ++count;
             w *= -x.second[0] / x.first;
             s *= x.ratio;
@@ -213,10 +213,13 @@ static double nuclear(double Z_a, double Z_b, double r) {
 static double pair_function(const Parameters& p, const Embedding* embeddings, const Reference (&references)[S][S],
                             const Expansion& terms, int a, int b, double r) {
     const double kept = p.zbl[a][b] > 0 ? f_c((p.alpha[a][b] * (r / p.re[a][b] - 1) + 3) / 2) : 1.0;
-    double sum = 0.0;
+    double sum = 0.0, term = 0.0;
     for (int m = 0; m < terms.count && kept > 0; ++m) {
+        // A series ends with its first negligible term. Later ones may grow again, as exp(Gamma / 2) does.
+        if (terms.order[m] > 1 && std::fabs(term) < 1e-20) continue;
         const int c = terms.a[m], d = terms.b[m];
-        sum += terms.weight[m] * bond(p, embeddings, references[c][d], c, d, terms.stretch[m] * r);
+        term = terms.weight[m] * bond(p, embeddings, references[c][d], c, d, terms.stretch[m] * r);
+        sum += term;
     }
     return kept < 1 ? kept * sum + (1 - kept) * nuclear(p.atomic_number[a], p.atomic_number[b], r) : sum;
 }

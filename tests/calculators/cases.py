@@ -9,7 +9,7 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 
-from libdescriptor import EAM, SNAP, EnzymeSW, Tersoff
+from libdescriptor import EAM, SNAP, EnzymeSW, Tersoff, load
 
 DATA = Path(__file__).resolve().parent / "data"
 ROOT = DATA.parents[2]
@@ -60,6 +60,7 @@ class Model(NamedTuple):
     build: Callable
     commands: list[str]  # For LAMMPS, run in DATA.
     types: tuple[str, ...] = ("Si", "Ge")
+    accuracy: float = 1e-10  # LAMMPS's.
 
     def decorate(self, atoms):
         """The structure with all of this model's elements in it."""
@@ -76,10 +77,26 @@ def _pair(style, files, elements="Si Ge"):
     return [f"pair_style {style}", f"pair_coeff * * {files} {elements}"]
 
 
+def _loaded(style, file):
+    return Model(lambda data=DATA: load(data / file), _pair(style, file))
+
+
 MODELS = {
     "silicon": Model(EnzymeSW, _pair("sw", "../../../potentials/classical/Si.sw", "Si"), ("Si",)),
     "sw": Model(lambda data=DATA: EnzymeSW(data / "SiGe.sw"), _pair("sw", "SiGe.sw")),
     "tersoff": Model(lambda data=DATA: Tersoff(data / "SiGe.tersoff"), _pair("tersoff", "SiGe.tersoff")),
+    "tersoff/zbl": _loaded("tersoff/zbl", "SiGe.tersoff.zbl"),
+    "tersoff/mod": _loaded("tersoff/mod", "SiGe.tersoff.mod"),
+    "tersoff/mod/c": _loaded("tersoff/mod/c", "SiGe.tersoff.modc"),
+    "vashishta": _loaded("vashishta", "SiGe.vashishta"),
+    "edip": _loaded("edip/multi", "SiGe.edip"),
+    "meam": Model(
+        lambda data=DATA: load(data / "SiGe.meam"),
+        _pair("meam", "library.meam Si Ge SiGe.meam"),
+        accuracy=2e-6,
+    ),
+    "adp": _loaded("adp", "SiGe.adp"),
+    "eam/he": _loaded("eam/he", "SiGe.eam.he"),
     "eam/fs": Model(lambda data=DATA: EAM(data / "SiGe.eam.fs"), _pair("eam/fs", "SiGe.eam.fs")),
     "eam/alloy": Model(lambda data=DATA: EAM(data / "SiGe.eam.alloy"), _pair("eam/alloy", "SiGe.eam.alloy")),
     "funcfl": Model(

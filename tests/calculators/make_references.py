@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import lammps
+from tests.calculators import meam_options
 from tests.calculators.cases import DATA, MODELS, STRUCTURES
 from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 from tests.calculators.electrostatics import lammps_ewald, quartz
@@ -47,6 +48,11 @@ def write_eam_files():
             text += rows(0.3 * r * (decay**2 - 2 * decay) * taper)
         (DATA / f"SiGe.eam.{style}").write_text(text)
 
+    # F starts at -0.1, so a lone atom lies in its first interval.
+    (DATA / "SiGe.eam.he").write_text(text.replace(line, f"{line.rstrip()} 7.9\n"))
+    angular = [rows((0.1 + 0.03 * n) * np.cos(r + n) * np.exp(-r / 3) * taper) for n in range(6)]
+    (DATA / "SiGe.adp").write_text((DATA / "SiGe.eam.alloy").read_text() + "".join(angular))
+
 
 def write_snap_coefficients():
     rng = np.random.default_rng(0)
@@ -70,8 +76,9 @@ def write_snap_coefficients():
         (DATA / f"{name}.snapcoeff").write_text(text)
 
 
-def reference(model, atoms, folder=DATA):
-    results = lammps.evaluate(atoms, [f'shell cd "{folder}"', *model.commands], model.types)
+def reference(model, atoms, folder=DATA, skin=0.3):
+    with lammps.Lammps(atoms, [f'shell cd "{folder}"', *model.commands], model.types, skin) as peer:
+        results = peer.results()
     keys = [key for key in ("energy", "forces", "stress") if key in results]
     return {key: np.vectorize(lambda x: float(f"{x:.13e}"))(results[key]).tolist() for key in keys}
 
@@ -91,4 +98,11 @@ if __name__ == "__main__":
             results = reference(copy_with(name, Path(folder)), ATOMS, folder)
         lines.append(f'"{name}": {json.dumps(results)}')
     (DATA / "dialects.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    lines = []
+    for name in meam_options.OPTIONS:
+        with tempfile.TemporaryDirectory() as folder:
+            # Atoms past rc screen in LAMMPS only if its neighbour list holds them.
+            results = reference(meam_options.copy_with(name, Path(folder)), ATOMS, folder, skin=2)
+        lines.append(f'"{name}": {json.dumps(results)}')
+    (DATA / "meam.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     (DATA / "ewald.json").write_text(json.dumps(lammps_ewald(quartz())) + "\n")

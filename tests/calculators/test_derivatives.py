@@ -22,6 +22,7 @@ from tests.calculators.cases import (
 
 VOIGT = [(0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)]
 SMOOTH = ("silicon", "sw", "tersoff", "eam/fs", "snap", "chem")
+SMOOTH += ("tersoff/zbl", "tersoff/mod/c", "vashishta", "edip", "meam", "adp")
 
 
 def slope(function, step=1e-5):
@@ -131,13 +132,14 @@ def assert_gradient_is_right(calc, atoms, **weights):
     assert list(gradient) == list(start)
     for name, value in start.items():
         assert np.shape(gradient[name]) == np.shape(value)
-        if name in ("m", "tol"):
+        if name in ("tol", "beta" if "beta_ters" in start else "m"):
             assert not np.any(gradient[name])
             continue
         # Relative steps leave alone the zeros that stand for "unused" and "hard step".
         direction = (value if np.any(value) else 1.0) * np.cos(np.arange(np.size(value))).reshape(
             np.shape(value)
         )
+        direction = calc.named().unflatten(calc.named().tangent({name: direction}))[name]  # Ties hold.
         expected = slope(lambda h, n=name, v=value, d=direction: loss(n, v + h * d), 1e-6)
         size = abs(loss(name, value))
         assert np.vdot(gradient[name], direction) == pytest.approx(

@@ -13,7 +13,9 @@ from ase.neighborlist import neighbor_list
 from benchmarks.common import lammps
 from benchmarks.common.lammps import potential_file
 from benchmarks.common.peers import Missing
-from libdescriptor import EAM, SNAP, EnzymeSW, FileFormatError, InputError, Tersoff
+from benchmarks.common.worker import WorkerError
+from libdescriptor import ADP, EAM, EDIP, MEAM, SNAP, EnzymeSW, FileFormatError, InputError, Tersoff, Vashishta, load
+from libdescriptor.formats.meam_library import Library
 from tests.calculators.cases import MODELS, SHEAR, STRUCTURES, assert_close, attach, diamond, dimer, strained
 
 pytestmark = pytest.mark.slow
@@ -21,6 +23,13 @@ pytestmark = pytest.mark.slow
 STYLES = {
     ".sw": (EnzymeSW, "sw"),
     ".tersoff": (Tersoff, "tersoff"),
+    ".zbl": (Tersoff, "tersoff/zbl"),
+    ".mod": (Tersoff, "tersoff/mod"),
+    ".modc": (Tersoff, "tersoff/mod/c"),
+    ".vashishta": (Vashishta, "vashishta"),
+    ".edip": (EDIP, "edip/multi"),
+    ".adp": (ADP, "adp"),
+    ".he": (EAM, "eam/he"),
     ".eam": (EAM, "eam"),
     ".alloy": (EAM, "eam/alloy"),
     ".fs": (EAM, "eam/fs"),
@@ -30,12 +39,13 @@ STYLES = {
 UNEQUAL = {"CdTeZnSeHgS0.sw", "SiC_1989.tersoff", "SiC_1994.tersoff"}
 REFUSED = {
     "W_2940_2017_2_He_JW2013.snap": (SNAP, "table"),
-    "SiC.tersoff.zbl": (Tersoff, "tersoff/zbl"),
-    "Si.tersoff.mod": (Tersoff, "tersoff/mod"),
-    "Si.tersoff.modc": (Tersoff, "tersoff/mod/c"),
-    "PdHHe.eam.he": (EAM, "eam/he"),
-    "Ni.adp": (EAM, "adp"),
+    "Si_1.meam.spline": (load, "meam/spline"),
+    "TiO.meam.spline": (load, "meam/spline"),
+    "Ti.meam.sw.spline": (load, "meam/sw/spline"),
+    "SiC.gw.zbl": (load, "gw/zbl"),
 }
+# Each parameter file's labels in library.meam.
+MEAM_LABELS = {"AlSiMgCuFe": "AlS SiS MgS CuS FeS", "Cu": "Cu", "Ni": "Ni4", "SiC": "Si C", "WL": "WL"}
 LABELS = [{"Si": "Si(B)"}, {"Si": "Si(C)"}, {"Si": "Si(D)", "C": "C"}, {"Si": "Si(D)", "Ge": "Ge"}]
 
 
@@ -64,7 +74,9 @@ def alloy(species, metal, seed):
 
 
 def assert_equals_lammps(calc, atoms, commands, types, tolerance=1e-9):
-    expected = lammps.evaluate(atoms, commands, types)
+    # In MEAM, atoms past the cutoff screen only if LAMMPS's list holds them.
+    with lammps.Lammps(atoms, commands, types, skin=1.0) as peer:
+        expected = peer.results()
     for name in ("energy", "forces", "stress"):
         if name in expected:
             assert_close(calc.get_property(name, atoms), expected[name], tolerance)
@@ -82,22 +94,62 @@ def commands_for(path, labels):
 def test_every_shipped_file_equals_lammps(name, labels, tmp_path):
     lammps.python()
     path = potential_file(name)
-    calc = STYLES[path.suffix][0](path, elements=labels)
+    calc = load(path, elements=labels)
+    assert type(calc) is STYLES[path.suffix][0]
     species = list(labels or calc.species)
     if name in UNEQUAL:
         if name == "SiC_1994.tersoff":
             calc.parameters["D"][0, 1, 1] = calc.parameters["D"][1, 0, 0]
         calc.write(path := tmp_path / name)
-    cells = (alloy(species, isinstance(calc, EAM | SNAP), seed) for seed in range(1000))
+    cells = (alloy(species, isinstance(calc, EAM | ADP | SNAP), seed) for seed in range(1000))
     atoms = next(atoms for atoms in cells if not has_pair_past_the_table(calc, atoms))
-    assert_equals_lammps(
-        calc, atoms, commands_for(path, labels.values() if labels else species), species, 1e-8
-    )
+    for each in (atoms, *small(species)):
+        assert_equals_lammps(
+            calc, each, commands_for(path, labels.values() if labels else species), species, 1e-8
+        )
+
+
+def small(species):
+    """A dimer, and a lone atom."""
+    return Atoms([species[0], species[-1]], [[0, 0, 0], [1.1, 1.2, 1.3]]), Atoms(species[-1:])
+
+
+@pytest.mark.parametrize(("name", "labels"), MEAM_LABELS.items())
+def test_every_shipped_meam_file_equals_lammps(name, labels):
+    library, path = potential_file("library.meam"), potential_file(f"{name}.meam")
+    assert {x.stem for x in path.parent.glob("*.meam")} == {*MEAM_LABELS, "library"}
+    commands = ["pair_style meam", f"pair_coeff * * {library} {labels} {path} {labels}"]
+    calc = load([library, path], labels.split())
+    for atoms in (alloy(calc.species, name != "SiC", 0), *small(calc.species)):
+        assert_equals_lammps(calc, atoms, commands, calc.species, 1e-5)
+
+
+def test_every_element_of_the_meam_library_equals_lammps():
+    library, compared = potential_file("library.meam"), 0
+    for label in Library(library).entries:
+        commands = ["pair_style meam", f"pair_coeff * * {library} {label} NULL {label}"]
+        try:
+            calc = MEAM(library, [label], elements={"Si": label})
+        except FileFormatError:
+            with pytest.raises(WorkerError):
+                lammps.evaluate(Atoms("Si"), commands)
+            continue
+        atoms = STRUCTURES["melt"]
+        atoms = strained(atoms, (calc.parameters["re"].item() / 2.1 - 1) * np.eye(3))
+        assert_equals_lammps(calc, atoms, commands, ["Si"], 1e-5)
+        compared += 1
+    assert compared > 100
+
+
+def test_edip_equals_the_style_that_interpolates():
+    path = potential_file("Si.edip")
+    commands = ["pair_style edip", f"pair_coeff * * {path} Si"]
+    assert_equals_lammps(load(path), alloy(["Si"], False, 0), commands, ["Si"], 1e-6)
 
 
 def has_pair_past_the_table(calc, atoms):
     """Between the end of an EAM table and the cutoff, LAMMPS's forces are not the slope of its energy."""
-    if not isinstance(calc, EAM):
+    if not isinstance(calc, EAM | ADP):
         return False
     end = calc.dr * (calc.parameters["rphi"].shape[1] - 1)
     return (neighbor_list("d", atoms, calc.cutoff) > end).any()
@@ -139,10 +191,11 @@ def test_known_energies():
     assert nitride.get_potential_energy(trimer) == pytest.approx(-2.681488943, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["sw", "tersoff"])
-def test_a_written_file_gives_the_same_forces_whatever_was_changed(name, tmp_path):
-    rng, path, written = np.random.default_rng(0), tmp_path / f"new.{name}", 0
-    for _ in range(200):
+@pytest.mark.parametrize("ending", ["sw", "tersoff", "zbl", "modc", "vashishta", "edip"])
+def test_a_written_file_gives_the_same_forces_whatever_was_changed(ending, tmp_path):
+    rng, path, written = np.random.default_rng(0), tmp_path / f"new.{ending}", 0
+    name, trials = STYLES[path.suffix][1].removesuffix("/multi"), 200 if ending in ("sw", "tersoff") else 50
+    for _ in range(trials):
         calc = MODELS[name].build()
         atoms = MODELS[name].decorate(diamond(2, 0.5, rng.uniform(4.6, 6.5)))[rng.permutation(64)]
         for key in rng.choice([key for key in calc.parameters if key != "m"], 3):
@@ -156,7 +209,7 @@ def test_a_written_file_gives_the_same_forces_whatever_was_changed(name, tmp_pat
             continue
         written += 1
         assert_equals_lammps(calc, atoms, commands_for(path, calc.species), calc.species)
-    assert written > 100
+    assert written > trials / 2
 
 
 def test_energy_is_conserved_as_well_as_in_lammps():

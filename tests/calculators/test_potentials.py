@@ -32,15 +32,15 @@ def test_results_equal_lammps(name):
     calc = model.build()
     for kind, structure in STRUCTURES.items():
         atoms, expected = attach(model.decorate(structure), calc), REFERENCES[f"{name} {kind}"]
-        assert_close(atoms.get_potential_energy(), expected["energy"], 1e-10)
-        assert_close(atoms.get_potential_energies().sum(), expected["energy"], 1e-10)
-        assert_close(atoms.get_forces(), expected["forces"], 1e-10)
+        assert_close(atoms.get_potential_energy(), expected["energy"], model.accuracy)
+        assert_close(atoms.get_potential_energies().sum(), expected["energy"], model.accuracy)
+        assert_close(atoms.get_forces(), expected["forces"], model.accuracy)
         if "stress" in expected:
-            assert_close(atoms.get_stress(), expected["stress"], 1e-10)
-            assert_close(atoms.get_stresses().sum(axis=0), expected["stress"], 1e-10)
+            assert_close(atoms.get_stress(), expected["stress"], model.accuracy)
+            assert_close(atoms.get_stresses().sum(axis=0), expected["stress"], model.accuracy)
 
 
-@pytest.mark.filterwarnings("ignore:.*as LAMMPS does")
+@pytest.mark.filterwarnings("ignore:.*as LAMMPS does", "ignore:an atom's density")
 @pytest.mark.parametrize("name", DIALECTS)
 def test_unusual_files_equal_lammps(name, tmp_path):
     calc = copy_with(name, tmp_path).build(tmp_path)
