@@ -29,7 +29,7 @@ def load(
     elements: Elements = None,
     **options: Any,
 ) -> ModelCalculator:
-    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/potentials.md lists the formats.
+    """The potential in a file, in a LAMMPS script or in an n2p2 folder. docs/loading.md lists the formats.
 
     `path` is a list where a model has several files. `species` gives each atom type's element for a script or
     an `.mtp` file. For a file that names its elements it picks some, as `elements` does. `style` says what
@@ -75,8 +75,9 @@ def _meam(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalc
     if elements is None:
         raise InputError("MEAM's two files need species=[...], in the order of your pair_coeff's first list")
     library, parameters = sorted(paths, key=lambda x: not meam_library.is_library(_lines(x)))
-    labels = list(elements.values()) if isinstance(elements, Mapping) else elements
-    return ld.MEAM(library, labels, parameters, elements, **options)
+    if isinstance(elements, Mapping):
+        return ld.MEAM(library, list(elements.values()), parameters, elements, **options)
+    return ld.MEAM(library, elements, parameters, **options)
 
 
 def _snap(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalculator:

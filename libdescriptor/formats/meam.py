@@ -130,6 +130,8 @@ def _settings(file: TextFile, count: int) -> list[_Setting]:
     meam_library.refuse_splines(file)
     if meam_library.is_library(file.lines[:200]):
         raise file.error(file.expect("").number, "this is a library, where a parameter file is needed")
+    if not "".join(file.lines).strip():
+        raise file.error(1, "the file is empty. For the library's values alone, give no parameter file")
     unit, settings = file.energy_unit(), []
     while line := file.next():
         key, *words = _SEPARATORS.sub(" ", " ".join(line.words)).split() or [""]
@@ -176,7 +178,8 @@ def _fault(arrays: Mapping[str, Any], used: Sequence[int]) -> tuple[str, tuple[i
     rules = [(key, arrays[key] > 0, "be positive") for key in ("rc", "gsmooth_factor", "rho0", "re", "alpha")]
     rules += [
         ("delr", arrays["delr"] >= 0, "not be negative"),
-        ("theta", (arrays["theta"] > 0) & (arrays["theta"] <= 180), "be above 0, and at most 180"),
+        ("theta", (arrays["theta"] > 0) & (arrays["theta"] < 360), "lie between 0 and 360"),
+        ("rc", arrays["rc"] < 100, "be below 100"),
         ("alpha", arrays["alpha"] < 100 * arrays["re"] / max(arrays["rc"], 1e-100), "be below 100 re / rc"),
         ("Cmax", arrays["Cmax"] <= 100, "be at most 100"),
     ]

@@ -60,7 +60,7 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
             LD_REQUIRE(p.re[i][j] > 0, "re must be positive");
             LD_REQUIRE(p.alpha[i][j] > 0, "alpha must be positive");
             LD_REQUIRE(p.alpha[i][j] * p.rc / p.re[i][j] < 100, "alpha rc / re must be below 100");
-            LD_REQUIRE(p.theta[i][j] > 0 && p.theta[i][j] <= 180, "theta must be above 0, and at most 180");
+            LD_REQUIRE(p.theta[i][j] > 0 && p.theta[i][j] < 360, "theta must lie between 0 and 360");
             for (int k = 0; k < S; ++k) {
                 LD_REQUIRE(p.Cmax[i][j][k] <= 100, "Cmax must be at most 100");
                 reach[i * S + k] = std::fmax(reach[i * S + k], p.rc * std::sqrt(widest(p.Cmax[i][j][k])));
@@ -69,19 +69,29 @@ extern "C" void cutoffs(const double* parameters, double* reach) {
     }
 }
 
-static void tabulate(const Parameters& p, const Reference (&references)[S][S], int a, int b, Model& model) {
-    Expansion terms;
-    expand(p, references, a, b, terms);
+// All that the pair functions read. It is complete before the first is tabulated, so their gradient needs no tape.
+struct Structures {
+    Embedding embeddings[S];
+    Reference references[S][S];
+    Expansion expansions[S][S];
+};
+
+static void tabulate(const Parameters& p, const Structures& x, int a, int b, Model& model) {
     const double unit = p.re[a][b] / p.alpha[a][b];
     const double step = unit / std::floor((INTERVALS - 2) * unit / p.rc);
     const double start = p.re[a][b] - step * std::floor((p.re[a][b] - SHORTEST) / step);
     model.bonds[a][b].start = model.bonds[b][a].start = start;
     model.bonds[a][b].inverse_step = model.bonds[b][a].inverse_step = 1 / step;
+    constexpr int OWN = POINTS - 1;  // An interval's last point is the next one's first.
+    double values[INTERVALS * OWN + 1];
+    for (int point = 0; point <= INTERVALS * OWN; ++point) {
+        const double r = start + (point / OWN + NODES[point % OWN]) * step;
+        values[point] = r * pair_function(p, x.embeddings, x.references, x.expansions[a][b], a, b, r);
+    }
     for (int interval = 0; interval < INTERVALS; ++interval) {
         double* c = model.rphi[pair_index(a, b)][interval].c;
         for (int m = 0; m < POINTS; ++m) {
-            const double r = start + (interval + NODES[m]) * step;
-            double difference = r * pair_function(p, model.embeddings, references, terms, a, b, r);
+            double difference = values[interval * OWN + m];
             for (int below = 0; below < m; ++below) difference = (difference - c[below]) / (NODES[m] - NODES[below]);
             c[m] = difference;
         }
@@ -93,13 +103,16 @@ extern "C" const int derived_size = size_in_doubles<Model>;
 extern "C" void prepare(const double* parameters, double* derived) {
     const Parameters& p = view<Parameters>(parameters);
     Model& model = view<Model>(derived);
-    Reference references[S][S];
+    Structures x;
     // For one element the two averages are the same, and only the first is smooth at t = 0.
     const bool weighted = p.ialloy == 1 && (S > 1 || p.mixture_ref_t > 0);
+    // Unrolled, these loops would make the parameters' gradient take minutes to compile.
+#pragma nounroll
     for (int i = 0; i < S; ++i) {
-        model.embeddings[i] = embedding(p, i);
+        model.embeddings[i] = x.embeddings[i] = embedding(p, i);
+#pragma nounroll
         for (int j = 0; j < S; ++j) {
-            references[i][j] = reference(p, i, j);
+            x.references[i][j] = reference(p, i, j);
             Bond& bond = model.bonds[i][j];
             for (int l = 0; l < 4; ++l) {
                 bond.amplitude[l] = atomic_density(p, j, l, 0.0) * (weighted && l > 0 ? weight(p, j, l - 1) : 1.0);
@@ -119,9 +132,11 @@ extern "C" void prepare(const double* parameters, double* derived) {
             bond.widest = widest(bond.most_Cmax);
         }
     }
-    for (int a = 0; a < S; ++a)
-        for (int b = 0; b < S; ++b)
-            if (p.rank[a] <= p.rank[b]) tabulate(p, references, a, b, model);
+#pragma nounroll
+    for (int pair = 0; pair < S * S; ++pair) expand(p, x.references, pair / S, pair % S, x.expansions[pair / S][pair % S]);
+#pragma nounroll
+    for (int pair = 0; pair < S * S; ++pair)
+        if (p.rank[pair / S] <= p.rank[pair % S]) tabulate(p, x, pair / S, pair % S, model);
     model.rc = p.rc;
     model.inverse_delr = 1 / std::fmax(p.delr, 1e-30);
 }

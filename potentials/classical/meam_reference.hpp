@@ -174,6 +174,7 @@ struct Expansion {
 
     // `orders` terms of the series that removes second neighbours, which are of the same kind as the first.
     void add(const Reference& x, int first, int second, double w, double s, int orders) {
+#pragma nounroll
         for (int n = 0; n < orders && (w > 0 || w < 0); ++n) {
             a[count] = first, b[count] = second, order[count] = n, weight[count] = w, stretch[count] = s;
             ++count;

@@ -66,7 +66,11 @@ DIALECTS = {
     ),
     "knots with no value in funcfl": ("funcfl", "Si.eam", first_word(11, "inf"), first_word(20, "nan")),
     "densities before the start of F": ("eam/he", "SiGe.eam.he", swap("4.6 7.9", "4.6 12")),
-    "densities in F's first interval": ("eam/he", "SiGe.eam.he", swap("33 0.25 42 0.115 4.6 7.9", "33 5 42 0.115 4.6 159")),
+    "densities in F's first interval": (
+        "eam/he",
+        "SiGe.eam.he",
+        swap("33 0.25 42 0.115 4.6 7.9", "33 5 42 0.115 4.6 159"),
+    ),
     "real units in vashishta": ("vashishta", "SiGe.vashishta", start("# UNITS: real\n")),
     "real units in tersoff/zbl": ("tersoff/zbl", "SiGe.tersoff.zbl", start("# UNITS: real\n")),
     "real units in tersoff/mod/c": ("tersoff/mod/c", "SiGe.tersoff.modc", start("# UNITS: real\n")),

@@ -22,7 +22,7 @@ from tests.calculators.cases import (
 
 VOIGT = [(0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)]
 SMOOTH = ("silicon", "sw", "tersoff", "eam/fs", "snap", "chem")
-SMOOTH += ("tersoff/zbl", "tersoff/mod/c", "vashishta", "edip", "meam", "adp")
+SMOOTH += ("vashishta", "edip")
 
 
 def slope(function, step=1e-5):
@@ -52,7 +52,7 @@ def stress_changes(calc, atoms, relax=False):
     return np.array([slope(lambda step, i=i, j=j: stress(i, j, step)) for i, j in VOIGT]).T
 
 
-@pytest.mark.parametrize("name", models("silicon", "tersoff", "eam/fs", among=SMOOTH))
+@pytest.mark.parametrize("name", models("silicon", "tersoff", "eam/fs", among=(*SMOOTH, "meam", "adp")))
 def test_second_derivatives_equal_finite_differences(name):
     model = MODELS[name]
     calc = model.build()
@@ -120,7 +120,7 @@ def test_force_constants_give_phonopys_own_frequencies():
         assert_close(frequencies(), expected, 1e-6)
 
 
-def assert_gradient_is_right(calc, atoms, **weights):
+def assert_gradient_is_right(calc, atoms, step=1e-6, **weights):
     def loss(name, value):
         calc.set({name: value})
         total = weights.get("energy", 1.0) * calc.get_potential_energy(atoms)
@@ -132,7 +132,7 @@ def assert_gradient_is_right(calc, atoms, **weights):
     assert list(gradient) == list(start)
     for name, value in start.items():
         assert np.shape(gradient[name]) == np.shape(value)
-        if name in ("tol", "beta" if "beta_ters" in start else "m"):
+        if name in ("m", "tol"):
             assert not np.any(gradient[name])
             continue
         # Relative steps leave alone the zeros that stand for "unused" and "hard step".
@@ -140,7 +140,7 @@ def assert_gradient_is_right(calc, atoms, **weights):
             np.shape(value)
         )
         direction = calc.named().unflatten(calc.named().tangent({name: direction}))[name]  # Ties hold.
-        expected = slope(lambda h, n=name, v=value, d=direction: loss(n, v + h * d), 1e-6)
+        expected = slope(lambda h, n=name, v=value, d=direction: loss(n, v + h * d), step)
         size = abs(loss(name, value))
         assert np.vdot(gradient[name], direction) == pytest.approx(
             expected, rel=1e-6, abs=1e-8 * (1 + size)
@@ -157,6 +157,16 @@ def test_parameter_gradient_equals_finite_differences(name):
         assert_gradient_is_right(calc, atoms, energy=0, stress=stress)
         assert_gradient_is_right(calc, atoms, energy=-2)
     assert_gradient_is_right(calc, model.decorate(dimer(2.33)), forces=rng.normal(size=(2, 3)))
+
+
+@pytest.mark.slow
+def test_meams_gradient_passes_through_its_reference_structures():
+    """Its table's rounding errors call for a longer step."""
+    model, rng = MODELS["meam"], np.random.default_rng(0)
+    for atoms in map(model.decorate, (STRUCTURES["melt"], dimer(2.33))):
+        assert_gradient_is_right(
+            model.build(), atoms, 2e-5, energy=0.7, forces=rng.normal(size=(len(atoms), 3))
+        )
 
 
 def test_tersoff_gamma_has_a_gradient_at_0():

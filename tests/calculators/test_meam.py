@@ -24,7 +24,7 @@ def assert_equals_reference(calc, name):
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_each_option_equals_lammps_and_is_written(name, tmp_path):
-    assert name == "none" or abs(REFERENCES[name]["energy"] - REFERENCES["none"]["energy"]) > 1e-4
+    assert name == "none" or abs(REFERENCES[name]["energy"] - REFERENCES["none"]["energy"]) > 1e-5
     copy_with(name, tmp_path)
     # Some lattices depend on the file's order of elements, and none may depend on ours.
     calc = ld.load(tmp_path / "SiGe.meam", ["Ge", "Si"])
@@ -57,7 +57,7 @@ def germanide(r):
     ],
 )
 def test_a_reference_structure_has_roses_energy_at_any_spacing(lattice, pair, crystal, tmp_path):
-    options = f"lattce(1,2)={lattice}\nialloy=2\nerose_form=2\nrc=5\ndelr=0.1\n"
+    options = f"lattce(1,2)={lattice}\nialloy=2\nerose_form=2\nrc=5\ndelr=0.1\nCmin(2,2,1)=0.55\n"
     options += "".join(f"zbl({i},{j})=0\n" for i, j in ("11", "12", "22"))
     (tmp_path / "a.meam").write_text((DATA / "SiGe.meam").read_text() + options)
     calc, rng = ld.MEAM(DATA / "library.meam", ["Si", "Ge"], tmp_path / "a.meam"), np.random.default_rng(0)

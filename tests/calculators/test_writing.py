@@ -30,7 +30,9 @@ def refitted(calc):
     """Each parameter has a factor of its own, so what was tied stays so."""
     rng = np.random.default_rng(0)
     exponent = "beta" if "beta_ters" in calc.parameters else "m"
-    calc.set({k: v * rng.uniform(0.95, 1) for k, v in calc.parameters.items() if k not in (exponent, "zbl.Z_j")})
+    calc.set(
+        {k: v * rng.uniform(0.95, 1) for k, v in calc.parameters.items() if k not in (exponent, "zbl.Z_j")}
+    )
     if "zbl.Z_i" in calc.parameters:
         calc.set({"zbl.Z_j": calc.parameters["zbl.Z_i"].T})
     if "Z_i" in calc.parameters and "ZBLcut" in calc.parameters:

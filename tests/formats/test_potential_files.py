@@ -8,7 +8,19 @@ import warnings
 import numpy as np
 import pytest
 
-from libdescriptor import EAM, SNAP, EnzymeSW, Error, FileFormatError, InputError, Tersoff
+from libdescriptor import (
+    ADP,
+    EAM,
+    EDIP,
+    MEAM,
+    SNAP,
+    EnzymeSW,
+    Error,
+    FileFormatError,
+    InputError,
+    Tersoff,
+    Vashishta,
+)
 from tests.calculators.cases import DATA
 from tests.calculators.dialects import INNER, end, first_word, on_line, start, swap
 
@@ -16,6 +28,14 @@ KCAL = 1 / 23.060549
 READERS = {
     "SiGe.sw": EnzymeSW,
     "SiGe.tersoff": Tersoff,
+    "SiGe.tersoff.zbl": Tersoff,
+    "SiGe.tersoff.modc": Tersoff,
+    "SiGe.vashishta": Vashishta,
+    "SiGe.edip": EDIP,
+    "SiGe.meam": lambda path: MEAM(DATA / "library.meam", ["Si", "Ge"], path),
+    "library.meam": lambda path: MEAM(path, ["Si", "Ge"], DATA / "SiGe.meam"),
+    "SiGe.adp": ADP,
+    "SiGe.eam.he": EAM,
     "Si.eam": EAM,
     "SiGe.eam.alloy": EAM,
     "SiGe.eam.fs": EAM,
@@ -188,7 +208,7 @@ def test_a_sixth_number_is_refused_only_where_it_may_be_that_of_eam_he(load):
     sixth = swap("0.115 4.6", "0.115 4.6 3")
     assert_same(load("SiGe.eam.alloy", sixth, "a.txt"), load("SiGe.eam.alloy"))
     assert_same(load("SiGe.eam.fs", swap("0.115 4.6", "0.115 4.6 8.0"), "a.txt"), load("SiGe.eam.fs"))
-    with pytest.raises(FileFormatError, match=r"line 5: .*eam/he.*end its name in"):
+    with pytest.raises(FileFormatError, match=r"line 5: .*eam/he.*end the file's name in"):
         load("SiGe.eam.fs", sixth, "a.txt")
 
 
@@ -230,6 +250,29 @@ def test_scripts_that_mean_the_same_read_the_same(load, tmp_path):
         assert_same(load("SiGe.snap", lambda _, script=script: script), plain)
 
 
+@pytest.mark.parametrize("rename", ["a.txt", "a.tersoff", "a.tersoff.zbl"])
+def test_the_kind_of_a_tersoff_file_is_told_from_its_contents(load, rename):
+    for name, style in (("", ""), (".zbl", "/zbl"), (".modc", "/mod/c")):
+        assert load(f"SiGe.tersoff{name}", rename=rename).style == f"tersoff{style}"
+
+
+def test_a_meam_pair_with_its_larger_index_first_is_ignored_as_in_lammps(load):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_same(load("SiGe.meam", end("Cmin(2,1,1) = 1.1")), load("SiGe.meam"))
+    with pytest.warns(UserWarning, match="line 25: ignoring this Cmin"):
+        assert_same(load("SiGe.meam", end("Cmin(2,1,1) = 0.2")), load("SiGe.meam"))
+
+
+def test_meam_labels_stand_for_their_elements():
+    library = DATA / "library.meam"
+    assert MEAM(library, ["Sn2", "Ge"]).species == ["Sn", "Ge"]
+    assert MEAM(library, ["Sn2", "Ge"], elements={"Pb": "Sn2"}).species == ["Pb", "Ge"]
+    assert MEAM(library, ["Si", "Ge"], DATA / "SiGe.meam", ["Ge"]).parameters["Cmin"].item() == 0.7
+    with pytest.raises(InputError, match="has no 'Sn'. Its labels are: Si, Ge, Sn2"):
+        MEAM(library, ["Sn"])
+
+
 def with_numbers(extra):
     return lambda text: re.sub(r"(?m)^([A-Z].*)$", rf"\1{extra}", text)
 
@@ -255,15 +298,50 @@ def with_numbers(extra):
         ("SiGe.tersoff", swap("Ge Ge Ge 1", "Ge Ge Ge 2"), "line 4: m must be 1 or 3"),
         ("SiGe.tersoff", swap("2.85 0.15", "2.85 3"), "line 3: D must not exceed R"),
         ("SiGe.tersoff", swap("0.79", "-1"), "line 3: n must not be negative"),
-        ("SiGe.tersoff", with_numbers(" 14 14 0.95 14"), "line 3: .*tersoff/zbl"),
-        ("SiGe.tersoff", with_numbers("\n 1 1 26"), "line 3: .*tersoff/mod"),
+        ("SiGe.tersoff", with_numbers("\n 1 1 26"), "line 4: expected three element labels"),
+        ("SiGe.sw", lambda text: (DATA / "SiGe.tersoff.mod").read_text(), "line 3: .*tersoff/mod"),
+        ("SiGe.tersoff.zbl", swap("14  14", "0.5 14"), "line 3: Z_i must be at least 1"),
+        ("SiGe.tersoff.modc", swap("Ge Ge Ge 3", "Ge Ge Ge 2"), "line 4: beta must be 1 or 3"),
+        ("SiGe.tersoff.modc", lambda text: text[:-10], "line 10: the file ends before the entry"),
+        ("SiGe.vashishta", swap("61 6 ", "61 7 "), "line 5: rc is 7 here, but 6 in the entry Ge Si Si"),
+        ("SiGe.vashishta", swap("450 9", "-450 9"), "line 5: H must not be negative"),
+        ("SiGe.edip", swap("295", "200"), "line 7: Q0 is 200 here, but 295 in the entry Si Ge Si"),
+        ("SiGe.edip", lambda text: text[:-30], "line 10: the file ends before the entry"),
+        ("SiGe.meam", lambda _: "", "line 1: the file is empty"),
+        ("SiGe.meam", swap("delr", "dlr"), "line 4: .*did you mean 'delr'"),
+        ("SiGe.meam", swap("Ec(1,2)", "Ec(1,3)"), "line 6: an index of Ec.* from 1 to 2, not 3"),
+        ("SiGe.meam", swap("Ec(1,2)", "Ec(1)"), r"line 6: expected Ec\(I,J\) = and one value"),
+        ("SiGe.meam", swap("4.1", "4,1"), r"line 6: expected Ec\(I,J\) = and one value"),
+        ("SiGe.meam", lambda text: text[:-5], r"line 24: expected Cmax\(I,J,K\) ="),
+        ("SiGe.meam", swap("'b1'", "'b3'"), "line 5: unknown lattice 'b3'"),
+        ("SiGe.meam", end("lattce(1,1) = b2"), "line 25: unknown lattice 'b2'"),
+        ("SiGe.meam", end("ialloy = 3"), "line 25: ialloy must be a whole number from 0 to 2"),
+        ("SiGe.meam", swap("4.3", "1e9"), "line 3: rc must be below 100"),
+        ("SiGe.meam", swap("2.55", "-2.55"), r"line 8: re\(1,2\) must be positive"),
+        ("SiGe.meam", swap("= 1.6", "= 1e9"), r"line 22: Cmax\(1,1,2\) must be at most 100"),
+        ("SiGe.meam", lambda _: (DATA / "library.meam").read_text(), "line 5: this is a library"),
+        ("library.meam", lambda _: (DATA / "SiGe.meam").read_text(), "line 3: this is a parameter file"),
+        ("library.meam", lambda text: text[:-10], "line 14: the file ends before the entry from line 14"),
+        ("library.meam", swap("'dia' 4", "'dia' 6"), "line 5: z of Si must be 4 for dia, not 6"),
+        ("library.meam", swap("1.1 0\n", "1.1 2\n"), "line 7: ibar of Si must be 0 or 1 or 3 or 4 or -5"),
+        ("library.meam", swap("1 3.1", "2 3.1"), "line 7: t0 of Si must be 1"),
+        ("library.meam", swap("1.1 0\n", "1.1 0 7\n"), "line 7: the entry from line 5 has over 19 words"),
+        ("library.meam", swap("1.1 0\n", "1.1 0 1 1 1 1 1 1\n"), "line 5: .*meam/ms"),
+        ("library.meam", swap("1.1 0\n", "1.1\n"), "line 8: expected a number for ibar"),
+        (
+            "SiGe.adp",
+            lambda text: text[:-200],
+            "line 118: the file ends after 31 of the 42 values of w of Ge-Ge",
+        ),
+        ("SiGe.adp", swap("0.25 42", "0.25 42000000000"), "line 5: Nr must be a whole number"),
+        ("SiGe.eam.he", swap(" 7.9", ""), "line 5: eam/he needs the largest density"),
         ("Si.eam", lambda text: text[:-200], r"line 25: the file ends after 30 of the 41 values of rho"),
         ("Si.eam", swap("32 0.3", "32 -0.3"), "line 3: drho must be positive"),
         ("SiGe.eam.alloy", swap("33 0.25", "1000000000 0.25"), "line 5: Nrho must be a whole number from"),
         ("SiGe.eam.alloy", swap("33 0.25", "38 0.25"), "line 23: expected a number for rho of Si"),
         ("SiGe.eam.alloy", swap("2 Si Ge", "3 Si Ge"), "line 4: expected 3 elements"),
         ("SiGe.eam.alloy", swap("0.115 4.6", "0.115"), "line 5: expected Nrho, drho, Nr, dr and the cutoff"),
-        ("SiGe.eam.alloy", lambda text: text + "0\n" * (6 * 42), "line 67: .*adp"),
+        ("SiGe.eam.alloy", lambda text: text + "0\n" * (6 * 42), "line 5: .*read it with ADP"),
         ("SiGe.eam.alloy", on_line(30, swap("e", "x")), "line 30: expected a number for F of Ge"),
         (
             "SiGe.eam.alloy",
@@ -314,7 +392,7 @@ def test_a_malformed_file_is_named_with_its_line(load, name, edit, message):
 @pytest.mark.parametrize(
     ("name", "rename", "message"),
     [
-        ("SiGe.tersoff", "a.tersoff.zbl", "tersoff/zbl"),
+        ("SiGe.tersoff.zbl", "a.gw.zbl", "gw/zbl"),
         ("SiGe.tersoff", "a.gw", "pair style gw"),
         ("SiGe.eam.alloy", "a.cdeam", "eam/cd"),
         ("SiGe.sw", "a.eam.fs", "read it with EAM"),
@@ -390,7 +468,7 @@ def test_a_damaged_file_is_read_or_refused_cleanly(load, name):
     assert refused > 30
 
 
-@pytest.mark.parametrize("name", ["SiGe.sw", "SiGe.tersoff"])
+@pytest.mark.parametrize("name", ["SiGe.sw", "SiGe.tersoff", "SiGe.tersoff.zbl"])
 def test_written_files_read_back_exactly(load, tmp_path, name):
     calc, path = load(name), tmp_path / name
     calc.parameters["A"] *= np.pi

@@ -6,6 +6,7 @@ that doesn't wrap. To prove that one is at least 0, its last atom is replaced by
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -92,11 +93,16 @@ def _parts(condition: Value, outcome: bool) -> tuple[bool, list[tuple[Value, boo
 
 
 def conjuncts(condition: Value, outcome: bool) -> list[tuple[Value, bool]]:
-    """Outcomes that all hold where this one does."""
-    parts = _parts(condition, outcome)
-    return (
-        [x for part in parts[1] for x in conjuncts(*part)] if parts and parts[0] else [(condition, outcome)]
-    )
+    """Outcomes that all hold where this one does. Each is visited once, however many paths lead to it."""
+    found, seen, waiting = [], set(), [(condition, outcome)]
+    while waiting:
+        if (step := waiting.pop()) not in seen:
+            seen.add(step)
+            if (parts := _parts(*step)) and parts[0]:
+                waiting += reversed(parts[1])
+            else:
+                found.append(step)
+    return found
 
 
 class Ranges:
@@ -232,17 +238,21 @@ class Ranges:
 
     def decides(self, condition: Value, outcome: bool) -> bool:
         """Whether the condition surely has this outcome."""
-        if Step(condition, outcome) in self.path:
-            return True
-        if parts := _parts(condition, outcome):
-            return (all if parts[0] else any)(self.decides(*part) for part in parts[1])
-        forms = self.meaning(condition, outcome)
-        return forms is not None and all(map(self.proves, forms))
+
+        @functools.cache
+        def holds(condition: Value, outcome: bool) -> bool:
+            if Step(condition, outcome) in self.path:
+                return True
+            if parts := _parts(condition, outcome):
+                return (all if parts[0] else any)(holds(*part) for part in parts[1])
+            forms = self.meaning(condition, outcome)
+            return forms is not None and all(map(self.proves, forms))
+
+        return holds(condition, outcome)
 
     def _implied(self, condition: Value, outcome: bool, facts: Facts) -> Facts:
-        if parts := _parts(condition, outcome):
-            return tuple(f for part in parts[1] for f in self._implied(*part, facts)) if parts[0] else ()
-        return tuple(form for form in self.meaning(condition, outcome, facts) or () if form.terms)
+        meanings = (self.meaning(*step, facts) or () for step in conjuncts(condition, outcome))
+        return tuple(form for forms in meanings for form in forms if form.terms)
 
     def meaning(self, condition: Value, outcome: bool, facts: Facts | None = None) -> list[Sum] | None:
         """Sums that are all at least 0 exactly where a comparison has this outcome."""
