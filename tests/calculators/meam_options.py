@@ -1,4 +1,4 @@
-"""Every option and lattice of MEAM, as changes to the model in data/. LAMMPS's results are in data/meam.json."""
+"""Every option and lattice of MEAM, as changes to the model in data/. LAMMPS's results are in meam.json."""
 
 from tests.calculators.cases import DATA, MODELS
 from tests.calculators.dialects import swap

@@ -269,7 +269,7 @@ def test_meam_labels_stand_for_their_elements():
     assert MEAM(library, ["Sn2", "Ge"]).species == ["Sn", "Ge"]
     assert MEAM(library, ["Sn2", "Ge"], elements={"Pb": "Sn2"}).species == ["Pb", "Ge"]
     assert MEAM(library, ["Si", "Ge"], DATA / "SiGe.meam", ["Ge"]).parameters["Cmin"].item() == 0.7
-    with pytest.raises(InputError, match="has no 'Sn'. Its labels are: Si, Ge, Sn2"):
+    with pytest.raises(InputError, match=r"has no 'Sn'\. Its labels are: Si, Ge, Sn2"):
         MEAM(library, ["Sn"])
 
 
