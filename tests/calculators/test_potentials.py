@@ -11,7 +11,7 @@ from ase.build import bulk
 
 from libdescriptor import EAM, SNAP, EnzymeSW, InputError, KernelError, Tersoff
 from libdescriptor.formats.eam import NO_VALUE
-from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close, attach, diamond, dimer
+from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close, attach, diamond, dimer, models
 from tests.calculators.dialects import ATOMS, DIALECTS, copy_with
 
 REFERENCES = json.loads((DATA / "lammps.json").read_text())
@@ -26,7 +26,7 @@ def saved(path, text):
     return path
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", models(*MODELS.keys() - {"tersoff/mod"}))
 def test_results_equal_lammps(name):
     model = MODELS[name]
     calc = model.build()

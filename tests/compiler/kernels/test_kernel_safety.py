@@ -8,9 +8,12 @@ import pytest
 
 from libdescriptor.compiler.autodiff import shortcuts
 from libdescriptor.compiler.backend.target import host_target
+from libdescriptor.compiler.ir.build import emit, into
+from libdescriptor.compiler.ir.nodes import I1, Value
 from libdescriptor.compiler.ir.symbols import SYSTEM_HEADERS
 from libdescriptor.compiler.kernels import pipeline
 from libdescriptor.compiler.kernels.code import compile_kernel
+from libdescriptor.compiler.kernels.safety.ranges import conjuncts
 from tests.compiler.kernels.gangs import (
     PARAMETERS,
     Failed,
@@ -268,6 +271,16 @@ def test_what_loops_prove_is_not_tested():
         for (int t = FIRST[center]; t < FIRST[center + 1]; ++t) out[t - center] += s[WHICH[t]]; }}"""
     )
     assert [x for x in compile_kernel(kernel, request(FORCES)).info.kinds if x != "endless"] == []
+
+
+def test_a_condition_that_many_paths_lead_to_is_visited_once():
+    a, b = Value(I1), Value(I1)
+    condition = a
+    with into([]):
+        for _ in range(20):
+            left, right = (emit("and", [condition, x], I1) for x in (a, b))
+            condition = emit("and", [left, right], I1)
+    assert conjuncts(condition, True) == [(a, True), (b, True)]
 
 
 def test_a_sort_of_pairs_has_no_shortcut_to_try(monkeypatch):
