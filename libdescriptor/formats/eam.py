@@ -186,8 +186,10 @@ def _read_setfl(file: TextFile, elements: Elements, style: str | None) -> Tables
     unit, labels = file.energy_unit(), _labels(file)
     chosen = choose_labels(labels, elements, file.path)
     grid = _grid(file, least=3)
-    if style is None and (style := _setfl_style(file, len(labels), grid)) == "adp":
-        raise file.foreign(style, file.position)
+    if style is None:
+        style = _setfl_style(file, len(labels), grid)
+        if style == "adp":
+            raise file.foreign(style, file.position)
     if style == "eam/he" and not grid.sixth > 0:
         raise file.error(file.position, "eam/he needs the largest density as a sixth number on this line")
     by_host = style in ("eam/fs", "eam/he")
@@ -200,7 +202,7 @@ def _read_setfl(file: TextFile, elements: Elements, style: str | None) -> Tables
     order = [labels.index(label) for label in chosen.values()]
 
     def by_pair(name: str) -> Floats:
-        pairs = zip(*np.tril_indices(len(labels)), strict=True)
+        pairs = [(i, j) for i in range(len(labels)) for j in range(i + 1)]
         tables = {(i, j): _table(file, grid.nr, f"{name} of {labels[i]}-{labels[j]}") for i, j in pairs}
         return np.array([tables[max(i, j), min(i, j)] for n, i in enumerate(order) for j in order[: n + 1]])
 

@@ -59,7 +59,7 @@ class Model(NamedTuple):
 class _Setting(NamedTuple):
     line: int
     key: str
-    index: tuple[int, ...]
+    indices: tuple[int, ...]
     value: float
 
 
@@ -95,7 +95,7 @@ def read_meam(
         for line, key, index, value in given:
             arrays[key][index], places[key, index] = value, (file, line)
         _complete(arrays)
-        for line, key, index, value in {(x.key, x.index): x for x in given}.values():
+        for line, key, index, value in {(x.key, x.indices): x for x in given}.values():
             if value and arrays[key][index] != value:
                 file.warn(line, f"ignoring this {key}, as LAMMPS does: a pair's smaller index comes first")
     else:
@@ -245,8 +245,8 @@ def find_library(path: StrPath) -> tuple[Path, list[str]]:
         library, *words = match[1].split() or [""]
         if file.path.name in words[1:] and (found := file.path.parent / library).is_file():
             return found, words[: words.index(file.path.name, 1)]
-    count = max((max(x.index, default=0) + 1 for x in settings), default=1)
-    energies = {x.index[0]: x.value for x in settings if x.key == "Ec" and len(set(x.index)) == 1}
+    count = max((max(x.indices, default=0) + 1 for x in settings), default=1)
+    energies = {x.indices[0]: x.value for x in settings if x.key == "Ec" and len(set(x.indices)) == 1}
     libraries = [x for x in map(_library_at, sorted(file.path.parent.glob("*[lL]ibrary*"))) if x]
     if len(libraries) == 1 and len(entries := libraries[0].entries) == count:
         # Each element's own Ec, which most files repeat, shows that they belong together, and in what order.

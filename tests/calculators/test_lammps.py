@@ -127,13 +127,19 @@ def small(species):
 
 
 @pytest.mark.parametrize(("name", "labels"), MEAM_LABELS.items())
-def test_every_shipped_meam_file_equals_lammps(name, labels):
+def test_every_shipped_meam_file_equals_lammps(name, labels, tmp_path):
     library, path = potential_file("library.meam"), potential_file(f"{name}.meam")
     assert {x.stem for x in path.parent.glob("*.meam")} == {*MEAM_LABELS, "library"}
     commands = ["pair_style meam", f"pair_coeff * * {library} {labels} {path} {labels}"]
     calc = load([library, path], labels.split())
     for atoms in (alloy(calc.species, name != "SiC", 0), *small(calc.species)):
-        assert_equals_lammps(calc, atoms, commands, calc.species, 1e-5)
+        assert_equals_lammps(calc, atoms, commands, calc.species, 1e-6)
+
+    calc.set(Ec=0.9 * calc.parameters["Ec"], Cmin=0.8 * calc.parameters["Cmin"])
+    calc.write(new := tmp_path / "new.meam", library := tmp_path / "library")
+    symbols = " ".join(calc.species)
+    commands[1] = f"pair_coeff * * {library} {symbols} {new} {symbols}"
+    assert_equals_lammps(calc, alloy(calc.species, name != "SiC", 1), commands, calc.species, 1e-6)
 
 
 def test_every_element_of_the_meam_library_equals_lammps():

@@ -5,7 +5,7 @@ import pytest
 
 import libdescriptor as ld
 from benchmarks.common import lammps
-from tests.calculators.cases import DATA, MODELS, assert_close
+from tests.calculators.cases import DATA, MODELS, STRUCTURES, assert_close
 from tests.calculators.dialects import ATOMS
 
 # The model, the name to write, and the pair style that reads it.
@@ -66,6 +66,14 @@ def test_lammps_gives_our_forces(model, name, style, tmp_path):
     commands = [f"pair_style {style}", f"pair_coeff * * {files} {' '.join(calc.species)}"]
     commands = [f"shell cd {tmp_path}", *([f"include {name}"] if style == "snap" else commands), "shell cd /"]
     assert_lammps_agrees(calc, ATOMS, commands, MODELS[model].accuracy)
+
+
+@pytest.mark.slow
+def test_lammps_reads_a_written_funcfl_file(tmp_path):
+    calc = refitted(ld.EAM(DATA / "Si.eam"))
+    calc.write(tmp_path / "new.eam")
+    commands = ["pair_style eam", f"pair_coeff * * {tmp_path / 'new.eam'}"]
+    assert_lammps_agrees(calc, STRUCTURES["melt"], commands, 1e-10)
 
 
 def test_one_funcfl_file_stays_one(tmp_path):
