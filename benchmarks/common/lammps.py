@@ -172,6 +172,14 @@ class Lammps:
         )
         return results
 
+    def stress(self) -> np.ndarray:
+        """The whole stress of atoms at rest, for a pair style that gives none for each atom."""
+        names = ("pxx", "pxy", "pxz", "pxy", "pyy", "pyz", "pxz", "pyz", "pzz")
+        self.command("thermo_style custom step pxx pyy pzz pxy pxz pyz", "run 0 post no")
+        pressure = np.reshape([self.thermo(name) for name in names], (3, 3)) / _BAR_PER_EV_PER_A3
+        self.command("thermo_style one")
+        return full_3x3_to_voigt_6_stress(-self._rotation @ pressure @ self._rotation.T)
+
     def close(self) -> None:
         self._session.close()
 

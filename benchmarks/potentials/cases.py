@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.build import bulk
+from ase.spacegroup import crystal as from_spacegroup
 
 import libdescriptor as ld
 from benchmarks.common.lammps import Lammps, potential_file
+from benchmarks.common.models import published
 from benchmarks.common.timing import Timer
 from benchmarks.si64.silicon import SKIN
 
@@ -96,6 +98,44 @@ def meam(labels: str, file: str, crystal: Atoms, cells: int) -> Case:
     return Case(build, crystal, cells, [in_lammps("meam", commands, 2, 4, 1e-5)])
 
 
+def ace(
+    file: str, crystal: Atoms, cells: int, evaluators: str, find: Callable[[str], Path] = published
+) -> Case:
+    def peer(evaluator: str) -> Peer:
+        def commands(species: list[str]) -> list[str]:
+            return [f"pair_style pace {evaluator}", f"pair_coeff * * {find(file)} {' '.join(species)}"]
+
+        return in_lammps(f"pace {evaluator}", commands, 4, 10, 1e-6)
+
+    return Case(partial(_loaded, find, file), crystal, cells, list(map(peer, evaluators.split())))
+
+
+def mtp(file: str, species: str, crystal: Atoms, cells: int) -> Case:
+    def commands(_: list[str]) -> list[str]:
+        return [f"pair_style mlip load_from={published(file)}", "pair_coeff * *"]
+
+    build = partial(_loaded, published, file, species=species.split())
+    return Case(build, crystal, cells, [in_lammps("mlip", commands, 4, 10)])
+
+
+def _loaded(find: Callable[[str], Path], file: str, **options: Any) -> Any:
+    return ld.load(find(file), **options)
+
+
+def _cuprate() -> Atoms:
+    """YBa₂Cu₃O₇."""
+    sites = [(0.5, 0.5, 0.5), (0.5, 0.5, 0.184), (0, 0, 0), (0, 0, 0.356)]
+    sites += [(0, 0.5, 0), (0.5, 0, 0.377), (0, 0.5, 0.379), (0, 0, 0.158)]
+    return from_spacegroup("YBaCu2O4", sites, spacegroup=47, cellpar=[3.82, 3.89, 11.68, 90, 90, 90])
+
+
+def _refractory() -> Atoms:
+    """A random alloy."""
+    atoms = bulk("W", a=3.22, cubic=True).repeat(8)
+    atoms.symbols = np.random.default_rng(0).choice(["Nb", "Mo", "Ta", "W"], len(atoms))
+    return atoms
+
+
 SILICON = bulk("Si", a=5.431, cubic=True)
 CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
 COPPER = bulk("Cu", a=3.615, cubic=True)
@@ -118,6 +158,12 @@ CASES = {
     "Si.tersoff.mod": from_files("Tersoff", "Si.tersoff.mod", "tersoff/mod", SILICON, 8, 4, 8),
     "Si.edip": from_files("EDIP", "Si.edip", "edip", SILICON, 8, 4, 8, 1e-5),
     "SiC.edip": from_files("EDIP", "SiC.edip", "edip/multi", CARBIDE, 8, 4, 8),
+    "Cu.ace": ace("Cu-PBE-core-rep.ace", COPPER, 6, "recursive product", potential_file),
+    "YBCO.yace": ace("YBCO.yace", _cuprate().repeat((3, 3, 1)), 2, "recursive product"),
+    "InP.yace": ace("InP.yace", bulk("InP", "zincblende", a=5.87, cubic=True), 5, "product"),
+    "Si.mtp": mtp("Si.mtp", "Si", SILICON, 4),
+    "Li.mtp": mtp("Li.mtp", "Li", bulk("Li", a=3.43, cubic=True), 8),
+    "NbMoTaW.mtp": mtp("NbMoTaW.mtp", "Nb Mo Ta W", _refractory(), 1),
     "Si_Zuo": from_files(
         "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
     ),

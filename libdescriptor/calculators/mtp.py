@@ -110,10 +110,10 @@ def _radial_basis(name: str, size: int) -> str:
 
 
 def _shapeev(size: int) -> list[tuple[float, float, float]]:
-    """The recurrence of the Jacobi polynomials that are orthonormal under the weight (1 - x)⁵ (1 + x) / 16."""
+    """The recurrence of P_k / (k + 1), for Jacobi's P_k that are orthonormal under (1 - x)⁵ (1 + x) / 16."""
 
     def link(k: int) -> float:
         return sqrt(k * (k + 1) * (k + 5) * (k + 6) / ((2 * k + 5) * (2 * k + 7))) / (k + 3)
 
-    steps = [(1.0, 6 / ((k + 2) * (k + 3)), -link(k - 1), link(k)) for k in range(1, size)]
+    steps = [(k, 6 * k / ((k + 2) * (k + 3)), (1 - k) * link(k - 1), (k + 1) * link(k)) for k in range(1, size)]
     return [(0.0, sqrt(21) / 2, 0.0), *((a / norm, b / norm, c / norm) for a, b, c, norm in steps)]

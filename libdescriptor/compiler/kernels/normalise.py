@@ -185,7 +185,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
         size = 8 * normal.sizes["parameters"]
         _species(normal, source.species).choose_instead_of_gathering(normal["parameters"], size)
     simplify(body)
-    mark_settled(body, new_ranges)
+    if count := mark_settled(body, new_ranges):
+        normal.notes.append(f"Reads through a table that need no tape: {count}")
     return normal
 
 

@@ -19,8 +19,8 @@ from libdescriptor.compiler.kernels.safety.ranges import Ranges, Span
 _EVERYWHERE = (-(1 << 63), 1 << 63)
 
 
-def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
-    """Give such loads the attribute `settled`. Nothing may write to their arrays anew after this."""
+def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> int:
+    """Give such loads the attribute `settled`, and count them. Nothing may write to their arrays anew after this."""
     arrays = {op.result for op in body.ops if op.name == "alloc" and op.attrs["space"] == "stack"}
     reads = {
         op
@@ -29,7 +29,7 @@ def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
     }
     arrays = {base_pointer(op.args[0]) for op in reads}
     if not reads or any(op.name in ("call", "opaque") for op in body.walk()):
-        return
+        return 0
     ranges = new_ranges()
     pointers, cases = Pointers(ranges.module, ranges.function), Cases(ranges)
     times = {x: time for time, op in enumerate(body.ops) for x in (op, *(x for b in op.blocks for x in b.walk()))}
@@ -51,6 +51,7 @@ def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
         later = (x for region in pointers[op.args[0]] for time, x in written[region] if time >= times[op])
         if all(stop <= low or high <= start for low, high in later):
             op.attrs["settled"] = True
+    return sum("settled" in op.attrs for op in spans)
 
 
 def _is_from_table(value: Value, seen: set[Value]) -> bool:
