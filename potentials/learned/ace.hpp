@@ -6,11 +6,10 @@
 //   E_ace    = sum_p w_p F(rho_p, m_p)
 //
 // R and g are sums of the same few functions h_k. So we add up h_k Y_lm, and mix those sums once for each atom.
-// Energies in eV, lengths in angstrom. libdescriptor/calculators/ace_tables.py makes the tables.
+// Energies in eV, lengths in angstrom. libdescriptor/calculators/ace.py makes the tables.
 #ifndef LIBDESCRIPTOR_ACE_HPP
 #define LIBDESCRIPTOR_ACE_HPP
 
-#include "descriptor.hpp"
 #include "harmonics.hpp"
 #include "polynomials.hpp"
 
@@ -72,10 +71,12 @@ template <class Radial, class Mix>
 void densities(int n, const double* r, const int* species, int center, const Expansion& expansion, Radial radial,
                Mix mix, double* rho) {
     double V[polynomials::SIZE] = {};
+    int members[n + 1][S], counts[S] = {};
+    for (int j = 0; S > 1 && j < n; ++j) members[counts[species[j]]++][species[j]] = j;
     for (int b = 0; b < S; ++b) {
         double s[H][L * L] = {};
-        ld::for_each_in_channel<S>(n, species, b, [&](int j) {
-            const ld::Vector d = ld::neighbor(r, j);
+        for (int i = 0; i < (S > 1 ? counts[b] : n); ++i) {
+            const ld::Vector d = ld::neighbor(r, S > 1 ? members[i][b] : i);
             const double r_j = ld::norm(d);
             double h[H + 1], Y[L * L];
             radial(b, r_j, h);
@@ -85,7 +86,7 @@ void densities(int n, const double* r, const int* species, int center, const Exp
                 for (int k = 0; k < tile.functions; ++k)
                     for (int lm = tile.first; lm < tile.first + tile.count; ++lm) s[k][lm] += h[k] * Y[lm];
             });
-        });
+        }
         for (int k = 0; k < H; ++k)
             for (int p = 0; p < P; ++p) rho[p] += expansion.pair[center][b][k][p] * s[k][0];
         for_each_below<L>([&]<int l>() {
