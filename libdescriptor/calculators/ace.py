@@ -158,7 +158,7 @@ def _radial_tables(
 
 
 def _in_terms_of_h(basis: str, size: int) -> Floats:
-    """Row k is g_k. The functions h_i are T_i(x) times an envelope, or sin((i + 1) π r / rcut) / (r √rcut)."""
+    """Row k is g_k. Each h_i is T_i(x) times an envelope, or sin((i + 1) π r / rcut) / (r √rcut)."""
     h = np.eye(size + 1)
     if basis == "ChebExpCos":
         return np.vstack([h[0], (h[0] - h[1:size]) / 2])

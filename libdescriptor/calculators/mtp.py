@@ -24,7 +24,7 @@ from libdescriptor.support.species import checked_symbols
 class MTP(ModelCalculator):
     """The moment tensor potential of one of MLIP's `.mtp` files.
 
-    Such a file names no elements, so `species` gives the chemical symbol of each of its types, from type 0 on.
+    Such a file names no elements, so `species` gives the chemical symbol of each type, from type 0 on.
     The parameters have the file's names: `scaling`, `min_dist`, `max_dist`, `radial_coeffs`, `species_coeffs`
     and `moment_coeffs`. The other options are `threads`, `skin` and `max_neighbors`.
     """
@@ -59,7 +59,7 @@ def _in_order(species: Sequence[str] | None, types: list[int], path: object) -> 
     symbols = [] if species is None else checked_symbols(species, "species")
     if len(symbols) != len(types):
         raise InputError(
-            f"{path} names no elements, and has {len(types)} types: give `species` a chemical symbol for each, "
+            f"{path} names no elements, and has {len(types)} types: give `species` an element for each, "
             f"in the order of their numbers{f', and not {len(symbols)}' if symbols else ''}"
         )
     if {atomic_numbers[symbol] for symbol in symbols} == set(types):
@@ -115,5 +115,7 @@ def _shapeev(size: int) -> list[tuple[float, float, float]]:
     def link(k: int) -> float:
         return sqrt(k * (k + 1) * (k + 5) * (k + 6) / ((2 * k + 5) * (2 * k + 7))) / (k + 3)
 
-    steps = [(k, 6 * k / ((k + 2) * (k + 3)), (1 - k) * link(k - 1), (k + 1) * link(k)) for k in range(1, size)]
+    steps = [
+        (k, 6 * k / ((k + 2) * (k + 3)), (1 - k) * link(k - 1), (k + 1) * link(k)) for k in range(1, size)
+    ]
     return [(0.0, sqrt(21) / 2, 0.0), *((a / norm, b / norm, c / norm) for a, b, c, norm in steps)]

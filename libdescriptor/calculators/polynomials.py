@@ -31,7 +31,7 @@ class Polynomials:
         return len(self.levels) - 1
 
     def add(self, a: int, b: int, coefficient: int, factor: Any) -> None:
-        """Add the term a × b × factor × coefficients[coefficient]. A factor has a number for each polynomial."""
+        """Add a × b × factor × coefficients[coefficient]. A factor has a number for each polynomial."""
         self.terms.append((min(a, b), max(a, b), coefficient, factor))
 
     def used_products(self) -> list[int]:

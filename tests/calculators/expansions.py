@@ -64,11 +64,20 @@ def flow(value):
 
 def yace(elements, embeddings, bonds, more="", term_by_term=False):
     count = len(elements)
-    lines = [f"elements: {flow(elements)}", f"E0: {numbers(1, count)}", "deltaSplineBins: 1e-4", "embeddings:"]
+    lines = [
+        f"elements: {flow(elements)}",
+        f"E0: {numbers(1, count)}",
+        "deltaSplineBins: 1e-4",
+        "embeddings:",
+    ]
     for a, (name, powers) in enumerate(embeddings):
         own = {"ndensity": len(powers), "FS_parameters": [x for m in powers for x in (0.9, m)], "npoti": name}
         lines.append(f"  {a}: {flow(own | {'rho_core_cutoff': 5, 'drho_core_cutoff': 4.5})}")
-    lines += ["bonds:", *(f"  [{i // count}, {i % count}]: {flow(x)}" for i, x in enumerate(bonds)), "functions:"]
+    lines += [
+        "bonds:",
+        *(f"  [{i // count}, {i % count}]: {flow(x)}" for i, x in enumerate(bonds)),
+        "functions:",
+    ]
     for a, (_, powers) in enumerate(embeddings):
         lines += [f"  {a}:", *(f"    - {flow(x)}" for x in functions(a, count, len(powers), term_by_term))]
     return "\n".join(lines) + "\n" + more
@@ -76,7 +85,11 @@ def yace(elements, embeddings, bonds, more="", term_by_term=False):
 
 def bond(basis, core, rcut, rcut_in=0.0, shape=(2, 3, 4), radial=None):
     sizes = {"nradmax": shape[0], "lmax": shape[1] - 1, "nradbasemax": shape[2]}
-    rest = {"radcoefficients": radial or numbers(rcut, *shape), "prehc": 1.5 if core == "zbl" else 40, "lambdahc": 0.7}
+    rest = {
+        "radcoefficients": radial or numbers(rcut, *shape),
+        "prehc": 1.5 if core == "zbl" else 40,
+        "lambdahc": 0.7,
+    }
     cuts = {"rcut": rcut, "dcut": 0.6, "rcut_in": rcut_in, "dcut_in": rcut_in / 4, "inner_cutoff_type": core}
     return sizes | {"radbasename": basis, "radparameters": [rcut / 2]} | rest | cuts
 
@@ -125,9 +138,13 @@ num_ms_combinations_max=15
         text += f"{name}: {len(part)}\n"
         for x in part:
             mus, ns, ls = (" ".join(map(str, x[key])) for key in ("mus", "ns", "ls"))
-            text += f"ctilde_basis_func: rank={x['rank']} ndens=2 mu0=0 mu=( {mus} )\nn=( {ns} )\nl=( {ls} )\n"
+            text += (
+                f"ctilde_basis_func: rank={x['rank']} ndens=2 mu0=0 mu=( {mus} )\nn=( {ns} )\nl=( {ls} )\n"
+            )
             text += f"num_ms={x['num_ms_combs']}\n"
-            for ms, c in zip(np.reshape(x["ms_combs"], (-1, x["rank"])), np.reshape(x["ctildes"], (-1, 2)), strict=True):
+            for ms, c in zip(
+                np.reshape(x["ms_combs"], (-1, x["rank"])), np.reshape(x["ctildes"], (-1, 2)), strict=True
+            ):
                 text += f"< {' '.join(map(str, ms))} >: {c[0]} {c[1]}\n"
     return text
 
@@ -142,7 +159,9 @@ def mtp(basis="RBChebyshev_repuls", types=(0, 1)):
     basic += [[0, *np.add(axes[a], axes[b]).tolist()] for a, b in squares]
     times = [[1 + a, 1 + a, 1, 11] for a in range(3)]  # v.v
     times += [[5 + i, 5 + i, 1 + (a != b), 12] for i, (a, b) in enumerate(squares)]  # T:T
-    times += [[5 + squares.index((min(a, b), max(a, b))), 1 + b, 1, 13 + a] for a, b in np.ndindex(3, 3)]  # T.v
+    times += [
+        [5 + squares.index((min(a, b), max(a, b))), 1 + b, 1, 13 + a] for a, b in np.ndindex(3, 3)
+    ]  # T.v
     times += [[13 + a, 1 + a, 1, 16] for a in range(3)] + [[4, 16, 1, 17], [11, 0, 1, 18]]
     radial = ""
     for i, (a, b) in enumerate(itertools.product(types, repeat=2)):

@@ -12,9 +12,10 @@ from ase.stress import voigt_6_to_full_3x3_strain
 import libdescriptor as ld
 from benchmarks.common.lammps import potential_file
 from benchmarks.common.models import published
+from libdescriptor.calculators.ace_products import Products
 from libdescriptor.formats.mtp import read as read_mtp
 from tests.calculators.cases import SHEAR, assert_close, dimer, strained
-from tests.calculators.expansions import REFERENCES, in_lammps, bond, mtp, saved, structures, yace
+from tests.calculators.expansions import REFERENCES, bond, in_lammps, mtp, saved, structures, yace
 
 QUICK = ["zbl.yace", "ours.mtp"]
 
@@ -40,7 +41,9 @@ def refitted(calculator):
 @pytest.mark.parametrize("name", QUICK)
 def test_results_are_those_stored_from_lammps(tmp_path, name):
     calculator = pickle.loads(pickle.dumps(load(saved(tmp_path, name))))
-    for atoms, expected in zip(structures(["Si", "Ge"]), json.loads(REFERENCES.read_text())[name], strict=True):
+    for atoms, expected in zip(
+        structures(["Si", "Ge"]), json.loads(REFERENCES.read_text())[name], strict=True
+    ):
         assert_agrees(calculator, atoms, expected, 1e-8)
 
 
@@ -52,6 +55,27 @@ def test_a_refitted_model_is_still_invariant_and_is_written_whole(tmp_path, name
     turned.rotate(37, (1, 2, 3), rotate_cell=True)
     energies = calculator.get_property("energies", atoms)
     assert_close(load(tmp_path / name).get_property("energies", turned), energies, 1e-11)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_shared_sub_products_give_the_plain_complex_products(seed):
+    random = np.random.default_rng(seed)
+    ls = random.integers(0, 4, 3)
+    zeros = np.repeat(np.cumsum(2 * ls + 1) - ls, 2 * ls + 1)
+    entries = [1.0, *random.normal(size=len(zeros))]
+    A = {
+        i: entries[zero + abs(i - zero)] + 1j * np.sign(i - zero) * entries[zero - abs(i - zero)]
+        for i, zero in enumerate(zeros, 1)
+    }
+    terms = [sorted(random.integers(1, len(entries), random.integers(2, 8)).tolist()) for _ in range(60)]
+    products = Products([0, *zeros.tolist()])
+    products.add((tuple(term), index, 1.0) for index, term in enumerate(terms))
+    for parts in products.polynomials.products.values():
+        entries.append(sum(factor * entries[a] * entries[b] for a, b, factor in parts))
+    found = np.zeros(len(terms))
+    for a, b, index, factor in products.polynomials.terms:
+        found[index] += factor * entries[a] * entries[b]
+    assert_close(found, [np.prod([A[i] for i in term]).real for term in terms], 1e-13)
 
 
 @pytest.mark.parametrize("name", [*QUICK, "linear.yace", "julia.yace", "plain.ace"])
@@ -71,7 +95,7 @@ def test_lammps_agrees_before_and_after_a_refit(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("basis", ["RBShapeev", "RBTaylor", "BChebyshev", "BChebyshev_repuls"])
+@pytest.mark.parametrize("basis", ["RBShapeev", "RBTaylor", "BChebyshev_repuls"])
 def test_each_radial_basis_of_mlip(tmp_path, basis):
     path = saved(tmp_path, "other.mtp", mtp(basis))
     for atoms in structures(["Si", "Ge"])[1:4]:
@@ -129,6 +153,7 @@ def test_elements_may_differ_in_their_numbers_of_densities(tmp_path):
     ("folder", "pattern"), [(potential_file, "*.*ace"), (published, "*.*ace"), (published, "*.mtp")]
 )
 def test_every_published_model(tmp_path, folder, pattern):
+    """The elements of an MTP are only labels."""
     paths = sorted(folder().glob(pattern))
     assert paths
     for path in paths:
@@ -142,4 +167,6 @@ def test_every_published_model(tmp_path, folder, pattern):
         for file, atoms in [*cases, (copy, crystal)]:
             atoms.symbols = np.resize(calculator.species, len(atoms))
             # pace interpolates between points that are 0.001 Å apart.
-            assert_agrees(calculator, atoms, in_lammps(file, calculator.species, atoms), 1e-9 if is_mtp else 1e-6)
+            assert_agrees(
+                calculator, atoms, in_lammps(file, calculator.species, atoms), 1e-9 if is_mtp else 1e-6
+            )

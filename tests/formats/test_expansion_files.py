@@ -43,7 +43,9 @@ def test_damage_is_read_or_names_a_line(tmp_path, name):
     text, rng, refused = TEXTS[name], random.Random(0), 0
     for _ in range(40):
         at = rng.randrange(len(text))
-        rest = rng.choice(["", text[at + 1 :], *(x + text[at:] for x in ("9" * 12, "-", "[", "x", "\n", "\x07"))])
+        rest = rng.choice(
+            ["", text[at + 1 :], *(x + text[at:] for x in ("9" * 12, "-", "[", "x", "\n", "\x07"))]
+        )
         try:
             load(saved(tmp_path, name, text[:at] + rest))
         except ld.FileFormatError as error:
@@ -98,8 +100,14 @@ def test_an_ace_file_cannot_take_what_it_has_no_place_for(tmp_path):
 
 def test_a_template_is_refused_as_untrained(tmp_path):
     text = TEXTS["ours.mtp"]
-    template = text[: text.index("\tradial_coeffs")] + text[text.index("alpha_mom") : text.index("species_coeffs")]
-    for variant in (template, template.replace("species_count = 2\n", ""), text.partition("species_coeffs")[0]):
+    template = (
+        text[: text.index("\tradial_coeffs")] + text[text.index("alpha_mom") : text.index("species_coeffs")]
+    )
+    for variant in (
+        template,
+        template.replace("species_count = 2\n", ""),
+        text.partition("species_coeffs")[0],
+    ):
         with pytest.raises(ld.FileFormatError, match="untrained"):
             load(saved(tmp_path, "08.mtp", variant))
 

@@ -11,6 +11,8 @@ from libdescriptor.compiler.frontend.syntax import Tokens, Unsupported, unquote
 from libdescriptor.compiler.ir.build import into
 from libdescriptor.compiler.ir.nodes import Const, Global, Symbol, Value, number
 
+_PLAIN = {"i16": struct.Struct("<h"), "i32": struct.Struct("<i"), "i64": struct.Struct("<q")}
+
 
 def read_global(module: LlvmModule, name: str) -> Global:
     """A variable whose initialiser we can't evaluate is left for its own file to define."""
@@ -19,6 +21,19 @@ def read_global(module: LlvmModule, name: str) -> Global:
     variable = Global(name, 0, None, "constant" in words, thread_local="thread_local" in words)
     operands = Operands(module.types, module.resolve)
     data = bytearray()
+    lengths: dict[LlvmType, int] = {}  # In tokens. Large tables repeat a few types many times.
+
+    def fill_member(type: LlvmType, start: int) -> None:
+        if type not in lengths:
+            before = tokens.position
+            module.types.read(tokens)
+            lengths[type], tokens.position = tokens.position - before, before
+        tokens.position += lengths[type]
+        if type.spelling in _PLAIN and (token := tokens.items[tokens.position]).isdigit():
+            _PLAIN[type.spelling].pack_into(data, start, int(token))
+            tokens.position += 1 + (tokens.items[tokens.position + 1] == ",")
+        else:
+            fill(type, start)
 
     def fill(type: LlvmType, start: int) -> None:
         token = tokens.peek()
@@ -30,7 +45,8 @@ def read_global(module: LlvmModule, name: str) -> Global:
             brackets = 2 if token == "<" else 1
             tokens.position += brackets
             for index in range(type.count):
-                fill(module.types.read(tokens), start + type.member(index)[0])
+                offset, member = type.member(index)
+                fill_member(member, start + offset)
             tokens.position += brackets
         else:
             for (offset, leaf), value in zip(type.placed, operands.value(tokens, type), strict=True):

@@ -1,7 +1,7 @@
 """Finding reads of a local array, at places from a constant table, that no later write can change.
 
-A loop such as `v[out[i]] += v[a[i]] * v[b[i]]` seems to overwrite what it reads, so its operands would go on the
-tape. If the tables show that it doesn't, the backward sweep reads them again instead.
+A loop such as `v[out[i]] += v[a[i]] * v[b[i]]` seems to overwrite what it reads, so its operands would go
+on the tape. If the tables show that it doesn't, the backward sweep reads them again instead.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _EVERYWHERE = (-(1 << 63), 1 << 63)
 
 
 def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> int:
-    """Give such loads the attribute `settled`, and count them. Nothing may write to their arrays anew after this."""
+    """Mark such loads as `settled`, and count them. No later pass may add a write to their arrays."""
     arrays = {op.result for op in body.ops if op.name == "alloc" and op.attrs["space"] == "stack"}
     reads = {
         op
@@ -32,12 +32,18 @@ def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> int:
         return 0
     ranges = new_ranges()
     pointers, cases = Pointers(ranges.module, ranges.function), Cases(ranges)
-    times = {x: time for time, op in enumerate(body.ops) for x in (op, *(x for b in op.blocks for x in b.walk()))}
+    times = {
+        x: time for time, op in enumerate(body.ops) for x in (op, *(x for b in op.blocks for x in b.walk()))
+    }
     first = min(map(times.__getitem__, reads))
 
     def span(pointer: Value, size: int | None) -> Span:
         found = cases.possible(ranges.position(pointer)) if size and base_pointer(pointer) in arrays else None
-        return (int(found.min()), int(found.max()) + size) if size and found is not None and len(found) else _EVERYWHERE
+        return (
+            (int(found.min()), int(found.max()) + size)
+            if size and found is not None and len(found)
+            else _EVERYWHERE
+        )
 
     spans: dict[Op, Span] = {}
     written: defaultdict[Region, list[tuple[int, Span]]] = defaultdict(list)
