@@ -233,7 +233,7 @@ def in_lammps(path, species, atoms):
     else:
         commands = ["pair_style pace product", f"pair_coeff * * {path} {' '.join(species)}"]
     with lammps.Lammps(atoms, commands, species) as session:
-        results = {key: session.results()[key] for key in ("energy", "forces")}
+        results = {key: value for key, value in session.results().items() if key in ("energy", "forces")}
         results |= {"stress": session.stress()} if atoms.pbc.all() else {}
     return {key: np.asarray(value).tolist() for key, value in results.items()}
 
