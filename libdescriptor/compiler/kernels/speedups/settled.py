@@ -1,7 +1,7 @@
 """Finding reads of a local array, at places from a constant table, that no later write can change.
 
-A loop such as `v[out[i]] += v[a[i]] * v[b[i]]` seems to overwrite what it reads, so its operands would go on the
-tape. If the tables show that it doesn't, the backward sweep reads them again instead.
+A loop such as `v[out[i]] += v[a[i]] * v[b[i]]` seems to overwrite what it reads, so its operands would go
+on the tape. If the tables show that it doesn't, the backward sweep reads them again instead.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from libdescriptor.compiler.kernels.safety.ranges import Ranges, Span
 _EVERYWHERE = (-(1 << 63), 1 << 63)
 
 
-def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
-    """Give such loads the attribute `settled`. Nothing may write to their arrays anew after this."""
+def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> int:
+    """Mark such loads as `settled`, and count them. No later pass may add a write to their arrays."""
     arrays = {op.result for op in body.ops if op.name == "alloc" and op.attrs["space"] == "stack"}
     reads = {
         op
@@ -29,15 +29,21 @@ def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
     }
     arrays = {base_pointer(op.args[0]) for op in reads}
     if not reads or any(op.name in ("call", "opaque") for op in body.walk()):
-        return
+        return 0
     ranges = new_ranges()
     pointers, cases = Pointers(ranges.module, ranges.function), Cases(ranges)
-    times = {x: time for time, op in enumerate(body.ops) for x in (op, *(x for b in op.blocks for x in b.walk()))}
+    times = {
+        x: time for time, op in enumerate(body.ops) for x in (op, *(x for b in op.blocks for x in b.walk()))
+    }
     first = min(map(times.__getitem__, reads))
 
     def span(pointer: Value, size: int | None) -> Span:
         found = cases.possible(ranges.position(pointer)) if size and base_pointer(pointer) in arrays else None
-        return (int(found.min()), int(found.max()) + size) if size and found is not None and len(found) else _EVERYWHERE
+        return (
+            (int(found.min()), int(found.max()) + size)
+            if size and found is not None and len(found)
+            else _EVERYWHERE
+        )
 
     spans: dict[Op, Span] = {}
     written: defaultdict[Region, list[tuple[int, Span]]] = defaultdict(list)
@@ -51,6 +57,7 @@ def mark_settled(body: Block, new_ranges: Callable[[], Ranges]) -> None:
         later = (x for region in pointers[op.args[0]] for time, x in written[region] if time >= times[op])
         if all(stop <= low or high <= start for low, high in later):
             op.attrs["settled"] = True
+    return sum("settled" in op.attrs for op in spans)
 
 
 def _is_from_table(value: Value, seen: set[Value]) -> bool:
