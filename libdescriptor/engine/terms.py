@@ -59,6 +59,6 @@ class Term:
     pairs: Pairs | None = None
 
     def with_frozen_constants(self) -> Term:
-        """The same term, with no derivative by its constants. That spares the parameters' gradient some work."""
+        """The same term, with no derivative by its constants, which spares the parameters' gradient."""
         count = self.source.parameters
         return replace(self, source=replace(self.source, frozen=((count - len(self.constants), count),)))
