@@ -142,12 +142,13 @@ def _scales(
     keywords: Settings, file: TextFile | None, widths: Mapping[str, int]
 ) -> dict[str, tuple[list[float], list[float]]]:
     """For each element, the factor on each function, and what is then added."""
-    by_range, centred, by_sigma = map(keywords.has, (_SCALE, _CENTER, _SIGMA))
+    by_range, centred = map(keywords.has, (_SCALE, _CENTER))
+    by_sigma = keywords.has(_SIGMA) and not (by_range or centred)  # In n2p2, either of those overrules it.
     if file is None or not (by_range or centred or by_sigma):
         return {label: ([1.0] * width, [0.0] * width) for label, width in widths.items()}
     low, high = 0.0, 1.0
     if by_range or by_sigma:
-        low, high = keywords.number("scale_min_short"), keywords.number("scale_max_short")
+        low, high = keywords.number("scale_min_short", low), keywords.number("scale_max_short", high)
     names = ("minimum", "maximum", "mean", "sigma")[: 3 + by_sigma]
     found: dict[str, tuple[list[float], list[float]]] = {label: ([], []) for label in widths}
     for element, label in enumerate(widths, 1):

@@ -83,7 +83,9 @@ class Settings:
     def has(self, keyword: str) -> bool:
         return keyword in self._lines
 
-    def number(self, keyword: str) -> float:
+    def number(self, keyword: str, default: float | None = None) -> float:
+        if default is not None and not self.has(keyword):
+            return default
         line = self._line(keyword, 1)
         return self.file.number(line.number, line.words[0], keyword)
 
@@ -93,6 +95,12 @@ class Settings:
         alpha = self.file.number(number, words[1], "the cutoff's alpha") if words[1:] else 0.0
         if not 0 <= alpha < 1:
             raise self.file.error(number, f"the cutoff's alpha must be from 0 to below 1, not {alpha}")
+        if self.number("cutoff_alpha", alpha) not in (0, alpha):
+            raise self.file.error(
+                self._lines["cutoff_alpha"][0].number,
+                "RuNNer heeds cutoff_alpha, and n2p2 doesn't. Move its value to the end of the line "
+                "cutoff_type if RuNNer fitted this model, and otherwise remove it",
+            )
         return self.file.integer(number, words[0], "cutoff_type", 0, 8), alpha
 
     def normalisation(self) -> tuple[float, float]:

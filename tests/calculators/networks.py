@@ -227,6 +227,10 @@ N2P2S = [
         "centred": behler("center_symmetry_functions"),
         "both": behler(f"center_symmetry_functions; scale_symmetry_functions; {_RANGE}"),
         "sigma": behler(f"scale_symmetry_functions_sigma; {_RANGE}; nnp_type 0"),
+        "sigma overruled by centring": behler("scale_symmetry_functions_sigma; center_symmetry_functions"),
+        "sigma overruled by the default range": behler(
+            "scale_symmetry_functions_sigma; scale_symmetry_functions; cutoff_alpha 0"
+        ),
     },
     {
         "every type": N2p2(
