@@ -20,7 +20,8 @@ class NEP(ModelCalculator):
 
     The parameters are the numbers that GPUMD fits. The networks have `w0`, `b0` and `w1`, with a row for
     each element or, in version 3, one for all. A second hidden layer adds `b1` and `w2`, and version 5 adds
-    `element_bias`. Then come the common `bias`, and `c_radial` and `c_angular`: [centre, neighbour, n, k].
+    `element_bias`, as does a file with an `energy_reference`, which is its negative. Then come the common
+    `bias`, and `c_radial` and `c_angular`: [centre, neighbour, n, k].
 
     `elements` is a list that picks some of the file's elements, or a dictionary such as {"Ge": "Si"} that
     lets one stand for another. The other options are `threads`, `skin` and `max_neighbors`.

@@ -1,11 +1,13 @@
-"""GPUMD's nep.txt: a header of six or seven lines, and then one number a line."""
+"""GPUMD's nep.txt: a header of six or seven lines, and then one number a line.
+
+Its `format_version 1` holds a model of version 4 in named fields and blocks, with an energy for each element.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from ase.data import atomic_numbers
 
 from libdescriptor.errors import InputError
 from libdescriptor.formats.elements import Elements, choose_labels
+from libdescriptor.formats.nep_numbers import Block, named_records, remaining_numbers
 from libdescriptor.formats.text import Line, StrPath, TextFile
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.output import replacing
@@ -27,11 +30,13 @@ _VARIANTS = {
     "dipole": "a dipole model, which gives no energy",
     "polarizability": "a polarizability model, which gives no energy",
     "temperature": "a temperature-dependent model",
-    "charge": "a model with charges (qNEP)",
+    **dict.fromkeys(("charge", "qnep"), "a model with charges (qNEP)"),
     "spin": "a model with spins",
     "vdw": "a model with a van der Waals term",
 }
 _LAST_ELEMENT = atomic_numbers["Pu"]
+
+Finder = Callable[[str], Line]  # Gives the line of a keyword, less that word.
 
 
 class NepModel(NamedTuple):
@@ -53,27 +58,22 @@ def higher_terms(settings: Mapping[str, Any]) -> list[tuple[int, ...]]:
 
 def read_nep(path: StrPath, elements: Elements = None) -> NepModel:
     file = TextFile(path, "nep")
-    labels, settings = _header(file)
+    first = file.expect("the name of the model")
+    labels, settings, parts = (_named_layout if first.words[0] == "nep" else _plain_layout)(file, first)
     chosen = choose_labels(labels, elements, file.path)
     picks, count = [labels.index(label) for label in chosen.values()], len(labels)
 
     network, bases = _network_shapes(settings), _basis_shapes(settings)
-    networks = 1 if settings["version"] == 3 else count
-    sizes = [
-        networks * sum(map(math.prod, network.values())),
-        1,
-        *(count * count * math.prod(shape) for shape in bases.values()),
-        network["w0"][1],
-        ZBL_COLUMNS * count * (count + 1) // 2 if settings["zbl"][:2] == [0, 0] else 0,
-    ]
-    weights, bias, *coefficients, scaler, zbl = np.split(_numbers(file, sum(sizes)), np.cumsum(sizes[:-1]))
-
-    rows = weights.reshape(networks, -1)[picks if settings["version"] > 3 else [0]]
+    weights, bias, *coefficients, scaler, zbl, energies = parts
+    rows = weights.reshape(count, -1)[picks] if settings["version"] > 3 else weights[None]
     blocks = np.split(rows, np.cumsum([math.prod(shape) for shape in network.values()]), axis=1)
     values = {name: block.reshape(-1, *network[name]) for name, block in zip(network, blocks, strict=False)}
+    if len(energies):
+        values["element_bias"] = -energies[picks]
     values["bias"] = bias[0]
     for (name, shape), block in zip(bases.items(), coefficients, strict=True):
-        values[name] = block.reshape(*shape, count, count).transpose(2, 3, 0, 1)[np.ix_(picks, picks)]
+        by_pair = block.reshape(-1, count * count).T if "format_version" not in settings else block
+        values[name] = by_pair.reshape(count, count, *shape)[np.ix_(picks, picks)]
 
     settings |= {"labels": list(chosen.values()), "q_scaler": scaler.tolist(), "flexible_zbl": None}
     if len(settings["cutoffs"]) > 1:
@@ -89,24 +89,32 @@ def write_nep(path: StrPath, values: Mapping[str, Any], settings: Mapping[str, A
     labels, zbl = settings["labels"], settings["zbl"]
     if len(set(labels)) < len(labels):
         raise InputError(f"a NEP file can't list one element twice, but this model has {', '.join(labels)}")
-    header = [
-        [f"nep{settings['version']}{'_zbl' if zbl else ''}", len(labels), *labels],
+    is_named = "format_version" in settings
+    fields: list[list[Any]] = [
         *([["zbl", *zbl]] if zbl else []),
         ["cutoff", *np.ravel(settings["cutoffs"]).tolist(), *settings["neighbors"], *settings["factors"]],
-        *([name, *settings[name]] for name in ("n_max", "basis_size", "l_max", "ANN")),
+        *([name, *settings[name]] for name in ("n_max", "basis_size", "l_max")),
+        ["ann" if is_named else "ANN", *settings["ANN"]],
     ]
-    parts = [
+    if is_named:
+        header = [["nep", len(labels), *labels], ["format_version", 1], ["model", "nep"], *fields]
+        header.append(["energy_reference", *(0.0 - values["element_bias"]).tolist()])
+    else:
+        header = [[f"nep{settings['version']}{'_zbl' if zbl else ''}", len(labels), *labels], *fields]
+    fitted = [
         np.hstack([values[name].reshape(len(values[name]), -1) for name in _network_shapes(settings)]),
         values["bias"],
-        *(values[name].transpose(2, 3, 0, 1) for name in _basis_shapes(settings)),
-        settings["q_scaler"],
+        *(values[x] if is_named else values[x].transpose(2, 3, 0, 1) for x in _basis_shapes(settings)),
     ]
+    blocks = {"parameters": np.concatenate(list(map(np.ravel, fitted))), "q_scaler": settings["q_scaler"]}
     if settings["flexible_zbl"]:
-        parts.append(np.array(settings["flexible_zbl"])[np.triu_indices(len(labels))])
-    numbers = np.concatenate([np.ravel(part) for part in parts]).tolist()
-    lines = [*(" ".join(map(str, words)) for words in header), *map(repr, numbers), ""]
+        blocks["zbl_parameters"] = np.array(settings["flexible_zbl"])[np.triu_indices(len(labels))]
+    lines = [" ".join(map(str, words)) for words in header]
+    for name, block in blocks.items():
+        lines += [f"@ {name} {np.size(block)}"] if is_named else []
+        lines += map(repr, np.ravel(block).tolist())
     with replacing(path) as file:
-        file.write("\n".join(lines).encode())
+        file.write("\n".join([*lines, ""]).encode())
 
 
 def _network_shapes(settings: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -123,41 +131,103 @@ def _basis_shapes(settings: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     return {name: (n + 1, k + 1) for name, n, k in sizes}
 
 
-def _header(file: TextFile) -> tuple[list[str], dict[str, Any]]:
-    first = file.expect("the name of the model")
-    kind = _SUPPORTED.fullmatch(first.words[0])
-    if kind is None:
-        raise file.error(first.number, _refusal(first.words[0]))
+def _sizes(settings: Mapping[str, Any], count: int) -> list[int]:
+    """Of the networks, the bias, the two tables of coefficients, the inputs' scales, and a flexible ZBL."""
+    network = _network_shapes(settings)
+    return [
+        (1 if settings["version"] == 3 else count) * sum(map(math.prod, network.values())),
+        1,
+        *(count * count * math.prod(shape) for shape in _basis_shapes(settings).values()),
+        network["w0"][1],
+        ZBL_COLUMNS * count * (count + 1) // 2 if settings["zbl"][:2] == [0, 0] else 0,
+    ]
+
+
+def _plain_layout(file: TextFile, first: Line) -> tuple[list[str], dict[str, Any], list[Floats]]:
+    """The labels, the settings, and the parts that `_sizes` counts, and then the elements' energies."""
+
+    def find(keyword: str) -> Line:
+        number, (found, *words) = file.expect(f"the line {keyword!r}")
+        if found != keyword:
+            raise file.error(number, f"expected the line {keyword!r}, but found {found[:40]!r}")
+        return Line(number, words)
+
+    if (kind := _SUPPORTED.fullmatch(first.words[0])) is None:
+        if _KIND.fullmatch(first.words[0]):
+            raise file.error(first.number, _refusal(first.words[0]))
+        raise file.error(
+            first.number, f"expected the name of a NEP model, such as nep4, but found {first.words[0][:40]!r}"
+        )
     labels = _labels(file, first)
-    settings: dict[str, Any] = {"version": int(kind[1]), "zbl": _zbl(file) if kind[2] else []}
-    settings |= _cutoffs(file, len(labels))
+    settings = _settings(file, find, len(labels), int(kind[1]), bool(kind[2]))
+    sizes = _sizes(settings, len(labels))
+    return labels, settings, np.split(remaining_numbers(file, sum(sizes)), np.cumsum(sizes))
+
+
+def _named_layout(file: TextFile, first: Line) -> tuple[list[str], dict[str, Any], list[Floats]]:
+    """The same for format_version 1. Version 2 of NEP, which is far older, starts with the same word."""
+
+    def find(keyword: str) -> Line:
+        if keyword.lower() not in fields:
+            raise file.error(len(file.lines), f"the file ends with no line {keyword.lower()!r}")
+        return fields.pop(keyword.lower())
+
+    def block(name: str, count: int) -> Floats:
+        if count and name not in blocks:
+            raise file.error(len(file.lines), f"the file ends with no block '@ {name}'")
+        number, numbers = blocks.pop(name, Block(0, np.empty(0)))
+        if len(numbers) != count:
+            raise file.error(number, f"{name} has {len(numbers)} numbers, but the header calls for {count}")
+        return numbers
+
+    if not any(line.lstrip()[:14].lower() == "format_version" for line in file.lines):
+        raise file.error(first.number, _refusal("nep", "NEP's version 2, as it has no format_version"))
+    labels, (fields, blocks) = _labels(file, first), named_records(file)
+    number, (version,) = _line(file, find, "format_version", (1,))
+    if version != "1":
+        raise file.error(number, f"format_version {version:.40} is not supported, only 1")
+    number, (model,) = _line(file, find, "model", (1,))
+    if model.lower() != "nep":
+        raise file.error(number, _refusal(model))
+    settings = _settings(file, find, len(labels), 4, "zbl" in fields) | {"format_version": 1}
+    number, words = _line(file, find, "energy_reference", (len(labels),))
+    energies = np.array([file.number(number, word, "energy_reference") for word in words])
+    *fitted, width, zbl = _sizes(settings, len(labels))
+    parts = np.split(block("parameters", sum(fitted)), np.cumsum(fitted[:-1]))
+    parts += [block("q_scaler", width), block("zbl_parameters", zbl), energies]
+    for name, (number, _) in (*fields.items(), *blocks.items()):
+        raise file.error(number, f"{name[:40]!r} is not supported")
+    return labels, settings, parts
+
+
+def _settings(file: TextFile, find: Finder, count: int, version: int, has_zbl: bool) -> dict[str, Any]:
+    settings: dict[str, Any] = {"version": version, "zbl": _zbl(file, find) if has_zbl else []}
+    settings |= _cutoffs(file, find, count)
     for name in ("n_max", "basis_size"):
-        line = _line(file, name, (2,))
+        line = _line(file, find, name, (2,))
         settings[name] = [file.integer(line.number, word, name, 0, 32) for word in line.words]
 
-    line = _line(file, "l_max", range(1, 2 + len(HIGHER_TERMS)))
+    line = _line(file, find, "l_max", range(1, 2 + len(HIGHER_TERMS)))
     flags = [file.integer(line.number, word, "a flag of l_max", 0, 2) for word in line.words[1:]]
     settings["l_max"] = [file.integer(line.number, line.words[0], "l_max", 0, 8), *flags]
     if (needed := max(map(max, higher_terms(settings)), default=0)) > settings["l_max"][0]:
         raise file.error(line.number, f"these terms of four or five bodies need an l_max of {needed} or more")
 
-    line = _line(file, "ANN", (2,))
+    line = _line(file, find, "ANN", (2,))
     settings["ANN"] = [
         file.integer(line.number, word, "the number of neurons", least, 1000)
         for word, least in zip(line.words, (1, 0), strict=True)
     ]
     if settings["ANN"][1] and settings["version"] != 4:
         raise file.error(line.number, "only version 4 of NEP can have a second hidden layer")
-    return labels, settings
+    return settings
 
 
-def _refusal(kind: str) -> str:
-    if not _KIND.fullmatch(kind):
-        return f"expected the name of a NEP model, such as nep4, but found {kind[:40]!r}"
-    if kind == "nep":
-        return "this is NEP's version 2, or a file with a format_version. Only nep3 to nep5 are supported"
-    what = next((text for word, text in _VARIANTS.items() if word in kind), "another version of NEP")
-    return f"{kind:.40} is {what}. Only nep3, nep4 and nep5 are supported, with or without _zbl"
+def _refusal(kind: str, otherwise: str = "another version of NEP") -> str:
+    what = next((text for word, text in _VARIANTS.items() if word in kind), otherwise)
+    return (
+        f"{kind:.40} is {what}. Only the plain energy models of versions 3 to 5 are supported, and their ZBL"
+    )
 
 
 def _labels(file: TextFile, line: Line) -> list[str]:
@@ -172,33 +242,30 @@ def _labels(file: TextFile, line: Line) -> list[str]:
     return labels
 
 
-def _line(file: TextFile, keyword: str, counts: Sequence[int]) -> Line:
-    """The next line, less its keyword."""
-    number, (found, *words) = file.expect(f"the line {keyword!r}")
-    if found != keyword:
-        raise file.error(number, f"expected the line {keyword!r}, but found {found[:40]!r}")
+def _line(file: TextFile, find: Finder, keyword: str, counts: Sequence[int]) -> Line:
+    number, words = find(keyword)
     if len(words) not in counts:
         expected = " or ".join(map(str, sorted(set(counts))))
         raise file.error(number, f"{keyword!r} takes {expected} numbers, but has {len(words)}")
     return Line(number, words)
 
 
-def _zbl(file: TextFile) -> list[float]:
+def _zbl(file: TextFile, find: Finder) -> list[float]:
     """The inner and outer cutoffs, which are 0 for a flexible ZBL, and perhaps a factor on covalent radii."""
-    line = _line(file, "zbl", (2, 3))
+    line = _line(file, find, "zbl", (2, 3))
     inner, outer = (file.number(line.number, word, "a cutoff of ZBL") for word in line.words[:2])
     if not (0 <= inner < outer or inner == outer == 0):
         raise file.error(line.number, "the inner cutoff of ZBL must lie between 0 and the outer one")
     return [inner, outer, *(file.positive(line.number, word, "ZBL's factor") for word in line.words[2:])]
 
 
-def _cutoffs(file: TextFile, elements: int) -> dict[str, Any]:
+def _cutoffs(file: TextFile, find: Finder, elements: int) -> dict[str, Any]:
     """Radial and angular cutoffs, for all elements or for each, and two counts of neighbours.
 
     The first files of version 3 have no counts. Some versions of GPUMD add factors on covalent radii, for the
     radial, angular and ZBL cutoffs.
     """
-    number, words = _line(file, "cutoff", (2, 4, 7, 2 * elements + 2))
+    number, words = _line(file, find, "cutoff", (2, 4, 7, 2 * elements + 2))
     factors = [file.number(number, word, "a cutoff's factor") for word in words[4:] if len(words) == 7]
     words = words[: len(words) - len(factors)]
     end = max(2, len(words) - 2)
@@ -209,26 +276,3 @@ def _cutoffs(file: TextFile, elements: int) -> dict[str, Any]:
         raise file.error(number, "an angular cutoff must not exceed the radial one")
     counts = [file.integer(number, word, "a count of neighbours", 0, 2**31 - 1) for word in words[end:]]
     return {"cutoffs": radii.tolist(), "neighbors": counts, "factors": factors}
-
-
-def _numbers(file: TextFile, count: int) -> Floats:
-    """All that is left of the file."""
-    file.refuse_cut_row()
-    # A million lines are too many to take one by one, unless there is something to say about one.
-    rest = "\n".join(file.lines[file.position :])
-    if "_" not in rest and rest.isascii():
-        with contextlib.suppress(ValueError):
-            numbers = np.array(rest.rstrip().split("\n"), dtype=float)
-            if len(numbers) == count and np.isfinite(numbers).all():
-                return numbers
-    found: list[float] = []
-    while len(found) < count:
-        line = file.next() or file.expect(f"number {len(found) + 1} of the {count} that its header calls for")
-        if len(line.words) > 1:
-            raise file.error(line.number, f"expected one number, but found {len(line.words)} words")
-        found.append(file.number(line.number, line.words[0], "a parameter"))
-    if extra := file.next():
-        raise file.error(
-            extra.number, f"the file goes on after the {count} numbers that its header calls for"
-        )
-    return np.array(found)

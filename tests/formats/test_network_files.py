@@ -10,7 +10,7 @@ from ase.data import chemical_symbols
 import libdescriptor as ld
 from libdescriptor.formats.n2p2 import read_n2p2
 from libdescriptor.formats.nep import read_nep
-from tests.calculators.networks import MODELS, UNITS, Nep, behler
+from tests.calculators.networks import MODELS, UNITS, Nep, assert_agrees, behler, stored, structures
 
 NEP_FILES = [("flexible", "nep.txt"), ("factors", "nep.txt")]
 N2P2_FILES = [("sigma", name) for name in ("input.nn", "scaling.data", "weights.014.data")]
@@ -78,6 +78,7 @@ def test_other_kinds_of_nep_are_refused_by_name(tmp_path, kind, message):
         ("nnp_type Q-HDNNP", "has charges"),
         ("committee_mode prediction", "committee"),
         ("use_electrostatics", "RuNNer's model with electrostatics"),
+        ("cutoff_alpha 0.3", "RuNNer heeds cutoff_alpha"),
     ],
 )
 def test_other_kinds_of_n2p2_are_refused_by_name(tmp_path, line, message):
@@ -107,6 +108,62 @@ def test_other_kinds_of_n2p2_are_refused_by_name(tmp_path, line, message):
 def test_a_fault_in_a_nep_names_its_line(tmp_path, old, new, message):
     with pytest.raises(ld.FileFormatError, match=message):
         ld.NEP(edit(Nep().save(tmp_path), old, new))
+
+
+def in_format_1(folder):
+    """The model "flexible", with an energy for each element."""
+    (_, *fields), rest = np.split(MODELS["flexible"].text().splitlines(), [7])
+    networks, radial, angular, scaler, zbl = np.split(rest, np.cumsum([109, 72, 54, 10]))
+    by_pair = [x for table in (radial, angular) for pair in range(9) for x in table[pair::9]]
+    lines = ["nep 3 Ge C Si", "format_version 1", "model nep", *(x.lower() for x in fields)]
+    lines += ["energy_reference -1.5 -4 0.25", "@ parameters 235", *networks, *by_pair]
+    lines += ["@ zbl_parameters 60", *map(" ".join, zbl.reshape(6, 10)), "@ q_scaler 10", *scaler]
+    (path := folder / "nep.txt").write_text("".join(f"{x}\n" for x in lines))
+    return path
+
+
+def test_format_version_1_holds_the_same_model_with_an_energy_for_each_element(tmp_path):
+    calc, atoms = ld.load(in_format_1(tmp_path)), structures(("Ge", "C", "Si"))["melt"]
+    expected = stored("flexible", "melt")
+    expected["energy"] += sum({"Ge": -1.5, "C": -4, "Si": 0.25}[x] for x in atoms.symbols)
+    assert_agrees(calc, atoms, expected)
+
+    two = ld.load(tmp_path / "nep.txt", ["Si", "Ge"])
+    np.testing.assert_array_equal(two.parameters["c_angular"], calc.parameters["c_angular"][::-2, ::-2])
+    two.write(tmp_path / "two.txt")
+    assert "\nann 3 0\nenergy_reference 0.25 -1.5\n@ parameters 129\n" in (tmp_path / "two.txt").read_text()
+    again = ld.load(tmp_path / "two.txt")
+    assert (again.named(), again.form()) == (two.named(), two.form())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version 1", "version 2", "line 2: format_version 2 is not supported"),
+        ("model nep", "model qnep2", "line 3: qnep2 is a model with charges"),
+        ("model nep", "model nep_spin", "line 3: nep_spin is a model with spins"),
+        ("model nep", "model nep\nshift 1", "line 4: 'shift' is not supported"),
+        ("model nep", "model nep\nMODEL nep", "line 4: model is given twice"),
+        (" 0.25\n@", "\n@", "line 10: 'energy_reference' takes 3 numbers"),
+        ("energy_reference", "#", "no line 'energy_reference'"),
+        ("ann 3", "ann 2", "line 11: parameters has 235 numbers, but the header calls for 199"),
+        ("parameters 235", "parameters 234", "line 246: .*is a block too long"),
+        ("parameters 235", "parameters 236", "line 247: expected a number"),
+        ("zbl 0 0", "zbl 1 2", "line 247: zbl_parameters has 60 numbers"),
+        ("q_scaler 10", "q_scaler 11", "line 264: the file ends before number 11"),
+    ],
+)
+def test_a_fault_in_format_version_1_names_its_line(tmp_path, old, new, message):
+    with pytest.raises(ld.FileFormatError, match=message):
+        ld.load(edit(in_format_1(tmp_path), old, new))
+
+
+def test_a_truncated_file_of_format_version_1_is_refused(tmp_path):
+    text = (path := in_format_1(tmp_path)).read_text()
+    for end in (*range(0, len(text) - 1, 97), *range(len(text) - 20, len(text) - 1)):
+        path.write_text(text[:end])
+        with pytest.raises(ld.FileFormatError, match=r"line \d+"):
+            read_nep(path)
 
 
 @pytest.mark.parametrize(
