@@ -154,7 +154,11 @@ def _radial_tables(
     text += f"constexpr Core CORE = Core({ace.CORES.index(model['bonds'][0][0]['inner_cutoff_type'])});\n"
     text += array("int", "BASES", bases, len(bases)) + array("double", "TO_H", to_h.tolist(), functions)
     text += array("int", "ROW_N", [n for n, _ in rows]) + array("int", "ROW_L", [l for _, l in rows])
-    return functions, text + array("double", "CHARGES", [atomic_numbers[symbol] for symbol in symbols])
+    # An element that stands for another of the file's takes that one's nucleus too.
+    nuclei = [
+        atomic_numbers.get(x) or atomic_numbers[y] for x, y in zip(model["elements"], symbols, strict=True)
+    ]
+    return functions, text + array("double", "CHARGES", nuclei)
 
 
 def _in_terms_of_h(basis: str, size: int) -> Floats:

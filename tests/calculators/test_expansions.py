@@ -47,6 +47,12 @@ def test_results_are_those_stored_from_lammps(tmp_path, name):
         assert_agrees(calculator, atoms, expected, 1e-8)
 
 
+def test_an_element_that_stands_for_another_takes_its_nucleus(tmp_path):
+    calculator, atoms = ld.load(saved(tmp_path, "zbl.yace"), {"Sn": "Ge"}), structures(["Si", "Ge"])[1].copy()
+    atoms.symbols[atoms.symbols == "Ge"] = "Sn"
+    assert_agrees(calculator, atoms, json.loads(REFERENCES.read_text())["zbl.yace"][1], 1e-8)
+
+
 @pytest.mark.parametrize("name", QUICK)
 def test_a_refitted_model_is_still_invariant_and_is_written_whole(tmp_path, name):
     calculator, atoms = refitted(load(saved(tmp_path, name))), structures(["Si", "Ge"])[1]
