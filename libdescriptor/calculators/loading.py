@@ -72,9 +72,9 @@ def _funcfl(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCa
 def _meam(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalculator:
     if len(paths) == 1:
         return ld.MEAM(*meam.find_library(paths[0]), paths[0], elements, **options)
-    if elements is None:
-        raise InputError("MEAM's two files need species=[...], in the order of your pair_coeff's first list")
     library, parameters = sorted(paths, key=lambda x: not meam_library.is_library(_lines(x)))
+    if elements is None:
+        return ld.MEAM(library, meam.find_library(parameters, library)[1], parameters, **options)
     if isinstance(elements, Mapping):
         return ld.MEAM(library, list(elements.values()), parameters, elements, **options)
     return ld.MEAM(library, elements, parameters, **options)

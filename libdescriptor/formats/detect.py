@@ -7,9 +7,9 @@ import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from libdescriptor.errors import FileFormatError
+from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import ace, data_file, eam, meam, mtp, n2p2, nep, script, snap, triplets
-from libdescriptor.formats.text import Stated, style_by_ending
+from libdescriptor.formats.text import Stated, style_by_name
 from libdescriptor.formats.triplet_styles import LOOKALIKES, STYLES
 from libdescriptor.support.text import read_text
 
@@ -44,18 +44,25 @@ _OTHERS_BY_CONTENT = {
 def style_of(path: Path, known: Sequence[str]) -> str:
     """One of the styles that are `known`. A reader may yet refuse the file, as a variant that we lack."""
     if path.is_dir():
+        if not (path / n2p2.SETTINGS_FILE).exists():
+            raise InputError(
+                f"{path} is a folder, but has no {n2p2.SETTINGS_FILE} of n2p2's. For any other potential, "
+                "give its file"
+            )
         return "n2p2"
     if path.suffix.lower() == ".npz":
         return "neural"
     if path.is_file() and zipfile.is_zipfile(path):
         _refuse_by_name(path)
+        _refuse_archive(path)
         return "neural"
     try:
         lines = read_text(path, mtp.SELECTION).split("\n")
     except FileFormatError:
         _refuse_by_name(path)
+        _refuse_archive(path)
         raise
-    head, ending = lines[:_HEAD], _ending(path)
+    head, ending = lines[:_HEAD], style_by_name(path)
     for style, recognises in _BY_CONTENT.items():
         if recognises(head):
             return style
@@ -87,13 +94,6 @@ def style_of(path: Path, known: Sequence[str]) -> str:
     raise FileFormatError(f"{path} {what}. If it is one of these, say which with style=: {', '.join(known)}")
 
 
-def _ending(path: Path) -> str | None:
-    """Downloads and backups add endings, as in Si.tersoff.txt."""
-    words = path.name.split(".")
-    names = (".".join(words[:count]) for count in range(len(words), 1, -1))
-    return next(filter(None, map(style_by_ending, names)), None)
-
-
 def _ends_with_polynomial(lines: Sequence[str]) -> bool:
     """An eam/cd file is an eam/alloy one, and then a line with a degree and its coefficients."""
     degree, *coefficients = next(filter(None, map(str.split, reversed(lines))))
@@ -114,6 +114,11 @@ def _triplet_style(path: Path, head: Sequence[str], ending: str | None) -> str:
         f"{path} has {size + 3} words an entry, as the files of {', '.join(alike + foreign)} do, and "
         f"its name doesn't tell which it is: say so with style=, as in style={found[0]!r}"
     )
+
+
+def _refuse_archive(path: Path) -> None:
+    if path.suffix.lower() in (".7z", ".bz2", ".gz", ".tar", ".tgz", ".xz", ".zip", ".zst"):
+        raise FileFormatError(f"{path} is an archive: unpack it, and load what it holds") from None
 
 
 def _refuse_by_name(path: Path) -> None:

@@ -12,7 +12,7 @@ from ase.data import chemical_symbols
 
 from libdescriptor.errors import InputError
 from libdescriptor.formats.elements import Elements, choose_labels
-from libdescriptor.formats.text import Line, StrPath, TextFile, is_number, style_by_ending
+from libdescriptor.formats.text import Line, StrPath, TextFile, is_number, style_by_ending, style_by_name
 from libdescriptor.support.arrays import Floats
 
 STYLES = ("eam", "eam/alloy", "eam/fs", "eam/he", "adp")
@@ -227,10 +227,13 @@ def _read_setfl(file: TextFile, elements: Elements, style: str | None) -> Tables
 def _setfl_style(file: TextFile, count: int, grid: _Grid) -> str:
     """`file` stands just after the line of the grid."""
     name, pairs, left = file.path.name.lower(), count * (count + 1) // 2, _numbers_left(file)
+    named = style_by_name(file.path)
     # Each element's line adds a few numbers. Up to one whole table more is padding.
     tables = (left - count * (grid.nrho + 2)) // grid.nr
-    if tables == count + 3 * pairs or name.endswith(".adp"):
+    if tables == count + 3 * pairs or named == "adp":
         return "adp"
+    if named in ("eam/fs", "eam/he"):
+        return named
     if name.endswith((".fs", ".alloy", ".he")):
         return f"eam/{name.rpartition('.')[2]}"
     by_host = count > 1 and left >= count * grid.nrho + (count**2 + pairs) * grid.nr

@@ -92,6 +92,13 @@ def read_meam(
     if parameter_path is not None:
         file = TextFile(parameter_path, "meam")
         given = _settings(file, len(pure))
+        order_by_energy = _order_by_energy(given, dict(zip(labels, (x.Ec for x in pure), strict=True)))
+        if order_by_energy not in (None, list(labels)):
+            file.warn(
+                next(x.line for x in given if x.key == "Ec" and len(set(x.indices)) == 1),
+                f"by their values of Ec, this file counts the elements as {' '.join(order_by_energy or ())}, "
+                f"but they were given as {' '.join(labels)}. That mixes up their parameters, in LAMMPS too",
+            )
         for line, key, index, value in given:
             arrays[key][index], places[key, index] = value, (file, line)
         _complete(arrays)
@@ -227,35 +234,43 @@ def write_meam(path: StrPath, library_path: StrPath | None, model: Model) -> Non
     write_texts([(library, meam_library.text_of(elements)), (path, "".join(f"{line}\n" for line in lines))])
 
 
-def find_library(path: StrPath) -> tuple[Path, list[str]]:
+def find_library(path: StrPath, library_path: StrPath | None = None) -> tuple[Path, list[str]]:
     """The library of this parameter file, and the labels that its indices count, where that is certain.
 
-    A comment may give the `pair_coeff`. Otherwise the one library in its folder must hold only this model.
+    A comment may give the `pair_coeff`. Otherwise the library that is given, or else the one library in its
+    folder, must hold only this model.
     """
     file = TextFile(path, "meam")
     advice = (
-        'Give both files, as in MEAM("library.meam", ["Si", "C"], "SiC.meam"), with the labels in the order '
-        "of your pair_coeff, or load a script that has that line"
+        'Give both files and the labels, as in load(["library.meam", "SiC.meam"], species=["Si", "C"]), '
+        "in the order of your pair_coeff's first list, or load a script that has that line"
     )
     if meam_library.is_library(file.lines[:200]):
         Library(path)
         raise InputError(f"{file.path} is a MEAM library, which is only half of a model. {advice}")
-    settings = _settings(file, MAX_ELEMENTS)
+    settings, given = _settings(file, MAX_ELEMENTS), None if library_path is None else Library(library_path)
     for match in filter(None, map(_COMMAND.match, map(str.strip, file.lines))):
         library, *words = match[1].split() or [""]
-        if file.path.name in words[1:] and (found := file.path.parent / library).is_file():
+        found = given.file.path if given else file.path.parent / library
+        if file.path.name in words[1:] and found.is_file():
             return found, words[: words.index(file.path.name, 1)]
     count = max((max(x.indices, default=0) + 1 for x in settings), default=1)
-    energies = {x.indices[0]: x.value for x in settings if x.key == "Ec" and len(set(x.indices)) == 1}
-    libraries = [x for x in map(_library_at, sorted(file.path.parent.glob("*[lL]ibrary*"))) if x]
+    beside = map(_library_at, sorted(file.path.parent.glob("*[lL]ibrary*")))
+    libraries = [given] if given else [x for x in beside if x]
     if len(libraries) == 1 and len(entries := libraries[0].entries) == count:
-        # Each element's own Ec, which most files repeat, shows that they belong together, and in what order.
-        pure = {label: libraries[0].element(label).Ec for label in entries}
-        fits = [[k for k, Ec in pure.items() if math.isclose(Ec, energies.get(i, 0))] for i in range(count)]
-        labels = [label for each in fits for label in each]
-        if all(len(each) == 1 for each in fits) and len(set(labels)) == count:
+        if given and count == 1:
+            return given.file.path, list(entries)
+        if labels := _order_by_energy(settings, {x: libraries[0].element(x).Ec for x in entries}):
             return libraries[0].file.path, labels
     raise InputError(f"{file.path} is a MEAM parameter file, which doesn't name its elements. {advice}")
+
+
+def _order_by_energy(settings: Sequence[_Setting], pure: Mapping[str, float]) -> list[str] | None:
+    """Each element's own Ec, which most parameter files repeat, shows the order of these labels."""
+    energies = {x.indices[0]: x.value for x in settings if x.key == "Ec" and len(set(x.indices)) == 1}
+    fits = [[k for k, Ec in pure.items() if math.isclose(Ec, energies.get(i, 0))] for i in range(len(pure))]
+    labels = [label for each in fits for label in each]
+    return labels if all(len(each) == 1 for each in fits) and len(set(labels)) == len(pure) else None
 
 
 def _library_at(path: Path) -> Library | None:

@@ -53,7 +53,7 @@ class Library:
         self.file = file = TextFile(path, "meam")
         refuse_splines(file)
         self.unit = file.energy_unit()
-        file.lines = [unquoted(text) for text in file.lines]
+        file.lines = _without_headings([unquoted(text) for text in file.lines])
         self.entries: dict[str, Cells] = {}
         for cells in self._entries():
             self.entries.setdefault(cells[0][1], cells)  # As in LAMMPS, the first of a label counts.
@@ -122,6 +122,15 @@ def unquoted(text: str) -> str:
     return text.replace("'", " ").replace('"', " ")
 
 
+def _without_headings(lines: Sequence[str]) -> list[str]:
+    """Some libraries name their columns with no #. To LAMMPS that is an entry of an element that it skips."""
+    for start, text in enumerate(lines):
+        words = text.partition("#")[0].split()
+        if words and (len(words) < 3 or "=" in "".join(words) or any(map(is_number, words))):
+            return [""] * start + list(lines[start:])
+    return list(lines)
+
+
 def symbol_of(label: str, element: Element) -> str | None:
     """The label, or else the element whose atomic number the label's start or the mass confirms."""
     if label in atomic_numbers:
@@ -148,7 +157,8 @@ def text_of(elements: Mapping[str, Element]) -> str:
 
 def is_library(lines: Sequence[str]) -> bool:
     """Whether a file that starts with these lines is a library, of meam or of meam/ms."""
-    words = [word for text in lines for word in unquoted(text.partition("#")[0]).split()][:8]
+    rows = _without_headings(list(map(unquoted, lines)))
+    words = [word for text in rows for word in text.partition("#")[0].split()][:8]
     return len(words) == 8 and words[1].lower() in PURE_LATTICES and all(map(is_number, words[2:]))
 
 

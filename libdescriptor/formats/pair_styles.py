@@ -170,6 +170,12 @@ def named_parts(command: Command) -> list[Part]:
 
 
 def _part(command: Command, name: str) -> Part:
+    if name == "nnp":
+        raise command.error(
+            "pair style 'nnp' is not supported, but its model is: load its folder, or write it as "
+            "`pair_style hdnnp CUTOFF dir FOLDER` with the same cflength and cfenergy, and give "
+            "`pair_coeff * *` the elements of emap"
+        )
     if name not in STYLES:
         raise command.error(
             f"pair style {name[:40]!r} is not supported. These are: {', '.join(sorted(STYLES))}"

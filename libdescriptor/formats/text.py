@@ -82,6 +82,13 @@ def style_by_ending(path: StrPath) -> str | None:
     return next((style for ending, style in _STYLES.items() if name.endswith(ending)), None)
 
 
+def style_by_name(path: Path) -> str | None:
+    """The same, past the endings that downloads and backups add, as in Si.tersoff.txt."""
+    words = path.name.split(".")
+    names = (".".join(words[:count]) for count in range(len(words), 1, -1))
+    return next(filter(None, map(style_by_ending, names)), None)
+
+
 def write_texts(files: Sequence[tuple[StrPath, str]]) -> None:
     """Write the files of one model. None takes its place until all could be opened and written."""
     if len({output_file(path) for path, _ in files}) < len(files):

@@ -17,7 +17,7 @@ _SAMPLE_BYTES = 1 << 16
 
 
 def read_text(path: Path, until: bytes = b"") -> str:
-    """A file's text, whatever its encoding and line ends. The mark `until` may start a tail that isn't text."""
+    """A file's text, whatever its encoding and line ends. The mark `until` may start a binary tail."""
     try:
         # A named pipe or a device would block for ever.
         if path.exists() and not path.is_file():

@@ -67,6 +67,7 @@ def test_species_pick_a_files_elements_and_name_a_scripts_types(tmp_path):
         ("a.txt", "", "is empty"),
         ("a.txt", "Dear colleague,\n", "not a potential.*style="),
         ("a.sw", "Si Si Si 1 2\n", "line 1"),
+        ("nep.txt.gz", "\x1f\x8b\x08\0\0\0", "unpack it"),
         ("ffield", "A title\n 39 ! Number of general parameters\n", "ReaxFF"),
         ("CH.rebo", "1.7\n", "REBO"),
         ("a.lmp", "A title\n\n8 atoms\n-1.5 9 xlo xhi\n", "is a LAMMPS data file"),
@@ -91,6 +92,7 @@ def test_what_it_cannot_read_is_named(tmp_path, name, text, message):
         (DATA / "SiGe.sw", {"style": "tersof"}, "did you mean 'tersoff'"),
         (DATA / "SiGe.sw", {"length_unit": 2.0}, "n2p2 alone"),
         ([DATA / "SiGe.sw", DATA / "Si.eam"], {}, "aren't of one model"),
+        (DATA, {}, "is a folder, but has no input.nn"),
         ([], {}, "needs a file"),
         (3, {}, "path"),
     ],
@@ -98,6 +100,29 @@ def test_what_it_cannot_read_is_named(tmp_path, name, text, message):
 def test_bad_arguments(path, options, message):
     with pytest.raises(ld.InputError, match=message):
         ld.load(path, **options)
+
+
+def test_an_added_ending_does_not_turn_a_truncated_adp_into_eam(tmp_path):
+    (tmp_path / "SiGe.adp.txt").write_text("\n".join((DATA / "SiGe.adp").read_text().split("\n")[:100]))
+    with pytest.raises(ld.FileFormatError, match="line 100: the file ends"):
+        ld.load(tmp_path / "SiGe.adp.txt")
+
+
+def test_a_meam_pair_of_files_needs_no_species_where_their_order_is_certain(tmp_path):
+    heading = "elt lat z ielement atwt\nalpha b0 b1 b2 b3 alat esub asub\nt0 t1 t2 t3 rozero ibar\n"
+    entries = (DATA / "library.meam").read_text().splitlines(keepends=True)[4:10]
+    files = library, parameters = tmp_path / "a.txt", tmp_path / "b.txt"
+    library.write_text(heading + "".join(entries))
+    parameters.write_text("Ec(1,1) = 3.8\nEc(2,2) = 4.6\nCmin(1,1,1) = 0.7\n")
+    assert_same(ld.load(files), ld.MEAM(DATA / "library.meam", ["Ge", "Si"], parameters))
+    with pytest.warns(UserWarning, match=r"line 1: .*counts the elements as Ge Si, but .* given as Si Ge"):
+        ld.load(files, ["Si", "Ge"])
+
+    parameters.write_text("Cmin(1,1,1) = 0.7\n")
+    with pytest.raises(ld.InputError, match="doesn't name its elements"):
+        ld.load(files)
+    library.write_text("".join(entries[3:]))
+    assert_same(ld.load(files), ld.MEAM(DATA / "library.meam", ["Ge"], parameters))
 
 
 def test_damaged_files_raise_only_our_errors(tmp_path):

@@ -114,6 +114,7 @@ def test_scripts_that_mean_the_same(text):
         (PLAIN + "frobnicate 3", "'frobnicate 3'"),
         ("shell cd elsewhere\n" + PLAIN, "line 1: shell is not supported before the pair_style of line 2"),
         (PLAIN + "shell ./refit\njump SELF", "line 4: shell is not supported"),
+        ('pair_style nnp dir model emap "1:Ar,2:Kr"', "line 1: .*write it as `pair_style hdnnp"),
         (PLAIN + "python f invoke", "python is not supported"),
         (PLAIN + "kspace_style pppm 1e-4", "only with a coul/long"),
         (
