@@ -96,6 +96,7 @@ def write_nep(path: StrPath, values: Mapping[str, Any], settings: Mapping[str, A
         *([name, *settings[name]] for name in ("n_max", "basis_size", "l_max")),
         ["ann" if is_named else "ANN", *settings["ANN"]],
     ]
+    header: list[list[Any]]
     if is_named:
         header = [["nep", len(labels), *labels], ["format_version", 1], ["model", "nep"], *fields]
         header.append(["energy_reference", *(0.0 - values["element_bias"]).tolist()])
