@@ -1,9 +1,8 @@
-"""Structures with the energies, forces and stresses that a file gives them, under whatever names."""
+"""Structures with the energies, forces and stresses that files or calculators give them, by any name."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,13 +12,24 @@ from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from libdescriptor.errors import FileFormatError, InputError
-from libdescriptor.formats.structures import labels, read_frames
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import real_array, unknown_name
 from libdescriptor.training.frame_weights import FrameWeights, StatedWeights
-from libdescriptor.training.names import OPTIONS, OTHER_UNIT, QUANTITIES, Ask, Names, Table, plain, spelt
+from libdescriptor.training.names import (
+    OPTIONS,
+    OTHER_UNIT,
+    QUANTITIES,
+    Ask,
+    Names,
+    Table,
+    is_label,
+    plain,
+    spelt,
+)
+from libdescriptor.training.sources import Entry, Sources, entries
 
 _UNIT_KEY = re.compile(r"(?:(energy|force|stress|virial|length|distance)s?_?)?units?")
+_NO_LABELS = re.compile(r"positions|moment(a|um)|vel(o|ocity|ocities)?|(initial_)?magmoms?|move_mask")
 
 
 class Frame(NamedTuple):
@@ -32,43 +42,52 @@ class Frame(NamedTuple):
     origin: str  # Its file and number, for messages.
     weights: FrameWeights = FrameWeights()
     names: tuple[tuple[str, str], ...] = ()  # Each quantity or "weights", and the name that it came from.
+    source: str = ""  # Its file.
+    config_type: str = ""
 
 
 def read_labelled(
-    path: str | os.PathLike[str],
+    sources: Sources,
     keys: Mapping[str, str | None],
     ask: Ask | None = None,
     *,
     usual: Mapping[str, str | None] | None = None,
     format: str | None = None,
+    noun: str = "the structures",
 ) -> tuple[list[Frame], dict[str, str | None]]:
-    """The frames that weigh anything, and `keys` with the user's answers: the `usual` of a further file.
+    """The frames that weigh anything, and `keys` with the user's answers: the `usual` of further frames.
 
-    `keys` has the names, joined by commas, that the user gave for some of `OPTIONS`, and None leaves one out.
-    `usual` is alike, but its names need not occur. Every frame needs an energy and forces, unless they weigh
-    nothing, but only some may have a stress.
+    `sources` is a file, an `Atoms`, or a list of either. Files are read as if they were joined, and messages
+    call the `Atoms` by `noun`. `keys` has the names, joined by commas, that the user gave for some of
+    `OPTIONS`, and None leaves one out. `usual` is alike, but its names need not occur. A frame may lack any
+    of its labels, but not all of them.
     """
-    structures, tables = [], []
-    for atoms in read_frames(path, format):
-        structures.append(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc))
-        tables.append(labels(atoms))
-    file = _File(path, tables, keys, usual or {}, ask)
-    frames = [file.frame(number, atoms) for number, atoms in enumerate(structures)]
+    found = list(entries(sources, format, noun))
+    reader = _Reader(found, keys, usual or {}, ask)
+    frames = [reader.frame(number) for number in range(len(found))]
     if not (frames := [frame for frame in frames if any(getattr(frame, x) is not None for x in QUANTITIES)]):
-        raise FileFormatError(f"{path}: every frame has the weight 0")
-    return _normalised(frames), file.settled()
+        raise FileFormatError(
+            f"{title(found)}: every frame has the weight 0, or only labels that are left out"
+        )
+    return _normalised(frames), reader.settled()
 
 
-class _File:
+def title(frames: Sequence[Frame | Entry]) -> str:
+    """Where they come from, for messages."""
+    names = list(dict.fromkeys(frame.source for frame in frames))
+    return " + ".join(names) if len(names) < 4 else f"{names[0]} + {len(names) - 1} more files"
+
+
+class _Reader:
     def __init__(
         self,
-        path: object,
-        tables: Sequence[Table],
+        found: Sequence[Entry],
         keys: Mapping[str, str | None],
         usual: Mapping[str, str | None],
         ask: Ask | None,
     ) -> None:
-        self._path, self._ask = path, ask
+        self._entries, self._path, self._ask = found, title(found), ask
+        tables = [entry.table for entry in found]
         self._all = list(dict.fromkeys(name for table in tables for name in table))
         given = {**usual, **keys}
         self._left_out = {kind for kind, key in given.items() if key is None}
@@ -90,6 +109,7 @@ class _File:
         for name in dict.fromkeys(self._chosen.get("stress", ())):
             if name is not None:
                 self._settle_tensor(name)
+        self._absent = {quantity for quantity, chosen in self._chosen.items() if not any(chosen)}
 
     def settled(self) -> dict[str, str | None]:
         keys = self._keys | {
@@ -100,8 +120,9 @@ class _File:
             self._left_out
         )
 
-    def frame(self, number: int, atoms: Atoms) -> Frame:
-        table, stated = self._tables[number], self._weights[number]
+    def frame(self, number: int) -> Frame:
+        entry, table, stated = self._entries[number], self._tables[number], self._weights[number]
+        atoms = entry.atoms
         names = {quantity: name for quantity, chosen in self._chosen.items() if (name := chosen[number])}
         is_virial = names.get("stress", "").lower() in self._virials
         weights = FrameWeights(*map(stated.of, ("energy", "forces", "virial" if is_virial else "stress")))
@@ -109,11 +130,10 @@ class _File:
         if "stress" in wanted and not ("stress" in names and atoms.pbc.any() and atoms.cell.volume > 0):
             wanted.remove("stress")
         names = {quantity: name for quantity, name in names.items() if quantity in wanted}
-        self._check_names(wanted, names, len(atoms))
+        self._check_names(wanted, names, entry)
 
         def numbers(quantity: str, *shapes: tuple[int, ...]) -> Floats:
-            if (name := names.get(quantity)) is None:
-                raise self._names[quantity].missing(number, self._keys[quantity])
+            name = names[quantity]
             array = real_array(table[name], repr(name))
             if array.shape not in shapes:
                 raise InputError(
@@ -122,15 +142,22 @@ class _File:
             return array
 
         energy = forces = stress = None
-        with self._about(number) as origin:
-            if len(atoms) == 0 and "energy" in wanted:
+        with self._about(number):
+            if len(atoms) == 0 and "energy" in names:
                 raise InputError("it has no atoms")
-            _check_stated_units(table, wanted)
-            if "forces" in wanted and len(atoms):
-                # A lone atom feels none, and files often leave them out.
-                lone = len(atoms) == 1 and "forces" not in names
-                forces = np.zeros((1, 3)) if lone else numbers("forces", (len(atoms), 3))
-            if "energy" in wanted:
+            _check_stated_units(table, list(names))
+            for quantity in wanted:
+                if quantity not in names:
+                    self._names[quantity].check_absent(number, self._keys[quantity])
+            # A frame whose only labels were left out on purpose is dropped.
+            is_idle = not {"energy", "forces"} <= set(wanted) and any(map(is_label, table))
+            if wanted and not names and len(atoms) and not is_idle:
+                raise InputError(f"it has no {' and no '.join(wanted)}. Label it, or give it weight=0")
+            if "forces" in names and len(atoms):
+                forces = numbers("forces", (len(atoms), 3))
+            elif "forces" in wanted and len(atoms) == 1:
+                forces = np.zeros((1, 3))  # A lone atom feels none, and files often leave them out.
+            if "energy" in names:
                 energy = numbers("energy", (), (1,), (1, 1)).item()
             if "stress" in wanted:
                 stress = numbers("stress", (6,), (9,), (3, 3), (1, 6), (1, 3, 3))
@@ -139,21 +166,23 @@ class _File:
                 )
                 stress = (stress + stress.T) / (-2 * atoms.cell.volume if is_virial else 2)
         sources = (*names.items(), *(("weights", name) for name in stated.names))
-        return Frame(atoms, energy, forces, stress, origin, weights, sources)
+        kind = next((str(x) for name, x in table.items() if plain(name) in ("config_type", "configtype")), "")
+        return Frame(atoms, energy, forces, stress, entry.origin, weights, sources, entry.source, kind)
 
-    def _check_names(self, wanted: Sequence[str], names: Mapping[str, str], atoms: int) -> None:
+    def _check_names(self, wanted: Sequence[str], names: Mapping[str, str], entry: Entry) -> None:
         for quantity in wanted:
-            without = "" if quantity == "energy" else f", or do without: {OPTIONS[quantity]} none"
+            without = f", or do without: {OPTIONS[quantity]} none"
             if quantity not in names:
-                if not (any(self._chosen[quantity]) or (quantity == "forces" and atoms == 1)):
+                # No frame has it, so it may be there under a name that we don't know.
+                if quantity in self._absent and (others := _unknown(quantity, entry)):
                     raise FileFormatError(
-                        f"{self._path} has no {quantity}, only {', '.join(self._all)}. "
+                        f"{entry.source} has no {quantity}, only {', '.join(others)}. "
                         f"Name it with {OPTIONS[quantity]}{without}"
                     )
             elif unit := OTHER_UNIT.search(names[quantity]):
                 raise FileFormatError(
-                    f"{self._path}: {names[quantity]!r} names the unit {unit[0]!r}, but the {quantity} must "
-                    f"be in eV and Å, with ASE's sign. Convert and rename it{without}"
+                    f"{entry.source}: {names[quantity]!r} names the unit {unit[0]!r}, but the {quantity} "
+                    f"must be in eV and Å, with ASE's sign. Convert and rename it{without}"
                 )
 
     def _listed(self, kind: str, key: str | None, needed: bool) -> list[str]:
@@ -187,12 +216,24 @@ class _File:
             self._virials.add(name.lower())
 
     @contextlib.contextmanager
-    def _about(self, number: int) -> Iterator[str]:
-        origin = f"{self._path}, frame {number} (counting from 0)"
+    def _about(self, number: int) -> Iterator[None]:
         try:
-            yield origin
+            yield
         except InputError as error:
-            raise FileFormatError(f"{origin}: {error}") from None
+            raise FileFormatError(f"{self._entries[number].origin}: {error}") from None
+
+
+def _unknown(quantity: str, entry: Entry) -> list[str]:
+    """The names of a frame's numbers that have the shape of the energy, or of the forces."""
+    if quantity == "forces" and len(entry.atoms) == 1:
+        return []
+    shape = (len(entry.atoms), 3) if quantity == "forces" else ()
+    return [
+        name
+        for name, value in entry.table.items()
+        if isinstance(value, float | np.ndarray) and np.shape(value) == shape
+        if not _NO_LABELS.fullmatch(plain(name)) and "weight" not in plain(name)
+    ]
 
 
 def _tensor(name: str) -> str | None:

@@ -62,6 +62,11 @@ def spelt(name: str, names: Iterable[str]) -> str | None:
     return min((x for x in names if x.lower() == name.lower()), key=name.__ne__, default=None)
 
 
+def is_label(name: str) -> bool:
+    """Whether it could be taken for that of an energy, forces or a stress."""
+    return any(pattern.search(plain(name).replace("energies", "energy")) for pattern in _NAMES.values())
+
+
 class Names:
     """The name of one quantity in each frame of a file. Files are often joined, so it may change."""
 
@@ -90,14 +95,14 @@ class Names:
                 return [names[0] if names else None for names in found]
             preferred.append(ask(self._quantity, doubt))
 
-    def missing(self, index: int, preferred: Sequence[str]) -> InputError:
-        text = f"it has no {self._quantity}"
+    def check_absent(self, index: int, preferred: Sequence[str]) -> None:
+        """Of a frame for which no name was chosen. Another method's label is neither taken nor dropped."""
         if preferred and (others := self._options[index]):
             both = ",".join([*preferred, others[0]])
-            text += (
-                f" named {preferred[0]!r}. If {others[0]!r} is as good, pass {OPTIONS[self._quantity]} {both}"
+            raise InputError(
+                f"it has no {self._quantity} named {preferred[0]!r}. "
+                f"If {others[0]!r} is as good, pass {OPTIONS[self._quantity]} {both}"
             )
-        return InputError(text)
 
     def _left(self, table: Table, options: list[str], preferred: Sequence[str]) -> list[str]:
         for name in preferred:

@@ -2,6 +2,7 @@ import ase.db
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.calculators.emt import EMT
 
 from libdescriptor import FileFormatError, InputError
 from libdescriptor.training.frames import read_labelled
@@ -62,8 +63,8 @@ def test_doubt_is_settled_by_the_user(read):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (frame("", "REF_forces"), "has no energy"),
-        (frame("REF_energy=-3"), "has no forces"),
+        (frame(""), "has no energy and no forces"),
+        ("1\n\nH 0 0 0\n", "has no energy and no forces"),
         (frame("REF_energy=nan", "REF_forces"), "must be finite"),
         (frame("REF_energy=-3,5eV", "REF_forces"), "must be a real number"),
         (frame('REF_energy=-3 REF_stress="1 2 3"', "REF_forces"), "has shape"),
@@ -100,9 +101,51 @@ def test_what_may_be_left_out(read):
     frames = read(with_stress, molecule, frame("energy=-3", "forces"), "1\nenergy=-1\nH 0 0 0\n")
     assert [each.stress is None for each in frames] == [False, True, True, True]
     assert frames[3].forces.tolist() == [[0, 0, 0]]
-    with pytest.raises(FileFormatError, match=r"has no forces.*--forces-key none"):
-        read(frame("energy=-3"))
-    assert read(frame("energy=-3"), forces=None)[0].forces is None
+    frames = read(frame("energy=-3", "momenta"), frame("", "forces"), frame(f'stress="{NINE}"'))
+    assert [[x is not None for x in each[1:4]] for each in frames] == np.eye(3, dtype=bool).tolist()
+    assert len(read(frame("energy=-3"), frame("", "forces"), forces=None)) == 1
+    assert read(frame("energy=-3", "momenta"))[0].forces is None
+    assert read(frame("step=3 weight=0.5", "forces"))[0].energy is None
+
+
+def test_a_label_under_an_unknown_name_is_not_dropped_in_silence(read):
+    with pytest.raises(FileFormatError, match=r"has no forces, only pull.*--forces-key none"):
+        read(frame("energy=-3", "pull"))
+    with pytest.raises(FileFormatError, match=r"has no energy, only U0.*--energy-key none"):
+        read(frame("U0=-3.0", "forces"))
+    assert read(frame("energy=-3", "pull"), forces=None)[0].forces is None
+    assert read(frame("U0=-3.0", "forces"), energy=None)[0].energy is None
+
+
+def test_several_files_are_read_as_if_joined(tmp_path):
+    paths = [tmp_path / name for name in ("a.xyz", "b.xyz")]
+    paths[0].write_text(frame("energy_pbe=-3 weight=2 config_type=bulk", "forces") * 2)
+    paths[1].write_text(frame("energy_pbe=-4 weight=6"))
+    frames = read_labelled(paths, {})[0]
+    assert [(x.energy, x.weights.energy, x.config_type) for x in frames[1:]] == [(-3, 1, "bulk"), (-4, 3, "")]
+    assert frames[2].origin == f"{paths[1]}, frame 0 (counting from 0)"
+    paths[1].write_text(frame("energy_xtb=-4"))
+    with pytest.raises(InputError, match=r"a\.xyz \+ .*b\.xyz: the energy could be any of"):
+        read_labelled(paths, {})
+    with pytest.raises(InputError, match=r"a\.xyz' is given twice"):
+        read_labelled([paths[0], f"{tmp_path}/./a.xyz"], {})
+
+
+def test_atoms_bring_the_results_that_are_their_own():
+    near, far = (Atoms("Cu2", [[0, 0, 0], [0, 0, z]], calculator=EMT()) for z in (2.2, 2.6))
+    energies = [atoms.get_potential_energy() for atoms in (near, far)]
+    assert [each.energy for each in read_labelled(iter([near, far]), {})[0]] == energies
+    assert read_labelled(far, {})[0][0].forces.tolist() == far.get_forces().tolist()
+    far.calc = near.calc
+    for bad, message in (
+        ([near, far], r"frame 1 .*results are those of another structure"),
+        ([near, near.copy()], "frame 1 .*has no energy"),
+        ([], "no frames"),
+        ([near, 3], "not int"),
+        (None, "not NoneType"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read_labelled(bad, {})
 
 
 @pytest.mark.parametrize("keys", [{}, {"forces": "force"}, {"forces": "forces", "energy": "Energy"}])
