@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from libdescriptor.calculators.three_body import EnzymeSW as EnzymeSW
     from libdescriptor.calculators.three_body import Tersoff as Tersoff
     from libdescriptor.calculators.three_body import Vashishta as Vashishta
+    from libdescriptor.cli.train_function import train as train
     from libdescriptor.descriptors.bispectrum import Bispectrum as Bispectrum
     from libdescriptor.descriptors.cluster_expansion import ClusterExpansion as ClusterExpansion
     from libdescriptor.descriptors.custom import Descriptor as Descriptor
@@ -70,6 +71,7 @@ _LAZY = {
     "relax": "calculators.relaxation",
     "from_lammps": "calculators.lammps",
     "Vashishta": "calculators.three_body",
+    "train": "cli.train_function",
     "Bispectrum": "descriptors.bispectrum",
     "ClusterExpansion": "descriptors.cluster_expansion",
     "Descriptor": "descriptors.custom",

@@ -92,12 +92,14 @@ def test_the_machine_learning_page_runs_as_written(tmp_path):
 @pytest.mark.slow
 def test_the_training_tutorial_runs_as_written(tmp_path):
     page = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
-    before, after = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    arguments = re.search(r"```sh\nlibdescriptor (.*)", page)[1].split()
-    fit = f"from libdescriptor.cli import main\nassert main({arguments}) == 0\n"
-    (tmp_path / "tutorial.py").write_text(before + fit + after, encoding="utf-8")
+    program = "from libdescriptor.cli import main\n"
+    for kind, text in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        program += text if kind == "python" else f"assert main({text.split()[1:]}) == 0\n"
+    (tmp_path / "tutorial.py").write_text(program, encoding="utf-8")
     output = run("tutorial.py", tmp_path)
     assert re.search(r"Test +5 +160 +[0-2]\.\d+ +0\.0[01]\d+ ", output), output
+    assert re.search(r"All frames +5 +160 +[0-2]\.\d+ +0\.0[01]\d+ ", output), output
+    assert "Wrote label_these.xyz: 5 frames" in output and "Read 50 frames" in output
     assert re.search(r" K, drift -?\de-0[5-9] eV", output), output
 
 

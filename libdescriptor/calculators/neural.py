@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from ase.data import atomic_numbers
 from numpy.typing import ArrayLike
 
 from libdescriptor.calculators import network
 from libdescriptor.calculators.base import ModelCalculator
+from libdescriptor.calculators.members import Members
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.model import Model
 from libdescriptor.engine.terms import Term
@@ -36,6 +38,8 @@ class NeuralPotential(ModelCalculator):
     descriptor is copied, and its hyperparameters are fixed. The other options are `threads`, `skin` and
     `max_neighbors`.
     """
+
+    _members: Members | None = None
 
     def __init__(
         self,
@@ -108,6 +112,21 @@ class NeuralPotential(ModelCalculator):
         outlines = self._settings["outlines"]
         return {element: network.filled(outlines[element], self._values, element) for element in outlines}
 
+    def get_uncertainty(self, atoms: Atoms | None = None) -> Floats:
+        """(N,): the root-mean-square distance of the members' forces on each atom from their mean, in eV/Å.
+
+        M members cost M - 1 force calls. `results` stays as it is.
+        """
+        members = self.members()
+        return self._derive(lambda _, neighbors, __: members.spread(neighbors), atoms)
+
+    def members(self) -> Members:
+        """For the rest of the package. A model that is no ensemble is refused."""
+        self._follow_edits()
+        if self._members is None or not self._members.are_of(self._model):
+            self._members = Members(self._model, self._settings["outlines"])
+        return self._members
+
     def with_flat(self, flat: Floats) -> NeuralPotential:
         """For the rest of the package: one with other flat parameters of `to_model`, the descriptor's too."""
         descriptor, count = self.descriptor, len(self._values.flat)
@@ -135,6 +154,7 @@ class NeuralPotential(ModelCalculator):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         del state["attributes"]["_descriptor"]
+        state["attributes"].pop("_members", None)
         return state
 
     @cached_property

@@ -16,9 +16,11 @@ import libdescriptor
 COMMANDS = {
     "cc": "compile like clang, and resolve the calls of programs written for Enzyme",
     "describe": "compute a descriptor for every structure in a file",
+    "evaluate": "compare any potential with labelled structures",
     "export": "write a potential as a KIM model, for LAMMPS and other simulators",
     "info": "show versions, the processor, the lane width and the cache",
     "relax": "take every structure in a file to its nearest minimum of the energy",
+    "select": "pick the structures that a trained model is least sure of, to label them",
     "train": "fit a neural potential to energies, forces and stresses",
 }
 

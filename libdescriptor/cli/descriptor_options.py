@@ -26,6 +26,7 @@ _BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 5, "l_max": 6, "k_max": 10}),
 }
 _SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "k_max", "sigma", "q")
+_COMMON = ("threads", "max_neighbors")
 
 
 def add_to(parser: argparse.ArgumentParser, default: str = "set51", cutoff: object = DEFAULT_CUTOFF) -> None:
@@ -58,10 +59,7 @@ def build(
 
     `preferred` replaces the defaults of those settings that the descriptor has.
     """
-    given = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
-    common = {
-        name: value for name in ("threads", "max_neighbors") if (value := getattr(options, name)) is not None
-    }
+    given, common = _given(options, _SETTINGS), _given(options, _COMMON)
     name = options.descriptor.lower()
     if name not in _BUILT_IN:
         if not (os.path.exists(options.descriptor) or name.endswith(".json")):
@@ -83,6 +81,18 @@ def build(
             raise InputError("the structures hold no atoms, and so no species")
         return cls(found, **settings)
     return cls(species, **settings)
+
+
+def adopted(options: argparse.Namespace) -> DescriptorBase:
+    """A copy of the descriptor that a caller in Python gave in place of a name."""
+    if given := _given(options, _SETTINGS):
+        raise InputError(f"{_spelt(min(given))} doesn't apply to a ready descriptor, which has its own")
+    own = options.descriptor
+    return DescriptorBase.from_dict(own.to_dict(), **own._options | _given(options, _COMMON))
+
+
+def _given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def _spelt(setting: str) -> str:

@@ -1,4 +1,4 @@
-"""`libdescriptor train`: from a file of structures with energies and forces to a `NeuralPotential`."""
+"""`libdescriptor train`: from files of structures with energies and forces to a `NeuralPotential`."""
 
 from __future__ import annotations
 
@@ -11,104 +11,170 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.cli import outputs, train_data, train_options
+from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.neighbors import thread_count
 from libdescriptor.errors import InputError
 from libdescriptor.formats import model_file
+from libdescriptor.support.memory import room_for
 from libdescriptor.support.output import check_writable, checked_path
-from libdescriptor.training import report
+from libdescriptor.training import memory, report
 from libdescriptor.training.checkpoint import Checkpoint
 from libdescriptor.training.ensemble import Ensemble
 from libdescriptor.training.first_guess import Survey, first_guess
-from libdescriptor.training.frames import Frame
+from libdescriptor.training.frames import Frame, title
 from libdescriptor.training.loss import Weights
+from libdescriptor.training.names import Ask
 from libdescriptor.training.training import Settings, Training, held_out
-from libdescriptor.training.units import check_units
+from libdescriptor.training.units import check_sources
 
 _SECONDS_PER_SAVE = 10.0
 # By default each member visits this many atoms in all, within these counts of epochs.
 _ATOM_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2_000_000, 20, 500
 
 
+class Outcome(NamedTuple):
+    model: NeuralPotential
+    comparisons: dict[str, report.Comparison]
+    doubts: list[str]
+
+
+class Interrupted(KeyboardInterrupt):
+    """By the signal `number`, after the fit's state was saved."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+class _Files(NamedTuple):
+    output: Path
+    checkpoint: Path
+    spare: Path  # For the unfinished model, while the output holds an earlier one.
+
+
 def main(arguments: list[str]) -> int:
-    options = train_options.parse(arguments)
+    try:
+        outcome = run(options := train_options.parse(arguments), train_data.asker())
+    except Interrupted as stop:
+        print(f"libdescriptor train: interrupted. {stop} Repeat the command to resume.", file=sys.stderr)
+        return 128 + stop.number
+    if options.quiet:
+        print(report.table(outcome.comparisons))
+    for doubt in outcome.doubts:
+        print(f"Warning: {doubt}", file=sys.stderr)
+    return 0
+
+
+def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
+    """The whole fit. Without an `output` there is no checkpoint, and without a `plot` too, no file at all."""
     say: Callable[[str], None] = (
         (lambda text: None) if options.quiet else (lambda text: print(text, flush=True))
     )
-    output, plot, resumed, spare = _outputs(options)
-    frames, test = train_data.read(options, say)
+    files, plot = _outputs(options)
+    frames, test = train_data.read(options, say, ask)
     survey = Survey(frames)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
-        raise InputError(f"{options.test} holds {', '.join(sorted(absent))}, which the training data lacks")
-    if not options.trust_units:
-        weighted = [name for name, weight in _weights(options)._asdict().items() if weight]
-        check_units(frames, options.structures, weighted)
-        check_units(test, options.test, weighted)
-    seeds = [options.seed * train_options.MAX_MEMBERS + member for member in range(options.members)]
-    descriptors = [train_options.descriptor(options, survey, seed) for seed in seeds]
+        raise InputError(f"{title(test)} holds {', '.join(sorted(absent))}, which the training data lacks")
     fitted, validation = held_out(frames, options.validation, options.seed)
     settings = _settings(options, fitted)
+    seeds = [options.seed * train_options.MAX_MEMBERS + member for member in range(options.members)]
+    descriptors = [train_options.descriptor(options, survey, seeds[0])]
+    threads = thread_count(options.threads)
+    size = memory.estimate(descriptors[0], [*frames, *test], options.hidden, options.members, threads)
+    with room_for(size.total, "this fit", size.advice):
+        if not options.trust_units:
+            weighted = [name for name, weight in settings.weights._asdict().items() if weight]
+            check_sources(frames, weighted)
+            check_sources(test, weighted)
+        say(f"Descriptor: {repr(descriptors[0])[1:-1]}. Compiling takes a moment on first use.")
+        say(f"Memory: about {size.total / 2**30:.1f} GiB")
+        descriptors += [train_options.descriptor(options, survey, seed) for seed in seeds[1:]]
+        # The optimiser's matrices are small, and BLAS's idle threads would take the cores from ours.
+        with threadpool_limits(1, "blas"):
+            members, own = [], threads if len(seeds) == 1 else 1
+            for descriptor, seed in zip(descriptors, seeds, strict=True):
+                model = first_guess(descriptor, fitted, survey, options.hidden, seed, threads=own)
+                members.append(Training(model, fitted, validation, settings._replace(seed=seed)))
+            ensemble = Ensemble(members, threads)
+            if files is None:
+                _run(ensemble, settings.epochs, None, options.quiet)
+            else:
+                checkpoint = Checkpoint(
+                    files.checkpoint, frames, _identity(options, settings, descriptors[0])
+                )
+                _run_with_files(ensemble, settings.epochs, files, checkpoint, options, say)
+        model = ensemble.best_model()
+
+    if files is not None:
+        model.save(files.output)
+        files.checkpoint.unlink(missing_ok=True)
+        files.spare.unlink(missing_ok=True)
+    parts = {"Training": fitted, "Validation": validation, "Test": test}
+    comparisons = {name: report.compare(model.to_model(), part) for name, part in parts.items() if part}
+    say(report.table(comparisons))
+    if plot is not None:
+        report.plot(plot, comparisons)
+    if written := [str(path) for path in (files and files.output, plot) if path]:
+        say(f"Wrote {' and '.join(written)}")
+    return Outcome(model, comparisons, list(report.doubts(model.to_model(), fitted, comparisons["Training"])))
+
+
+def _identity(options: argparse.Namespace, settings: Settings, descriptor: DescriptorBase) -> dict[str, Any]:
     identity = settings._asdict() | {
         name: getattr(options, name) for name in ("members", "hidden", "validation")
     }
     del identity["epochs"]  # A run may be resumed with more, or fewer.
-    checkpoint = Checkpoint(resumed, frames, identity | {"descriptor": descriptors[0].to_dict()})
-
-    # The optimiser's matrices are small, and BLAS's idle threads would take the cores from ours.
-    with threadpool_limits(1, "blas"):
-        say(f"Descriptor: {repr(descriptors[0])[1:-1]}. Compiling takes a moment on first use.")
-        threads, members = thread_count(options.threads), []
-        for descriptor, seed in zip(descriptors, seeds, strict=True):
-            model = first_guess(
-                descriptor, fitted, survey, options.hidden, seed, threads=threads if len(seeds) == 1 else 1
-            )
-            members.append(Training(model, fitted, validation, settings._replace(seed=seed)))
-        ensemble = Ensemble(members, threads)
-        resuming = resumed.exists() and not options.restart
-        # An earlier model stays until this one is complete.
-        is_ours = not os.path.exists(output) or (resuming and _is_unfinished(output))
-        draft = output if is_ours else spare
-        if resuming:
-            checkpoint.restore(ensemble)
-            say(f"Resuming from {resumed}, after {ensemble.epoch} epochs")
-        if stopped := _run(ensemble, settings.epochs, checkpoint, draft, options.quiet):
-            kept = "" if is_ours else f", and {output} is unchanged"
-            print(
-                f"libdescriptor train: interrupted. {draft} holds the best model so far{kept}. "
-                "Repeat the command to resume.",
-                file=sys.stderr,
-            )
-            return 128 + stopped
-
-    model = ensemble.best_model()
-    model.save(output)
-    resumed.unlink(missing_ok=True)
-    spare.unlink(missing_ok=True)
-    parts = {"Training": fitted, "Validation": validation, "Test": test}
-    comparisons = {title: report.compare(model.to_model(), part) for title, part in parts.items() if part}
-    print(report.table(comparisons))
-    for doubt in report.doubts(model.to_model(), fitted, comparisons["Training"]):
-        print(f"Warning: {doubt}", file=sys.stderr)
-    report.plot(plot, comparisons)
-    say(f"Wrote {output} and {plot}")
-    return 0
+    return identity | {"descriptor": descriptor.to_dict()}
 
 
-def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path, Path]:
-    """The model, the plot, the checkpoint and the unfinished model, refused now if they would fail later."""
-    output = checked_path(options.output)
-    check_writable(output)
-    stem = output.name.removesuffix(".npz")
-    plot = output.with_name(f"{stem}.parity.png") if options.plot is None else checked_path(options.plot)
-    resumed, spare = (output.with_name(f"{stem}.{word}.npz") for word in ("checkpoint", "unfinished"))
-    paths = (output, plot, resumed, spare)
-    report.plot_format(plot)
-    taken = [checked_path(name) for name in (options.structures, options.test, options.descriptor) if name]
+def _run_with_files(
+    ensemble: Ensemble,
+    epochs: int,
+    files: _Files,
+    checkpoint: Checkpoint,
+    options: argparse.Namespace,
+    say: Callable[[str], None],
+) -> None:
+    resuming = checkpoint.path.exists() and not options.restart
+    # An earlier model stays until this one is complete.
+    is_ours = not os.path.exists(files.output) or (resuming and _is_unfinished(files.output))
+    draft = files.output if is_ours else files.spare
+
+    def save() -> None:
+        checkpoint.save(ensemble)
+        ensemble.best_model()._save(draft, unfinished=True)
+
+    if resuming:
+        checkpoint.restore(ensemble)
+        say(f"Resuming from {checkpoint.path}, after {ensemble.epoch} epochs")
+    if number := _run(ensemble, epochs, save, options.quiet):
+        kept = "" if is_ours else f", and {files.output} is unchanged"
+        raise Interrupted(f"{draft} holds the best model so far{kept}.", number)
+
+
+def _outputs(options: argparse.Namespace) -> tuple[_Files | None, Path | None]:
+    """The model's files and the plot, refused now if they would fail later."""
+    files, plot = None, None if options.plot is None else checked_path(options.plot)
+    if options.output is not None:
+        check_writable(output := checked_path(options.output))
+        stem = output.name.removesuffix(".npz")
+        files = _Files(output, *(output.with_name(f"{stem}.{x}.npz") for x in ("checkpoint", "unfinished")))
+        plot = plot or output.with_name(f"{stem}.parity.png")
+    elif options.resume:
+        raise InputError("there is nothing to resume without an output")
+    if plot is not None:
+        report.plot_format(plot)
+    paths = [path for path in (*(files or ()), plot) if path]
+    inputs = (*options.structures, *(options.test or ()), options.descriptor)
+    taken = [checked_path(name) for name in inputs if isinstance(name, str | os.PathLike)]
     for path in paths:
         for other in taken:
             same = os.path.exists(path) and os.path.exists(other) and path.samefile(other)
@@ -116,6 +182,9 @@ def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path, Path]:
                 raise InputError(f"the output would overwrite '{other}'")
         check_writable(path)
         taken.append(path)
+    if files is None:
+        return None, plot
+    output, resumed, spare = files
     outputs.check_replaceable(output, model_file.MODEL)
     if outputs.kind_of(resumed):  # A damaged checkpoint is of no kind, and --restart discards it.
         outputs.check_replaceable(resumed, model_file.CHECKPOINT)
@@ -123,7 +192,7 @@ def _outputs(options: argparse.Namespace) -> tuple[Path, Path, Path, Path]:
         raise InputError(f"'{spare}' is in the way of this run's unfinished model: move it")
     if options.resume and not resumed.exists():
         raise InputError(f"there is nothing to resume: {resumed} doesn't exist")
-    return paths
+    return files, plot
 
 
 def _is_unfinished(path: Path) -> bool:
@@ -131,12 +200,8 @@ def _is_unfinished(path: Path) -> bool:
     return is_model and "unfinished" in model_file.read(path, model_file.MODEL)[0]
 
 
-def _weights(options: argparse.Namespace) -> Weights:
-    return Weights(options.energy_weight, options.force_weight, options.stress_weight)
-
-
 def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
-    weights = _weights(options)
+    weights = Weights(options.energy_weight, options.force_weight, options.stress_weight)
     present = [any(getattr(frame, name) is not None for frame in frames) for name in Weights._fields]
     if not np.dot(weights, present):
         raise InputError("there is nothing to fit: every quantity in the data has the weight 0")
@@ -145,8 +210,8 @@ def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
     return Settings(epochs, options.batch_atoms, options.learning_rate, weights, options.seed)
 
 
-def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, draft: Path, quiet: bool) -> int:
-    """Train to the end and return 0, or to a signal and return its number."""
+def _run(ensemble: Ensemble, epochs: int, save: Callable[[], None] | None, quiet: bool) -> int:
+    """Train to the end and return 0, or to a signal and return its number. With no `save`, signals act."""
 
     def pause() -> bool:
         return bool(caught) or time.monotonic() - saved > _SECONDS_PER_SAVE
@@ -154,14 +219,14 @@ def _run(ensemble: Ensemble, epochs: int, checkpoint: Checkpoint, draft: Path, q
     ensemble.advance(lambda: True)  # One step, which compiles: Ctrl-C must be able to stop that.
     saved = time.monotonic()
     bar = tqdm(desc="Training", total=epochs, initial=ensemble.epoch, unit=" epochs", disable=quiet)
-    with bar, _deferred_signals() as caught:
+    with bar, _deferred_signals() if save else contextlib.nullcontext(list[int]()) as caught:
         while ensemble.epoch < epochs:
             ensemble.advance(pause)
             bar.set_postfix_str(ensemble.summary, refresh=False)
             bar.update(ensemble.epoch - bar.n)
             if pause():
-                checkpoint.save(ensemble)
-                ensemble.best_model()._save(draft, unfinished=True)
+                if save:
+                    save()
                 saved = time.monotonic()
             if caught:
                 return caught[0]

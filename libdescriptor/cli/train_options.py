@@ -9,12 +9,11 @@ from typing import Any
 
 from ase import Atoms
 
-from libdescriptor.cli import COMMANDS, descriptor_options
+from libdescriptor.cli import COMMANDS, descriptor_options, train_data
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.errors import InputError
 from libdescriptor.training.first_guess import Survey
-from libdescriptor.training.names import OPTIONS
 
 MAX_MEMBERS = 32
 _INNER_PER_CLOSEST = 0.75
@@ -22,16 +21,8 @@ _INNER_PER_CLOSEST = 0.75
 _RESUMING = """An interrupted run leaves its best model and a checkpoint, and the same command then goes on
 from there. An earlier model at the output stays until the fit is complete. Units are eV and angstrom."""
 
-_NAMED = {
-    "energy": "the energy; several, joined by commas, are tried in turn",
-    "forces": "the forces, or 'none' to do without",
-    "stress": "the stress, or 'none' to do without",
-    "virial": "the virial, which is -stress times volume",
-    "weight": "a frame's weight, or 'none' to ignore all weights",
-}
 
-
-def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
+def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         value = kind(text)
         if not least <= value <= most or value == math.inf:
@@ -44,15 +35,22 @@ def _number(kind: type, least: float, most: float = math.inf) -> Callable[[str],
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
+    return parser().parse_intermixed_args(arguments)
+
+
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("libdescriptor train", description=COMMANDS["train"], epilog=_RESUMING)
     add = parser.add_argument
-    add("structures", help="extended XYZ, or any file that ASE reads with energies and forces")
+    add("structures", nargs="+", help="extended XYZ, or any files that ASE reads, with energies or forces")
     add("-o", "--output", required=True, metavar="MODEL.npz")
-    add("--test", metavar="FILE", help="frames to report the errors on, which take no part in the fit")
+    add(
+        "--test",
+        action="append",
+        metavar="FILE",
+        help="frames to report the errors on, which take no part in the fit; repeat it for several files",
+    )
     add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
-    add("--format", help="ASE's name for the files' format, if its own guess is wrong")
-    for label, option in OPTIONS.items():
-        add(option, metavar="NAME", help=f"the name in the files of {_NAMED[label]}")
+    train_data.add_options(parser)
     add("--trust-units", action="store_true", help="fit labels that seem to have a wrong unit or sign")
     again = parser.add_mutually_exclusive_group().add_argument
     again("--resume", action="store_true", help="insist on going on from a checkpoint")
@@ -60,24 +58,26 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("-q", "--quiet", action="store_true", help="print the table of errors only")
 
     add = parser.add_argument_group("fit").add_argument
-    add("--seed", type=_number(int, 0, 2**32), default=0, help="default: 0")
-    add("--epochs", type=_number(int, 1), help="default: fewer for more data")
-    add("--hidden", type=_number(int, 1, 1024), nargs="*", default=[16], metavar="N", help="default: 16")
+    add("--seed", type=number(int, 0, 2**32), default=0, help="default: 0")
+    add("--epochs", type=number(int, 1), help="default: fewer for more data")
+    add("--hidden", type=number(int, 1, 1024), nargs="*", default=[16], metavar="N", help="default: 16")
     for option, kind, default, text in (
-        ("--members", _number(int, 1, MAX_MEMBERS), 4, "models that are fitted apart, and then averaged"),
-        ("--validation", _number(float, 0, 0.9), 0.05, "the share of frames held out to pick the best model"),
-        ("--batch-atoms", _number(int, 1), 128, "atoms in a step"),
-        ("--learning-rate", _number(float, 1e-9, 1), 0.01, "at the start: it falls to 0"),
-        ("--energy-weight", _number(float, 0, 1e9), 30.0, "of the squared error per atom"),
-        ("--force-weight", _number(float, 0, 1e9), 1.0, "of the mean squared error"),
-        ("--stress-weight", _number(float, 0, 1e9), 10.0, "likewise"),
+        ("--members", number(int, 1, MAX_MEMBERS), 4, "models that are fitted apart, and then averaged"),
+        ("--validation", number(float, 0, 0.9), 0.05, "the share of frames held out to pick the best model"),
+        ("--batch-atoms", number(int, 1), 128, "atoms in a step"),
+        ("--learning-rate", number(float, 1e-9, 1), 0.01, "at the start: it falls to 0"),
+        ("--energy-weight", number(float, 0, 1e9), 30.0, "of the squared error per atom"),
+        ("--force-weight", number(float, 0, 1e9), 1.0, "of the mean squared error"),
+        ("--stress-weight", number(float, 0, 1e9), 10.0, "likewise"),
     ):
         add(option, type=kind, default=default, metavar="X", help=f"{text} (default: {default})")
     descriptor_options.add_to(parser, "cluster", "from the distances in the data")
-    return parser.parse_args(arguments)
+    return parser
 
 
 def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> DescriptorBase:
+    if isinstance(options.descriptor, DescriptorBase):  # From Python.
+        return _checked(descriptor_options.adopted(options), survey)
     name = options.descriptor.lower()
     # Without resolve_species, a neighbour's element would make no difference.
     preferred: dict[str, Any] = {
@@ -88,12 +88,16 @@ def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> Descri
     if name == "soap":  # Unweighted, it jumps where a neighbour leaves the list.
         reach = survey.cutoff if options.cutoff is None else options.cutoff
         preferred["weighting"] = {"function": "poly", "r0": reach, "c": 1, "m": 1}
-    made = descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred)
+    made = _checked(descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred), survey)
+    if name == "cluster" and isinstance(made, ClusterExpansion):
+        made.set(inner=_INNER_PER_CLOSEST * survey.closest(made))
+    return made
+
+
+def _checked(made: DescriptorBase, survey: Survey) -> DescriptorBase:
     if set(made.species) != set(survey.species):
         raise InputError(
             f"the descriptor is of {', '.join(made.species)}, "
             f"but the training data of {', '.join(survey.species)}"
         )
-    if name == "cluster" and isinstance(made, ClusterExpansion):
-        made.set(inner=_INNER_PER_CLOSEST * survey.closest(made))
     return made

@@ -19,7 +19,7 @@ from libdescriptor.training.loss import predictions
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
 _CUTOFF_PER_BOND = 3.0
 _LONGEST_BOND = 6.0
-_SAMPLED_ATOMS = 4000  # Of each element.
+SAMPLED_ATOMS = 4000  # Of each element.
 
 
 class Survey:
@@ -101,7 +101,7 @@ def _statistics(descriptor: DescriptorBase, frames: Sequence[Frame]) -> Iterator
     counts = dict.fromkeys(rows, 0)
     for index in np.random.default_rng(0).permutation(len(frames)):
         atoms = frames[index].atoms
-        if lacking := [number for number in set(atoms.numbers) if counts[number] < _SAMPLED_ATOMS]:
+        if lacking := [number for number in set(atoms.numbers) if counts[number] < SAMPLED_ATOMS]:
             values = descriptor.compute(atoms)
             for number in lacking:
                 rows[number].append(values[atoms.numbers == number])

@@ -29,7 +29,9 @@ from libdescriptor.training.names import (
 from libdescriptor.training.sources import Entry, Sources, entries
 
 _UNIT_KEY = re.compile(r"(?:(energy|force|stress|virial|length|distance)s?_?)?units?")
-_NO_LABELS = re.compile(r"positions|moment(a|um)|vel(o|ocity|ocities)?|(initial_)?magmoms?|move_mask")
+_NO_LABELS = re.compile(
+    r"positions|momenta|vel(o|ocity|ocities)?|(initial_)?magmoms?|move_mask|time|temperature|max_uncertainty"
+)
 
 
 class Frame(NamedTuple):

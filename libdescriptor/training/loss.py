@@ -12,7 +12,7 @@ from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frames import Frame
 
-_ATOMS_AT_ONCE = 4096
+ATOMS_AT_ONCE = 4096
 
 # Past these errors of an energy per atom, a force and a stress (eV, Å), the loss grows in proportion rather
 # than as the square, so that a few bad frames don't lead the fit.
@@ -104,4 +104,4 @@ def batches(frames: Iterable[Frame], atoms: float) -> Iterator[list[Frame]]:
 
 
 def predictions(model: Model, frames: Iterable[Frame]) -> Iterator[Prediction]:
-    return (Prediction(model, batch) for batch in batches(frames, _ATOMS_AT_ONCE))
+    return (Prediction(model, batch) for batch in batches(frames, ATOMS_AT_ONCE))

@@ -77,6 +77,16 @@ class Optimizer:
         square[:] = _into({side: turn**2 for side, turn in turns.items()}, square)
 
 
+def state_size(shape: tuple[int, int, int]) -> int:
+    """How many numbers an `Optimizer` keeps for a block."""
+    return 2 * math.prod(shape) + 2 * sum(shape[0] * shape[side] ** 2 for side in _sides(shape))
+
+
+def scratch_size(shape: tuple[int, int, int]) -> int:
+    """How many more it needs while it turns the block's bases."""
+    return 3 * sum(shape[0] * shape[side] ** 2 for side in _sides(shape))
+
+
 def _sides(shape: tuple[int, int, int]) -> list[int]:
     return [side for side in (1, 2) if 1 < shape[side] <= _LONGEST_TURNED]
 

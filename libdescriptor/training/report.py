@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,14 @@ from libdescriptor.training.frames import Frame
 from libdescriptor.training.loss import predictions
 
 # By quantity: the unit of its values, and that of its errors with the factor between them.
-_UNITS = {"Energy": ("eV/atom", "meV/atom", 1e3), "Forces": ("eV/Å", "eV/Å", 1), "Stress": ("GPa", "GPa", 1)}
+SHIFTED = "Shifted energy"
+_UNITS = {
+    "Energy": ("eV/atom", "meV/atom", 1e3),
+    "Forces": ("eV/Å", "eV/Å", 1),
+    "Stress": ("GPa", "GPa", 1),
+    SHIFTED: ("eV/atom", "meV/atom", 1e3),
+}
+COLOURS = "#8a99a8 #1f6fb2 #d9590b #2a9d5c #8e5bb5 #c9a400 #c2185b #17a9bd #7a4a2b #222222".split()
 _MOST_POINTS = 50_000
 _PLOT_FORMATS = ("png", "pdf", "svg")
 
@@ -31,6 +39,14 @@ _ADVICE = {
     "Forces": "the cutoff, and that they are in eV/Å and are not gradients",
     "Stress": "that it is in eV/Å³, and positive under tension",
 }
+
+
+class Errors(NamedTuple):
+    """A model's results on a frame, less its labels. Those that it has no label for mean nothing."""
+
+    energy: float  # Per atom.
+    forces: Floats
+    stress: Floats  # (3, 3)
 
 
 class Comparison(NamedTuple):
@@ -44,17 +60,29 @@ class Comparison(NamedTuple):
 
 
 def compare(model: Model, frames: Sequence[Frame]) -> Comparison:
+    errors = (
+        Errors(energy, forces, stress)
+        for batch in predictions(model, frames)
+        for energy, forces, stress in zip(
+            batch.energy_errors,
+            np.split(batch.force_errors, np.cumsum(batch.sizes)[:-1]),
+            batch.stress_errors,
+            strict=True,
+        )
+    )
+    return gathered(frames, errors)
+
+
+def gathered(frames: Sequence[Frame], errors: Iterable[Errors]) -> Comparison:
     parts: dict[str, list[Floats]] = {quantity: [] for quantity in _UNITS}
     upper = np.triu_indices(3)
-    for batch in predictions(model, frames):
-        force_errors = np.split(batch.force_errors, np.cumsum(batch.sizes))
-        for i, frame in enumerate(batch.frames):
-            if frame.energy is not None:
-                parts["Energy"].append(np.array([[frame.energy / batch.sizes[i]], [batch.energy_errors[i]]]))
-            if frame.forces is not None:
-                parts["Forces"].append(np.array([frame.forces.ravel(), force_errors[i].ravel()]))
-            if frame.stress is not None:
-                parts["Stress"].append(np.array([frame.stress[upper], batch.stress_errors[i][upper]]) / GPa)
+    for frame, error in zip(frames, errors, strict=True):
+        if frame.energy is not None:
+            parts["Energy"].append(np.array([[frame.energy / len(frame.atoms)], [error.energy]]))
+        if frame.forces is not None:
+            parts["Forces"].append(np.array([frame.forces.ravel(), error.forces.ravel()]))
+        if frame.stress is not None:
+            parts["Stress"].append(np.array([frame.stress[upper], error.stress[upper]]) / GPa)
     pairs = {quantity: tuple(np.hstack(found)) for quantity, found in parts.items() if found}
     return Comparison(len(frames), sum(len(frame.atoms) for frame in frames), pairs)
 
@@ -70,6 +98,8 @@ def doubts(model: Model, frames: Sequence[Frame], comparison: Comparison) -> Ite
                     f"{size:.3g} {_UNITS[quantity][0]}, and the error {error:.3g}. Unless the fit was too "
                     f"short, check {advice}."
                 )
+    if "Energy" not in comparison.pairs:
+        yield "no frame has an energy, so only differences between this model's energies have a meaning."
     if (binding := _binding_energy(model, frames)) < _WEAKEST_BINDING:
         yield (
             f"this model's cohesive energy is {binding:.2f} eV an atom, so atoms may leave a surface too "
@@ -106,15 +136,16 @@ def plot(path: str | os.PathLike[str], comparisons: Mapping[str, Comparison]) ->
     from matplotlib.figure import Figure
 
     quantities = _quantities(comparisons)
+    if SHIFTED in quantities:  # It takes the energy's place.
+        quantities = [SHIFTED, *quantities[1:-1]]
     figure = Figure(figsize=(4.2 * len(quantities), 4.2), dpi=120, layout="constrained")
     for axes, name in zip(figure.subplots(1, len(quantities), squeeze=False)[0], quantities, strict=True):
         unit, error_unit, _ = _UNITS[name]
-        for colour, (title, each) in zip(
-            ("#8a99a8", "#1f6fb2", "#d9590b"), comparisons.items(), strict=False
-        ):
+        for colour, (title, each) in zip(itertools.cycle(COLOURS), comparisons.items()):
             if name in each.pairs:
                 values, errors = (x[:: 1 + len(x) // _MOST_POINTS] for x in each.pairs[name])
-                label = f"{title}: {each.rms(name):.3g} {error_unit}"
+                # Matplotlib takes dollars for mathematics, and hides a label that starts with "_".
+                label = f" {title:.30}: {each.rms(name):.3g} {error_unit}".replace("$", r"\$")
                 axes.plot(values, values + errors, ".", color=colour, ms=3, label=label, rasterized=True)
         axes.axline((values[0], values[0]), slope=1, color="black", linewidth=0.5)
         axes.set(title=name, xlabel=f"Reference ({unit})", ylabel=f"Model ({unit})")

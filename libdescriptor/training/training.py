@@ -140,10 +140,13 @@ def _blocks(model: NeuralPotential, named: Parameters) -> Iterator[Block]:
     if isinstance(descriptor := model.descriptor, ClusterExpansion):
         for name, start, shape in _layout(descriptor.parameters):
             if name in WEIGHTS:
-                # A matrix for each group and species of the centre, and for each degree where there are any.
-                stacked = min(3, len(shape) - 2)
-                stack = (math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :]))
-                yield Block(len(named.flat) + start, stack, _WEIGHT_DECAY)
+                yield Block(len(named.flat) + start, stack_of(shape), _WEIGHT_DECAY)
+
+
+def stack_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """A descriptor's weights as a matrix for each group, species of the centre, and any degree."""
+    stacked = min(3, len(shape) - 2)
+    return math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :])
 
 
 def _layout(values: Parameters) -> Iterator[tuple[str, int, tuple[int, ...]]]:

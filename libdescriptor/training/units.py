@@ -14,11 +14,11 @@ from ase.units import GPa
 
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
-from libdescriptor.training.frames import Frame
+from libdescriptor.training.frames import Frame, title
 from libdescriptor.training.pair_model import PairModel, pairs_of
 
 _SAMPLED_FRAMES, _SAMPLED_ATOMS, _OF_ONE_FORMULA, _MOST_ELEMENTS = 60, 5000, 12, 6
-_FEWEST_PAIRS, _FEW_FRAMES = 8, 8
+_FEWEST_PAIRS, _FEW_FRAMES, _MOST_FILES = 8, 8, 20
 _LEAST_WEIGHT = 0.01  # The author has no faith in a label that weighs less.
 
 # The share of the forces that the pair potential misses: above the first it says nothing.
@@ -38,6 +38,17 @@ _RIGHT = {
 class _Fault(NamedTuple):
     quantity: str
     evidence: str
+
+
+def check_sources(frames: Sequence[Frame], fitted: Collection[str]) -> None:
+    """The largest files alone, since sound ones could hide a wrong one, and then all of them together."""
+    files: dict[str, list[Frame]] = {}
+    for frame in frames:
+        files.setdefault(frame.source, []).append(frame)
+    for own in sorted(files.values(), key=len, reverse=True)[:_MOST_FILES]:
+        check_units(own, title(own), fitted)
+    if len(files) > 1:
+        check_units(frames, title(frames), fitted)
 
 
 def check_units(frames: Sequence[Frame], path: object, fitted: Collection[str]) -> None:

@@ -1,4 +1,5 @@
 import os
+import pickle
 import re
 import signal
 from pathlib import Path
@@ -8,16 +9,20 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.md.verlet import VelocityVerlet
 
-from libdescriptor import ClusterExpansion, NeuralPotential
+import libdescriptor as ld
+from libdescriptor import ClusterExpansion, InputError, NeuralPotential
 from libdescriptor.cli import main, train, train_options
 from libdescriptor.descriptors.cluster_expansion import WEIGHTS
+from libdescriptor.support import memory
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frame_weights import FrameWeights
 from libdescriptor.training.frames import read_labelled
 from libdescriptor.training.loss import Prediction, Weights
 from libdescriptor.training.training import Training
+from tests.calculators.test_neural import by_numpy
 from tests.descriptors.cases import slope
 from tests.training.cases import DATA, SMALL, alloys
 
@@ -39,6 +44,19 @@ def in_a_folder(folder, tmp_path, monkeypatch):
 
 def fit(*options, output="model.npz", epochs=3, data="train.xyz"):
     return main(["train", str(data), "-o", str(output), "--epochs", str(epochs), *SMALL, *options])
+
+
+def fit_in_python(frames, **options):
+    small = {
+        "n_max": 3,
+        "l_max": 2,
+        "k_max": 5,
+        "hidden": [9],
+        "cutoff": 4.5,
+        "batch_atoms": 16,
+        "threads": 1,
+    }
+    return ld.train(frames, **small | {"members": 2, "epochs": 1, "quiet": True} | options)
 
 
 @pytest.fixture(scope="module")
@@ -129,13 +147,19 @@ def no_plot(monkeypatch):
     monkeypatch.setattr(train.report, "plot", lambda *arguments: None)
 
 
+@pytest.fixture
+def trusting(monkeypatch, no_plot):
+    """The check of units takes longer than a short fit, and other tests give it the same frames."""
+    monkeypatch.setattr(train, "check_sources", lambda *arguments: None)
+
+
 def test_a_stress_of_the_wrong_sign_stops_the_command_unless_it_is_trusted(capsys, no_plot):
     frames = ase.io.read("train.xyz", ":")
     for atoms in frames:
         atoms.calc.results["stress"] *= -1
     ase.io.write("flipped.xyz", frames)
-    assert fit(data="flipped.xyz") == fit("--test", "flipped.xyz") == 1
-    assert capsys.readouterr().err.count("flipped.xyz: 'stress' has a wrong unit or sign") == 2
+    assert fit(data="flipped.xyz") == fit("--test", "flipped.xyz") == fit("flipped.xyz", data="test.xyz") == 1
+    assert capsys.readouterr().err.count("train: flipped.xyz: 'stress' has a wrong unit or sign") == 3
     assert not os.path.exists("model.npz")
     for data, expected in (("train.xyz", []), ("flipped.xyz", ["stress"])):
         assert fit("-q", "--trust-units", "--members", "1", epochs=15, data=data) == 0
@@ -148,7 +172,7 @@ def weights(name):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, no_plot):
+def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, trusting):
     assert fit(output="whole.npz") == fit("--seed", "1", output="other.npz") == 0
     before = signal.signal(number, signal.default_int_handler)  # A test run in the background ignores Ctrl-C.
     steps = interrupt_at(monkeypatch, 50, lambda: signal.raise_signal(number))
@@ -164,7 +188,7 @@ def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, no_pl
     assert not os.path.exists("model.checkpoint.npz")
 
 
-def test_a_finished_model_stays_until_the_next_is_complete(monkeypatch, capsys, no_plot):
+def test_a_finished_model_stays_until_the_next_is_complete(monkeypatch, capsys, trusting):
     assert fit(epochs=1) == 0
     finished = Path("model.npz").read_bytes()
     monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
@@ -200,7 +224,7 @@ def rewritten(change):
     return weights("changed.npz")
 
 
-def test_the_spelling_of_a_file_and_weightless_labels_change_no_bit(no_plot):
+def test_the_spelling_of_a_file_and_weightless_labels_change_no_bit(trusting):
     plain = rewritten(lambda _, text: text)
     assert rewritten(lambda i, text: text.lower() if i % 2 else text.replace("forces", "Force")) == plain
     assert rewritten(lambda _, text: f"{text} weight=1e-9") == plain
@@ -244,7 +268,7 @@ def test_a_descriptor_to_train_on_is_smooth_where_a_neighbour_leaves(options):
     assert np.abs(near - far).max() < 2e-4 * np.abs(nearer - far).max()
 
 
-def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, no_plot):
+def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, trusting):
     monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
     steps = interrupt_at(monkeypatch, 6, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -274,6 +298,181 @@ def test_energies_alone_and_a_single_frame(capsys, no_plot):
     assert "Validation" not in capsys.readouterr().out
 
 
+def relabel(atoms, **results):
+    atoms = atoms.copy()
+    atoms.calc = SinglePointCalculator(atoms, **results)
+    return atoms
+
+
+def test_python_and_several_files_give_the_model_of_one_file(capsys, trusting):
+    frames = ase.io.read("train.xyz", ":12")
+    frames[:2] = relabel(frames[0], forces=frames[0].get_forces()), relabel(frames[1], energy=1.0)
+    for name, part in (("a.xyz", frames[:5]), ("b.xyz", frames[5:]), ("ab.xyz", frames)):
+        ase.io.write(name, part)
+    assert fit(data="ab.xyz", epochs=1) == fit("b.xyz", data="a.xyz", output="two.npz", epochs=1) == 0
+    said = capsys.readouterr().out
+    assert "No energy in 1 of the frames. The first is a.xyz, frame 0" in said
+    assert "No forces in 1 of the frames. The first is a.xyz, frame 1" in said
+    before = os.listdir()
+    with pytest.warns(UserWarning) as doubts:
+        model = fit_in_python(frames, test=frames[:2])
+    assert any("cohesive energy" in str(each.message) for each in doubts)
+    assert os.listdir() == before and capsys.readouterr() == ("", "")
+    model.save("python.npz")
+    assert weights("python.npz") == weights("two.npz") == weights("model.npz")
+
+
+def test_python_resumes_a_fit_of_forces_alone_with_a_ready_descriptor(monkeypatch, trusting):
+    descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
+    start = descriptor.parameters
+    options = dict.fromkeys(("n_max", "l_max", "k_max", "cutoff"), None) | {"descriptor": descriptor}
+    options |= {"energy_key": "none", "output": Path("model.npz")}
+    steps = interrupt_at(monkeypatch, 3, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt, match=r"model\.npz holds the best model"):
+        fit_in_python("test.xyz", **options)
+    with pytest.warns(UserWarning) as doubts:
+        model = fit_in_python("test.xyz", resume=True, **options)
+    assert any("no frame has an energy" in str(each.message) for each in doubts)
+    assert len(steps) == 2 * 4 and descriptor.parameters == start
+    assert NeuralPotential.load("model.npz").named() == model.named()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epoch": 3}, "did you mean 'epochs'"),
+        ({"epochs": 2.5}, "epochs must be a whole number"),
+        ({"members": 0}, "members must be from 1 to 32"),
+        ({"hidden": [9, "wide"]}, "hidden must be a whole number"),
+        ({"learning_rate": np.nan}, "learning_rate must be from"),
+        ({"quiet": "no"}, "must be True or False"),
+        ({"energy_key": 1}, "must be a string"),
+        ({"resume": True}, "nothing to resume"),
+        ({"twojmax": 4}, "twojmax= doesn't apply to cluster"),
+        ({"descriptor": ClusterExpansion(["Cu", "Au"], 4.5)}, "doesn't apply to a ready descriptor"),
+        ({"test": [Atoms("Cu")]}, "the test set, frame 0 .*no energy"),
+    ],
+)
+def test_mistakes_in_python_are_named_as_there(options, message):
+    with pytest.raises(InputError, match=message):
+        fit_in_python("test.xyz", **options)
+
+
+def test_a_fit_that_is_too_large_for_the_memory_never_starts(monkeypatch, capsys):
+    monkeypatch.setattr(memory, "_limit", lambda: 2 << 30)
+    monkeypatch.setattr(train, "first_guess", None)
+    atoms = Atoms(range(1, 41), np.arange(40)[:, None] * [2.0, 0, 0])
+    ase.io.write("many.xyz", relabel(atoms, energy=-1.0))
+    assert main(["train", "many.xyz", "-o", "model.npz"]) == 1
+    assert re.search(r"about \d\.\d GiB .* there are 2.0: .* the 40 elements", capsys.readouterr().err)
+
+
+def test_the_uncertainty_is_the_spread_of_the_members_forces(model):
+    atoms, direction = alloys(1, seed=3)[0], np.eye(24).reshape(24, 8, 3)
+    descriptor, members = model.descriptor, []
+    for weight in np.eye(2):
+        networks = {key: [*x[:-1], ("linear", weight[None], [0.0])] for key, x in model.networks.items()}
+
+        def energy(move, networks=networks):
+            moved = atoms.copy()
+            moved.positions += move
+            return np.sum(by_numpy(descriptor, networks, moved))
+
+        members.append([(energy(-1e-5 * x) - energy(1e-5 * x)) / 2e-5 for x in direction])
+    expected = np.sqrt(np.var(members, axis=0).reshape(8, 3).sum(axis=1))
+    forces = model.get_forces(atoms)
+    np.testing.assert_allclose(model.get_uncertainty(), expected, atol=1e-7, rtol=0)
+    assert expected.min() > 1e-3 and np.array_equal(model.get_forces(atoms), forces)
+
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.get_uncertainty(Atoms()).shape == (0,)
+    for key in ("Cu", "Au"):
+        copy.parameters[f"{key}.4.weight"] *= 3
+    np.testing.assert_allclose(copy.get_uncertainty(atoms), 3 * expected, atol=3e-7, rtol=0)
+    copy.parameters["Cu.5.weight"][0, 0] = 0.7
+    for plain in (copy, NeuralPotential.load(DATA / "model-v1.npz")):
+        with pytest.raises(InputError, match="holds no ensemble"):
+            plain.get_uncertainty(atoms)
+
+
+def test_select_takes_uncertain_frames_that_differ(model, folder, capsys):
+    def select(*options):
+        return main(["select", str(folder / "model.npz"), "md.xyz", "-o", "out.xyz", *options])
+
+    frames = alloys(12, seed=4)
+    for index, factor in ((3, 0.85), (7, 0.88)):
+        frames[index].set_cell(frames[index].cell * factor, scale_atoms=True)
+    frames += [frames[3].copy() for _ in range(4)]
+    frames[12].rattle(1e-4), frames[13].rattle(1e-4, seed=1)
+    frames[15].positions[0] = frames[15].positions[1]
+    for atoms in frames:
+        atoms.info = {"config_type": "hot", "REF_energy": 1.0}
+    ase.io.write("md.xyz", frames)
+    assert select("-n", "3") == 0
+    assert "1 frames were skipped. The first is md.xyz, frame 15" in capsys.readouterr().err
+    chosen = ase.io.read("out.xyz", ":")
+    numbers = [atoms.info["source_frame"] for atoms in chosen]
+    assert len({3, 12, 13, 14} & set(numbers)) == 1 and 7 in numbers[:2] and len(numbers) == 3
+    for atoms, number in zip(chosen, numbers, strict=True):
+        assert atoms.calc is None and atoms.info["config_type"] == "hot" and "REF_energy" not in atoms.info
+        np.testing.assert_allclose(atoms.arrays["uncertainty"], model.get_uncertainty(frames[number]), 1e-4)
+
+    assert select("-n", "99") == 0
+    assert "only 14 distinct frames" in capsys.readouterr().err
+    assert select("--max-uncertainty", str(0.99 * chosen[1].info["max_uncertainty"])) == 0
+    assert not {3, 7} & {atoms.info["source_frame"] for atoms in ase.io.read("out.xyz", ":")}
+    ase.io.write("out.xyz", [chosen[0], relabel(chosen[1], energy=-1.0)])
+    ase.io.write("silver.xyz", Atoms("Ag"))
+    for options, message in (
+        ([], "is left as it is"),
+        (["-o", "md.xyz"], "would overwrite"),
+        (["-o", "new.xyz", "--min-uncertainty", "1e9"], "no frame is within"),
+        (["-o", "new.xyz", "silver.xyz"], "silver.xyz, frame 0 (counting from 0): the model doesn't know Ag"),
+    ):
+        assert select(*options) == 1
+        assert message in capsys.readouterr().err
+    assert main(["select", str(DATA / "model-v1.npz"), "md.xyz", "-o", "new.xyz"]) == 1
+    assert "model-v1.npz: this model holds no ensemble" in capsys.readouterr().err
+
+
+def rows_of(text):
+    return {x[0]: x[1:] for x in (re.split(r"  +", line) for line in text.splitlines())}
+
+
+def test_evaluate_gives_the_errors_of_each_kind_of_frame(model, folder, capsys):
+    frames = ase.io.read("test.xyz", ":")
+    for atoms in frames[:3]:
+        atoms.info["config_type"] = "_few$^$"
+    ase.io.write("a.xyz", frames[:3]), ase.io.write("b.xyz", frames[3:])
+    assert main(["evaluate", str(folder / "model.npz"), "a.xyz", "b.xyz"]) == 0
+    rows = rows_of(capsys.readouterr().out)
+    for name, part in (("_few$^$", frames[:3]), ("b.xyz", frames[3:]), ("All frames", frames)):
+        expected = [len(part), 8 * len(part), *errors(model, part)]
+        assert list(map(float, rows[name])) == pytest.approx(expected, rel=6e-3)
+    assert Path("model.a.png").read_bytes().startswith(b"\x89PNG")
+    frames[1].numbers[0] = 47
+    ase.io.write("b.xyz", [frames[0], relabel(frames[1], energy=0.0)])
+    assert main(["evaluate", str(folder / "model.npz"), "a.xyz", "b.xyz"]) == 1
+    assert re.search(r"b\.xyz, frame 1 .*Ag", capsys.readouterr().err)
+
+
+def test_evaluate_finds_another_zero_of_energy(model, folder, capsys):
+    def evaluate(frames):
+        ase.io.write("other.xyz", frames)
+        assert main(["evaluate", str(folder / "model.npz"), "other.xyz", "--plot", "none", "-q"]) == 0
+        return capsys.readouterr().out
+
+    frames = []
+    for atoms in ase.io.read("test.xyz", ":"):
+        energy = model.get_potential_energy(atoms) + np.where(atoms.numbers == 29, -3.5, 120.25).sum()
+        frames += [relabel(atoms, energy=energy + 8 * x) for x in (-0.004, 0.004)]
+    text = evaluate([*frames, relabel(frames[0], forces=np.zeros((8, 3)))])
+    raw, _, shifted = map(float, rows_of(text)["All frames"][2:])
+    assert raw > 1e4 and shifted == 4.0 and "Cu -3.5000, Au +120.2500" in text
+    assert "hifted" not in evaluate(frames[:1])  # One frame can't tell a zero from an error.
+    assert not list(Path().glob("*.png"))
+
+
 @pytest.mark.slow
 def test_free_atoms_are_learnt_from_the_data(capsys, no_plot):
     lone = [Atoms(symbol, calculator=EMT()) for symbol in ("Cu", "Au")]
@@ -298,6 +497,7 @@ def test_a_fixed_descriptor_fits_an_alloy():
     ("options", "message"),
     [
         (["-o", "train.xyz"], "would overwrite 'train.xyz'"),
+        (["silver.xyz", "-o", "silver.xyz"], "would overwrite 'silver.xyz'"),
         (["-o", "silver.xyz"], "exists, and is not a model"),
         (["-o", "absent/model.npz"], "cannot write"),
         (["-o", "."], "it is a folder"),
