@@ -35,19 +35,25 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
-    return parser().parse_intermixed_args(arguments)
+    options = (own := parser()).parse_intermixed_args(arguments)
+    if not options.structures:
+        if len(options.test or ()) != 2:
+            own.error("name the training files, before any --test")
+        options.structures = [options.test.pop()]  # As in: train --test test.xyz train.xyz
+    return options
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("libdescriptor train", description=COMMANDS["train"], epilog=_RESUMING)
     add = parser.add_argument
-    add("structures", nargs="+", help="extended XYZ, or any files that ASE reads, with energies or forces")
+    add("structures", nargs="*", help="extended XYZ, or any files that ASE reads, with energies or forces")
     add("-o", "--output", required=True, metavar="MODEL.npz")
     add(
         "--test",
-        action="append",
+        nargs="+",
+        action="extend",
         metavar="FILE",
-        help="frames to report the errors on, which take no part in the fit; repeat it for several files",
+        help="frames to report the errors on, which take no part in the fit",
     )
     add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
     train_data.add_options(parser)

@@ -21,7 +21,7 @@ from libdescriptor.training.training import stack_of
 _PROGRAM = 400 << 20  # Python, its libraries and the compiler.
 _PER_FRAME, _PER_ATOM, _PER_NEIGHBOR = 3000, 300, 40
 # For each member: a fit's copies of a weight, and those made in saving it. A descriptor's pass through JSON.
-_PER_NETWORK_WEIGHT, _PER_DESCRIPTOR_WEIGHT = 150, 400
+_PER_NETWORK_WEIGHT, _PER_DESCRIPTOR_WEIGHT = 150, 450
 
 
 class Estimate(NamedTuple):

@@ -322,6 +322,19 @@ def test_python_and_several_files_give_the_model_of_one_file(capsys, trusting):
     assert weights("python.npz") == weights("two.npz") == weights("model.npz")
 
 
+def test_test_files_are_never_taken_for_training_files():
+    for words, expected in (
+        ("a b --test c d", (["a", "b"], ["c", "d"])),
+        ("a --test c -q b --test d", (["a", "b"], ["c", "d"])),
+        ("--test c a", (["a"], ["c"])),
+    ):
+        options = train_options.parse([*words.split(), "-o", "model.npz"])
+        assert (options.structures, options.test) == expected
+    for words in ("", "--test c", "--test c a b"):
+        with pytest.raises(SystemExit):
+            train_options.parse([*words.split(), "-o", "model.npz"])
+
+
 def test_python_resumes_a_fit_of_forces_alone_with_a_ready_descriptor(monkeypatch, trusting):
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     start = descriptor.parameters
