@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from libdescriptor.descriptors.symmetry_functions import SymmetryFunctions as SymmetryFunctions
     from libdescriptor.descriptors.xi import Xi as Xi
     from libdescriptor.libdescriptor import *  # noqa: F403
+    from libdescriptor.training.fit import fit as fit
 
 __version__ = "1.0.0"
 
@@ -69,6 +70,7 @@ _LAZY = {
     "Tersoff": "calculators.three_body",
     "relax": "calculators.relaxation",
     "from_lammps": "calculators.lammps",
+    "fit": "training.fit",
     "Vashishta": "calculators.three_body",
     "Bispectrum": "descriptors.bispectrum",
     "ClusterExpansion": "descriptors.cluster_expansion",

@@ -22,7 +22,7 @@ PRINTS = {
     "own_potential.py": r"Cu55: -[23]\.\d+ eV an atom\nVibrations from \d",
     "phonons.py": r"C11 = 151\.4, C12 = 76\.4, C44 = 56\.4 GPa\n.* 17\.83 THz",
     "quartz.py": r"a = 4\.92\d Å.*\nC11 = 89\.6, C33 = 111\.2, C44 = 50\.6, .*\n.* 5\.1 to 37\.2 THz",
-    "refit_sw.py": r"After, test RMS errors: 0\.0 meV an atom, 0\.000 eV",
+    "refit_sw.py": r"sigma = 2\.1200, .* lambda = 26\.0000, .* A = 6\.5000, .*\n.* 0\.000 eV/Å",
     "relax_and_run_md.py": r"Vacancy formation energy: 4\.337 eV",
     "train_with_torch.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.[01]\d+ eV/Å",
 }

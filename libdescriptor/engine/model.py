@@ -266,7 +266,9 @@ class Model(Evaluator):
         if tangents.parameters is None:
             return [(part, tangents) for part in self._parts(neighbors)]
         whole = finite(tangents.parameters, "the tangent of the parameters", len(self.parameters))
-        shares = (tangents._replace(parameters=whole[reads]) for _, reads in (*self._near, *self._far))
+        owns: list[Floats | None] = [whole[reads] for _, reads in self._near]
+        owns += [whole[reads] if whole[reads].any() else None for _, reads in self._far]
+        shares = (tangents._replace(parameters=own) for own in owns)
         return list(zip(self._parts(neighbors), shares, strict=True))
 
     def _joined(self, parts: Sequence[Adjoints]) -> Adjoints:

@@ -1,5 +1,6 @@
 """Structures and models that the tests share, so that few kernels are compiled."""
 
+import copy
 import itertools
 from pathlib import Path
 
@@ -99,3 +100,29 @@ def alloys(count, seed=0):
         atoms.calc = SinglePointCalculator(atoms, **results)
         frames.append(atoms)
     return frames
+
+
+def labelled(
+    teacher, count=6, zeros=(0.0, 0.0), seed=0, symbols=("Si", "Ge"), keys=("energy", "forces", "stress")
+):
+    """Strained and shaken diamond cells with a calculator's labels, and each element's zero of energy moved."""
+    generator, frames = np.random.default_rng(seed), []
+    for share in np.linspace(0.2, 0.8, count):
+        atoms = bulk(symbols[0], "diamond", a=5.45, cubic=True)
+        kinds = (generator.permutation(8) < 8 * share) * (len(symbols) - 1)
+        atoms.symbols = [symbols[kind] for kind in kinds]
+        atoms.set_cell(atoms.cell @ (np.eye(3) + generator.normal(0, 0.03, (3, 3))), scale_atoms=True)
+        atoms.positions += generator.normal(0, 0.15, (8, 3))
+        results = teacher.compute(atoms)
+        results["energy"] += np.take(zeros, kinds).sum()
+        atoms.calc = SinglePointCalculator(atoms, **{key: results[key] for key in keys})
+        frames.append(atoms)
+    return frames
+
+
+def altered(calc, names, size=0.05, seed=0):
+    """A copy in which each entry of these parameters has a random factor, near 1."""
+    other, generator = copy.deepcopy(calc), np.random.default_rng(seed)
+    values = calc.parameters
+    other.set({x: values[x] * (1 + size * generator.uniform(-1, 1, np.shape(values[x]))) for x in names})
+    return other
