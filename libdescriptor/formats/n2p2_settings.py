@@ -136,10 +136,14 @@ class Settings:
                 line.number,
                 "the output's activation must be the global one, as n2p2 ignores an element's own",
             )
+        if len(common.words) == count and common.words != line.words:
+            self.file.warn(
+                line.number, f"using {label}'s own activations, which older versions of n2p2 ignore"
+            )
         return "".join(line.words)
 
     def hidden_layers(self, label: str) -> list[list[int]]:
-        """The nodes in each. Versions of n2p2 differ on an element's own line, so here are all its readings."""
+        """The nodes in each. Versions of n2p2 differ on an element's own line, so this gives each reading."""
         depth, own = self._depth(label), self._own_lines("element_nodes_short", label)
         if depth == 0:
             return [[]]
@@ -260,6 +264,6 @@ def _rules(function: Function, fields: Sequence[str]) -> list[tuple[bool, str]]:
             "the cutoff rc must be positive, and above any rl",
         ),
         (function.zeta >= 0, "zeta must not be negative"),
-        ("left" not in fields or left < right, "the left angle must be below the right one"),
+        ("left" not in fields or left + 1 / _LARGEST < right, "the left angle must be below the right one"),
         (is_even, "angles that reach past 0 or 180 degrees must be centred there"),
     ]

@@ -50,16 +50,17 @@ inline double f_c(double r, double R) {
         const double x = 1.0 - 1.0 / R * r, t = std::tanh(x < 0.0 ? 0.0 : x);
         return (CUTOFF_TYPE == 3 ? std::pow(std::tanh(1.0), -3) : 1.0) * std::pow(t, 3);
     }
-    if (r >= R) return 0.0;
-    if (CUTOFF_ALPHA == 0.0) return core<CUTOFF_TYPE>(r / R);
-    return r > CUTOFF_ALPHA * R ? core<CUTOFF_TYPE>((r / R - CUTOFF_ALPHA) / (1.0 - CUTOFF_ALPHA)) : 1.0;
+    if (CUTOFF_TYPE == 1 && CUTOFF_ALPHA == 0.0) return r < R ? core<1>(r / R) : 0.0;
+    const double past = CUTOFF_ALPHA == 0.0 ? r : r > CUTOFF_ALPHA * R ? r - CUTOFF_ALPHA * R : 0.0;
+    const double x = 1.0 / (R - CUTOFF_ALPHA * R) * past;
+    return core<CUTOFF_TYPE>(x < 1.0 ? x : 1.0);
 }
 
-// It is 1 at x = 0, and 0 past -1 and 1.
+// It is 1 at x = 0, and 0 past -1 and 1. With no branch, functions that have one bump in common share it.
 template <int CORE>
-double bump(double x, double asymmetry) {
-    const double size = x < 0.0 ? -x : x;
-    return size < 1.0 ? core<CORE>(size + asymmetry * size * (1.0 - size)) : 0.0;
+double bump(double x, bool asymmetry) {
+    const double size = x < 0.0 ? -x : x, inside = size < 1.0 ? size : 1.0;
+    return core<CORE>(asymmetry ? inside * (2.0 - inside) : inside);
 }
 
 // Calls visit(e, value) for each radial part e of a pattern, with its Gaussian of squares(Rs).
@@ -80,13 +81,14 @@ void for_parts(Pattern pattern, double r, Visit visit) {
         });
     } else {
         const double fade = f_c(r, CUTOFFS[pattern]);
-        for_gaussians(pattern, [&](double Rs) { return square(r - Rs); }, [&](auto e, double g) { visit(e, fade * g); });
+        const auto squares = [&](double Rs) { return square(r - Rs); };
+        for_gaussians(pattern, squares, [&](auto e, double g) { visit(e, fade * g); });
     }
 }
 
 template <int CORE>
 double angular(const Angle& angle, double cosine, double theta) {
-    if (CORE) return bump<CORE>((theta - angle.a) / angle.b, 0.0);
+    if (CORE) return bump<CORE>((theta - angle.a) * angle.b, false);
     const double base = 1.0 + angle.a * cosine;
     return std::pow(std::fabs(angle.a) <= 1.0 || base > 0.0 ? base : 0.0, angle.b);
 }
@@ -123,7 +125,9 @@ void for_functions(Pattern pattern, Index e, Visit visit) {
 template <class Pattern>
 void put(Pattern pattern, const Use& use, const double* sums, double* G) {
     for_members<FIRST_PART>(pattern, [&](auto e) {
-        for_functions(pattern, e, [&](int f, const Angle& angle) { G[COLUMNS[use.column + f]] += angle.factor * sums[f]; });
+        for_functions(pattern, e, [&](int f, const Angle& angle) {
+            G[COLUMNS[use.column + f]] += angle.factor * sums[f];
+        });
     });
 }
 
@@ -158,7 +162,9 @@ void visit_triplets(Pattern pattern, const Use& use, const Neighbors& all, doubl
             const double legs = a.r * a.r + b.r * b.r, r2 = legs - 2.0 * a.r * b.r * cosine, r = std::sqrt(r2);
             const auto R_k = [&](int e) { return b.R[use.second_slot + e - FIRST_PART[pattern]]; };
             const auto add = [&](auto e, double radial) {
-                for_functions(pattern, e, [&](int f, const Angle& angle) { own[f] += radial * angular<CORE>(angle, cosine, theta); });
+                for_functions(pattern, e, [&](int f, const Angle& angle) {
+                    own[f] += radial * angular<CORE>(angle, cosine, theta);
+                });
             };
             if constexpr (FORM == WIDE) {
                 for_members<FIRST_PART>(pattern, [&](auto e) { add(e, R_k(e)); });
