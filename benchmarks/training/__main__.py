@@ -1,4 +1,4 @@
-"""Times training on forces and the fused potential, fits silicon, and gives a verdict on each target.
+"""Times training on forces and the fused potential, fits silicon, tunes UNEP-v1, and judges each target.
 
 The timings use one thread, and the fit all. Use an idle machine.
 """
@@ -13,6 +13,7 @@ SECTIONS = {
     "fused": "speed.fused",
     "fit": "silicon.fit",
     "physics": "silicon.physics",
+    "tune": "tuning.tune",
 }
 
 

@@ -32,13 +32,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--style", "--kind", help=f"where the file doesn't show it: {', '.join(STYLES)} or kernel"
     )
-    for name, known in _UNITS.items():
-        parser.add_argument(
-            f"--{name}-unit",
-            type=_unit(known),
-            metavar="UNIT",
-            help=f"n2p2's: {', '.join(known)} or a factor",
-        )
+    add_unit_options(parser.add_argument)
     parser.add_argument(
         "--elements",
         "--species",
@@ -57,6 +51,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a kernel's, in its order, or changes to a file's. An array is written as '[1, 2]'",
     )
+
+
+def add_unit_options(add: Callable[..., object]) -> None:
+    for name, known in _UNITS.items():
+        add(
+            f"--{name}-unit",
+            type=_unit(known),
+            metavar="UNIT",
+            help=f"n2p2's: {', '.join(known)} or a factor",
+        )
 
 
 def model_from(options: argparse.Namespace) -> ModelCalculator:

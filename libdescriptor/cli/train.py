@@ -17,7 +17,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.cli import outputs, train_data, train_options
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.neighbors import thread_count
@@ -26,7 +25,7 @@ from libdescriptor.formats import model_file
 from libdescriptor.support.memory import room_for
 from libdescriptor.support.output import check_writable, checked_path
 from libdescriptor.training import memory, report
-from libdescriptor.training.checkpoint import Checkpoint
+from libdescriptor.training.checkpoint import Checkpoint, Fit
 from libdescriptor.training.ensemble import Ensemble
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frames import Frame, title
@@ -41,7 +40,7 @@ _ATOM_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2_000_000, 20, 500
 
 
 class Outcome(NamedTuple):
-    model: NeuralPotential
+    model: Any  # A NeuralPotential, or with --init one of that model's kind.
     comparisons: dict[str, report.Comparison]
     doubts: list[str]
 
@@ -78,6 +77,12 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     say: Callable[[str], None] = (
         (lambda text: None) if options.quiet else (lambda text: print(text, flush=True))
     )
+    if options.init is not None:
+        from libdescriptor.cli import tune
+
+        return tune.run(options, ask, say)
+    if options.length_unit is not None or options.energy_unit is not None:
+        raise InputError("--length-unit and --energy-unit are an n2p2 model's: labels must be in eV and Å")
     files, plot = _outputs(options)
     frames, test = train_data.read(options, say, ask)
     survey = Survey(frames)
@@ -210,7 +215,7 @@ def _settings(options: argparse.Namespace, frames: Sequence[Frame]) -> Settings:
     return Settings(epochs, options.batch_atoms, options.learning_rate, weights, options.seed)
 
 
-def _run(ensemble: Ensemble, epochs: int, save: Callable[[], None] | None, quiet: bool) -> int:
+def _run(ensemble: Fit, epochs: int, save: Callable[[], None] | None, quiet: bool) -> int:
     """Train to the end and return 0, or to a signal and return its number. With no `save`, signals act."""
 
     def pause() -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor.calculators.neural import NeuralPotential
+from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.cli import train as command
 from libdescriptor.cli import train_options
 from libdescriptor.descriptors.base import DescriptorBase
@@ -22,12 +22,14 @@ from libdescriptor.training.sources import Sources, listed
 _OPTION = re.compile(r"(?<![\w/'-])--([a-z]+(?:-[a-z]+)*)")
 
 
-def train(frames: Sources, **options: Any) -> NeuralPotential:
+def train(frames: Sources, **options: Any) -> Any:
     """Fit a `NeuralPotential` to labelled frames: a list of `ase.Atoms`, the name of a file, or several.
 
     The options are those of `libdescriptor train`, as in `epochs=100, hidden=[32, 32], energy_key="E"`.
     `test` is like `frames`, and `descriptor` may also be a descriptor. No file is written unless `output` or
     `plot` names one, and only a fit with an `output` can be resumed. `quiet=True` prints nothing.
+
+    With `init`, a learned model or its file, the result is a fine-tuned copy of that.
     """
     actions = {x.dest: x for x in train_options.parser()._actions if x.option_strings and x.dest != "help"}
     parsed = argparse.Namespace(structures=listed(frames), **{name: x.default for name, x in actions.items()})
@@ -63,6 +65,8 @@ def _converted(action: argparse.Action, value: Any) -> Any:
     if action.dest == "test":
         return listed(value)
     if action.dest == "descriptor" and isinstance(value, DescriptorBase):
+        return value
+    if action.dest == "init" and isinstance(value, ModelCalculator):
         return value
     if action.nargs == 0:
         if not isinstance(value, bool | np.bool_):

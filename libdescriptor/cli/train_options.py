@@ -9,7 +9,7 @@ from typing import Any
 
 from ase import Atoms
 
-from libdescriptor.cli import COMMANDS, descriptor_options, train_data
+from libdescriptor.cli import COMMANDS, descriptor_options, models, train_data
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.errors import InputError
@@ -77,6 +77,13 @@ def parser() -> argparse.ArgumentParser:
         ("--stress-weight", number(float, 0, 1e9), 10.0, "likewise"),
     ):
         add(option, type=kind, default=default, metavar="X", help=f"{text} (default: {default})")
+    group = parser.add_argument_group("fine-tuning")
+    group.add_argument(
+        "--init",
+        metavar="MODEL",
+        help="go on from an .npz, NEP, ACE, MTP or n2p2 model, and write its format",
+    )
+    models.add_unit_options(group.add_argument)
     descriptor_options.add_to(parser, "cluster", "from the distances in the data")
     return parser
 

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import model_file
-from libdescriptor.training.ensemble import Ensemble
+from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.names import QUANTITIES
+
+
+class Fit(Protocol):
+    """An `Ensemble` or a `Tuning`."""
+
+    state: dict[str, Floats]
+
+    @property
+    def epoch(self) -> int: ...
+    @property
+    def summary(self) -> str: ...
+    def advance(self, pause: Callable[[], bool]) -> None: ...
 
 
 class Checkpoint:
@@ -24,10 +36,10 @@ class Checkpoint:
         self.path = path
         self._identity = json.loads(json.dumps({"training data": _digest(frames), **identity}))
 
-    def save(self, ensemble: Ensemble) -> None:
-        model_file.write(self.path, model_file.CHECKPOINT, self._identity, ensemble.state)
+    def save(self, fit: Fit) -> None:
+        model_file.write(self.path, model_file.CHECKPOINT, self._identity, fit.state)
 
-    def restore(self, ensemble: Ensemble) -> None:
+    def restore(self, fit: Fit) -> None:
         hint = "Pass --restart to discard it"
         try:
             identity, state = model_file.read(self.path, model_file.CHECKPOINT)
@@ -38,7 +50,7 @@ class Checkpoint:
                 f"{self.path} is from an unfinished run that differs in its {', '.join(changed)}. "
                 f"{hint}, or repeat that run's options to resume it"
             )
-        for name, array in ensemble.state.items():
+        for name, array in fit.state.items():
             if name not in state or (state[name].shape, state[name].dtype) != (array.shape, array.dtype):
                 raise FileFormatError(f"{self.path}: its array {name!r} is missing or damaged. {hint}")
             array[...] = state[name]

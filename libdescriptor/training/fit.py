@@ -46,10 +46,10 @@ def fit(
 
     `frames` is a list of labelled `Atoms`, or files. A name may pick entries, as "beta[:, 1:]" does, and
     `bounds` maps such names to (lowest, highest). The ties and limits of the potential's file are kept. With
-    `offsets`, the labels may have another zero of energy for each element. The weights, `format` and keys such
-    as `energy_key` are those of `train`. `steps` limits the trials.
+    `offsets`, the labels may have another zero of energy for each element. The weights, `format` and keys
+    such as `energy_key` are those of `train`. `steps` limits the trials.
 
-    The copy's `fit_result` is a dictionary that says how it went. Ctrl-C gives the best so far, with a warning.
+    The copy's `fit_result` says how it went. Ctrl-C gives the best so far, with a warning.
     """
     if not isinstance(calc, ModelCalculator) or type(calc).calculate is not ModelCalculator.calculate:
         raise InputError(f"fit takes one of libdescriptor's own calculators, not a {type(calc).__name__}")

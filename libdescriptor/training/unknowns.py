@@ -75,8 +75,8 @@ class Unknowns:
         firsts = self._members[np.unique(owners, return_index=True)[1]]
         for i in np.flatnonzero(low > high):
             raise InputError(
-                f"{self._name_at(firsts[i])} can't be at least {low[i]:g} and at most {high[i]:g}. Its file's "
-                "limits count too, and the bounds of the entries that are tied to it"
+                f"{self._name_at(firsts[i])} can't be at least {low[i]:g} and at most {high[i]:g}. Its "
+                "file's limits count too, and the bounds of the entries that are tied to it"
             )
         # As a change from the first, so that equal entries keep their last bit.
         spread = np.bincount(owners, named.flat[self._members] - named.flat[firsts][owners]) / np.bincount(
@@ -106,7 +106,7 @@ class Unknowns:
         return self._named._split(self.flat(x)[: self._size])
 
     def allows(self, x: Floats) -> bool:
-        """Of what the bounds of x can't say: a rule such as Tersoff's D ≤ R, or a dependent charge's bounds."""
+        """By what the bounds of x can't say: Tersoff's D ≤ R, say, or a dependent charge's bounds."""
         own = self.flat(x)[self._members]
         if (own < self._low[self._members] - 1e-12).any() or (own > self._high[self._members] + 1e-12).any():
             return False
@@ -144,8 +144,8 @@ class Unknowns:
                     raise ValueError
             except (TypeError, ValueError):
                 raise InputError(
-                    f"the bounds of {name!r} must be (lowest, highest), each None, a number or an array of its "
-                    f"shape, not {pair!r:.80}"
+                    f"the bounds of {name!r} must be (lowest, highest), each None, a number or an array "
+                    f"of its shape, not {pair!r:.80}"
                 ) from None
             low[own], high[own] = np.maximum(low[own], ends[0]), np.minimum(high[own], ends[1])
         return low, high

@@ -105,7 +105,7 @@ def alloys(count, seed=0):
 def labelled(
     teacher, count=6, zeros=(0.0, 0.0), seed=0, symbols=("Si", "Ge"), keys=("energy", "forces", "stress")
 ):
-    """Strained and shaken diamond cells with a calculator's labels, and each element's zero of energy moved."""
+    """Strained and shaken diamond cells with a calculator's labels, but these zeros of energy."""
     generator, frames = np.random.default_rng(seed), []
     for share in np.linspace(0.2, 0.8, count):
         atoms = bulk(symbols[0], "diamond", a=5.45, cubic=True)
