@@ -166,13 +166,6 @@ def _cuprate() -> Atoms:
     return from_spacegroup("YBaCu2O4", sites, spacegroup=47, cellpar=[3.82, 3.89, 11.68, 90, 90, 90])
 
 
-def _refractory() -> Atoms:
-    """A random alloy."""
-    atoms = bulk("W", a=3.22, cubic=True).repeat(8)
-    atoms.symbols = np.random.default_rng(0).choice(["Nb", "Mo", "Ta", "W"], len(atoms))
-    return atoms
-
-
 SILICON = bulk("Si", a=5.431, cubic=True)
 CARBIDE = bulk("SiC", "zincblende", a=4.32, cubic=True)
 COPPER = bulk("Cu", a=3.615, cubic=True)
@@ -207,7 +200,9 @@ CASES = {
     "InP.yace": ace("InP.yace", bulk("InP", "zincblende", a=5.87, cubic=True), 5, "product"),
     "Si.mtp": mtp("Si.mtp", "Si", SILICON, 4),
     "Li.mtp": mtp("Li.mtp", "Li", bulk("Li", a=3.43, cubic=True), 8),
-    "NbMoTaW.mtp": mtp("NbMoTaW.mtp", "Nb Mo Ta W", _refractory(), 1),
+    "NbMoTaW.mtp": mtp(
+        "NbMoTaW.mtp", "Nb Mo Ta W", random_alloy("Nb Mo Ta W", bulk("W", a=3.22, cubic=True).repeat(8)), 1
+    ),
     "Si_Zuo": from_files(
         "SNAP", "Si_Zuo_JPCA2020.snapcoeff Si_Zuo_JPCA2020.snapparam", "snap", SILICON, 4, 5, 20
     ),

@@ -75,8 +75,9 @@ def _meam(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalc
     if elements is None:
         raise InputError("MEAM's two files need species=[...], in the order of your pair_coeff's first list")
     library, parameters = sorted(paths, key=lambda x: not meam_library.is_library(_lines(x)))
-    labels = list(elements.values()) if isinstance(elements, Mapping) else elements
-    return ld.MEAM(library, labels, parameters, elements, **options)
+    if isinstance(elements, Mapping):
+        return ld.MEAM(library, list(elements.values()), parameters, elements, **options)
+    return ld.MEAM(library, elements, parameters, **options)
 
 
 def _snap(paths: list[StrPath], elements: Elements, **options: Any) -> ModelCalculator:

@@ -59,7 +59,7 @@ class Model(NamedTuple):
 class _Setting(NamedTuple):
     line: int
     key: str
-    index: tuple[int, ...]
+    indices: tuple[int, ...]
     value: float
 
 
@@ -95,7 +95,7 @@ def read_meam(
         for line, key, index, value in given:
             arrays[key][index], places[key, index] = value, (file, line)
         _complete(arrays)
-        for line, key, index, value in {(x.key, x.index): x for x in given}.values():
+        for line, key, index, value in {(x.key, x.indices): x for x in given}.values():
             if value and arrays[key][index] != value:
                 file.warn(line, f"ignoring this {key}, as LAMMPS does: a pair's smaller index comes first")
     else:
@@ -130,6 +130,8 @@ def _settings(file: TextFile, count: int) -> list[_Setting]:
     meam_library.refuse_splines(file)
     if meam_library.is_library(file.lines[:200]):
         raise file.error(file.expect("").number, "this is a library, where a parameter file is needed")
+    if not "".join(file.lines).strip():
+        raise file.error(1, "the file is empty. For the library's values alone, give no parameter file")
     unit, settings = file.energy_unit(), []
     while line := file.next():
         key, *words = _SEPARATORS.sub(" ", " ".join(line.words)).split() or [""]
@@ -176,7 +178,8 @@ def _fault(arrays: Mapping[str, Any], used: Sequence[int]) -> tuple[str, tuple[i
     rules = [(key, arrays[key] > 0, "be positive") for key in ("rc", "gsmooth_factor", "rho0", "re", "alpha")]
     rules += [
         ("delr", arrays["delr"] >= 0, "not be negative"),
-        ("theta", (arrays["theta"] > 0) & (arrays["theta"] <= 180), "be above 0, and at most 180"),
+        ("theta", (arrays["theta"] > 0) & (arrays["theta"] < 360), "lie between 0 and 360"),
+        ("rc", arrays["rc"] < 100, "be below 100"),
         ("alpha", arrays["alpha"] < 100 * arrays["re"] / max(arrays["rc"], 1e-100), "be below 100 re / rc"),
         ("Cmax", arrays["Cmax"] <= 100, "be at most 100"),
     ]
@@ -242,8 +245,8 @@ def find_library(path: StrPath) -> tuple[Path, list[str]]:
         library, *words = match[1].split() or [""]
         if file.path.name in words[1:] and (found := file.path.parent / library).is_file():
             return found, words[: words.index(file.path.name, 1)]
-    count = max((max(x.index, default=0) + 1 for x in settings), default=1)
-    energies = {x.index[0]: x.value for x in settings if x.key == "Ec" and len(set(x.index)) == 1}
+    count = max((max(x.indices, default=0) + 1 for x in settings), default=1)
+    energies = {x.indices[0]: x.value for x in settings if x.key == "Ec" and len(set(x.indices)) == 1}
     libraries = [x for x in map(_library_at, sorted(file.path.parent.glob("*[lL]ibrary*"))) if x]
     if len(libraries) == 1 and len(entries := libraries[0].entries) == count:
         # Each element's own Ec, which most files repeat, shows that they belong together, and in what order.

@@ -1,4 +1,4 @@
-"""Every option and lattice of MEAM, as changes to the model in data/. LAMMPS's results are in data/meam.json."""
+"""Every option and lattice of MEAM, as changes to the model in data/. LAMMPS's results are in meam.json."""
 
 from tests.calculators.cases import DATA, MODELS
 from tests.calculators.dialects import swap
@@ -34,7 +34,13 @@ OPTIONS = {
             *("augt1=0", "ialloy=1", "ialloy=2", "mixture_ref_t=1", "bkgd_dyn=1"),
             *("erose_form=1", "erose_form=2", "ialloy=1; mixture_ref_t=1", "ialloy=2; mixture_ref_t=1"),
             *("rc=3.2", "rc=7.5; Cmin(1,1,1)=0.1", "delr=0.01", "delr=2", "rho0(1)=0.7"),
-            *("re(1,1)=3.1", "re(1,1)=3.1; zbl(1,1)=0", "re(1,2)=6", "re(1,2)=3.3", "re(1,2)=3.3; zbl(2,1)=0"),
+            *(
+                "re(1,1)=3.1",
+                "re(1,1)=3.1; zbl(1,1)=0",
+                "re(1,2)=6",
+                "re(1,2)=3.3",
+                "re(1,2)=3.3; zbl(2,1)=0",
+            ),
             *("Ec(2,2)=3.1; alpha(2,2)=4.4", "lattce(2,2)='bcc'", "nn2(2,1)=0", "nn2(2,2)=0"),
             *("Cmax(1,2,1)=4.5", "Cmin(1,1,1)=2.8", "Cmin(1,2,1)=-0.5", "Cmin(1,2,1)=3"),
             "Cmax(1,2,1)=0.9; Cmax(1,2,2)=0.8; Cmin(1,2,1)=0.2; Cmin(1,2,2)=0.1",

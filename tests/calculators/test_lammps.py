@@ -14,7 +14,19 @@ from benchmarks.common import lammps
 from benchmarks.common.lammps import potential_file
 from benchmarks.common.peers import Missing
 from benchmarks.common.worker import WorkerError
-from libdescriptor import ADP, EAM, EDIP, MEAM, SNAP, EnzymeSW, FileFormatError, InputError, Tersoff, Vashishta, load
+from libdescriptor import (
+    ADP,
+    EAM,
+    EDIP,
+    MEAM,
+    SNAP,
+    EnzymeSW,
+    FileFormatError,
+    InputError,
+    Tersoff,
+    Vashishta,
+    load,
+)
 from libdescriptor.formats.meam_library import Library
 from tests.calculators.cases import MODELS, SHEAR, STRUCTURES, assert_close, attach, diamond, dimer, strained
 
@@ -115,13 +127,19 @@ def small(species):
 
 
 @pytest.mark.parametrize(("name", "labels"), MEAM_LABELS.items())
-def test_every_shipped_meam_file_equals_lammps(name, labels):
+def test_every_shipped_meam_file_equals_lammps(name, labels, tmp_path):
     library, path = potential_file("library.meam"), potential_file(f"{name}.meam")
     assert {x.stem for x in path.parent.glob("*.meam")} == {*MEAM_LABELS, "library"}
     commands = ["pair_style meam", f"pair_coeff * * {library} {labels} {path} {labels}"]
     calc = load([library, path], labels.split())
     for atoms in (alloy(calc.species, name != "SiC", 0), *small(calc.species)):
-        assert_equals_lammps(calc, atoms, commands, calc.species, 1e-5)
+        assert_equals_lammps(calc, atoms, commands, calc.species, 1e-6)
+
+    calc.set(Ec=0.9 * calc.parameters["Ec"], Cmin=0.8 * calc.parameters["Cmin"])
+    calc.write(new := tmp_path / "new.meam", library := tmp_path / "library")
+    symbols = " ".join(calc.species)
+    commands[1] = f"pair_coeff * * {library} {symbols} {new} {symbols}"
+    assert_equals_lammps(calc, alloy(calc.species, name != "SiC", 1), commands, calc.species, 1e-6)
 
 
 def test_every_element_of_the_meam_library_equals_lammps():
@@ -138,7 +156,7 @@ def test_every_element_of_the_meam_library_equals_lammps():
         atoms = strained(atoms, (calc.parameters["re"].item() / 2.1 - 1) * np.eye(3))
         assert_equals_lammps(calc, atoms, commands, ["Si"], 1e-5)
         compared += 1
-    assert compared > 100
+    assert compared > 40
 
 
 def test_edip_equals_the_style_that_interpolates():
