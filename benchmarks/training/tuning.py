@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ase.io
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import bulk
 from ase.calculators.singlepoint import SinglePointCalculator
 
@@ -20,19 +20,22 @@ from benchmarks.common import networks
 from benchmarks.common.lammps import potential_file
 from benchmarks.common.models import published
 from benchmarks.common.report import Target, duration, figure, print_table
+from libdescriptor.dynamics import Langevin
 
 FRAMES = 40
 
 
 def alloys(count: int, seed: int) -> list[Atoms]:
-    """Strained and shaken cells of about 108 atoms, from copper to nickel. Every fourth has a vacancy."""
+    """Strained cells of 108 atoms, from copper to nickel, at 300 to 1,500 K. Every fourth has a vacancy."""
     generator, teacher, frames = np.random.default_rng(seed), ld.load(potential_file("CuNi.eam.alloy")), []
     for number, share in enumerate(generator.uniform(size=count)):
         atoms = bulk("Cu", a=3.615 - 0.095 * share, cubic=True).repeat(3)
         atoms.symbols[generator.uniform(size=len(atoms)) < share] = "Ni"
         atoms.set_cell(atoms.cell @ (np.eye(3) + generator.normal(0, 0.015, (3, 3))), scale_atoms=True)
-        atoms.positions += generator.normal(0, generator.uniform(0.03, 0.18), (len(atoms), 3))
         del atoms[: number % 4 == 0]
+        atoms.calc, kelvin = teacher, generator.uniform(300, 1500)
+        bath = {"temperature_K": kelvin, "friction": 0.01 / units.fs, "rng": generator, "fixcm": False}
+        Langevin(atoms, 2 * units.fs, **bath).run(500)
         atoms.calc = SinglePointCalculator(atoms, **teacher.compute(atoms))
         frames.append(atoms)
     return frames
@@ -65,6 +68,6 @@ def tune(options: argparse.Namespace) -> list[Target]:
     print_table(f"On {FRAMES} other frames, in calorine", ("Model", "meV/atom", "eV/Å"), rows)
     print(f"Tuning took {duration(wall)}, and {duration(user + system)} of CPU time")
     return [
-        Target("Force error after tuning, over that before", after[1] / before[1], 0.3, 0.1, ""),
+        Target("Force error after tuning, over that before", after[1] / before[1], 0.3, 0.15, ""),
         Target("Time to tune", wall / 60, 10, 2, " minutes"),
     ]

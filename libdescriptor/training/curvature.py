@@ -26,7 +26,7 @@ class InverseCurvature:
         generator, frames = np.random.default_rng([seed, 4]), len(residuals.frames)
         rows = np.empty((count, len(places)))
         for row, index in zip(rows, np.resize(generator.permutation(frames), count), strict=True):
-            row[:] = residuals.sampled_row(index, generator)[places] * np.sqrt(frames / count)
+            row[:] = residuals.sampled_row(int(index), generator)[places] * np.sqrt(frames / count)
         diagonal = np.einsum("kp,kp->p", rows, rows)
 
         # The directions that the samples missed are taken to be as steep as the middle one that they found.

@@ -83,7 +83,7 @@ def fit(
     model.set_parameters(unknowns.flat(problem.best))
     errors, zeros = _summary(residuals, problem.has_offsets)
     at_bounds = problem.active & ((problem.best == unknowns.low) | (problem.best == unknowns.high))
-    vars(fitted)["fit_result"] = {
+    fitted.__dict__["fit_result"] = {
         "errors": errors,
         "errors_before": before,
         "offsets": zeros,
@@ -120,7 +120,7 @@ def _summary(residuals: Residuals, shifted: bool) -> tuple[dict[str, float], dic
     """The errors, and the offsets that they are taken after."""
     values, shares = residuals.values(), residuals.compositions()
     zeros = residuals.offsets(values) * shifted
-    own = zip(residuals.model.species, zeros.tolist(), shares.any(axis=0), strict=True)
+    own = zip(residuals.model.species, zeros.tolist(), map(np.any, shares.T), strict=True)
     return residuals.errors(values + shares @ zeros), {symbol: zero for symbol, zero, seen in own if seen}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -79,13 +80,11 @@ class Tunable:
             )
             return {symbol: offset for symbol, offset, is_seen in offsets if is_seen}
 
-        seen = residuals.compositions().any(axis=0)
+        seen = np.asarray(residuals.compositions().any(axis=0))
         if isinstance(self._calc, NEP) and not self.zeros and seen.any():
             is_shared = self._calc.form()["version"] == 3
             if is_shared or seen.all():  # Otherwise the other elements keep their energies.
-                self._shift(
-                    self.model.species[0], int(self._places["bias"]), np.mean(list(wanted().values()))
-                )
+                self._shift(self.model.species[0], int(self._places["bias"]), fmean(wanted().values()))
             if not is_shared:
                 self._spare_neurons([symbol for symbol, x in wanted().items() if abs(x) > _ABSORBED])
         left = {}

@@ -77,8 +77,9 @@ class Tuning:
         if self.epoch >= self._settings.epochs:
             return
         if state["loss"] > _PERFECT * len(self.frames) and len(self._places) and self._step():
-            if (loss := self._held_out_loss()) <= min(_NOISE * state["best_loss"], self._first_held_out):
-                state["best_loss"][...], state["best"][:] = min(loss, state["best_loss"]), state["parameters"]
+            loss, least = self._held_out_loss(), float(state["best_loss"])
+            if loss <= min(_NOISE * least, self._first_held_out):
+                state["best_loss"][...], state["best"][:] = min(loss, least), state["parameters"]
         elif state["remembered"]:
             state["remembered"][...] = 0
         else:

@@ -89,9 +89,9 @@ class Unknowns:
         entries = np.ones(len(owners)), (self._members, owners)
         directions = scipy.sparse.csc_matrix(entries, shape=(len(self._base), len(chosen)))[:, low < high]
         free, self.directions = _neutral(directions, _net_charges(model, structures))
-        self.start, self.low, self.high, self._firsts = (
-            x[low < high][free] for x in (start, low, high, firsts)
-        )
+        free = np.flatnonzero(low < high)[free]
+        self.start: Floats = start[free]
+        self.low, self.high, self._firsts = low[free], high[free], firsts[free]
         self._base -= self.directions @ self.start
         self._size = size
         # A start that no file could hold may still be fitted.

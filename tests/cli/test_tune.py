@@ -194,11 +194,13 @@ def test_lammps_runs_a_tuned_ace(tmp_path):
 
 @pytest.mark.slow
 def test_one_of_our_models_stays_an_ensemble():
-    start, frames = ld.load(cases.DATA / "model-v1.npz"), cases.alloys(24)
+    ase.io.write("old.xyz", cases.alloys(8, seed=1))
+    assert main(["train", "old.xyz", *cases.SMALL, "--epochs", "2", "-o", "start.npz"]) == 0
+    start, frames = ld.load("start.npz"), cases.alloys(24)
     for atoms in frames:
         atoms.calc.results["energy"] -= atoms.numbers.sum()
     ase.io.write("new.xyz", frames[4:])
-    assert tune(init=cases.DATA / "model-v1.npz", output="tuned.npz", epochs=30, species=()) == 0
+    assert tune(init="start.npz", output="tuned.npz", epochs=30, species=()) == 0
     tuned = ld.load("tuned.npz")
     energy, forces = errors(tuned.compute, frames[:4])
     assert forces < 0.5 * errors(start.compute, frames[:4])[1]

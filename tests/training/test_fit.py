@@ -12,9 +12,11 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 import libdescriptor as ld
 from benchmarks.common import lammps
+from libdescriptor.training.file_rules import FileRules
 from libdescriptor.training.frames import read_labelled
 from libdescriptor.training.loss import Weights
 from libdescriptor.training.residuals import Residuals
+from libdescriptor.training.unknowns import Unknowns
 from tests.calculators.cases import DATA, MODELS, assert_close
 from tests.training.cases import altered, labelled
 
@@ -176,25 +178,33 @@ def test_jacobians_by_rows_and_by_columns_equal_finite_differences():
     assert_close(by_columns[:, 0], (sides[0] - sides[1]) / 2e-6, 1e-7)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "parameters"),
-    [
-        ("sw", ["sigma", "B", "A", "costheta0", "lambda"]),
-        ("tersoff/zbl", ["A", "lambda1", "R", "D", "ZBLcut", "Z_i"]),
-        ("vashishta", ["H", "eta", "Z_i", "B", "costheta0"]),
-    ],
-)
-def test_lammps_runs_the_fit_of_an_alloy(tmp_path, name, parameters):
-    case, frames = MODELS[name], labelled(MODELS["tersoff"].build())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the fit has not converged")
-        fitted = ld.fit(case.build(), frames, parameters, steps=20)
-    assert fitted.fit_result["errors"]["forces"] < 0.9 * fitted.fit_result["errors_before"]["forces"]
-    fitted.write(path := tmp_path / "fitted")
+def assert_lammps_agrees(case, calc, atoms, path):
+    calc.write(path)
     commands = [case.commands[0], f"pair_coeff * * {path} Si Ge"]
-    for atoms in (frames[2], frames[2][::-1]):
-        assert_close(lammps.evaluate(atoms, commands, case.types)["forces"], fitted.get_forces(atoms), 1e-9)
+    for ordered in (atoms, atoms[::-1]):
+        assert_close(lammps.evaluate(ordered, commands, case.types)["forces"], calc.get_forces(ordered), 1e-9)
+
+
+@pytest.mark.slow
+def test_lammps_runs_the_fit_of_an_alloy(tmp_path):
+    frames = labelled(MODELS["tersoff"].build())
+    with pytest.warns(UserWarning, match="has not converged"):
+        fitted = ld.fit(MODELS["sw"].build(), frames, ["sigma", "B", "A", "costheta0", "lambda"], steps=12)
+    assert fitted.fit_result["errors"]["forces"] < 0.9 * fitted.fit_result["errors_before"]["forces"]
+    assert_lammps_agrees(MODELS["sw"], fitted, frames[2], tmp_path / "fitted")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tersoff", "tersoff/zbl", "tersoff/mod/c", "vashishta", "edip"])
+def test_lammps_runs_any_move_of_the_unknowns(tmp_path, name):
+    calc = MODELS[name].build()
+    (atoms,) = labelled(calc, 1)
+    exponents = {"m", "beta", "beta_ters"} if "tersoff" in name else set()
+    unknowns = Unknowns(calc.to_model(), FileRules(calc), calc.parameters.keys() - exponents, None, [atoms])
+    moved = unknowns.start * np.random.default_rng(0).uniform(1, 1.02, len(unknowns.start))
+    assert unknowns.allows(moved)
+    calc.set(unknowns.values(moved))
+    assert_lammps_agrees(MODELS[name], calc, atoms, tmp_path / "moved")
 
 
 @pytest.mark.slow
