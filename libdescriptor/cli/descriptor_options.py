@@ -23,9 +23,9 @@ _BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "bispectrum": ("Bispectrum", {}, {"twojmax": 8, "resolve_species": False}),
     "soap": ("SOAP", {"weighting": None}, {"n_max": 8, "l_max": 6, "sigma": 0.5}),
     "xi": ("Xi", {}, {"q": 4}),
-    "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 5, "l_max": 6, "k_max": 10}),
+    "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 5, "l_max": 6, "k_max": 10, "embedding": 0}),
 }
-_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "k_max", "sigma", "q")
+_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "k_max", "embedding", "sigma", "q")
 _COMMON = ("threads", "max_neighbors")
 
 

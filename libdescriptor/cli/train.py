@@ -20,11 +20,12 @@ from tqdm import tqdm
 from libdescriptor.cli import outputs, train_data, train_options
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.neighbors import thread_count
-from libdescriptor.errors import InputError
+from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import model_file
 from libdescriptor.support.memory import room_for
 from libdescriptor.support.output import check_writable, checked_path
-from libdescriptor.training import memory, report
+from libdescriptor.training import free_atoms, memory, report
+from libdescriptor.training.anchors import Anchors
 from libdescriptor.training.checkpoint import Checkpoint, Fit
 from libdescriptor.training.ensemble import Ensemble
 from libdescriptor.training.first_guess import Survey, first_guess
@@ -84,6 +85,9 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     if options.length_unit is not None or options.energy_unit is not None:
         raise InputError("--length-unit and --energy-unit are an n2p2 model's: labels must be in eV and Å")
     files, plot = _outputs(options)
+    if files is not None and not options.restart:
+        _follow_checkpoint(options, files.checkpoint)
+    given = None if options.e0 == ["none"] else free_atoms.parse(options.e0 or ())
     frames, test = train_data.read(options, say, ask)
     survey = Survey(frames)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
@@ -99,6 +103,9 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
             weighted = [name for name, weight in settings.weights._asdict().items() if weight]
             check_sources(frames, weighted)
             check_sources(test, weighted)
+        free, summary = ({}, "") if given is None else free_atoms.free_atoms(frames, survey.species, given)
+        if free:
+            say(f"Free atoms: {summary}")
         say(f"Descriptor: {repr(descriptors[0])[1:-1]}. Compiling takes a moment on first use.")
         say(f"Memory: about {size.total / 2**30:.1f} GiB")
         descriptors += [train_options.descriptor(options, survey, seed) for seed in seeds[1:]]
@@ -106,15 +113,15 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
         with threadpool_limits(1, "blas"):
             members, own = [], threads if len(seeds) == 1 else 1
             for descriptor, seed in zip(descriptors, seeds, strict=True):
-                model = first_guess(descriptor, fitted, survey, options.hidden, seed, threads=own)
-                members.append(Training(model, fitted, validation, settings._replace(seed=seed)))
+                model = first_guess(descriptor, fitted, survey, options.hidden, seed, free, threads=own)
+                anchors = Anchors(fitted, free, seed)
+                members.append(Training(model, fitted, validation, settings._replace(seed=seed), anchors))
             ensemble = Ensemble(members, threads)
             if files is None:
                 _run(ensemble, settings.epochs, None, options.quiet)
             else:
-                checkpoint = Checkpoint(
-                    files.checkpoint, frames, _identity(options, settings, descriptors[0])
-                )
+                identity = _identity(options, settings, descriptors[0]) | {"--e0": given}
+                checkpoint = Checkpoint(files.checkpoint, frames, identity)
                 _run_with_files(ensemble, settings.epochs, files, checkpoint, options, say)
         model = ensemble.best_model()
 
@@ -130,6 +137,15 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     if written := [str(path) for path in (files and files.output, plot) if path]:
         say(f"Wrote {' and '.join(written)}")
     return Outcome(model, comparisons, list(report.doubts(model.to_model(), fitted, comparisons["Training"])))
+
+
+def _follow_checkpoint(options: argparse.Namespace, path: Path) -> None:
+    """A fit of version 1 had no free atoms and no embedding, and goes on so."""
+    with contextlib.suppress(FileFormatError):  # Restoring says what is wrong.
+        if path.exists() and "--e0" not in model_file.read(path, model_file.CHECKPOINT)[0]:
+            options.e0 = options.e0 or ["none"]
+            if options.descriptor == "cluster" and options.embedding is None:
+                options.embedding = 0
 
 
 def _identity(options: argparse.Namespace, settings: Settings, descriptor: DescriptorBase) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,8 @@ def _converted(action: argparse.Action, value: Any) -> Any:
         return value
     if action.dest == "init" and isinstance(value, ModelCalculator):
         return value
+    if action.dest == "e0" and isinstance(value, Mapping):
+        return [f"{symbol}={energy}" for symbol, energy in value.items()]
     if action.nargs == 0:
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{action.dest} must be True or False, not {value!r:.80}")

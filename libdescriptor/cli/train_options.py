@@ -17,6 +17,7 @@ from libdescriptor.training.first_guess import Survey
 
 MAX_MEMBERS = 32
 _INNER_PER_CLOSEST = 0.75
+_LONGEST_EMBEDDING = 4
 
 _RESUMING = """An interrupted run leaves its best model and a checkpoint, and the same command then goes on
 from there. An earlier model at the output stays until the fit is complete. Units are eV and angstrom."""
@@ -57,6 +58,13 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--plot", metavar="FILE", help="the parity plot (default: MODEL.parity.png)")
     train_data.add_options(parser)
+    add(
+        "--e0",
+        nargs="+",
+        action="extend",
+        metavar="Si=-0.81",
+        help="free atoms' energies, or 'none' to leave them loose (default: the data's, or else an estimate)",
+    )
     add("--trust-units", action="store_true", help="fit labels that seem to have a wrong unit or sign")
     again = parser.add_mutually_exclusive_group().add_argument
     again("--resume", action="store_true", help="insist on going on from a checkpoint")
@@ -97,6 +105,7 @@ def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> Descri
         "cutoff": survey.cutoff,
         "seed": seed,
         "resolve_species": len(survey.species) > 1,
+        "embedding": min(len(survey.species), _LONGEST_EMBEDDING) if len(survey.species) > 1 else 0,
     }
     if name == "soap":  # Unweighted, it jumps where a neighbour leaves the list.
         reach = survey.cutoff if options.cutoff is None else options.cutoff

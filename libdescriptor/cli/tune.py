@@ -32,7 +32,7 @@ from libdescriptor.training.units import check_sources
 
 _OF_NEW_MODELS = (
     "hidden members batch_atoms learning_rate "
-    "descriptor cutoff resolve_species twojmax n_max l_max k_max sigma q"
+    "descriptor cutoff resolve_species twojmax n_max l_max k_max embedding sigma q e0"
 )
 _N2P2_FILES = ("input.nn", "scaling.data", "weights.*.data")
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ase.data import atomic_numbers, covalent_radii
 from numpy.typing import ArrayLike
 
 from libdescriptor.compiler.kernels.abi import KernelSource
@@ -24,8 +25,9 @@ MAX_N = 16
 MAX_K = 24
 MAX_L = 8
 MAX_GROUPS = 64
+MAX_EMBEDDING = 16
 
-WEIGHTS = ("radial", "factor", "coupling", "mixing")
+_NOBLE_GASES = np.array([0, 2, 10, 18, 36, 54, 86])
 
 
 class ClusterExpansion(DescriptorBase):
@@ -40,7 +42,10 @@ class ClusterExpansion(DescriptorBase):
     gives some of radial, factor, coupling and mixing, whose first axes are the group and the centre's
     species. The others are drawn from `seed`.
 
-    Hyperparameters: those four, inner, cutoff.
+    With an `embedding`, a neighbour's species counts through a vector of that length, which is one more
+    weight, `vectors`. The weights then grow only linearly with the species, and start alike for like elements.
+
+    Hyperparameters: the weights, inner, cutoff.
     """
 
     _KIND = "ClusterExpansion"
@@ -55,6 +60,7 @@ class ClusterExpansion(DescriptorBase):
         *,
         l_product: int | None = None,
         groups: int = 1,
+        embedding: int = 0,
         inner: ArrayLike = 0.0,
         weights: Mapping[str, ArrayLike] | None = None,
         seed: int = 0,
@@ -67,29 +73,42 @@ class ClusterExpansion(DescriptorBase):
         product = min(self._l_max, 4) if l_product is None else l_product
         self._l_product = arguments.whole(product, "l_product", 0, self._l_max)
         self._groups = arguments.whole(groups, "groups", 1, MAX_GROUPS)
+        self.embedding = arguments.whole(embedding, "embedding", 0, MAX_EMBEDDING)
         given = named_values(weights, "weights")
-        if unknown := given.keys() - set(WEIGHTS):
-            raise unknown_name(min(unknown), WEIGHTS, "key of the weights")
-        drawn = self._drawn(len(symbols), arguments.whole(seed, "seed", 0, 2**64 - 1))
+        if unknown := given.keys() - set(self.weight_names):
+            raise unknown_name(min(unknown), self.weight_names, "key of the weights")
+        drawn = self._drawn(symbols, arguments.whole(seed, "seed", 0, 2**64 - 1))
         lengths = {"inner": np.zeros((len(symbols),) * 2), "cutoff": arguments.number(cutoff, "cutoff")}
         parameters = Parameters(drawn | lengths).updated(given, inner=inner)
         super().__init__(symbols, len(self._labels()), parameters, options)
 
-    def _drawn(self, count: int, seed: int) -> dict[str, Any]:
-        generator = np.random.default_rng(seed)
+    @property
+    def weight_names(self) -> tuple[str, ...]:
+        """The hyperparameters that are meant to be trained."""
+        return ("radial", "factor", "coupling", "mixing", *(["vectors"] if self.embedding else []))
 
-        def normal(shape: tuple[int, ...]) -> Floats:
-            return generator.standard_normal((self._groups, *shape))
+    def _drawn(self, symbols: Sequence[str], seed: int) -> dict[str, Any]:
+        generator, count = np.random.default_rng(seed), len(symbols)
+        entries = self.embedding or count
+
+        def normal(*shape: int) -> Floats:
+            if self.embedding:
+                return generator.standard_normal((self._groups, 1, *shape)).repeat(count, axis=1)
+            return generator.standard_normal((self._groups, count, *shape))
 
         n, degrees, paths = self._n_max, self._l_product + 1, len(_paths(self._l_product))
         # Smooth functions first. The size makes the channels of a dense solid about 1.
         size = 0.5 / (1 + np.arange(self._k_max))
-        return {
-            "radial": size * normal((count, self._l_max + 1, n, count, self._k_max)),
-            "factor": size * normal((count, degrees, n, count, self._k_max)),
-            "coupling": normal((count, paths, n)) * math.sqrt(degrees / paths),
-            "mixing": 0.1 * normal((count, degrees, n, n)) / math.sqrt(n),
+        drawn = {
+            "radial": size * normal(self._l_max + 1, n, entries, self._k_max),
+            "factor": size * normal(degrees, n, entries, self._k_max),
+            "coupling": normal(paths, n) * math.sqrt(degrees / paths),
+            "mixing": 0.1 * normal(degrees, n, n) / math.sqrt(n),
         }
+        if self.embedding:
+            noise = 0.05 * generator.standard_normal((self._groups, count, entries))
+            drawn["vectors"] = _chemical_vectors(symbols, entries) + noise * (np.arange(entries) > 0)
+        return drawn
 
     def _tables(self) -> str:
         degrees = [l for l in range(self._l_max + 1) for _ in range(2 * l + 1)]
@@ -99,7 +118,8 @@ class ClusterExpansion(DescriptorBase):
         paths = _paths(self._l_product)
         components, terms = _couplings(paths)
         return (
-            tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max, GROUPS=self._groups)
+            f"#define EMBEDDING {self.embedding}\n"
+            + tables.constants(N_MAX=self._n_max, K_MAX=self._k_max, L_MAX=self._l_max, GROUPS=self._groups)
             + tables.constants(L_PRODUCT=self._l_product, PATHS=len(paths), COMPONENT_COUNT=len(components))
             + tables.array("int", "DEGREE", degrees)
             + tables.array("double", "HARMONIC_NORMS", norms)
@@ -120,15 +140,28 @@ class ClusterExpansion(DescriptorBase):
 
     def _arguments(self) -> dict[str, Any]:
         values = self._parameters.plain()
-        weights = {name: values.pop(name) for name in WEIGHTS}
+        weights = {name: values.pop(name) for name in self.weight_names}
         shapes = {"n_max": self._n_max, "l_max": self._l_max, "k_max": self._k_max}
         shapes |= {"l_product": self._l_product, "groups": self._groups}
+        shapes |= {"embedding": self.embedding} if self.embedding else {}
         return {"species": self.species, **shapes, **values, "weights": weights}
 
     def _check(self, parameters: Parameters) -> None:
         arguments.check_positive(parameters, "inner", or_zero=True)
         if (inner := parameters["inner"].max()) >= parameters["cutoff"]:
             raise InputError(f"inner is {inner}, but must be below the cutoff, {parameters['cutoff']}")
+
+
+def _chemical_vectors(symbols: Sequence[str], length: int) -> Floats:
+    """A 1, and then the principal components of these elements' sizes, groups and periods."""
+    numbers = np.array([atomic_numbers[symbol] for symbol in symbols])
+    periods = np.searchsorted(_NOBLE_GASES, numbers)
+    outer = numbers - _NOBLE_GASES[periods - 1]
+    outer -= np.clip(outer - 3, 0, 14) * (periods > 5)  # Less the f electrons.
+    traits = np.column_stack([covalent_radii[numbers] / 0.5, outer / 3, periods / 3])
+    left, sizes, _ = np.linalg.svd(traits - traits.mean(axis=0), full_matrices=False)
+    components = np.tanh(left * sizes * np.where(left[0] < 0, -1, 1))
+    return np.column_stack([np.ones(len(numbers)), components, np.zeros((len(numbers), length))])[:, :length]
 
 
 def _paths(l_product: int) -> list[tuple[int, int, int]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from libdescriptor.calculators.network import Layer
 from libdescriptor.calculators.neural import NeuralPotential
-from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
+from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.training.training import Training
 
 
@@ -67,9 +67,9 @@ def mean_model(models: Sequence[NeuralPotential]) -> NeuralPotential:
         return first
     descriptor = first.descriptor
     own_inputs = isinstance(descriptor, ClusterExpansion)
-    if own_inputs:
+    if isinstance(descriptor, ClusterExpansion):
         parameters = [model.descriptor.parameters for model in models]
-        weights = {name: np.concatenate([each[name] for each in parameters]) for name in WEIGHTS}
+        weights = {name: np.concatenate([each[name] for each in parameters]) for name in descriptor.weight_names}
         changes: dict[str, Any] = {"groups": len(weights["radial"]), "weights": weights}
         descriptor = ClusterExpansion(**descriptor._arguments() | changes)
     networks = [model.networks for model in models]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frames import Frame
+from libdescriptor.training.free_atoms import COHESIVE, is_isolated
 from libdescriptor.training.loss import predictions
+from libdescriptor.training.training import is_shared
 
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
 _CUTOFF_PER_BOND = 3.0
@@ -53,8 +55,11 @@ class Survey:
         """For each pair of its species, where the data ends: at most a covalent bond, and within reach."""
         order = [self.species.index(symbol) for symbol in descriptor.species]
         radii = covalent_radii[[atomic_numbers[symbol] for symbol in descriptor.species]]
-        seen = np.minimum(self._closest[np.ix_(order, order)], np.add.outer(radii, radii)).round(3)
-        return np.minimum(seen, 0.75 * np.asarray(descriptor._reach(descriptor.parameters)))
+        bonds = np.add.outer(radii, radii)
+        seen = np.minimum(self._closest[np.ix_(order, order)], bonds)
+        if is_shared(descriptor):  # A pair that the data happens to keep apart is no stiffer than the others.
+            seen = bonds * (seen / bonds).min()
+        return np.minimum(seen.round(3), 0.75 * np.asarray(descriptor._reach(descriptor.parameters)))
 
 
 def first_guess(
@@ -63,21 +68,27 @@ def first_guess(
     survey: Survey,
     hidden: Sequence[int],
     seed: int,
+    free: Mapping[str, float],
     **options: Any,
 ) -> NeuralPotential:
     """Standardised inputs, random layers, and a last one that holds the unit of energy and the offset."""
     generator = np.random.default_rng([seed, 1])
+    if free:
+        frames = [frame for frame in frames if not is_isolated(frame.atoms)] or frames
     squares = [float(np.mean(frame.forces**2)) for frame in frames if frame.forces is not None]
     unit = max(float(np.sqrt(np.mean(squares or [0.0]))), 0.1)  # The work of a typical force over 1 Å.
+    bound = {symbol: energy - COHESIVE[atomic_numbers[symbol]] for symbol, energy in free.items()}
     networks: dict[str, list[Any]] = {}
     for element, (mean, spread) in zip(descriptor.species, _statistics(descriptor, frames), strict=True):
+        if is_shared(descriptor):
+            generator = np.random.default_rng([seed, 1])
         layers: list[Any] = [("scale", 1 / spread, -mean / spread)]
         width = descriptor.width
         for size in hidden:
             layers += [("linear", generator.normal(0, width**-0.5, (size, width)), np.zeros(size)), "silu"]
             width = size
         last = ("linear", generator.normal(0, 0.1 * width**-0.5, (1, width)), [0.0])
-        networks[element] = [*layers, last, ("scale", [unit], [0.0])]
+        networks[element] = [*layers, last, ("scale", [unit], [bound.get(element, 0.0)])]
     # The repulsion begins where the data ends. Any further out, the network would have to undo some of it.
     closest = survey.closest(descriptor)
     model = NeuralPotential(descriptor, networks, repulsion=closest if closest.all() else None, **options)
@@ -91,6 +102,7 @@ def first_guess(
     roots = np.sqrt([frame.weights.energy for frame in frames])
     mean = np.average(left, weights=roots**2)
     offsets = mean + np.linalg.lstsq(shares * roots[:, None], (left - mean) * roots, rcond=1e-6)[0]
+    offsets += [bound.get(element, 0.0) for element in networks]
     model.set({f"{key}.{len(networks[key]) - 1}.bias": x for key, x in zip(networks, offsets, strict=True)})
     return model
 
@@ -106,10 +118,11 @@ def _statistics(descriptor: DescriptorBase, frames: Sequence[Frame]) -> Iterator
             for number in lacking:
                 rows[number].append(values[atoms.numbers == number])
                 counts[number] += len(rows[number][-1])
-    samples = [np.concatenate(parts) for parts in rows.values()]
+    samples = [np.concatenate(parts or [np.zeros((0, descriptor.width))]) for parts in rows.values()]
     pooled = np.concatenate(samples)
     # A column that hardly varies in the data may do so in dynamics, and must not be blown up.
     floor = 0.01 * pooled.var(axis=0) + 1e-4 * pooled.mean(axis=0) ** 2
     floor += 1e-4 * np.median(floor[floor > 0]) if floor.any() else 1.0
-    for sample in samples:
+    for own in samples:
+        sample = pooled if is_shared(descriptor) or not len(own) else own
         yield sample.mean(axis=0), np.sqrt(sample.var(axis=0) + floor)

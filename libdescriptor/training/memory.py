@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from libdescriptor.descriptors.base import DescriptorBase
-from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
+from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.training.first_guess import SAMPLED_ATOMS
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.loss import ATOMS_AT_ONCE
@@ -36,7 +36,7 @@ def estimate(
     stacks = [(elements, b, a) for a, b in itertools.pairwise([descriptor.width, *hidden, 1])]
     weights = _PER_NETWORK_WEIGHT * sum(map(math.prod, stacks))
     if isinstance(descriptor, ClusterExpansion):
-        stacks += [stack_of(np.shape(descriptor.parameters[name])) for name in WEIGHTS]
+        stacks += [stack_of(np.shape(descriptor.parameters[name])) for name in descriptor.weight_names]
     weights += _PER_DESCRIPTOR_WEIGHT * len(descriptor.parameters.flat) + 8 * sum(map(state_size, stacks))
     weights = members * weights + min(members, threads) * 8 * max(map(scratch_size, stacks))
 
@@ -47,7 +47,7 @@ def estimate(
     # The first guess holds a sample of descriptors, in four copies.
     sample = 4 * 8 * descriptor.width * min(sum(sizes), elements * (SAMPLED_ATOMS + max(sizes)))
     parts = {
-        f"most of it is for the weights, which grow with the square of the {elements} elements. Use fewer "
+        f"most of it is for the weights, which grow with the {elements} elements. Use fewer "
         "elements, fewer --members or a smaller descriptor": weights,
         "most of it is for the frames. Use fewer of them, or a shorter --cutoff": data,
         f"most of it is for the descriptor's {descriptor.width} columns. Use a narrower one": sample,

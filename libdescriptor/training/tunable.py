@@ -17,11 +17,11 @@ from libdescriptor.calculators.mtp import MTP
 from libdescriptor.calculators.n2p2 import N2P2
 from libdescriptor.calculators.nep import NEP
 from libdescriptor.calculators.neural import NeuralPotential
-from libdescriptor.descriptors.cluster_expansion import WEIGHTS, ClusterExpansion
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters
 from libdescriptor.training.residuals import Residuals
+from libdescriptor.training.training import trained_names
 
 _ABSORBED = 0.1  # In eV. Weights can learn so small a change in an element's zero.
 _SATURATED = -20.0  # A neuron of NEP with this bias and no weights gives exactly 1.
@@ -105,10 +105,10 @@ class Tunable:
                     self.arrays += [self._places[f"{symbol}.{index}.{name}"] for name in ("weight", "bias")]
             if (last := f"{symbol}.{len(layers) - 1}.bias") in self._places:
                 self.zeros[symbol] = self._places[last].item()
-        if isinstance(descriptor := calc.descriptor, ClusterExpansion):
-            own = _places(descriptor.parameters)
-            self.arrays += [len(calc.named().flat) + own[name] for name in WEIGHTS]
-        self.model = calc.fitting_model(WEIGHTS if isinstance(descriptor, ClusterExpansion) else ())
+        names = trained_names(descriptor := calc.descriptor)
+        own = _places(descriptor.parameters)
+        self.arrays += [len(calc.named().flat) + own[name] for name in names]
+        self.model = calc.fitting_model(names)
 
     def _shift(self, symbol: str, place: int, offset: float) -> None:
         """The free atom's energy tells the unit and the sign of the number at this place."""

@@ -9,6 +9,8 @@
 //
 // T_k is Chebyshev's polynomial, and the real harmonics have sum_m Y_lm^2 = 1. Each species of the
 // centre has its own weights, and so has each group of columns: groups share only s, the costly part.
+// With an EMBEDDING, each species has a fitted vector of that length, and the sums run over its entries e instead:
+//   s_eklm = sum_j vectors_e(species of j) v^3 T_k(2v^2 - 1) Y_lm(j)
 // Below `inner` the radial functions are constant, so they can't dig a hole where no data has been.
 // Lengths in angstrom.
 #include "descriptor.hpp"
@@ -29,10 +31,14 @@ struct Term {
 #include "cluster_expansion_tables.hpp"
 
 constexpr int S = LD_SPECIES, N = N_MAX, K = K_MAX, L = L_MAX + 1, LP = L_PRODUCT + 1;
+constexpr int E = EMBEDDING ? EMBEDDING : S;
 
 struct Parameters {
-    double radial[GROUPS][S][L][N][S][K], factor[GROUPS][S][LP][N][S][K];
+    double radial[GROUPS][S][L][N][E][K], factor[GROUPS][S][LP][N][E][K];
     double coupling[GROUPS][S][PATHS][N], mixing[GROUPS][S][LP][N][N];
+#if EMBEDDING
+    double vectors[GROUPS][S][E];
+#endif
     double inner[S][S], cutoff;
 };
 
@@ -54,10 +60,10 @@ inline void project(int count, const double* r, const int* species, int channel,
 
 // y[lm][n] = sum_k weights[l][n][k] s[lm][k], over the species too.
 template <int DEGREES>
-void mix(const double (*weights)[N][S][K], const double (*s)[L * L][K], double (*y)[N]) {
+void mix(const double (*weights)[N][E][K], const double (*s)[L * L][K], double (*y)[N]) {
     for (int lm = 0; lm < DEGREES * DEGREES; ++lm) {
         double sum[N] = {};
-        for (int b = 0; b < S; ++b)
+        for (int b = 0; b < E; ++b)
             for (int k = 0; k < K; ++k)
                 for (int n = 0; n < N; ++n) sum[n] += weights[DEGREE[lm]][n][b][k] * s[b][lm][k];
         for (int n = 0; n < N; ++n) y[lm][n] = HARMONIC_NORMS[lm] * sum[n];
@@ -102,7 +108,24 @@ extern "C" void describe(int count, const double* r, const int* species, int cen
                          double* out) {
     using namespace cluster_expansion;
     const Parameters& p = ld::view<Parameters>(parameters);
+    constexpr int COLUMNS = LD_OUTPUTS / GROUPS;
+#if EMBEDDING
+    double s[GROUPS][E][L * L][K] = {};
+    for (int b = 0; b < S; ++b) {
+        bool is_present = false;
+        for (int j = 0; j < count; ++j) is_present |= species[j] == b;
+        if (!is_present) continue;
+        double own[L * L][K] = {};
+        project(count, r, species, b, p.inner[center][b], p.cutoff, own);
+        for (int group = 0; group < GROUPS; ++group)
+            for (int lm = 0; lm < L * L; ++lm)
+                for (int e = 0; e < E; ++e)
+                    for (int k = 0; k < K; ++k) s[group][e][lm][k] += p.vectors[group][b][e] * own[lm][k];
+    }
+    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s[group], out + group * COLUMNS);
+#else
     double s[S][L * L][K] = {};
     for (int b = 0; b < S; ++b) project(count, r, species, b, p.inner[center][b], p.cutoff, s[b]);
-    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s, out + group * (LD_OUTPUTS / GROUPS));
+    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s, out + group * COLUMNS);
+#endif
 }

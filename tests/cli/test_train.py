@@ -15,7 +15,6 @@ from ase.md.verlet import VelocityVerlet
 import libdescriptor as ld
 from libdescriptor import ClusterExpansion, InputError, NeuralPotential
 from libdescriptor.cli import main, train, train_options
-from libdescriptor.descriptors.cluster_expansion import WEIGHTS
 from libdescriptor.support import memory
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frame_weights import FrameWeights
@@ -113,7 +112,7 @@ def test_the_gradient_is_that_of_the_loss():
     frames.append(frames[1]._replace(energy=None))
     survey, descriptor = Survey(frames), ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     kernel, weights = (
-        first_guess(descriptor, frames, survey, [9], 0).fitting_model(WEIGHTS),
+        first_guess(descriptor, frames, survey, [9], 0, {}).fitting_model(descriptor.weight_names),
         Weights(2.0, 3.0, 500.0),
     )
     start, gradient = kernel.parameters, Prediction(kernel, frames).gradient(weights, 7.0)
@@ -242,7 +241,7 @@ def test_a_weight_of_2_counts_as_the_frame_twice():
     first, second = read_labelled("test.xyz", {})[0][:2]
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     frames = read_labelled("test.xyz", {})[0]
-    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0).fitting_model(WEIGHTS)
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0, {}).fitting_model(descriptor.weight_names)
     heavy, twice = (
         Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
         for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])

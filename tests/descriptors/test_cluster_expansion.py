@@ -8,7 +8,6 @@ from numpy.polynomial import chebyshev, legendre
 from scipy.spatial.transform import Rotation
 
 from libdescriptor import ClusterExpansion, Descriptor, InputError
-from libdescriptor.descriptors.cluster_expansion import WEIGHTS
 from tests.descriptors.cases import DATA, assert_close, mixed, slope
 
 INNER = np.array([[0.5, 1.9], [1.0, 0.0]])
@@ -37,7 +36,7 @@ def by_quadrature(descriptor, atoms, group):
         if p[1] >= p[0] and sum(p) % 2 == 0 and 2 * max(p) <= sum(p)
     ]
     p, kinds = (
-        {name: descriptor.parameters[name][group] for name in WEIGHTS},
+        {name: descriptor.parameters[name][group] for name in descriptor.weight_names},
         (atoms.numbers == 6).astype(int),
     )
     first, second, vectors = neighbor_list("ijD", atoms, 3.0)

@@ -1,0 +1,114 @@
+"""The energy of each element's free atom, on the labels' own scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ase import Atoms
+from ase.data import atomic_numbers
+from ase.geometry import minkowski_reduce
+
+from libdescriptor.errors import InputError
+from libdescriptor.support.arrays import Floats
+from libdescriptor.training.frames import Frame
+
+# In eV an atom, by atomic number: the measured energy that takes an element's standard state apart at 0 K.
+# Those of He, Pm, At, Fr, Pa and the elements past Cm are guesses from their neighbours.
+_COHESIVE = """
+    0 2.24 0.01 1.63 3.32 5.81 7.37 4.88 2.56 0.80 0.02 1.11 1.51 3.39 4.63 3.43 2.85 1.24 0.08
+    0.93 1.84 3.90 4.85 5.31 4.10 2.92 4.28 4.39 4.44 3.49 1.35 2.81 3.85 2.96 2.46 1.22 0.12
+    0.85 1.72 4.37 6.25 7.57 6.82 6.85 6.74 5.75 3.89 2.95 1.16 2.52 3.14 2.75 2.19 1.11 0.16
+    0.80 1.90 4.47 4.32 3.70 3.40 2.8 2.14 1.86 4.14 4.05 3.04 3.14 3.29 2.42 1.60 4.43
+    6.44 8.10 8.90 8.03 8.17 6.94 5.84 3.81 0.67 1.88 2.03 2.18 1.50 1.0 0.20
+    0.8 1.66 4.25 6.20 5.9 5.55 4.73 3.60 2.73 3.99
+"""
+COHESIVE = np.array([*_COHESIVE.split(), *[2.5] * 22], dtype=float)
+_ISOLATING = 6.0  # In Å: an atom this far from its images is free.
+_LOWEST_SHARE = 0.02  # So many of the frames may lie below what counts as the ground state.
+
+
+class FreeAtoms(NamedTuple):
+    energies: dict[str, float]  # In eV, by element.
+    summary: str
+
+
+def parse(words: Sequence[str]) -> dict[str, float]:
+    """From words such as Si=-0.81."""
+    given = {}
+    for word in " ".join(words).replace(",", " ").split():
+        symbol, _, text = word.partition("=")
+        try:
+            energy = float(text)
+        except ValueError:
+            energy = math.nan
+        if symbol not in atomic_numbers or symbol in given or not math.isfinite(energy):
+            raise InputError(f"--e0 takes each element once, with an energy, as in Si=-0.81: not {word!r:.80}")
+        given[symbol] = energy
+    return given
+
+
+def free_atoms(frames: Sequence[Frame], species: Sequence[str], given: Mapping[str, float]) -> FreeAtoms:
+    """Isolated atoms among the frames count first, then `given`. The rest are estimated, if frames have energies."""
+    if extra := sorted(given.keys() - set(species)):
+        raise InputError(f"--e0 names {', '.join(extra)}, which the training data lacks")
+    labelled = [(frame.atoms, frame.energy) for frame in frames if frame.energy is not None]
+    alone: dict[str, list[float]] = {}
+    for atoms, energy in labelled:
+        if is_isolated(atoms):
+            alone.setdefault(atoms.symbols[0], []).append(energy)
+    measured = {symbol: float(np.mean(energies)) for symbol, energies in alone.items()}
+    known = dict(given) | measured
+    bound = [(atoms, energy) for atoms, energy in labelled if not is_isolated(atoms)]
+    shares = np.array([[np.mean(atoms.symbols == symbol) for symbol in species] for atoms, _ in bound])
+    estimated = {}
+    if bound:
+        per_atom = np.array([energy / len(atoms) for atoms, energy in bound])
+        estimated = _estimated(species, shares, per_atom, known)
+        for symbol, energy in given.items():
+            _check_binds(symbol, energy, per_atom[shares[:, list(species).index(symbol)] == 1])
+    sources = {
+        "from isolated atoms in the data": measured,
+        "from --e0": {symbol: energy for symbol, energy in given.items() if symbol not in measured},
+        "estimated from tabulated cohesive energies (--e0 sets them)": estimated,
+    }
+    parts = [
+        ", ".join(f"{symbol} {energy:.3f} eV" for symbol, energy in energies.items()) + f", {source}"
+        for source, energies in sources.items()
+        if energies
+    ]
+    return FreeAtoms(known | estimated, "; ".join(parts))
+
+
+def is_isolated(atoms: Atoms) -> bool:
+    if len(atoms) != 1 or not atoms.pbc.any():
+        return len(atoms) == 1
+    reduced = minkowski_reduce(atoms.cell.complete(), atoms.pbc)[0]
+    return bool(np.linalg.norm(reduced[atoms.pbc], axis=1).min() >= _ISOLATING)
+
+
+def _estimated(
+    species: Sequence[str], shares: Floats, per_atom: Floats, known: Mapping[str, float]
+) -> dict[str, float]:
+    """The most strongly bound frames lie the tabulated energies below the free atoms."""
+    unknown = np.array([symbol not in known for symbol in species]) & shares.any(axis=0)
+    if not unknown.any():
+        return {}
+    cohesive = COHESIVE[[atomic_numbers[symbol] for symbol in species]]
+    left = per_atom + shares @ (cohesive - [known.get(symbol, 0.0) for symbol in species])
+    rows = shares[:, unknown].any(axis=1)
+    shares, left = shares[rows][:, unknown], left[rows]
+    # Where all frames have one composition, the data can't tell the elements apart: they share alike.
+    energies = np.linalg.lstsq(shares, left, rcond=1e-6)[0]
+    energies += np.quantile((left - shares @ energies) / shares.sum(axis=1), _LOWEST_SHARE)
+    return dict(zip(np.array(species)[unknown].tolist(), energies.tolist(), strict=True))
+
+
+def _check_binds(symbol: str, energy: float, pure: Floats) -> None:
+    if len(pure) and energy < pure.min() - 0.5:
+        raise InputError(
+            f"--e0 puts a free {symbol} atom at {energy:g} eV, below every frame of {symbol}, of which the lowest "
+            f"has {pure.min():.3f} eV an atom. Give the free atom's own energy, from the same method as the labels"
+        )
