@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from libdescriptor.errors import (
     CompileError,
     Error,
+    ExtrapolationWarning,
     FileFormatError,
     InputError,
     KernelError,
@@ -101,6 +102,7 @@ _SUBMODULES = ("ad", "dynamics", "libdescriptor", "neighbor")  # Attributes, wit
 __all__ = [
     "CompileError",
     "Error",
+    "ExtrapolationWarning",
     "FileFormatError",
     "InputError",
     "KernelError",

@@ -1,4 +1,4 @@
-"""The exceptions that users catch."""
+"""The exceptions and the warning that users catch."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class KernelError(Error, ValueError):
     "undefined"      It did something else that has no meaning, such as dividing an integer by zero.
     "endless"        It loops or recurses without end.
     "thrown"         It threw, aborted, or failed an `assert`.
-    "extrapolation"  It threw `ld::Extrapolation`.
+    "extrapolation"  It threw `ld::Extrapolation`, or a trained model got lost in dynamics.
     "scratch"        It ran out of scratch memory.
     "value"          A value isn't finite.
     "derivative"     A derivative isn't finite.
@@ -56,3 +56,7 @@ class KernelError(Error, ValueError):
     def __init__(self, message: str, kind: str = "thrown") -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class ExtrapolationWarning(UserWarning):
+    """A trained model has met an atom outside its data. Each calculator gives it once."""

@@ -15,6 +15,7 @@ OPTIONAL = "dask|distributed|jax|phono3py|phonopy|tensorflow|torch"
 # The default run takes only these, which share their compiled kernels with other tests.
 QUICK = {"phonons.py", "refit_sw.py", "relax_and_run_md.py"}
 PRINTS = {
+    "active_learning.py": r"lost after \d+ steps\n(.*\n)*.* error 0\.[01]\d+ .*, no warning",
     "conductivity_with_phono3py.py": r"At 300 K: 47\d W/m·K",
     "descriptor_forces.py": r"Forces of 1\.\d+ eV/Å, with an error of 0\.0\d+ eV/Å",
     "forces_with_jax.py": r"fell from 2\.\d+ to 0\.[0-2]\d+ eV/Å",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -14,7 +15,7 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes, compare_atoms
 from numpy.typing import ArrayLike
 
-from libdescriptor.calculators import derivatives
+from libdescriptor.calculators import derivatives, lost
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.calculators.extras import Extras, extras_of, with_extras
 from libdescriptor.compiler.kernels.sources import read_source
@@ -22,7 +23,7 @@ from libdescriptor.engine.heat import heat_flux, heat_flux_parts
 from libdescriptor.engine.model import Model
 from libdescriptor.engine.motion import Run, Stretch, advance_by_calls
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS
-from libdescriptor.engine.terms import Term
+from libdescriptor.engine.terms import Term, Watch
 from libdescriptor.engine.tracker import FORCES, STRESSES, tracker_for
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import Floats
@@ -59,7 +60,9 @@ class ModelCalculator(Calculator):
     _directory = "."
     prefix = None
     use_cache = False
-    _warned = False  # Of extrapolation.
+    _warned = False  # Of extrapolation past a table.
+    _stops_when_lost = False
+    _place = ""  # Follows an atom's number in that warning, where the structure is one of several.
 
     def __init__(
         self,
@@ -374,6 +377,21 @@ class ModelCalculator(Calculator):
                 raise
             self.advance(atoms, run, remaining)
 
+    @contextlib.contextmanager
+    def stopping_when_lost(self) -> Iterator[None]:
+        """For the rest of the package: meanwhile, an atom very far from the training data is an error."""
+        if self._model.watch == Watch.OFF:
+            self._model.set_watch(Watch.LOST)
+        before, self._stops_when_lost = self._stops_when_lost, True
+        try:
+            yield
+        finally:
+            self._stops_when_lost = before
+
+    def is_watched(self) -> bool:
+        """For the rest of the package: whether it can tell that it is lost."""
+        return self._model.is_watched
+
     def named(self) -> Parameters:
         """For the rest of the package: the parameters, read-only and with their ties."""
         self._follow_edits()
@@ -425,6 +443,7 @@ class ModelCalculator(Calculator):
         self._follow_edits()
         model = self._model.copy()
         model.allow_extrapolation()
+        model.set_watch(Watch.OFF)
         return model
 
     def _snapshots(self) -> list[Model]:
@@ -484,6 +503,8 @@ class ModelCalculator(Calculator):
 
     def _recover(self, error: KernelError) -> bool:
         """Whether another try makes sense. A kernel can't warn, so it throws until we have."""
+        if signal := lost.signal_in(error, self._model):
+            return lost.recover(self._model, signal[0] + self._place, signal[1], self._stops_when_lost)
         messages = self._model.allow_extrapolation() if error.kind == "extrapolation" else []
         for message in messages:
             self._warned = True

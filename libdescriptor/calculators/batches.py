@@ -34,6 +34,7 @@ def compute(calc: ModelCalculator, structures: Atoms | Iterable[Atoms]) -> Any:
             pass  # Alone, the structure at fault gets its number.
         lone = bystander(calc)
         for number, atoms in enumerate(chunk, first):
+            lone._place = "" if batch.single else f" of structure {number}"
             try:
                 found.append(_alone(lone, atoms))
             except (InputError, KernelError) as error:

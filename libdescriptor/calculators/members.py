@@ -9,6 +9,7 @@ import numpy as np
 from libdescriptor.calculators.network import Outline
 from libdescriptor.engine.model import Model
 from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.terms import Watch
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 
@@ -35,6 +36,7 @@ class Members:
             )
         self._departures = [model.copy() for _ in range(count - 1)]
         for departure, weights in zip(self._departures, np.eye(count)[1:] - 1 / count, strict=True):
+            departure.set_watch(Watch.OFF)
             departure.set_named(model.named.updated(dict.fromkeys(names, weights[None])))
 
     def are_of(self, model: Model) -> bool:

@@ -91,10 +91,15 @@ def filled(outline: Sequence[Sequence[Any]], weights: Mapping[str, Any], element
     ]
 
 
-def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], parameters: int) -> KernelSource:
-    """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species."""
+def fused_source(
+    descriptor: KernelSource, outlines: Mapping[str, Outline], parameters: int, envelope: int
+) -> KernelSource:
+    """potentials/learned/neural.cpp for this descriptor. `outlines` is in the order of its species.
+
+    So many of its `parameters` as `envelope` says lie between the weights and the descriptor's.
+    """
     text, weights = _networks(list(outlines.values()), descriptor.outputs)
-    text += tables.constants(WEIGHTS=weights, DESCRIPTOR_WIDTH=descriptor.outputs)
+    text += tables.constants(WEIGHTS=weights, ENVELOPE=envelope, DESCRIPTOR_WIDTH=descriptor.outputs)
 
     # The descriptor's files get a folder of their own, and the macros that they would have on their own.
     files = {
@@ -116,12 +121,13 @@ def fused_source(descriptor: KernelSource, outlines: Mapping[str, Outline], para
         parameters=parameters,
         headers=files | {"neural_tables.hpp": text, "neural_descriptor.hpp": include},
     )
+    own = weights + envelope
     return replace(
         source,
-        frozen=tuple((weights + a, weights + b) for a, b in descriptor.frozen),
-        same=tuple((weights + a, weights + b) for a, b in descriptor.same),
-        whole=tuple((weights + a, n) for a, n in descriptor.whole),
-        unprepared=weights,
+        frozen=(*[(weights, own)] * (envelope > 0), *((own + a, own + b) for a, b in descriptor.frozen)),
+        same=tuple((own + a, own + b) for a, b in descriptor.same),
+        whole=tuple((own + a, n) for a, n in descriptor.whole),
+        unprepared=own,
     )
 
 

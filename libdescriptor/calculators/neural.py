@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 
 from libdescriptor.calculators import network
 from libdescriptor.calculators.base import ModelCalculator
+from libdescriptor.calculators.envelope import Envelope
 from libdescriptor.calculators.members import Members
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.model import Model
-from libdescriptor.engine.terms import Term
+from libdescriptor.engine.terms import Term, Watch
 from libdescriptor.errors import FileFormatError, InputError
 from libdescriptor.formats import model_file
 from libdescriptor.support.arrays import Floats
@@ -37,6 +38,8 @@ class NeuralPotential(ModelCalculator):
     The parameters are "Si.0.weight", "Si.0.bias" and so on, by element and layer, and `repulsion`. The
     descriptor is copied, and its hyperparameters are fixed. The other options are `threads`, `skin` and
     `max_neighbors`.
+
+    One that `train` made knows the bounds of its data, and gives one `ExtrapolationWarning` outside them.
     """
 
     _members: Members | None = None
@@ -47,6 +50,7 @@ class NeuralPotential(ModelCalculator):
         networks: Mapping[str, Sequence[Any]],
         *,
         repulsion: ArrayLike | None = None,
+        _envelope: Envelope | None = None,
         **options: Any,
     ) -> None:
         networks = _by_element(descriptor, networks)
@@ -60,6 +64,8 @@ class NeuralPotential(ModelCalculator):
                 raise InputError(f"repulsion must be a number or have shape {shape}, not {ranges.shape}")
             values["repulsion"] = np.broadcast_to(ranges, shape)
         settings = {"descriptor": descriptor.to_dict(), "outlines": outlines}
+        if _envelope is not None:
+            settings["envelope"] = _envelope._asdict()
         options.setdefault("max_neighbors", descriptor._options["max_neighbors"])
         super().__init__(descriptor.species, values, settings, **options)
 
@@ -97,8 +103,11 @@ class NeuralPotential(ModelCalculator):
 
     def _save(self, path: str | os.PathLike[str], **notes: Any) -> None:
         self._follow_edits()
-        record = self._settings | {"repulsion": "repulsion" in self._values} | notes
-        model_file.write(path, model_file.MODEL, record, self._values)
+        record, arrays = self._settings | {"repulsion": "repulsion" in self._values}, dict(self._values)
+        if (envelope := self.envelope) is not None:  # It changes no number, so it needs no new version.
+            record["envelope"] = True
+            arrays |= envelope.arrays()
+        model_file.write(path, model_file.MODEL, record | notes, arrays)
 
     @property
     def descriptor(self) -> DescriptorBase:
@@ -127,15 +136,36 @@ class NeuralPotential(ModelCalculator):
             self._members = Members(self._model, self._settings["outlines"])
         return self._members
 
+    @property
+    def envelope(self) -> Envelope | None:
+        """For the rest of the package: the bounds of its training data, if it knows them."""
+        return Envelope(**self._settings["envelope"]) if "envelope" in self._settings else None
+
+    def with_envelope(self, envelope: Envelope | None) -> NeuralPotential:
+        """For the rest of the package: one with these bounds."""
+        networks, repulsion = self.networks, self._values.get("repulsion")
+        return NeuralPotential(
+            self._descriptor, networks, repulsion=repulsion, _envelope=envelope, **self._options()
+        )
+
+    def form(self) -> dict[str, Any]:
+        return {name: value for name, value in super().form().items() if name != "envelope"}
+
     def with_flat(self, flat: Floats) -> NeuralPotential:
         """For the rest of the package: one with other flat parameters of `to_model`, the descriptor's too."""
         descriptor, count = self.descriptor, len(self._values.flat)
-        descriptor.set(descriptor.parameters.unflatten(flat[count:-1]))
+        descriptor.set(descriptor.parameters.unflatten(flat[-1 - len(descriptor.parameters.flat) : -1]))
         values = self._values.unflatten(flat[:count])
         networks = {
             key: network.filled(outline, values, key) for key, outline in self._settings["outlines"].items()
         }
-        return NeuralPotential(descriptor, networks, repulsion=values.get("repulsion"), **self._options())
+        return NeuralPotential(
+            descriptor,
+            networks,
+            repulsion=values.get("repulsion"),
+            _envelope=self.envelope,
+            **self._options(),
+        )
 
     @classmethod
     def _from_record(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> NeuralPotential:
@@ -145,11 +175,15 @@ class NeuralPotential(ModelCalculator):
                 key: network.filled(layers, arrays, key) for key, layers in record["outlines"].items()
             }
             repulsion = arrays["repulsion"] if record["repulsion"] else None
+            shape = len(descriptor.species), descriptor.width
+            envelope = Envelope.from_arrays(arrays, *shape) if record.get("envelope") else None
+        except InputError:
+            raise
         except KeyError as error:
             raise InputError(f"the model lacks {error}") from None
         except (AttributeError, TypeError, ValueError):
             raise InputError("the list of the networks' layers is damaged") from None
-        return cls(descriptor, networks, repulsion=repulsion)
+        return cls(descriptor, networks, repulsion=repulsion, _envelope=envelope)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -162,9 +196,12 @@ class NeuralPotential(ModelCalculator):
         return self.descriptor
 
     def fitting_model(self, fitted: Collection[str]) -> Model:
-        """For the rest of the package: `to_model`, to fit the weights and these of the descriptor's names."""
+        """For the rest of the package: `to_model`, to fit the weights and these of the descriptor's names.
+
+        It has no envelope, so the descriptor's parameters come right after the named ones.
+        """
         model = self.to_model()
-        terms = self._terms(model.named, fitted)
+        terms = self._terms_with(model.named, fitted, None)
         terms[1:] = [
             replace(x, source=replace(x.source, frozen=((0, x.source.parameters),))) for x in terms[1:]
         ]
@@ -172,15 +209,22 @@ class NeuralPotential(ModelCalculator):
             model.species, model.named, terms, threads=model.threads, max_neighbors=model.max_neighbors
         )
 
-    def _terms(self, values: Mapping[str, Any], fitted: Collection[str] = ()) -> list[Term]:
+    def _terms(self, values: Mapping[str, Any]) -> list[Term]:
+        return self._terms_with(values, (), self.envelope)
+
+    def _terms_with(
+        self, values: Mapping[str, Any], fitted: Collection[str], envelope: Envelope | None
+    ) -> list[Term]:
         descriptor, species = self._descriptor, self._species
         inner, flat, reach = descriptor.kernel_inputs(frozen=descriptor.parameters.keys() - set(fitted))
         weights = [name for name in values if name != "repulsion"]
+        bounds = [] if envelope is None else [float(Watch.FAR), *envelope.constants().tolist()]
         # Checkpoints hold the model's flat parameters, and those of version 1 end with this reach.
-        constants = (*flat.tolist(), float(reach.max()))
+        constants = (*bounds, *flat.tolist(), float(reach.max()))
         count = sum(np.size(values[name]) for name in weights) + len(constants)
-        source = network.fused_source(inner, self._settings["outlines"], count)
-        terms = [Term(source, species, tuple(weights), constants, cutoffs=tuple(map(tuple, reach.tolist())))]
+        source = network.fused_source(inner, self._settings["outlines"], count, len(bounds))
+        cutoffs = tuple(map(tuple, reach.tolist()))
+        terms = [Term(source, species, tuple(weights), constants, cutoffs=cutoffs, watched=bool(bounds))]
         if "repulsion" in values:
             charges = ", ".join(str(atomic_numbers[symbol]) for symbol in species)
             macros = {"CHARGES": charges, "LONGEST": ", ".join(map(repr, reach.ravel().tolist()))}

@@ -114,7 +114,7 @@ def relax_chunk(structures: Sequence[Atoms], calc: BaseCalculator, goal: Goal) -
     if isinstance(calc, ModelCalculator):
         calc._follow_edits()
         starts = {k: x for k, atoms in enumerate(structures) if calc._joins and (x := _start(atoms, calc))}
-        for _ in range(2):  # Past its tables, a kernel throws until the user has been warned.
+        for _ in range(3):  # Past its tables, or its data, a kernel throws until the user has been warned.
             outcomes |= zip(starts, relax_on_model(calc._model, list(starts.values()), goal), strict=True)
             errors = {k: error for k in starts if isinstance(error := outcomes[k].error, KernelError)}
             starts = {k: starts[k] for k, error in errors.items() if error.kind == "extrapolation"}

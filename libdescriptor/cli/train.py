@@ -25,6 +25,7 @@ from libdescriptor.formats import model_file
 from libdescriptor.support.memory import room_for
 from libdescriptor.support.output import check_writable, checked_path
 from libdescriptor.training import memory, report
+from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.checkpoint import Checkpoint, Fit
 from libdescriptor.training.ensemble import Ensemble
 from libdescriptor.training.first_guess import Survey, first_guess
@@ -117,6 +118,7 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
                 )
                 _run_with_files(ensemble, settings.epochs, files, checkpoint, options, say)
         model = ensemble.best_model()
+        model = calibrated(model, frames)
 
     if files is not None:
         model.save(files.output)

@@ -23,6 +23,7 @@ from libdescriptor.errors import Error, InputError
 from libdescriptor.formats import detect, model_file
 from libdescriptor.support.output import OutputError, check_writable, checked_path
 from libdescriptor.training import report
+from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.checkpoint import Checkpoint
 from libdescriptor.training.names import Ask
 from libdescriptor.training.training import held_out
@@ -67,6 +68,8 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
             )
 
     model, doubts = tuning.best_model(), list(tuning.doubts())
+    if isinstance(calc, NeuralPotential):
+        model = calibrated(model, frames, calc)
     if files is not None:
         is_kept = tuning.has_failed and os.path.exists(files.output)
         if not is_kept:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from libdescriptor.support.arrays import Floats
 from libdescriptor.support.methods import inherits
 
 _SECONDS_AT_A_TIME = 0.25  # Between two looks at the progress. Where they fall changes no result.
+_UNWATCHED = contextlib.nullcontext()
 _ATOMS_METHODS = ("get_forces", "get_stress", "set_positions", "set_momenta")
 
 
@@ -30,6 +32,7 @@ class Integrator(MolecularDynamics):
     """Comes before one of ASE's classes among the bases, and shares its state, so either can take a step."""
 
     nsteps: int
+    stop_when_lost = True  # Whether an atom very far from a trained model's data ends a run in an error.
     _at_a_time = 16  # Steps.
 
     def step(self, *forces: Any, **named: Any) -> Any:
@@ -147,7 +150,8 @@ class Integrator(MolecularDynamics):
             )
 
         try:
-            atoms.calc.advance(atoms, run, remaining)
+            with self._watching():
+                atoms.calc.advance(atoms, run, remaining)
         except (InputError, KernelError) as error:
             # The message may speak of positions that the atoms never get.
             raise error.at(f"in step {self.nsteps + run.steps - start + 1}") from None
@@ -160,15 +164,26 @@ class Integrator(MolecularDynamics):
         """Take a step in Python, or none of it."""
         count, saved = self.nsteps, [array.copy() for array in self._state()]
         try:
-            result = step()
+            with self._watching():
+                result = step()
             self.nsteps += counted
-        except BaseException:
+        except BaseException as error:
             self.nsteps = count
             for array, before in zip(self._state(), saved, strict=True):
                 if array.shape == before.shape:
                     array[...] = before
+            if counted and isinstance(error, KernelError) and error.kind == "extrapolation":
+                raise error.at(f"in step {count + 1}") from None
             raise
         return result
+
+    def _watching(self) -> contextlib.AbstractContextManager[Any]:
+        if not (self.stop_when_lost and (watched := _watched(getattr(self.atoms, "calc", None)))):
+            return _UNWATCHED
+        stack = contextlib.ExitStack()
+        for calc in watched:
+            stack.enter_context(calc.stopping_when_lost())
+        return stack
 
     def _step_of_ase(self, *forces: Any, **named: Any) -> Any:
         return super().step(*forces, **named)
@@ -187,6 +202,13 @@ class Integrator(MolecularDynamics):
     def _surroundings(self, steps: int) -> dict[str, Any]:
         """The further fields of a `Stretch`."""
         return {}
+
+
+def _watched(calc: Any) -> list[ModelCalculator]:
+    """What can tell that it is lost: the calculator itself, or parts of such as ASE's `SumCalculator`."""
+    if isinstance(calc, ModelCalculator):
+        return [calc] if calc.is_watched() else []
+    return [own for part in getattr(getattr(calc, "mixer", calc), "calcs", ()) for own in _watched(part)]
 
 
 def in_place(array: Any) -> Floats:

@@ -20,7 +20,7 @@ from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors, Structure
 from libdescriptor.engine.programs import CutoffRule, Place
 from libdescriptor.engine.results import Adjoints, Forces, Tangents
-from libdescriptor.engine.terms import Term
+from libdescriptor.engine.terms import Term, Watch
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, finite
 from libdescriptor.support.parameters import Parameters
@@ -72,6 +72,7 @@ class Model(Evaluator):
             for term, reads in own
             if term.long_range
         ]
+        self.is_watched = any(term.watched for term in terms)
         self.has_long_range = bool(self._far)
         self.reads_charges = any(term.law.charges == "structure" for term, _ in self._far)
         self._rules = {term.source: CutoffRule(term.source) for term in terms}
@@ -132,6 +133,26 @@ class Model(Evaluator):
         if warnings:
             self.set_parameters(flat)
         return warnings
+
+    @property
+    def watch(self) -> Watch:
+        """That of the watched terms. With none it is OFF."""
+        return Watch(int(min((term.constants[0] for term in self.terms if term.watched), default=Watch.OFF)))
+
+    def watch_places(self) -> list[int]:
+        """Where `parameters` holds it."""
+        own = zip(self.terms, self.reads, strict=True)
+        return [int(reads[-len(term.constants)]) for term, reads in own if term.watched]
+
+    def set_watch(self, watch: Watch) -> None:
+        if self.is_watched:
+            flat = self.parameters.copy()
+            flat[self.watch_places()] = watch
+            self.set_parameters(flat)
+            self.terms = tuple(
+                replace(term, constants=(float(watch), *term.constants[1:])) if term.watched else term
+                for term in self.terms
+            )
 
     def check_elements(self, numbers: NDArray[Any]) -> None:
         for group, message in self.uncovered:

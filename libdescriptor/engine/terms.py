@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Literal
 
 from libdescriptor.compiler.kernels.abi import KernelSource
 
 Matrix = tuple[tuple[float, ...], ...]
 Pairs = frozenset[tuple[str, str]]
+
+
+class Watch(IntEnum):
+    """How far outside its training data an atom must be for a watched term to throw."""
+
+    FAR = 0
+    LOST = 1
+    OFF = 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,8 @@ class Term:
     `cutoffs`, or the last number that the kernel reads.
 
     With a `warning`, the kernel throws `ld::Extrapolation` while its last constant is 0. That becomes 1
-    once the user has been given this warning.
+    once the user has been given this warning. A `watched` kernel throws it too, and its first constant is a
+    `Watch`.
 
     Its energy is multiplied by `scale`. With `pairs`, which lists each in both orders, it acts only between
     those species, and one that is in no pair gets no energy from it.
@@ -57,6 +67,7 @@ class Term:
     long_range: Law | None = None
     scale: float = 1.0
     pairs: Pairs | None = None
+    watched: bool = False
 
     def with_frozen_constants(self) -> Term:
         """The same term, with no derivative by its constants, which spares the parameters' gradient."""

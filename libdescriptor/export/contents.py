@@ -93,6 +93,7 @@ def model_files(model: Model, name: str, published: list[Published]) -> dict[str
         f"parameters, {len(model.parameters)}",
         _lines(f"{{{c_string(p.name)}, {c_string(p.description)}, {p.begin}, {p.size}}}" for p in published),
         f"{MAX_SCRATCH}, {min(model.max_neighbors, 2**62)}",
+        _braces(map(str, model.watch_places())),
     ]
     numbers = list(map(repr, model.parameters.tolist()))
     lines = [

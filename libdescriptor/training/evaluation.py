@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from ase.data import chemical_symbols
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from libdescriptor.calculators.base import ModelCalculator
-from libdescriptor.errors import InputError, KernelError
+from libdescriptor.errors import ExtrapolationWarning, InputError, KernelError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.loss import ATOMS_AT_ONCE, batches
@@ -27,7 +28,9 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(calc: ModelCalculator, frames: Sequence[Frame]) -> Evaluation:
-    errors = list(_errors(calc, frames))
+    with warnings.catch_warnings():  # The errors themselves say more.
+        warnings.simplefilter("ignore", ExtrapolationWarning)
+        errors = list(_errors(calc, frames))
     shifts, shifted = _shifts(frames, errors)
 
     def comparison(members: Sequence[int]) -> Comparison:

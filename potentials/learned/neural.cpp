@@ -2,17 +2,20 @@
 //   E_i = network_of_its_element(descriptor_i)
 // Energies in eV, lengths in angstrom. Two headers are generated: the chain of layers of each element,
 // and one that includes the descriptor's own source, whichever that is.
+#include "envelope.hpp"
 #include "network.hpp"
 
 namespace ld::neural {
 
 #include "neural_tables.hpp"
 
-// The parameters are the networks' weights, and then the descriptor's.
+// The parameters are the networks' weights, the envelope of the training data if any, and the descriptor's.
 template <auto describe>
 double site_energy(int n, const double* r, const int* species, int center, const double* parameters) {
     double G[DESCRIPTOR_WIDTH] = {};
-    describe(n, r, species, center, parameters + WEIGHTS, G);
+    describe(n, r, species, center, parameters + WEIGHTS + ENVELOPE, G);
+    if constexpr (ENVELOPE > 0)
+        check_envelope<LD_SPECIES, DESCRIPTOR_WIDTH>(parameters + WEIGHTS, n, r, species, center, G);
     return network_of(center, parameters, G);
 }
 

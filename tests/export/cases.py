@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from libdescriptor import SOAP, NeuralPotential, Potential
+from libdescriptor.calculators.envelope import Envelope
 
 HERE = Path(__file__).resolve().parent
 
@@ -18,7 +19,7 @@ def morse():
 
 
 def neural():
-    """SOAP has a `prepare`, and reaches past its own `cutoff`."""
+    """SOAP has a `prepare`, and reaches past its own `cutoff`. Its data has no atoms closer than 1 Å."""
     descriptor = SOAP(["Si", "Ge"], cutoff=3.0, n_max=2, l_max=1, sigma=0.4)
     normal = np.random.default_rng(0).normal
 
@@ -26,4 +27,7 @@ def neural():
         hidden = ("linear", 0.05 * normal(size=(4, descriptor.width)), normal(size=4))
         return [hidden, "tanh", ("linear", normal(size=(1, 4)), normal(size=1))]
 
-    return NeuralPotential(descriptor, {"Si": layers(), "Ge": layers()}, repulsion=2.5)
+    ends = np.full((2, 2, descriptor.width), 1e6)
+    envelope = Envelope(-ends, ends, np.ones((2, 2)), np.ones((2, 2, 2)), np.full(2, 2.0))
+    model = NeuralPotential(descriptor, {"Si": layers(), "Ge": layers()}, repulsion=2.5)
+    return model.with_envelope(envelope)

@@ -1,5 +1,6 @@
 """Exported models, installed by KIM's own tool, in an unmodified LAMMPS and in ASE's KIM calculator."""
 
+import re
 import shutil
 
 import numpy as np
@@ -12,7 +13,7 @@ from benchmarks.common import lammps
 from benchmarks.common.kim import Collection
 from benchmarks.common.peers import Missing
 from benchmarks.common.worker import Worker, WorkerError
-from libdescriptor import Tersoff
+from libdescriptor import ExtrapolationWarning, Tersoff
 from libdescriptor.cli import main
 from libdescriptor.compiler.backend.target import missing_features
 from libdescriptor.export.contents import levels
@@ -338,6 +339,19 @@ def test_an_older_processor_gets_code_that_it_can_run(collection, installed, pro
     if processor == "Haswell":
         with pytest.raises(RuntimeError, match="runs only native, x86-64-v3, x86-64-v2, x86-64"):
             collection.run(command, {"LIBDESCRIPTOR_TARGET": "avx512"})
+
+
+def test_a_trained_model_warns_once_outside_its_data_and_goes_on(collection, installed):
+    atoms = alloy()
+    assert "Warning" not in in_lammps(collection, installed("neural"), atoms)["output"]
+    atoms.set_distance(20, 21, 0.9)
+    output = collection.lmp(script_for(collection, "neural", atoms) + "\nrun 0\n")
+    (place,) = re.findall(r"ExtrapolationWarning: atom \d+, at \((.*)\), is outside .* is closer", output)
+    distances = atoms.get_positions(wrap=True)[20:22] - np.array(place.split(","), float)
+    assert np.linalg.norm(distances, axis=1).min() < 1e-4
+    assert "ExtrapolationWarning" in (collection.folder / "kim.log").read_text()
+    with pytest.warns(ExtrapolationWarning):
+        assert_agrees(results_of(collection, atoms), neural(), atoms)
 
 
 def test_threads_outlive_their_model(collection, installed):

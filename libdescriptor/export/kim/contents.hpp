@@ -48,6 +48,7 @@ struct Contents {
     int parameter_count;
     std::vector<Published> published;
     int64_t max_scratch, max_neighbors;
+    std::vector<int> watches;  // Parameters that, set to 0, make a term throw outside its training data.
 };
 
 const Contents& contents();

@@ -7,9 +7,11 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 #include "KIM_ModelHeaders.hpp"
@@ -28,6 +30,8 @@ struct Model {
     std::vector<double> parameters;  // The simulator writes here, and then calls Refresh.
     std::vector<double> followed;    // The parameters that `programs` were made from.
     std::vector<Program> programs;
+    std::vector<Program> watchful;   // The same, but they throw outside the training data. There may be none.
+    std::atomic<bool> warned{false};
     double influence;
 };
 
@@ -95,6 +99,11 @@ void follow_parameters(Model& model, Handle* handle) {
     // ASE also ignores a refusal here, so Compute must refuse too.
     model.programs.clear();
     model.programs = programs_for(model.parameters, model.level);
+    if (!contents().watches.empty() && !model.warned) {
+        std::vector<double> watching = model.parameters;
+        for (const int place : contents().watches) watching[place] = 0;
+        model.watchful = programs_for(watching, model.level);
+    }
     model.followed = model.parameters;
     model.influence = model.programs[0].reach * model.length;
 }
@@ -163,7 +172,32 @@ void store_virial(const double* matrix, double scale, double* voigt) {
         voigt[k] = 0.5 * scale * (matrix[3 * rows[k] + columns[k]] + matrix[3 * columns[k] + rows[k]]);
 }
 
-void compute_outputs(const Model& model, const KIM::ModelComputeArguments* arguments, Storage& storage) {
+// From what a watchful program threw. The simulator's users number atoms otherwise, so it gives the position.
+void warn(const std::string& thrown, const KIM::ModelComputeArguments* arguments) {
+    const char* const at = std::strstr(thrown.c_str(), "atom ");
+    const long atom = at ? std::strtol(at + 5, nullptr, 10) : 0;
+    const double* const x = pointer_to<const double>(arguments, argument::coordinates) + 3 * atom;
+    const std::string text = "ExtrapolationWarning: atom " + std::to_string(atom) + ", at (" + show(x[0]) + ", " +
+                             show(x[1]) + ", " + show(x[2]) + "), is outside the model's training data" +
+                             thrown.substr(thrown.rfind(": ")) +
+                             ". Energies and forces there may be wrong. This warning is given only once";
+    arguments->LogEntry(KIM::LOG_VERBOSITY::warning, text, __LINE__, "model.cpp");
+    std::fprintf(stderr, "KIM model %s: %s\n", contents().name, text.c_str());
+}
+
+// Calls run(programs). An error that only the watchful programs give is their signal.
+template <class Run>
+void run_watchfully(Model& model, const KIM::ModelComputeArguments* arguments, Run run) {
+    if (model.watchful.empty() || model.warned) return run(model.programs);
+    try {
+        run(model.watchful);
+    } catch (const KernelError& error) {
+        run(model.programs);
+        if (!model.warned.exchange(true)) warn(error.what(), arguments);
+    }
+}
+
+void compute_outputs(Model& model, const KIM::ModelComputeArguments* arguments, Storage& storage) {
     if (model.programs.empty()) throw InputError("the last change of parameters was refused: set valid ones");
     const int atoms = *pointer_to<const int>(arguments, argument::numberOfParticles);
     double* const energy = pointer_to<double>(arguments, argument::partialEnergy);
@@ -181,8 +215,10 @@ void compute_outputs(const Model& model, const KIM::ModelComputeArguments* argum
     if (energies) request.values = storage.energies.reserve(count);
     if (virial) request.strain_gradient = strain_gradient;
     if (virials) request.center_virials = storage.virials.reserve(9 * count);
-    Team team(model.threads);
-    evaluate(model.programs, storage.list, request, team, storage.workspace);
+    run_watchfully(model, arguments, [&](const std::vector<Program>& programs) {
+        Team team(model.threads);
+        evaluate(programs, storage.list, request, team, storage.workspace);
+    });
 
     if (energy) *energy = model.energy * sum;
     if (virial) store_virial(strain_gradient, model.energy, virial);
