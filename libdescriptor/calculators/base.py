@@ -419,7 +419,8 @@ class ModelCalculator(Calculator):
     @property
     def _joins(self) -> bool:
         """Whether the runtime alone gives its results, and so can take many structures in one call."""
-        return self.can_advance() and inherits(self, ModelCalculator, ["get_potential_energy"])
+        is_plain = self.can_advance() and inherits(self, ModelCalculator, ["get_potential_energy"])
+        return is_plain and not self._model.has_long_range
 
     def _snapshot(self) -> Model:
         self._follow_edits()

@@ -62,7 +62,8 @@ Surface = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
 
 
 def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
-    """Each structure as if it were alone, on the model's threads. The model has no long-range term."""
+    """Each structure as if it were alone, on the model's threads."""
+    assert not model.has_long_range
     outcomes = _in_runtime(model, starts, goal._replace(patience=_PATIENCE)) if starts else []
     return [
         _finished(model, start, goal, outcome) if _may_go_on(outcome, goal) else outcome

@@ -90,7 +90,9 @@ def assert_equals_lammps(calc, atoms, commands, types, tolerance=1e-9):
     with lammps.Lammps(atoms, commands, types, skin=1.0) as peer:
         expected = peer.results()
     for name in ("energy", "forces", "stress"):
-        if name in expected:
+        if name == "energy" and abs(expected[name]) < 1e-14:  # SNAP's lone atom: 0, but for rounding.
+            assert abs(calc.get_potential_energy(atoms)) < 1e-14
+        elif name in expected:
             assert_close(calc.get_property(name, atoms), expected[name], tolerance)
 
 
