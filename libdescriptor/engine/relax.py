@@ -63,7 +63,6 @@ Surface = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
 
 def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
     """Each structure as if it were alone, on the model's threads."""
-    assert not model.has_long_range
     outcomes = _in_runtime(model, starts, goal._replace(patience=_PATIENCE)) if starts else []
     return [
         _finished(model, start, goal, outcome) if _may_go_on(outcome, goal) else outcome
@@ -98,6 +97,8 @@ def relax_on_surface(
 
 
 def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
+    assert not model.has_long_range
+
     def run(chosen: Sequence[Start], request: Request) -> list[Outcome]:
         terms = model.programs(request), model.elements, model.max_neighbors
         return _Arrays(chosen).relaxed(goal, *terms, None, None, model.thread_count)
