@@ -61,7 +61,7 @@ def installed(collection):
         if not (folder := collection.folder / "sources" / name).exists():
             BUILDERS[name]().export(folder)
             # Flags that clusters really set, and that would break the runtime if they reached it.
-            flags = {"CXXFLAGS": "-march=native -mfma -ffast-math", "CMAKE_CXX_COMPILER_LAUNCHER": ""}
+            flags = {"CXXFLAGS": "-march=native -mfma -ffast-math"}
             collection.install(folder, flags if name == "morse" else {})
         return name
 
