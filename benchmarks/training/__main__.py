@@ -1,6 +1,6 @@
-"""Times training on forces and the fused potential, fits silicon, tunes UNEP-v1, and judges each target.
+"""Times training on forces and the fused potential, fits the public data sets, and tunes UNEP-v1.
 
-The timings use one thread, and the fit all. Use an idle machine.
+The timings use one thread, and the fits all. Use an idle machine.
 """
 
 import os
@@ -11,17 +11,23 @@ from benchmarks.common import sections
 SECTIONS = {
     "step": "speed.step",
     "fused": "speed.fused",
-    "fit": "silicon.fit",
+    "silicon": "fits.silicon",
+    "molybdenum": "fits.molybdenum",
+    "alloy": "fits.alloy",
+    "speed": "silicon.speed",
     "physics": "silicon.physics",
+    "cluster": "extrapolation.cluster",
+    "solvent": "extrapolation.solvent",
+    "elements": "extrapolation.elements",
     "tune": "tuning.tune",
 }
 
 
 def main() -> None:
     parser = sections.parser_for(__package__, __doc__, SECTIONS)
-    parser.add_argument("--data", type=Path, help="the folder of mlearn_Si_train.xyz and mlearn_Si_test.xyz")
+    parser.add_argument("--data", type=Path, help="the folder of mlearn_Si_train.xyz and the other data sets")
     parser.add_argument(
-        "--model", type=Path, default=Path("si.npz"), help="`fit` writes it, `physics` reads it"
+        "--models", type=Path, default=Path("models"), help="where fitted models are kept, and found again"
     )
     options = parser.parse_args()
     options.environment = dict(os.environ)

@@ -1,56 +1,39 @@
-"""`libdescriptor train` on the silicon of Zuo et al., J. Phys. Chem. A 124, 731 (2020), and its result."""
+"""The speed and the physics of the default model for the silicon of Zuo et al. (2020)."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import resource
-import subprocess
-import sys
 import time
 
-import ase.io
 import numpy as np
 from ase import units
 from ase.build import bulk
 from ase.md.verlet import VelocityVerlet
 from scipy.optimize import brentq
 
-from benchmarks.common.peers import Missing
 from benchmarks.common.report import Target, duration, figure, print_table
-from libdescriptor import NeuralPotential
+from benchmarks.common.timing import interleave
+from benchmarks.potentials.cases import CASES
+from benchmarks.potentials.run import moving
+from benchmarks.training.fits import fitted
 
 # From the data's ground state, and from the stresses of its frames that are strained by 2%.
 DFT = {"a (Å)": "5.469", "C11 (GPa)": "153", "C12 (GPa)": "57", "C44 (GPa)": "-"}
 ATOMS, KELVIN, STEPS = 216, 1000, 10_000
 
 
-def fit(options: argparse.Namespace) -> list[Target]:
-    if options.data is None:
-        raise Missing("The silicon data", "pass --data FOLDER (see docs/benchmarks.md)")
-    train, test = (options.data / f"mlearn_Si_{part}.xyz" for part in ("train", "test"))
-    command = [sys.executable, "-m", "libdescriptor", "train", train, "--test", test, "-o", options.model]
-    before = os.times()
-    subprocess.run([*command, "--restart"], env=options.environment, check=True)
-    _, _, user, system, wall = np.subtract(os.times(), before)
-    megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(f"The fit took {duration(wall)}, {duration(user + system)} of CPU time, and {megabytes:.0f} MiB")
-
-    model, frames = NeuralPotential.load(options.model), ase.io.read(test, ":")
-    energy = [
-        (model.get_potential_energy(atoms) - atoms.get_potential_energy()) / len(atoms) for atoms in frames
-    ]
-    forces = np.vstack([model.get_forces(atoms) - atoms.get_forces() for atoms in frames])
-    return [
-        Target("Test error of the energy", 1e3 * np.sqrt(np.mean(np.square(energy))), 8, 3, " meV/atom"),
-        Target("Test error of the forces", np.sqrt(np.mean(forces**2)), 0.15, 0.06, " eV/Å"),
-    ]
+def speed(options: argparse.Namespace) -> list[Target]:
+    model, rival = fitted(options, "mlearn_Si"), CASES["Si.mtp"]
+    atoms = rival.atoms()
+    with rival.peers[0].start(atoms) as (_, theirs):
+        atoms.calc = model
+        times = interleave({"ours": moving(atoms, atoms.get_forces)[0], "theirs": theirs})
+    print(f"Silicon's forces take {duration(times['ours'] / len(atoms))} an atom.")
+    return [Target("Silicon's forces: Si.mtp in LAMMPS / ours", times["theirs"] / times["ours"], 30, 80)]
 
 
 def physics(options: argparse.Namespace) -> list[Target]:
-    if not options.model.exists():
-        raise Missing(str(options.model), "run the section `fit`, or pass --model")
-    model = NeuralPotential.load(options.model)
+    model = fitted(options, "mlearn_Si")
     a = brentq(lambda a: model.get_stress(bulk("Si", a=a))[0], 5.3, 5.6)
     constants = model.get_elastic_constants(bulk("Si", a=a))[[0, 0, 3], [0, 1, 3]] / units.GPa
     rows = zip(DFT, [f"{a:.3f}", *map(figure, constants)], DFT.values(), strict=True)

@@ -25,7 +25,18 @@ _BUILT_IN: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "xi": ("Xi", {}, {"q": 4}),
     "cluster": ("ClusterExpansion", {"seed": 0}, {"n_max": 5, "l_max": 6, "k_max": 10, "embedding": 0}),
 }
-_SETTINGS = ("species", "cutoff", "resolve_species", "twojmax", "n_max", "l_max", "k_max", "embedding", "sigma", "q")
+_SETTINGS = (
+    "species",
+    "cutoff",
+    "resolve_species",
+    "twojmax",
+    "n_max",
+    "l_max",
+    "k_max",
+    "embedding",
+    "sigma",
+    "q",
+)
 _COMMON = ("threads", "max_neighbors")
 
 

@@ -20,7 +20,7 @@ from libdescriptor.errors import Error, InputError
 from libdescriptor.support.parameters import unknown_name
 from libdescriptor.training.sources import Sources, listed
 
-_OPTION = re.compile(r"(?<![\w/'-])--([a-z]+(?:-[a-z]+)*)")
+_OPTION = re.compile(r"(?<![\w/'-])--([a-z][a-z0-9]*(?:-[a-z]+)*)")
 
 
 def train(frames: Sources, **options: Any) -> Any:

@@ -43,7 +43,7 @@ class ClusterExpansion(DescriptorBase):
     species. The others are drawn from `seed`.
 
     With an `embedding`, a neighbour's species counts through a vector of that length, which is one more
-    weight, `vectors`. The weights then grow only linearly with the species, and start alike for like elements.
+    weight, `vectors`. The weights then grow linearly with the species, and start alike for like elements.
 
     Hyperparameters: the weights, inner, cutoff.
     """

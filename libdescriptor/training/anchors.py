@@ -1,8 +1,8 @@
 """Made-up frames that hold a model to rough physics between its data and the free atoms.
 
-Each is a training frame that was stretched, cleft, or cut down to a fragment. A bond weakens along the universal curve
-of Rose et al., Phys. Rev. B 29, 2963 (1984). An atom's binding follows a power of the bonds that it keeps: the root
-among many neighbours, as the second-moment rule has it for metals, and their plain share among few.
+Each is a training frame that was stretched, cleft, or cut down to a fragment. A bond weakens along Rose's
+universal binding curve. An atom's binding follows a power of the bonds that it keeps: the root among many
+neighbours, as the second-moment rule has it for metals, and their plain share among few.
 Such energies are good to some tenths of an eV an atom, so they weigh little.
 """
 
@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers, covalent_radii
+from numpy.typing import NDArray
 
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frame_weights import FrameWeights
@@ -94,20 +95,28 @@ class _Bonds:
         near = np.flatnonzero(pairs.i == center)
         near = near[np.argsort(pairs.lengths[near], kind="stable")[:neighbors]]
         members, places = np.append(center, pairs.j[near]), np.vstack([np.zeros(3), pairs.vectors[near]])
-        numbers, lengths = self._frame.atoms.numbers[members], np.linalg.norm(places[:, None] - places, axis=2)
+        numbers, lengths = (
+            self._frame.atoms.numbers[members],
+            np.linalg.norm(places[:, None] - places, axis=2),
+        )
         np.fill_diagonal(lengths, np.inf)
-        kept = np.minimum(_strength(lengths, numbers[:, None], numbers).sum(axis=1) / self._totals[members], 1)
+        kept = np.minimum(
+            _strength(lengths, numbers[:, None], numbers).sum(axis=1) / self._totals[members], 1
+        )
         shares = kept ** self._powers[members] * _weakened(factor)
         return self._labelled(Atoms(numbers, places * factor), members, shares)
 
-    def _labelled(self, atoms: Atoms, members: Floats, shares: Floats) -> Frame:
+    def _labelled(self, atoms: Atoms, members: NDArray[np.intp], shares: Floats) -> Frame:
         """Its atoms are these of the frame, and keep these shares of their binding."""
         energy = float(self._free[members].sum() - self._binding[members] @ shares)
-        origin, weights = f"a frame made from {self._frame.origin}", FrameWeights(_WEIGHT * min(len(atoms), 30))
+        origin, weights = (
+            f"a frame made from {self._frame.origin}",
+            FrameWeights(_WEIGHT * min(len(atoms), 30)),
+        )
         return Frame(atoms, energy, None, None, origin, weights)
 
 
-def _strength(lengths: Floats, first: Floats, second: Floats) -> Floats:
+def _strength(lengths: Floats, first: NDArray[np.intp], second: NDArray[np.intp]) -> Floats:
     return np.exp(-_DECAY * (lengths / (covalent_radii[first] + covalent_radii[second]) - 1))
 
 

@@ -69,7 +69,9 @@ def mean_model(models: Sequence[NeuralPotential]) -> NeuralPotential:
     own_inputs = isinstance(descriptor, ClusterExpansion)
     if isinstance(descriptor, ClusterExpansion):
         parameters = [model.descriptor.parameters for model in models]
-        weights = {name: np.concatenate([each[name] for each in parameters]) for name in descriptor.weight_names}
+        weights = {
+            name: np.concatenate([each[name] for each in parameters]) for name in descriptor.weight_names
+        }
         changes: dict[str, Any] = {"groups": len(weights["radial"]), "weights": weights}
         descriptor = ClusterExpansion(**descriptor._arguments() | changes)
     networks = [model.networks for model in models]

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols, covalent_radii
+from scipy.special import expit
 
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
+from libdescriptor.training.blocks import is_shared
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.free_atoms import COHESIVE, is_isolated
 from libdescriptor.training.loss import predictions
-from libdescriptor.training.training import is_shared
 
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
 _CUTOFF_PER_BOND = 3.0
 _LONGEST_BOND = 6.0
+_FIRING = 4.0
 SAMPLED_ATOMS = 4000  # Of each element.
 
 
@@ -88,6 +90,8 @@ def first_guess(
             layers += [("linear", generator.normal(0, width**-0.5, (size, width)), np.zeros(size)), "silu"]
             width = size
         last = ("linear", generator.normal(0, 0.1 * width**-0.5, (1, width)), [0.0])
+        if element in free:
+            _raise_free_atom(layers, last[1][0], COHESIVE[atomic_numbers[element]] / unit)
         networks[element] = [*layers, last, ("scale", [unit], [bound.get(element, 0.0)])]
     # The repulsion begins where the data ends. Any further out, the network would have to undo some of it.
     closest = survey.closest(descriptor)
@@ -105,6 +109,26 @@ def first_guess(
     offsets += [bound.get(element, 0.0) for element in networks]
     model.set({f"{key}.{len(networks[key]) - 1}.bias": x for key, x in zip(networks, offsets, strict=True)})
     return model
+
+
+def _raise_free_atom(layers: Sequence[Any], last: Floats, height: float) -> None:
+    """Start with the free atom so far above a typical one, or a short fit would spend itself on that.
+
+    The first neuron is made to fire only as the neighbours vanish, and `last` weighs what then changes.
+    """
+    empty = layers[0][2]  # The standardised descriptor of no neighbours.
+    if not empty.any():
+        return
+    values = np.stack([empty, np.zeros_like(empty)])
+    for index, (_, weight, bias) in enumerate(layers[1::2]):
+        if index == 0:
+            weight[0], bias[0] = _FIRING * 2 * empty / (empty @ empty), -_FIRING
+        values = values @ weight.T + bias
+        values *= expit(values)
+    change = values[0] - values[1]
+    # With one hidden layer that neuron does it all, and the others add no noise.
+    direction = np.eye(len(change))[0] if len(layers) == 3 else change
+    last += direction * (height - last @ change) / (direction @ change)
 
 
 def _statistics(descriptor: DescriptorBase, frames: Sequence[Frame]) -> Iterator[tuple[Floats, Floats]]:

@@ -45,13 +45,15 @@ def parse(words: Sequence[str]) -> dict[str, float]:
         except ValueError:
             energy = math.nan
         if symbol not in atomic_numbers or symbol in given or not math.isfinite(energy):
-            raise InputError(f"--e0 takes each element once, with an energy, as in Si=-0.81: not {word!r:.80}")
+            raise InputError(
+                f"--e0 takes each element once, with an energy, as in Si=-0.81: not {word!r:.80}"
+            )
         given[symbol] = energy
     return given
 
 
 def free_atoms(frames: Sequence[Frame], species: Sequence[str], given: Mapping[str, float]) -> FreeAtoms:
-    """Isolated atoms among the frames count first, then `given`. The rest are estimated, if frames have energies."""
+    """Isolated atoms among the frames count first, then `given`. The rest are estimated from energies."""
     if extra := sorted(given.keys() - set(species)):
         raise InputError(f"--e0 names {', '.join(extra)}, which the training data lacks")
     labelled = [(frame.atoms, frame.energy) for frame in frames if frame.energy is not None]
@@ -109,6 +111,7 @@ def _estimated(
 def _check_binds(symbol: str, energy: float, pure: Floats) -> None:
     if len(pure) and energy < pure.min() - 0.5:
         raise InputError(
-            f"--e0 puts a free {symbol} atom at {energy:g} eV, below every frame of {symbol}, of which the lowest "
-            f"has {pure.min():.3f} eV an atom. Give the free atom's own energy, from the same method as the labels"
+            f"--e0 puts a free {symbol} atom at {energy:g} eV, below every frame of {symbol}, of which "
+            f"the lowest has {pure.min():.3f} eV an atom. Give the free atom's own energy, from the same "
+            "method as the labels"
         )

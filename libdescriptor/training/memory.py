@@ -11,11 +11,11 @@ import numpy as np
 
 from libdescriptor.descriptors.base import DescriptorBase
 from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
+from libdescriptor.training.blocks import stack_of
 from libdescriptor.training.first_guess import SAMPLED_ATOMS
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.loss import ATOMS_AT_ONCE
 from libdescriptor.training.optimizer import scratch_size, state_size
-from libdescriptor.training.training import stack_of
 
 # Measured, in bytes.
 _PROGRAM = 400 << 20  # Python, its libraries and the compiler.

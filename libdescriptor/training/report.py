@@ -103,7 +103,7 @@ def doubts(model: Model, frames: Sequence[Frame], comparison: Comparison) -> Ite
     if (binding := _binding_energy(model, frames)) < _WEAKEST_BINDING:
         yield (
             f"this model's cohesive energy is {binding:.2f} eV an atom, so atoms may leave a surface too "
-            "easily. If that matters, add isolated atoms, dimers and expanded cells to the data."
+            "easily. If that matters, give --e0, or add isolated atoms to the data."
         )
 
 

@@ -7,22 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from libdescriptor.calculators.neural import NeuralPotential
-from libdescriptor.descriptors.base import DescriptorBase
-from libdescriptor.descriptors.cluster_expansion import ClusterExpansion
 from libdescriptor.support.arrays import Floats
-from libdescriptor.support.parameters import Parameters
 from libdescriptor.training.anchors import Anchors
+from libdescriptor.training.blocks import common_blocks, is_shared, own_blocks, trained_names
 from libdescriptor.training.frames import Frame, heaviest
 from libdescriptor.training.loss import Prediction, Weights, batches, predictions
 from libdescriptor.training.optimizer import Block, Optimizer
 
 _WARM_UP_STEPS = 100
-_WEIGHT_DECAY = 0.03
-# An element's departure from the weights that all share learns at this share of their rate, and decays faster.
-_OWN_RATE, _OWN_DECAY = 0.3, 0.3
+_OWN_RATE = 0.3  # An element's departure from the common weights learns at this share of their rate.
 _LONGEST_STEP = 3.0  # A gradient is cut to this many times the recent ones' length.
 _AVERAGED_STEPS = 200
 # A few held-out frames give a noisy loss. A later model wins unless its loss is this much above the least.
@@ -55,7 +50,7 @@ class Training:
     What is judged, and kept as `best`, is a running average of the parameters, which is free of the steps'
     noise. With no frames to validate on, the latest average counts as the best.
 
-    With an embedding, the elements have `common` weights, and `parameters` holds each one's departure from them.
+    With an embedding, the elements have `common` weights, and `parameters` holds their departures.
     """
 
     def __init__(
@@ -70,12 +65,11 @@ class Training:
         self._anchors, descriptor = anchors, model.descriptor
         self._model = model.fitting_model(trained_names(descriptor))
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
-        blocks = list(_blocks(model, self._model.named))
         self._places, common = np.zeros((1, 0), int), list[Block]()
         if is_shared(descriptor):
-            self._places, common = _common_blocks(model, self._model.named)
-            blocks = [x._replace(decay=_OWN_DECAY * bool(x.decay)) for x in blocks]
-        self._optimizer, self._common_optimizer = Optimizer(blocks), Optimizer(common)
+            self._places, common = common_blocks(model, self._model.named)
+        self._optimizer = Optimizer(list(own_blocks(model, self._model.named)))
+        self._common_optimizer = Optimizer(common)
         self.state: dict[str, Floats] = {
             **{name: self._model.parameters.copy() for name in ("parameters", "average", "best")},
             **{name: np.zeros(()) for name in ("epoch", "batch", "gradient_length")},
@@ -159,56 +153,3 @@ class Training:
         flat = self.state["parameters"].copy()
         flat[self._places] += self.state.get("common", 0.0)
         return flat
-
-
-def trained_names(descriptor: DescriptorBase) -> tuple[str, ...]:
-    return descriptor.weight_names if isinstance(descriptor, ClusterExpansion) else ()
-
-
-def is_shared(descriptor: DescriptorBase) -> bool:
-    """Whether the elements' weights start alike, and are trained as departures from common ones."""
-    return isinstance(descriptor, ClusterExpansion) and descriptor.embedding > 0
-
-
-def _blocks(model: NeuralPotential, named: Parameters) -> Iterator[Block]:
-    """The linear layers, and the weights of a descriptor that has any."""
-    networks = model.networks
-    for name, start, shape in _layout(named):
-        element, _, rest = name.partition(".")
-        if rest and networks[element][int(rest.partition(".")[0])][0] == "linear":
-            yield Block(start, (1, math.prod(shape[:-1]), shape[-1]), _WEIGHT_DECAY * (len(shape) == 2))
-    descriptor = model.descriptor
-    for name, start, shape in _layout(descriptor.parameters):
-        if name in trained_names(descriptor):
-            yield Block(len(named.flat) + start, stack_of(shape), _WEIGHT_DECAY * (name != "vectors"))
-
-
-def _common_blocks(model: NeuralPotential, named: Parameters) -> tuple[NDArray[np.intp], list[Block]]:
-    """Where each species has its copy of the common weights, (S, P), and their blocks."""
-    descriptor, species = model.descriptor, model.species
-    own = {name: start + np.arange(math.prod(shape)).reshape(shape) for name, start, shape in _layout(named)}
-    parts: list[tuple[NDArray[np.intp], tuple[int, int, int], float]] = []
-    for index, (kind, *arrays) in enumerate(model.networks[species[0]]):
-        for name, array in zip(("weight", "bias"), arrays if kind == "linear" else (), strict=False):
-            places = np.stack([own[f"{symbol}.{index}.{name}"] for symbol in species])
-            parts.append((places, (1, *np.atleast_2d(array).shape), _WEIGHT_DECAY * (name == "weight")))
-    for name, start, shape in _layout(descriptor.parameters):
-        if name in trained_names(descriptor) and name != "vectors":
-            places = len(named.flat) + start + np.arange(math.prod(shape)).reshape(shape)
-            parts.append((places.swapaxes(0, 1), stack_of((shape[0], 1, *shape[2:])), _WEIGHT_DECAY))
-    starts = np.cumsum([0, *(places[0].size for places, _, _ in parts)]).tolist()
-    blocks = [Block(start, shape, decay) for start, (_, shape, decay) in zip(starts, parts, strict=False)]
-    return np.hstack([places.reshape(len(species), -1) for places, _, _ in parts]), blocks
-
-
-def stack_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """A descriptor's weights as a matrix for each group, species of the centre, and any degree."""
-    stacked = min(3, len(shape) - 2)
-    return math.prod(shape[:stacked]), shape[stacked], math.prod(shape[stacked + 1 :])
-
-
-def _layout(values: Parameters) -> Iterator[tuple[str, int, tuple[int, ...]]]:
-    start = 0
-    for name, value in values.items():
-        yield name, start, np.shape(value)
-        start += np.size(value)

@@ -20,8 +20,8 @@ from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
 from libdescriptor.support.parameters import Parameters
+from libdescriptor.training.blocks import trained_names
 from libdescriptor.training.residuals import Residuals
-from libdescriptor.training.training import trained_names
 
 _ABSORBED = 0.1  # In eV. Weights can learn so small a change in an element's zero.
 _SATURATED = -20.0  # A neuron of NEP with this bias and no weights gives exactly 1.

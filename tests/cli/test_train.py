@@ -2,12 +2,14 @@ import os
 import pickle
 import re
 import signal
+import warnings
 from pathlib import Path
 
 import ase.io
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.md.verlet import VelocityVerlet
@@ -103,6 +105,19 @@ def test_the_model_conserves_energy_and_repels_at_short_range(model):
             model.get_potential_energy(Atoms(pair, [[0, 0, 0], [0, 0, r]])) for r in np.arange(0.2, 1.9, 0.05)
         ]
         assert np.all(np.diff(curve) < 0)
+
+
+def test_free_atoms_and_stretched_crystals_are_sane_with_no_data_on_them(model):
+    """The effective medium theory's own curve is the oracle."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ld.ExtrapolationWarning)
+        for symbol, a in (("Cu", 3.6), ("Au", 4.05)):
+            cells = [*(bulk(symbol, a=a * x) for x in (1, 1.15, 1.3, 1.6)), Atoms(symbol)]
+            found, expected = ([calc.get_potential_energy(x) for x in cells] for calc in (model, EMT()))
+            assert found == pytest.approx(expected, abs=0.5) and found[-1] == pytest.approx(
+                expected[-1], abs=0.1
+            )
+            assert found == sorted(found)
 
 
 def test_the_gradient_is_that_of_the_loss():
@@ -241,7 +256,9 @@ def test_a_weight_of_2_counts_as_the_frame_twice():
     first, second = read_labelled("test.xyz", {})[0][:2]
     descriptor = ClusterExpansion(["Cu", "Au"], 4.5, 3, 2, 5)
     frames = read_labelled("test.xyz", {})[0]
-    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0, {}).fitting_model(descriptor.weight_names)
+    kernel = first_guess(descriptor, frames, Survey(frames), [9], 0, {}).fitting_model(
+        descriptor.weight_names
+    )
     heavy, twice = (
         Prediction(kernel, each).gradient(Weights(2.0, 3.0, 500.0), 7.0)
         for each in ([first._replace(weights=FrameWeights(2, 2, 2)), second], [first, first, second])
@@ -289,6 +306,18 @@ def test_a_checkpoint_of_version_1_resumes(capsys, no_plot):
     assert "after 1 epochs" in capsys.readouterr().out
 
 
+def test_free_atoms_can_be_given_or_left_loose(capsys, trusting):
+    assert fit("--e0", "Cu=3.4", epochs=1) == 0
+    assert re.search(
+        r"Free atoms: Cu 3\.400 eV, from --e0; Au 3\.[6-9]\d+ eV, estimated", capsys.readouterr().out
+    )
+    with pytest.warns(UserWarning) as doubts:
+        fit_in_python("train.xyz", e0="none")
+    assert any("cohesive energy" in str(each.message) for each in doubts)
+    with pytest.raises(InputError, match="e0= names Ag, which the training data lacks"):
+        fit_in_python("train.xyz", e0={"Ag": 1.0})
+
+
 def test_energies_alone_and_a_single_frame(capsys, no_plot):
     assert fit("--forces-key", "none", "--stress-key", "none", "-q") == 0
     assert "Forces" not in capsys.readouterr().out
@@ -313,9 +342,7 @@ def test_python_and_several_files_give_the_model_of_one_file(capsys, trusting):
     assert "No energy in 1 of the frames. The first is a.xyz, frame 0" in said
     assert "No forces in 1 of the frames. The first is a.xyz, frame 1" in said
     before = os.listdir()
-    with pytest.warns(UserWarning) as doubts:
-        model = fit_in_python(frames, test=frames[:2])
-    assert any("cohesive energy" in str(each.message) for each in doubts)
+    model = fit_in_python(frames, test=frames[:2])
     assert os.listdir() == before and capsys.readouterr() == ("", "")
     model.save("python.npz")
     assert weights("python.npz") == weights("two.npz") == weights("model.npz")
@@ -375,7 +402,7 @@ def test_a_fit_that_is_too_large_for_the_memory_never_starts(monkeypatch, capsys
     monkeypatch.setattr(train, "first_guess", None)
     atoms = Atoms(range(1, 41), np.arange(40)[:, None] * [2.0, 0, 0])
     ase.io.write("many.xyz", relabel(atoms, energy=-1.0))
-    assert main(["train", "many.xyz", "-o", "model.npz"]) == 1
+    assert main(["train", "many.xyz", "-o", "model.npz", "--embedding", "0"]) == 1
     assert re.search(r"about \d\.\d GiB .* there are 2.0: .* the 40 elements", capsys.readouterr().err)
 
 

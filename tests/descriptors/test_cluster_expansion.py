@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from ase.data import chemical_symbols
 from ase.neighborlist import neighbor_list
 from numpy.polynomial import chebyshev, legendre
 from scipy.spatial.transform import Rotation
@@ -81,7 +82,32 @@ def test_a_rotation_with_a_reflection_changes_nothing(descriptor):
     assert_close(descriptor.compute(atoms), descriptor.compute(mixed()), 1e-13)
 
 
-def test_gradients_match_differences(descriptor):
+@pytest.fixture
+def embedded():
+    return ClusterExpansion(["Si", "C"], 3.0, 2, 3, 3, l_product=2, groups=2, embedding=3, inner=INNER)
+
+
+def test_an_embedding_factors_the_weights_by_the_neighbours_species(descriptor, embedded):
+    own = embedded.parameters
+    folded = {x: np.einsum("gclnek,gbe->gclnbk", own[x], own["vectors"]) for x in ("radial", "factor")}
+    descriptor.set(folded, coupling=own["coupling"], mixing=own["mixing"])
+    for atoms in (mixed(), mixed()[mixed().numbers == 6]):
+        expected = np.hstack([list(by_quadrature(descriptor, atoms, group)) for group in range(2)])
+        assert_close(embedded.compute(atoms), expected, 1e-12)
+    assert Descriptor.from_dict(json.loads(json.dumps(embedded.to_dict()))).parameters == own
+
+
+def test_with_an_embedding_each_element_adds_as_many_weights():
+    def count(elements):
+        made = ClusterExpansion(chemical_symbols[1 : 1 + elements], 5.0, embedding=4)
+        return sum(made.parameters[name].size for name in made.weight_names)
+
+    assert count(88) == 11 * count(8)
+
+
+@pytest.mark.parametrize("kind", ["descriptor", pytest.param("embedded", marks=pytest.mark.slow)])
+def test_gradients_match_differences(kind, request):
+    descriptor = request.getfixturevalue(kind)
     generator, start = np.random.default_rng(0), descriptor.parameters
     cotangent, v = generator.normal(size=(8, 28)), generator.normal(size=(8, 3))
     direction = {name: generator.random(np.shape(value)) * np.sign(value) for name, value in start.items()}
