@@ -146,7 +146,7 @@ def test_the_table_holds_the_saved_models_errors(capsys):
     assert fit("--test", "test.xyz") == 0
     output = capsys.readouterr()
     assert "3/3" in output.err
-    assert "add isolated atoms" in output.err
+    assert "Free atoms: Cu 3." in output.out and "cohesive energy" not in output.err
     assert "energy from 'energy', forces from 'forces', stress from 'stress'" in output.out
     assert re.search(r"Training +38 +304 .*\nValidation +2 +16 ", output.out)
     printed = re.search(r"Test +8 +64 (.*)", output.out)[1].split()
