@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from ase.data import atomic_numbers
@@ -48,7 +48,7 @@ class Residuals:
         parts: list[list[Floats]] = [[], [], []]
         for x, size in zip(frames, sizes, strict=True):
             volume = 1.0 if x.stress is None else x.atoms.cell.volume
-            own = (
+            own: tuple[tuple[Any, tuple[int, ...], Any, Any], ...] = (
                 (x.energy, (), 1 / max(size, 1), 1.0),
                 (x.forces, (size, 3), 1.0, 1 / (3 * sizes.mean())),
                 (None if x.stress is None else x.stress * volume, (3, 3), 1 / volume, _SHARES_OF_STRESS),
