@@ -10,19 +10,22 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import ase.io
 import numpy as np
-from ase import Atoms
 
 from benchmarks.common.peers import Missing
 from benchmarks.common.report import Target, duration
 from libdescriptor import NeuralPotential
+from libdescriptor.training.frames import Frame, read_labelled
 
 
 def data_file(options: argparse.Namespace, name: str) -> Path:
     if options.data is None:
         raise Missing("The training data", "pass --data FOLDER (see docs/benchmarks.md)")
     return options.data / f"{name}.xyz"
+
+
+def test_frames(options: argparse.Namespace, name: str) -> list[Frame]:
+    return read_labelled(data_file(options, f"{name}_test"), {})[0]
 
 
 def train(data: Path, model: Path, environment: Mapping[str, str], *more: str) -> float:
@@ -58,13 +61,13 @@ def fitted(options: argparse.Namespace, name: str) -> NeuralPotential:
 def errors(
     title: str,
     model: NeuralPotential,
-    frames: Sequence[Atoms],
+    frames: Sequence[Frame],
     floors: Sequence[float],
     goals: Sequence[float],
 ) -> list[Target]:
-    pairs = list(zip(model.compute(frames), frames, strict=True))
-    energy = [(found["energy"] - atoms.get_potential_energy()) / len(atoms) for found, atoms in pairs]
-    forces = np.vstack([found["forces"] - atoms.get_forces() for found, atoms in pairs])
+    pairs = list(zip(model.compute(x.atoms for x in frames), frames, strict=True))
+    energy = [(found["energy"] - x.energy) / len(x.atoms) for found, x in pairs]
+    forces = np.vstack([found["forces"] - x.forces for found, x in pairs])
     return [
         Target(
             f"{title}: energy", 1e3 * np.sqrt(np.mean(np.square(energy))), floors[0], goals[0], " meV/atom"
@@ -74,18 +77,20 @@ def errors(
 
 
 def silicon(options: argparse.Namespace) -> list[Target]:
-    frames = ase.io.read(data_file(options, "mlearn_Si_test"), ":")
+    frames = test_frames(options, "mlearn_Si")
     return errors("Silicon", fitted(options, "mlearn_Si"), frames, (3, 0.072), (1.5, 0.055))
 
 
 def molybdenum(options: argparse.Namespace) -> list[Target]:
-    frames = ase.io.read(data_file(options, "mlearn_Mo_test"), ":")
+    frames = test_frames(options, "mlearn_Mo")
     return errors("Molybdenum", fitted(options, "mlearn_Mo"), frames, (4.5, 0.14), (3, 0.11))
 
 
 def alloy(options: argparse.Namespace) -> list[Target]:
-    model, frames = fitted(options, "NbMoTaW"), ase.io.read(data_file(options, "NbMoTaW_test"), ":")
-    two, four = ([x for x in frames if (len(set(x.numbers)) == 4) == is_four] for is_four in (False, True))
+    model, frames = fitted(options, "NbMoTaW"), test_frames(options, "NbMoTaW")
+    two, four = (
+        [x for x in frames if (len(set(x.atoms.numbers)) == 4) == is_four] for is_four in (False, True)
+    )
     return [
         *errors("NbMoTaW's binaries", model, two, (2, 0.02), (1, 0.01)),
         *errors("All four elements, unseen", model, four, (30, 0.35), (8, 0.2)),
