@@ -100,10 +100,7 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     threads = thread_count(options.threads)
     size = memory.estimate(descriptors[0], [*frames, *test], options.hidden, options.members, threads)
     with room_for(size.total, "this fit", size.advice):
-        if not options.trust_units:
-            weighted = [name for name, weight in settings.weights._asdict().items() if weight]
-            check_sources(frames, weighted)
-            check_sources(test, weighted)
+        _check_units(options, settings, frames, test)
         free, summary = ({}, "") if given is None else free_atoms.free_atoms(frames, survey.species, given)
         if free:
             say(f"Free atoms: {summary}")
@@ -134,11 +131,26 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     parts = {"Training": fitted, "Validation": validation, "Test": test}
     comparisons = {name: report.compare(model.to_model(), part) for name, part in parts.items() if part}
     say(report.table(comparisons))
+    _plot_and_tell(files, plot, comparisons, say)
+    return Outcome(model, comparisons, list(report.doubts(model.to_model(), fitted, comparisons["Training"])))
+
+
+def _check_units(options: argparse.Namespace, settings: Settings, *sets: Sequence[Frame]) -> None:
+    weighted = [name for name, weight in settings.weights._asdict().items() if weight]
+    for frames in () if options.trust_units else sets:
+        check_sources(frames, weighted)
+
+
+def _plot_and_tell(
+    files: _Files | None,
+    plot: Path | None,
+    comparisons: dict[str, report.Comparison],
+    say: Callable[[str], None],
+) -> None:
     if plot is not None:
         report.plot(plot, comparisons)
     if written := [str(path) for path in (files and files.output, plot) if path]:
         say(f"Wrote {' and '.join(written)}")
-    return Outcome(model, comparisons, list(report.doubts(model.to_model(), fitted, comparisons["Training"])))
 
 
 def _follow_checkpoint(options: argparse.Namespace, path: Path) -> None:

@@ -29,7 +29,6 @@ from libdescriptor.training.names import Ask
 from libdescriptor.training.training import held_out
 from libdescriptor.training.tunable import check_tunable
 from libdescriptor.training.tuning import Tuning
-from libdescriptor.training.units import check_sources
 
 _OF_NEW_MODELS = (
     "hidden members batch_atoms learning_rate "
@@ -49,9 +48,7 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
             )
     fitted, validation = held_out(frames, options.validation, options.seed)
     settings = train._settings(options, fitted)
-    if not options.trust_units:
-        for part in (frames, test):
-            check_sources(part, [name for name, weight in settings.weights._asdict().items() if weight])
+    train._check_units(options, settings, frames, test)
     parts = {name: x for name, x in (("Training", fitted), ("Validation", validation), ("Test", test)) if x}
 
     say(f"Going on from the {type(calc).__name__}. Compiling takes a moment on first use.")
@@ -82,10 +79,7 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
             )
     comparisons = {name: report.compare(model.to_model(), part) for name, part in parts.items()}
     say(report.table(before | comparisons))
-    if plot is not None:
-        report.plot(plot, comparisons)
-    if written := [str(path) for path in (files and files.output, plot) if path]:
-        say(f"Wrote {' and '.join(written)}")
+    train._plot_and_tell(files, plot, comparisons, say)
     doubts += report.doubts(model.to_model(), tuning.frames, comparisons["Training"])
     return train.Outcome(model, before | comparisons, doubts)
 

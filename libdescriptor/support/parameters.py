@@ -95,6 +95,10 @@ class Parameters(Mapping[str, Any]):
             raise unknown_name(min(unknown), self)
         return tuple(span for name, span in self._spans.items() if name in names)
 
+    def places(self) -> dict[str, NDArray[np.intp]]:
+        """Each parameter's indices in `flat`, in its own shape."""
+        return {name: np.arange(*self._spans[name]).reshape(np.shape(x)) for name, x in self._values.items()}
+
     def plain(self) -> dict[str, Any]:
         """The values as floats and nested lists, for JSON."""
         return {name: np.asarray(value).tolist() for name, value in self._values.items()}

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from numpy.typing import NDArray
 
 from libdescriptor.calculators.ace import ACE
 from libdescriptor.calculators.base import ModelCalculator
@@ -19,7 +18,6 @@ from libdescriptor.calculators.nep import NEP
 from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats
-from libdescriptor.support.parameters import Parameters
 from libdescriptor.training.blocks import trained_names
 from libdescriptor.training.residuals import Residuals
 
@@ -44,7 +42,7 @@ class Tunable:
     def __init__(self, calc: ModelCalculator) -> None:
         check_tunable(calc)
         self._calc, named = calc, calc.named()
-        places = self._places = _places(named)
+        places = self._places = named.places()
         self.model, self.zeros = calc.to_model(), dict[str, int]()
         if isinstance(calc, NeuralPotential):
             self._neural(calc)
@@ -106,7 +104,7 @@ class Tunable:
             if (last := f"{symbol}.{len(layers) - 1}.bias") in self._places:
                 self.zeros[symbol] = self._places[last].item()
         names = trained_names(descriptor := calc.descriptor)
-        own = _places(descriptor.parameters)
+        own = descriptor.parameters.places()
         self.arrays += [len(calc.named().flat) + own[name] for name in names]
         self.model = calc.fitting_model(names)
 
@@ -129,8 +127,3 @@ class Tunable:
             self.zeros[symbol] = outputs[neuron]
             self.arrays = [np.setdiff1d(own, [*inputs[neuron], biases[neuron]]) for own in self.arrays]
         self.model.set_parameters(flat)
-
-
-def _places(named: Parameters) -> Mapping[str, NDArray[np.intp]]:
-    spans = zip(named.items(), named.spans(named), strict=True)
-    return {name: np.arange(*span).reshape(np.shape(value)) for (name, value), span in spans}
