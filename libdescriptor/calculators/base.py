@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from libdescriptor.calculators import derivatives, lost
 from libdescriptor.calculators.editable import Editable
 from libdescriptor.calculators.extras import Extras, extras_of, with_extras
+from libdescriptor.compiler.kernels.execution import DEFAULT, EXECUTION_OPTIONS, Execution
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.engine.heat import heat_flux, heat_flux_parts
 from libdescriptor.engine.model import Model
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+OPTIONS = ("threads", "skin", "max_neighbors", *EXECUTION_OPTIONS)
+
 _STATE_VERSION = 1
 # The attributes that a pickle doesn't hold as they are. A subclass's own are kept.
 _REBUILT = {"_species", "_settings", "_model", "_tracker", "_atoms", "_editable", "_needs_checks", "_seen"}
@@ -47,7 +50,7 @@ class ModelCalculator(Calculator):
 
     `threads=None` follows the CPU affinity and OMP_NUM_THREADS. The neighbour list reaches `skin` past the
     cutoff, and is kept while that suffices. A structure with over `max_neighbors` neighbours an atom is
-    refused.
+    refused. With `precision="mixed"` the kernels compute in 32 bits. docs/devices.md has that and `device`.
     """
 
     # A subclass gives `_terms`. All that it knows beyond species and parameters goes in `settings`, as plain
@@ -73,18 +76,20 @@ class ModelCalculator(Calculator):
         threads: int | None = None,
         skin: float = 0.3,
         max_neighbors: int = MAX_NEIGHBORS,
+        device: str = "cpu",
+        precision: str = "double",
         **unknown: object,
     ) -> None:
         for name in unknown:
             if name in values:
                 raise InputError(f"{name!r} is a parameter, not an option: change it with calc.set")
-            raise unknown_name(name, ("threads", "skin", "max_neighbors"), "option")
+            raise unknown_name(name, OPTIONS, "option")
         self._species = tuple(species)
         self._settings = dict(settings)
         named, uncovered = Parameters(values, settings.get("ties", ())), settings.get("uncovered", ())
-        self._model = Model(
-            self._species, named, self._terms(named), uncovered, threads=threads, max_neighbors=max_neighbors
-        )
+        options: dict[str, Any] = {"threads": threads, "max_neighbors": max_neighbors}
+        options["execution"] = Execution(device, precision)
+        self._model = Model(self._species, named, self._terms(named), uncovered, **options)
         self._tracker = tracker_for(self._model, skin)
         self._atoms: Atoms | None = None
         self._extras: Extras | None = None
@@ -147,6 +152,14 @@ class ModelCalculator(Calculator):
         return self._model.max_neighbors
 
     @property
+    def device(self) -> str:
+        return self._model.execution.device
+
+    @property
+    def precision(self) -> str:
+        return self._model.execution.precision
+
+    @property
     def parameters(self) -> dict[str, Any]:
         """The physical parameters by name. Edits to this dictionary and its arrays count, as `set` does."""
         if self._editable is None:
@@ -161,32 +174,39 @@ class ModelCalculator(Calculator):
     def set(self, values: Mapping[str, ArrayLike] | None = None, /, **named: Any) -> dict[str, Any]:
         """Change parameters, with no recompiling, and return those that changed. On an error nothing changes.
 
-        A number given for an array fills it. `threads`, `skin` and `max_neighbors` can be set here too.
+        A number given for an array fills it. Options, such as `threads` and `precision`, can be set here too.
         """
         changes = named_values(values, "the changes") | named
+        options = {k: changes.pop(k) for k in OPTIONS if k in changes and k not in self._values}
+        return self._set_all(changes, options)
+
+    def _set_all(self, changes: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """`set`, with the parameters and the options apart."""
         old_options = self._options()
-        options = {k: changes.pop(k, v) if k not in self._values else v for k, v in old_options.items()}
+        options = {**old_options, **given}
         edits = {} if self._editable is None else self._editable.values
         updated = self._values.updated(edits | changes)
         changed = {k: updated[k] for k in updated if not np.array_equal(updated[k], self._values[k])}
         changed_options = {k: v for k, v in options.items() if not np.array_equal(v, old_options[k])}
         if changed_options:
             skin = options.pop("skin")
-            model = self._model.copy(**options)
+            execution = Execution(options.pop("device"), options.pop("precision"))
+            model = self._model.copy(**options, execution=execution)
             model.set_named(updated)
             self._tracker, self._model, self._atoms = tracker_for(model, skin), model, self.atoms
         elif changed:
             self._model.set_named(updated)
-        if changed:
+        if changed or changed_options.keys() & set(EXECUTION_OPTIONS):
             self.results = {}
         if self._editable is not None:
             self._editable.show(updated, replaced=changes)
         return changed | changed_options
 
     def todict(self, skip_default: bool = True) -> dict[str, Any]:
-        """What ASE stores with every frame: the species and the parameters that are single numbers."""
+        """What ASE stores with every frame: the species, parameters that are single numbers, and options."""
         self._follow_edits()
-        return {"species": self.species} | {k: v for k, v in self._values.items() if isinstance(v, float)}
+        numbers = {k: v for k, v in self._values.items() if isinstance(v, float)}
+        return {"species": self.species} | self._model.execution.chosen() | numbers
 
     @property
     def atoms(self) -> Atoms | None:
@@ -310,13 +330,16 @@ class ModelCalculator(Calculator):
         """Sentences on faults of physics near this structure, or an empty list where none is found.
 
         It looks for jumps of the energy or the force, and for a dependence on neighbour order or on rotation.
+        Those are faults of the formula, so it looks on the CPU and in double precision.
         """
         from libdescriptor.calculators.check import Part, faults
 
         atoms = self._structure(atoms)
         self._model.check_elements(atoms.numbers)
         models = zip(self.terms, self._snapshots(), strict=True)
-        parts = [Part(type(x).__name__, model, x._knot_spacing()) for x, model in models]
+        parts = [
+            Part(type(x).__name__, model.copy(execution=DEFAULT), x._knot_spacing()) for x, model in models
+        ]
         return faults(parts, atoms, self.max_neighbors)
 
     def explain(self) -> str:
@@ -331,6 +354,7 @@ class ModelCalculator(Calculator):
         """
         from libdescriptor.export import export_model
 
+        self._model.execution.require_double("export")
         # An exported model refuses the combinations that have no parameters when a simulator brings them.
         return export_model(self._snapshot(), folder, name)
 
@@ -413,7 +437,8 @@ class ModelCalculator(Calculator):
             "species": self.species,
             "parameters": dict(self._values),
             "settings": self._settings,
-            "options": self._options(),
+            "options": {k: v for k, v in self._options().items() if k not in EXECUTION_OPTIONS}
+            | self._model.execution.chosen(),
             "atoms": None if atoms is None else {key: np.array(getattr(atoms, key)) for key in keys},
             "attributes": attributes | {"_extras": None if atoms is None else extras_of(atoms)},
         }
@@ -456,7 +481,7 @@ class ModelCalculator(Calculator):
         return 0.0
 
     def _options(self) -> dict[str, Any]:
-        return {"threads": self.threads, "skin": self.skin, "max_neighbors": self.max_neighbors}
+        return {name: getattr(self, name) for name in OPTIONS}
 
     def _structure(self, atoms: Atoms | None) -> Atoms:
         atoms = self.atoms if atoms is None else atoms

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_numbers
 
-from libdescriptor.calculators.base import ModelCalculator
+from libdescriptor.calculators.base import OPTIONS, ModelCalculator
 from libdescriptor.calculators.coulomb_styles import DampedCoulomb, LongCoulomb
 from libdescriptor.calculators.file_styles import FileStyle, calculator_of
 from libdescriptor.calculators.hybrid import Hybrid, Share
@@ -29,7 +29,6 @@ from libdescriptor.formats.text import KCAL_PER_MOL, TextFile
 from libdescriptor.support.parameters import unknown_name
 from libdescriptor.support.species import checked_symbols
 
-_OPTIONS = ("threads", "skin", "max_neighbors")
 _LEAST_ACCURACY = 1e-6
 
 
@@ -39,7 +38,7 @@ def from_lammps(
     """The potential of some LAMMPS commands, or of a whole input: a list of lines, or one string.
 
     `species` is each atom type's element. It may be left out where a `pair_coeff` names them all.
-    The options are `threads`, `skin` and `max_neighbors`.
+    The options are `threads`, `skin`, `max_neighbors`, `device` and `precision`.
     """
     lines = (
         [commands]
@@ -86,8 +85,8 @@ class Styles(Hybrid):
 
 
 def _calculator(file: TextFile, species: Sequence[str] | None, options: Mapping[str, Any]) -> ModelCalculator:
-    for name in options.keys() - _OPTIONS:
-        raise unknown_name(name, _OPTIONS, "option")
+    for name in options.keys() - set(OPTIONS):
+        raise unknown_name(name, OPTIONS, "option")
     species = written_species(file) if species is None else species
     given = None if species is None else _checked_types(species)
     script = read_script(file, len(given) if given else None)

@@ -63,11 +63,11 @@ class NeuralPotential(ModelCalculator):
             if ranges.shape not in ((), shape):
                 raise InputError(f"repulsion must be a number or have shape {shape}, not {ranges.shape}")
             values["repulsion"] = np.broadcast_to(ranges, shape)
-        settings = {"descriptor": descriptor.to_dict(), "outlines": outlines}
+        settings = {"descriptor": descriptor.definition(), "outlines": outlines}
         if _envelope is not None:
             settings["envelope"] = _envelope._asdict()
         options.setdefault("max_neighbors", descriptor._options["max_neighbors"])
-        super().__init__(descriptor.species, values, settings, **options)
+        super().__init__(descriptor.species, values, settings, **descriptor._execution.chosen() | options)
 
     @classmethod
     def from_torch(
@@ -205,9 +205,8 @@ class NeuralPotential(ModelCalculator):
         terms[1:] = [
             replace(x, source=replace(x.source, frozen=((0, x.source.parameters),))) for x in terms[1:]
         ]
-        return Model(
-            model.species, model.named, terms, threads=model.threads, max_neighbors=model.max_neighbors
-        )
+        options = {name: getattr(model, name) for name in ("threads", "max_neighbors", "execution")}
+        return Model(model.species, model.named, terms, **options)
 
     def _terms(self, values: Mapping[str, Any]) -> list[Term]:
         return self._terms_with(values, (), self.envelope)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ase.data import chemical_symbols
 from numpy.typing import ArrayLike
 
 from libdescriptor.calculators.base import ModelCalculator
+from libdescriptor.compiler.kernels.execution import EXECUTION_OPTIONS, shared_by
 from libdescriptor.engine.model import Model
 from libdescriptor.engine.terms import Pairs, Term
 from libdescriptor.errors import InputError
@@ -36,7 +37,8 @@ class Sum(ModelCalculator):
     """Its parts share one neighbour list. It knows the elements that they all know, in the first's order.
 
     A part's parameters have its position before their names, as in "1.D". The parts are copies, so the
-    calculators that were added stay as they are.
+    calculators that were added stay as they are. A `device` or a `precision` that any of them has is the
+    whole sum's.
     """
 
     def __init__(self, parts: Sequence[ModelCalculator]) -> None:
@@ -77,9 +79,11 @@ class Sum(ModelCalculator):
             "threads": next((part.threads for part in parts if part.threads is not None), None),
             "skin": max(part.skin for part in parts),
             "max_neighbors": max(part.max_neighbors for part in parts),
+            **shared_by(part._model.execution for part in parts).chosen(),
         }
         settings["portions"] = list(map(tuple, portions))
         super().__init__(species, _prefixed(copies), settings, **defaults | options)
+        self._share_execution()
 
     @property
     def terms(self) -> list[ModelCalculator]:
@@ -99,8 +103,15 @@ class Sum(ModelCalculator):
                 name: changed[key] for name in part._values if (key := f"{position}.{name}") in changed
             }:
                 part.set(own)
+        self._share_execution()
         self._seen = [part._values for part in self._settings["parts"]]
         return changed
+
+    def _share_execution(self) -> None:
+        execution = self._model.execution
+        for part in self._settings["parts"]:
+            if part._model.execution != execution:
+                part._set_all({}, asdict(execution))
 
     def _follow_edits(self) -> None:
         self._follow_parts()
@@ -110,6 +121,10 @@ class Sum(ModelCalculator):
         parts, changes = self._settings["parts"], dict[str, Any]()
         for position, (part, seen) in enumerate(zip(parts, self._seen, strict=True)):
             part._follow_edits()
+            if part._model.execution != self._model.execution:
+                changes |= {
+                    k: getattr(part, k) for k in EXECUTION_OPTIONS if getattr(part, k) != getattr(self, k)
+                }
             if part._values is not seen:
                 changes |= {
                     f"{position}.{k}": v for k, v in part._values.items() if not np.array_equal(v, seen[k])

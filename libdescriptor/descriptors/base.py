@@ -15,6 +15,7 @@ from ase import Atoms
 from numpy.typing import ArrayLike
 
 from libdescriptor.compiler.kernels.abi import KernelSource
+from libdescriptor.compiler.kernels.execution import EXECUTION_OPTIONS, Execution
 from libdescriptor.compiler.kernels.request import POSITIONS, Request
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import storage
@@ -37,7 +38,7 @@ Structures: TypeAlias = Atoms | Iterable[Atoms]
 
 MAX_WIDTH = 200_000
 
-_OPTIONS = ("threads", "max_neighbors")
+_OPTIONS = ("threads", "max_neighbors", *EXECUTION_OPTIONS)
 _VARIABLES = ("positions", "strain", "parameters")
 
 
@@ -53,8 +54,9 @@ class DescriptorBase:
     Every method takes one `ase.Atoms` or a list of them. With a list, whatever has a row per atom is a
     list too. Each kind of derivative is compiled on first use.
 
-    Every descriptor takes two options. `threads=None` follows the CPU affinity and OMP_NUM_THREADS.
-    A structure with over `max_neighbors` neighbours an atom is refused.
+    Every descriptor takes four options. `threads=None` follows the CPU affinity and OMP_NUM_THREADS.
+    A structure with over `max_neighbors` neighbours an atom is refused. With `precision="mixed"` the kernel
+    computes in 32 bits. docs/devices.md has that and `device`.
     """
 
     _KIND: ClassVar[str]  # The name under which the class is stored.
@@ -70,6 +72,7 @@ class DescriptorBase:
         self._species = tuple(species)
         self._width = width
         self._options = {"threads": None, "max_neighbors": MAX_NEIGHBORS, **options}
+        self._execution = Execution(**{k: self._options.pop(k) for k in EXECUTION_OPTIONS if k in options})
         self._kernels: dict[frozenset[str], Kernel] = {}  # By what is frozen.
         self._adopt(Parameters(parameters, ties=["cutoff"]))
         self._kernel()
@@ -108,9 +111,22 @@ class DescriptorBase:
             kernel.threads = threads
         self._options["threads"] = threads
 
-    def set(self, changes: Mapping[str, ArrayLike] | None = None, /, **named: ArrayLike) -> None:
-        """Change hyperparameters. One number fills an array. On an error nothing changes."""
-        self._adopt(self._parameters.updated(changes, **named))
+    @property
+    def device(self) -> str:
+        return self._execution.device
+
+    @property
+    def precision(self) -> str:
+        return self._execution.precision
+
+    def set(self, changes: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Change hyperparameters, `device` or `precision`. A number fills an array. An error changes none."""
+        given = named_values(changes, "the changes") | named
+        options = {k: given.pop(k) for k in EXECUTION_OPTIONS if k in given and k not in self._parameters}
+        execution = replace(self._execution, **options)
+        self._adopt(self._parameters.updated(given))
+        if execution != self._execution:
+            self._execution, self._kernels = execution, {}
 
     def compute(self, atoms: Structures, *, executor: Executor | None = None) -> Any:
         """The values, (N, width).
@@ -192,8 +208,9 @@ class DescriptorBase:
         return self._kernel().info(Request(by=POSITIONS, weighted=True)).explanation
 
     def to_dict(self) -> dict[str, Any]:
-        """What `save` writes: plain data, with a format version."""
-        return storage.record(self._KIND, self._arguments())
+        """What `save` writes: plain data, with a format version. It has the precision, but no device."""
+        precision = {"precision": self.precision} if self._execution.is_mixed else {}
+        return storage.record(self._KIND, self._arguments() | precision)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], **options: Any) -> DescriptorBase:
@@ -222,7 +239,7 @@ class DescriptorBase:
             raise FileFormatError(f"{path}: {error}") from None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.to_dict() | {"options": dict(self._options)}
+        return self.definition() | {"options": self._options | self._execution.chosen()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         found, arguments = storage.opened(state)
@@ -235,6 +252,10 @@ class DescriptorBase:
         )
 
     # For the rest of the package.
+
+    def definition(self) -> dict[str, Any]:
+        """`to_dict`, with no option."""
+        return storage.record(self._KIND, self._arguments())
 
     def kernel_inputs(self, frozen: Collection[str]) -> KernelInputs:
         """What makes its kernel, for the library's own use. No derivative is taken by the `frozen` names.
@@ -250,7 +271,9 @@ class DescriptorBase:
         names = frozenset(self._parameters if frozen is None else frozen)
         if names not in self._kernels:
             source, flat, cutoffs = self.kernel_inputs(names)
-            self._kernels[names] = Kernel(source, self._species, flat, cutoffs, **self._options)
+            self._kernels[names] = Kernel(
+                source, self._species, flat, cutoffs, **self._options, execution=self._execution
+            )
         return self._kernels[names]
 
     def _values(self, structures: Sequence[Atoms]) -> np.ndarray:
@@ -311,7 +334,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name not in _OPTIONS:
             raise unknown_name(name, _OPTIONS, "option")
-        if value is not None or name != "threads":
+        if name in EXECUTION_OPTIONS:
+            Execution(**{name: value})
+        elif value is not None or name != "threads":
             positive_integer(value, name)
 
 

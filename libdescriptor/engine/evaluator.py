@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.neighbors import Neighbors, thread_count
@@ -31,10 +32,13 @@ class Evaluator:
     neighbours an atom is refused.
     """
 
-    def __init__(self, species: Sequence[str], threads: int | None, max_neighbors: int) -> None:
+    def __init__(
+        self, species: Sequence[str], threads: int | None, max_neighbors: int, execution: Execution
+    ) -> None:
         from ase.data import chemical_symbols
 
         self.species = tuple(species)
+        self.execution = execution
         self.threads = threads
         self.max_neighbors = positive_integer(max_neighbors, "max_neighbors")
         self.elements = _runtime.Elements(chemical_symbols, self.species)

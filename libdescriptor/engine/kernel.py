@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource
+from libdescriptor.compiler.kernels.execution import DEFAULT, Execution
 from libdescriptor.compiler.kernels.request import FORCES, PARAMETERS, POSITIONS, VALUES, Inputs, Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.evaluator import Evaluator
@@ -51,10 +52,11 @@ class Kernel(Evaluator):
         max_neighbors: int = MAX_NEIGHBORS,
         max_scratch: int = MAX_SCRATCH,
         place: Place = _ALONE,
+        execution: Execution = DEFAULT,
     ) -> None:
         if len(species) != (len(place.codes) or source.species):
             raise InputError(f"{source.name} is compiled for {source.species} species, not {list(species)}")
-        super().__init__(species, threads, max_neighbors)
+        super().__init__(species, threads, max_neighbors, execution)
         self.source, self.outputs, self.place = source, source.outputs, place
         if place.pairs:
             macros = (*source.macros, ("LD_PAIR_ROWS", "1"))
@@ -249,18 +251,21 @@ class Kernel(Evaluator):
             "threads": self.threads,
             "max_neighbors": self.max_neighbors,
             "max_scratch": self.max_scratch,
+            **({"execution": chosen} if (chosen := self.execution.chosen()) else {}),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         arguments = dict(state)
         check_version(arguments.pop("version"), _PICKLE_VERSION, "this pickled kernel")
-        Kernel.__init__(self, KernelSource(**arguments.pop("source")), **arguments)
+        execution = Execution(**arguments.pop("execution", {}))
+        Kernel.__init__(self, KernelSource(**arguments.pop("source")), **arguments, execution=execution)
 
     def _compiled(self, request: Request) -> Code:
         if request not in self._code:
             from libdescriptor.compiler.kernels.code import compile_kernel
 
-            self._code[request] = self._foreign or compile_kernel(self.source, request)
+            asked = replace(request, execution=self.execution) if request.function == "kernel" else request
+            self._code[request] = self._foreign or compile_kernel(self.source, asked)
         return self._code[request]
 
     def _evaluate(

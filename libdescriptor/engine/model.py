@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from libdescriptor.compiler.kernels.execution import DEFAULT, Execution
 from libdescriptor.compiler.kernels.request import FORCES, Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.coulomb.damped import Damped
@@ -52,8 +53,9 @@ class Model(Evaluator):
         *,
         threads: int | None = None,
         max_neighbors: int = MAX_NEIGHBORS,
+        execution: Execution = DEFAULT,
     ) -> None:
-        super().__init__(species, threads, max_neighbors)
+        super().__init__(species, threads, max_neighbors, execution)
         self.named, self.terms, self.uncovered = named, tuple(terms), uncovered
         end, starts = len(named.flat), np.cumsum([np.size(value) for value in named.values()], dtype=int)
         positions = dict(zip(named, np.split(np.arange(end), starts), strict=False))
@@ -68,7 +70,7 @@ class Model(Evaluator):
         own = list(zip(self.terms, self.reads, strict=True))
         self._near = [(term, reads) for term, reads in own if not term.long_range]
         self._far = [
-            ((Damped if term.long_range.damping else LongRange)(term, self.species), reads)
+            ((Damped if term.long_range.damping else LongRange)(term, self.species, execution), reads)
             for term, reads in own
             if term.long_range
         ]
@@ -83,7 +85,7 @@ class Model(Evaluator):
                 self._cutoffs_of(term, self.parameters[reads])
 
     def copy(self, **options: Any) -> Model:
-        options = {"threads": self.threads, "max_neighbors": self.max_neighbors} | options
+        options = {name: getattr(self, name) for name in ("threads", "max_neighbors", "execution")} | options
         model = Model(self.species, self.named, self.terms, self.uncovered, **options)
         for (new, _), (old, _) in zip(model._far, self._far, strict=True):
             new.warned = old.warned
@@ -272,7 +274,7 @@ class Model(Evaluator):
         reach = float(np.max(cutoffs, initial=0.0))
         before = max((kernel.cutoffs.max() for kernel in self._kernels), default=None)
         self._kernels = self._kernels or [
-            Kernel(term.source, self.species, own, matrix, place=self._place(term))
+            Kernel(term.source, self.species, own, matrix, place=self._place(term), execution=self.execution)
             for term, own, matrix in zip(terms, owns, cutoffs, strict=True)
         ]
         for kernel, own, matrix, is_stale in zip(self._kernels, owns, cutoffs, stale, strict=True):

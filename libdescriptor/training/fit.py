@@ -65,6 +65,7 @@ def fit(
     labelled = read_labelled(frames, _keys(keys), format=format, noun="the frames")[0]
 
     model, rules = calc._snapshot(), FileRules(calc)
+    model.execution.require_double("fit")
     unknowns = Unknowns(model, rules, names, bounds, [x.atoms for x in labelled])  # type: ignore[arg-type]
     if not len(unknowns.start):
         raise InputError("nothing is left to fit: bounds, or the neutrality of charges, fix every parameter")

@@ -44,6 +44,7 @@ class Tunable:
         self._calc, named = calc, calc.named()
         places = self._places = named.places()
         self.model, self.zeros = calc.to_model(), dict[str, int]()
+        self.model.execution.require_double("training")
         if isinstance(calc, NeuralPotential):
             self._neural(calc)
         elif isinstance(calc, NEP):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from libdescriptor.compiler.kernels.execution import DEFAULT, Execution
+
 
 class Inputs(NamedTuple):
     """A choice among what a weighted sum of a kernel's outputs depends on."""
@@ -28,6 +30,8 @@ class Request:
     With `plain_products`, zero times infinity is NaN in a derivative too. That spares many comparisons, and
     a result that is finite even so is the same as without. Only benchmarks turn `checked` off, to show what
     memory safety costs.
+
+    A `Kernel` fills in its own `execution`. `prepare` and `cutoffs` always have the default.
     """
 
     values: bool = False
@@ -37,6 +41,7 @@ class Request:
     function: Literal["kernel", "prepare", "cutoffs"] = "kernel"
     plain_products: bool = False
     checked: bool = True
+    execution: Execution = DEFAULT
 
     @property
     def order(self) -> int:

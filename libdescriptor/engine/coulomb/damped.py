@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import FORCES
 from libdescriptor.engine.coulomb.term import Charges, LongRange, given_charges
 from libdescriptor.engine.kernel import Kernel
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 class Damped(LongRange):
     """The term's `cutoffs` are a matrix. Its law's `routines` give the energy of a lone unit charge."""
 
-    def __init__(self, term: Term, species: Sequence[str]) -> None:
-        super().__init__(term, species)
+    def __init__(self, term: Term, species: Sequence[str], execution: Execution) -> None:
+        super().__init__(term, species, execution)
         self._cutoffs = np.array(term.cutoffs)[np.ix_(self._codes, self._codes)]
         self._own: Floats | None = None
 
@@ -49,7 +50,14 @@ class Damped(LongRange):
             place = Place([0] * len(self.species), True, charges)
             self._pairs = (
                 charges.tobytes(),
-                Kernel(source, self.species, self.law.damping, self._cutoffs, place=place),
+                Kernel(
+                    source,
+                    self.species,
+                    self.law.damping,
+                    self._cutoffs,
+                    place=place,
+                    execution=self.execution,
+                ),
             )
         return self._pairs[1]
 

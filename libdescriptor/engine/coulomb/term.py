@@ -13,6 +13,7 @@ from ase import units
 from ase.data import atomic_numbers
 from numpy.typing import ArrayLike, NDArray
 
+from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import FORCES
 from libdescriptor.engine.coulomb.cloud import cloud
 from libdescriptor.engine.coulomb.modes import Modes
@@ -36,9 +37,10 @@ STRENGTH = units.Hartree * units.Bohr  # e² / 4πε₀, in eV Å
 class LongRange:
     """It keeps what was made for the last structure, since the next one is mostly like it."""
 
-    def __init__(self, term: Term, species: Sequence[str]) -> None:
+    def __init__(self, term: Term, species: Sequence[str], execution: Execution) -> None:
         assert term.long_range is not None
         self.term, self.law, self.species = term, term.long_range, species
+        self.execution = execution  # Of the near part.
         self.warned = False
         self._codes = [term.species.index(symbol) for symbol in species]
         self._by_number = np.zeros(len(atomic_numbers), int)
@@ -110,7 +112,7 @@ class LongRange:
             source = replace(
                 self.term.source, species=count, parameters=len(own), macros=tuple(macros.items())
             )
-            last = self._pairs = key, Kernel(source, self.species, own, place=place)
+            last = self._pairs = key, Kernel(source, self.species, own, place=place, execution=self.execution)
         return last[1]
 
     def pair_gradient(self, gradient: Floats, size: int) -> Floats:
