@@ -13,6 +13,7 @@ from libdescriptor.cc.languages import clang_flags, printed, runtime_libraries, 
 from libdescriptor.cc.sites import PREFIX
 from libdescriptor.cc.toolchain import Toolchain, run
 from libdescriptor.cc.units import Unit, decode, make_unit
+from libdescriptor.compiler.cache import without_collecting
 from libdescriptor.errors import CompileError, InputError
 from libdescriptor.support.scratch import scratch_folder
 
@@ -106,6 +107,7 @@ def _require_ours(taken: list[objects.Object], needs: set[str]) -> None:
                 )
 
 
+@without_collecting()
 def _derivatives(taken: list[objects.Object], folder: Path) -> str:
     from libdescriptor.cc.derive import derive_sites
 

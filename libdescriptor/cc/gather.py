@@ -33,7 +33,8 @@ _SITE_CALL = re.compile(re.escape(PREFIX) + r'[\w."]+\((ptr [^,]*sret[^,]*,)?[^@
 _NATIVE_ONLY = re.compile(
     rf"^(module asm |@llvm\.[\w.]+ = appending |\${NAME} = comdat |!llvm\.(linker|dependent)).*", re.MULTILINE
 )
-_COMDAT = re.compile(rf'c"[^"\n]*"|(,? comdat(?:\(\${NAME}\))?)(?=[ ,\n])')
+_COMDAT = re.compile(rf'c"[^"\n]*"|(,? comdat(?:\(\${NAME}\))?)(?=[ ,]|$)')
+_HAS_COMDAT = re.compile(r"\n(?:@|define ).* comdat.*(?=\n)")
 _ALIAS = re.compile(rf'^@{NAME} = [a-z_() ]*\balias [^"\n]*ptr @{NAME}$', re.MULTILINE)
 _VISIBILITY = re.compile(
     rf"^(declare (?:!\w+ !\d+ )*|@{NAME} = external )((?:dso_local|hidden) )+", re.MULTILINE
@@ -251,8 +252,12 @@ class Gathered:
         """A unit without what its own object has done already, such as running constructors."""
         sources = self.sources
         module = sources.modules[position]
-        text = _NATIVE_ONLY.sub("", with_plain_packets(sources.units[position].text))
-        text = _COMDAT.sub(lambda found: "" if found[1] else found[0], text)
+        text = sources.units[position].text
+        if " ifunc " not in text and "blockaddress(" not in text:  # These need bodies, even if unused.
+            unreached = (x for x in module.definitions if (position, x) not in self._calls)
+            text = without_bodies(text, dict.fromkeys(unreached))
+        text = _NATIVE_ONLY.sub("", with_plain_packets(text))
+        text = _HAS_COMDAT.sub(lambda line: _COMDAT.sub(lambda x: "" if x[1] else x[0], line[0]), text)
         aliases = {name: module.resolve(name) for name in module.aliases}
         text = renamed(_ALIAS.sub("", text), aliases)
         # Another unit may define as an alias what this one declares.

@@ -7,6 +7,7 @@ key, a hash of what the caller says and of the compiler itself, so entries never
 from __future__ import annotations
 
 import fcntl
+import gc
 import hashlib
 import importlib.util
 import os
@@ -36,6 +37,18 @@ os.register_at_fork(
 )
 
 
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """The IR is a great many small objects that all stay in use, so a search for garbage only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("LIBDESCRIPTOR_CACHE"):
         return Path(os.path.expanduser(chosen))
@@ -55,7 +68,7 @@ def cached_bytes(key_parts: Iterable[object], make: Callable[[], bytes]) -> byte
     path = cache_folder() / f"{hashlib.sha256(ascii(parts).encode()).hexdigest()}.entry"
     payload = _read(path)
     if payload is None:
-        with compiling, _sole_maker(path):
+        with compiling, _sole_maker(path), without_collecting():
             payload = _read(path)
             if payload is None:
                 payload = make()

@@ -257,16 +257,17 @@ class _Rewriter:
                 scout.block(body, self._may_hit)
                 memory.close(log)
                 is_hit = apply("and", scout.state.alive, compare("ne", scout.state.hits, 0))
-                return self.judge.search_if(is_hit, run, candidates, memory, body.yields)
+                wrap = self._outlined if logged else None
+                return self.judge.search_if(is_hit, run, candidates, memory, body.yields, wrap)
 
-            detour.verdict = self._outlined(decide) if logged else decide()
+            detour.verdict = self._outlined(decide, rare=False) if logged else decide()
         detour.choice, detour.memory = choice, memory
 
     def _may_hit(self, op: Op) -> bool:
         inside = [op, *(x for block in op.blocks for x in block.walk())]
         return any(x in self.switches or self.callees.get(x) in self.masks for x in inside)
 
-    def _outlined(self, decide: Callable[[], Verdict]) -> Verdict:
+    def _outlined(self, decide: Callable[[], Verdict], rare: bool = True) -> Verdict:
         """As a function of its own, which no analysis enters."""
         body = Block()
         with into(body):
@@ -277,7 +278,7 @@ class _Rewriter:
         substitute(body, dict(zip(args, body.params, strict=True)))
         simplify(body)
         name = unused_name(self.module, "trial")
-        self.module.functions[name] = Function(name, body, location=self.root.location)
+        self.module.functions[name] = Function(name, body, location=self.root.location, rare=rare)
         mask, log, *values = trial_call(name, args, [x.type for x in body.yields])
         return Verdict(mask, log, values)
 

@@ -152,7 +152,7 @@ class Trials:
             name = self._copies[function] = unused_name(self.module, "trial")
             groups = [[Value(x.type) for x in xs] for xs in (function.body.params, Context(), State())]
             body = Block([x for group in groups for x in group])
-            self.module.functions[name] = Function(name, body, location=function.location)
+            self.module.functions[name] = Function(name, body, location=function.location, rare=self.wary)
             with into(body, function.location):
                 trial = Trial(self, {}, Context(*groups[1]), State(YES, *groups[2][1:]))
                 trial.define(function.body.params, groups[0])

@@ -18,6 +18,7 @@ from libdescriptor.compiler.ir.nodes import I64, PTR, Abi, Block, Function, Modu
 
 _EFFECTS = {"none": "memory(none)", "reads": "memory(read)"}
 _LOST_GRADIENT = "frees an input, and with it the shadow that holds its gradient: work on a copy"
+_LONGEST_RARE = 2000  # In instructions: the longest rare function that LLVM still optimises.
 
 # A predecessor's label, and what it hands to the phis.
 Edge = tuple[str, list[str]]
@@ -104,6 +105,8 @@ class _Emitter:
             w.do(f"ret {abi.result} {w.pack(abi.result, iter(function.body.yields))}")
 
         attributes = 'nounwind "no-builtin-memset"' if self.kernel else "uwtable"
+        if function.rare and not self.kernel and len(w.lines) > _LONGEST_RARE:
+            attributes += " noinline optnone"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
         if self.kernel:

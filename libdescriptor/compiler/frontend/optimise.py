@@ -198,6 +198,18 @@ def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool, kernel: 
         if not only_inline:
             builder = llvm.create_pass_builder(machine, tuning)
             builder.getModulePassManager().run(module, builder)
+        if whole and not only_inline and not kernel and _has_private_functions(module):
+            # Only inlining shows which sizes are constant. They often rule out the recursive, blocked
+            # half of a solver, which is most of its code.
+            last = llvm.create_new_module_pass_manager()
+            last.add_ipsccp_pass()
+            last.add_simplify_cfg_pass()
+            last.add_global_dead_code_eliminate_pass()
+            last.run(module, llvm.create_pass_builder(machine, tuning))
+
+
+def _has_private_functions(module: llvm.ModuleRef) -> bool:
+    return any(function.linkage == llvm.Linkage.internal for function in module.functions)
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from libdescriptor.compiler.ir.nodes import (
@@ -25,15 +24,20 @@ from libdescriptor.compiler.ir.nodes import (
 Yields = Sequence[Value] | None
 
 
-@contextmanager
-def into(target: Block | list[Op], location: Location | None = None) -> Iterator[None]:
-    if location is None:
-        location = cursor.get(([], None))[1]
-    token = cursor.set((target.ops if isinstance(target, Block) else target, location))
-    try:
-        yield
-    finally:
-        cursor.reset(token)
+class into:
+    """Passes enter it for nearly every op, and a class costs a third of what `contextmanager` does."""
+
+    __slots__ = ("_location", "_target", "_token")
+
+    def __init__(self, target: Block | list[Op], location: Location | None = None) -> None:
+        self._target, self._location = target, location
+
+    def __enter__(self) -> None:
+        target, location = self._target, self._location or cursor.get(([], None))[1]
+        self._token = cursor.set((target.ops if isinstance(target, Block) else target, location))
+
+    def __exit__(self, *error: object) -> None:
+        cursor.reset(self._token)
 
 
 def as_value(x: Operand, type: Type) -> Value:

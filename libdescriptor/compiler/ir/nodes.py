@@ -113,22 +113,20 @@ class Const(Value):
     Integers are signed, except that an i1 is 0 or 1. Make one with `const` or `undef`.
     """
 
-    __slots__ = ("value",)
+    __slots__ = ("_hash", "_key", "value")
 
     def __init__(self, type: Type, value: int | float | None) -> None:
         super().__init__(type)
         self.value: Any = value
-
-    def _key(self) -> tuple[Type, object]:
         # By bits, so that 0.0 and -0.0 differ and NaN equals itself.
-        is_real = isinstance(self.value, float)
-        return self.type, struct.pack("d", self.value) if is_real else self.value
+        self._key = type, struct.pack("d", value) if isinstance(value, float) else value
+        self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Const) and self._key() == other._key()
+        return isinstance(other, Const) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return self._hash
 
 
 class Symbol(Value):
@@ -252,6 +250,7 @@ class Function:
 
     Without an `abi`, each value is one LLVM argument and several results return as a struct.
     `distinct` holds the positions of pointer arguments that alias nothing else.
+    A `rare` function seldom runs, so if it is large it is not worth optimising.
     """
 
     name: str
@@ -259,6 +258,7 @@ class Function:
     abi: Abi | None = None
     location: Location | None = None
     distinct: frozenset[int] = frozenset()
+    rare: bool = False
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from libdescriptor.compiler.ir.rewrite import definitions
 def expression(op: Op) -> Hashable:
     """Equal for two pure ops that give the same result."""
     args = frozenset(op.args) if op.name in COMMUTATIVE else tuple(op.args)
-    return op.name, args, op.result.type, tuple((k, str(v)) for k, v in op.attrs.items())
+    return op.name, args, op.result.type, str(op.attrs) if op.attrs else ""
 
 
 class _Simplifier:

@@ -7,19 +7,17 @@ IR after each stage, its LLVM IR before and after optimising, its assembly and i
 from __future__ import annotations
 
 import ctypes
-import gc
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.target import Target, fingerprint, host_target, require_runnable
-from libdescriptor.compiler.cache import cached_bytes, compiling
+from libdescriptor.compiler.cache import cached_bytes, compiling, without_collecting
 from libdescriptor.compiler.kernels.abi import KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.errors import CompileError, InputError
@@ -93,19 +91,7 @@ def _through_cache(
     return code, KernelInfo(**fields | {name: tuple(fields[name]) for name in ("failures", "kinds")})
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The IR is a great many small objects that all stay in use, so a search for garbage only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def _object(source: KernelSource, request: Request, target: Target) -> Built:
     from libdescriptor.compiler.backend.emit import emit_module
     from libdescriptor.compiler.backend.machine import Program
