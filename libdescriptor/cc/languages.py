@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from libdescriptor.cc.openmp.libomp import for_any_release
 from libdescriptor.cc.toolchain import Toolchain, run
 from libdescriptor.errors import MissingDependencyError
 
@@ -56,7 +57,7 @@ def to_llvm(
         headers = dict.fromkeys(os.fsdecode(listing.read_bytes()).splitlines())
         if (more := clang_flags(path, *headers)) != ours and path != "-":
             run([*command, *more, *source], quiet=quiet)
-        return output.read_text(errors="replace")
+        return for_any_release(output.read_text(errors="replace"))
     return printed(output.read_bytes(), path)
 
 

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 
+from libdescriptor.cc.openmp import libomp
 from libdescriptor.compiler.frontend import clang
 from libdescriptor.errors import CompileError, MissingDependencyError
 
@@ -59,16 +60,22 @@ class Toolchain:
         self.chosen = os.environ.get("LIBDESCRIPTOR_CLANG", "")
         self.bundled = not self.chosen and ("-stdlib=libc++" in flags or not _system_has_gcc())
         self._has_libcxx = "-stdlib=libc++" in flags
+        self._headers = libomp.header_flags(flags)
 
     def clang(self, language: str = "c++") -> list[str]:
         if self.chosen or self.bundled:
-            return [*clang.command(language), *(["-Qunused-arguments"] if self.bundled else [])]
+            return [
+                *clang.command(language),
+                *(["-Qunused-arguments"] if self.bundled else []),
+                *self._headers,
+            ]
         zig = clang.zig_folder()
         target = f"--target={platform.machine()}-unknown-linux-gnu"
-        return [str(zig / "zig"), "clang", target, f"-resource-dir={zig / 'lib'}"]
+        return [str(zig / "zig"), "clang", target, f"-resource-dir={zig / 'lib'}", *self._headers]
 
     def link(self, arguments: Sequence[str], *, cxx: bool, quiet: bool = True) -> None:
         """One command serves C and C++, so the C++ library and libm are added where they are needed."""
+        arguments = libomp.linking(arguments)
         bare = {"-nostdlib", "-nodefaultlibs", "-nostdlib++", "-r"}.intersection(arguments)
         if not self.bundled:
             standard = ["-lc++" if self._has_libcxx else "-lstdc++", "-lm"]

@@ -1,0 +1,42 @@
+// Checks a gradient against finite differences, and then times it and its function on one thread and on two.
+#include <omp.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+void __enzyme_autodiff(void*, ...);
+
+using Array = std::vector<double>;
+
+template <class Call> double seconds(Call call) {
+    const double start = omp_get_wtime();
+    call();
+    return omp_get_wtime() - start;
+}
+
+// `value(x)` returns a number, and `gradient(x, bar)` adds its gradient to `bar`.
+// Prints a line for each count of threads: that count, the two times, and the error of the gradient.
+template <class Value, class Gradient> void measure(const Array& x, int rounds, Value value, Gradient gradient) {
+    const double h = 1e-6;
+    Array direction(x.size()), above = x, below = x, bar(x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+        direction[i] = 1 + std::sin(1.0 + 0.7 * i);
+        above[i] += h * direction[i], below[i] -= h * direction[i];
+    }
+    const double slope = (value(above.data()) - value(below.data())) / (2 * h);
+    double best[2][2] = {{INFINITY, INFINITY}, {INFINITY, INFINITY}}, error[2] = {};
+    for (int round = 0; round < rounds; ++round)
+        for (int k = 0; k < 2; ++k) {
+            omp_set_num_threads(k + 1);
+            std::fill(bar.begin(), bar.end(), 0);
+            best[k][0] = std::min(best[k][0], seconds([&] { volatile double kept = value(x.data()); }));
+            best[k][1] = std::min(best[k][1], seconds([&] { gradient(x.data(), bar.data()); }));
+            double found = 0;
+            for (size_t i = 0; i < x.size(); ++i) found += bar[i] * direction[i];
+            if (!(std::fabs(found / slope - 1) <= error[k])) error[k] = std::fabs(found / slope - 1);
+        }
+    for (int k = 0; k < 2; ++k) std::printf("%d %g %g %g\n", k + 1, best[k][0], best[k][1], error[k]);
+}

@@ -1,0 +1,1 @@
+"""OpenMP in general programs. docs/compiler.md tells how the parts fit."""
