@@ -54,20 +54,28 @@ def exp_tail(r):
     return (mp.expm1(r) - r) / r**2 if abs(r) > 1e-40 else mp.mpf(0.5)
 
 
+def cos_tail(z):
+    return (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2
+
+
 @cache
 def scaled_erfc(x):
     return mp.exp(x * x) * mp.erfc(x)
 
 
-def erfc_tables():
+def erfc_tables(prefix="", terms=10, end=0.902):
     root = mp.mpf(float(mp.sqrt(mp.pi)))  # As the code has it, so that the fit makes up for its rounding.
     # Chebyshev's nodes in x / (x + 3), up to where erfc underflows.
-    spread = [0.902 * mp.sin(mp.pi * (k + 0.5) / 96) ** 2 for k in range(48)]
-    nodes = [3 * t / (1 - t) for t in spread]
-    p, q, note = fit_ratio(lambda x: 1 / scaled_erfc(x) - root * x, scaled_erfc, nodes, 10)
+    spread = [end * mp.sin(mp.pi * (k + 0.5) / 96) ** 2 for k in range(48)]
+    nodes, last = [3 * t / (1 - t) for t in spread], 10 if prefix else 27.5
+    p, q, note = fit_ratio(lambda x: 1 / scaled_erfc(x) - root * x, scaled_erfc, nodes, terms)
     return {
-        "ERFC_P": ("P, where e^(-x^2) / erfc x = x sqrt pi + P / Q for x from 0 to 27.5", p, note),
-        "ERFC_Q": ("Q", q, "of the same"),
+        f"{prefix}ERFC_P": (
+            f"P, where e^(-x^2) / erfc x = x sqrt pi + P / Q for x from 0 to {last}",
+            p,
+            note,
+        ),
+        f"{prefix}ERFC_Q": ("Q", q, "of the same"),
     }
 
 
@@ -113,7 +121,7 @@ def tables():
         "SIN": ("(sin r - r) / r^3 in z = r^2, for |r| < pi/4", *fit(odd_tail(mp.sin), tiny, r_squared, 6)),
         "COS": (
             "(cos r - 1 + r^2/2) / r^4 in z = r^2, for |r| < pi/4",
-            *fit(lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, tiny, r_squared, 6),
+            *fit(cos_tail, tiny, r_squared, 6),
         ),
         "ATAN": ("(atan t - t) / t^3 in z = t^2, for |t| < 1/2", *fit(odd_tail(mp.atan), tiny, 0.25, 13)),
         "ASIN": ("(asin s - s) / s^3 in z = s^2, for |s| < 1/2", *fit(odd_tail(mp.asin), tiny, 0.25, 13)),
@@ -125,6 +133,15 @@ def tables():
         ),
         **erfc_tables(),
         **tanh_tables(),
+        "SINGLE_LN2": ("From here on, for floats. ln 2", *pieces(+mp.ln2, 15)),
+        "SINGLE_HALF_PI": ("pi/2", *pieces(mp.pi / 2, 12, 12)),
+        "SINGLE_EXP": ("As EXP", *fit(exp_tail, -half_ln2, half_ln2, 5)),
+        "SINGLE_LOG": ("As LOG", *fit(lambda z: 2 * atanh_tail(z), tiny, s_squared, 3)),
+        "SINGLE_SIN": ("As SIN", *fit(odd_tail(mp.sin), tiny, r_squared, 3)),
+        "SINGLE_COS": ("As COS", *fit(cos_tail, tiny, r_squared, 3)),
+        "SINGLE_TANH": ("As TANH", *fit(odd_tail(mp.tanh), tiny, 25 / 64, 5)),
+        "SINGLE_ERF": ("As ERF", *fit(lambda z: z * odd_tail(mp.erf)(z), tiny, 1, 7)),
+        **erfc_tables("SINGLE_", 5, 0.77),
     }
 
 

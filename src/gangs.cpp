@@ -152,7 +152,7 @@ void Worker::start(const NeighborList& list, const Program& program, bool out_ba
     gang = {};
     wary_ = 0;
     gang.n = lanes.n;
-    gang.parameters = program.parameters.data();
+    gang.parameters = program.table();
     const int64_t outputs = padded(int64_t{program.outputs} * program.width);
     double* const out = outputs_.reserve(4 * outputs);
     if (program.writes & writes_out) gang.out = out;
@@ -231,7 +231,7 @@ bool can_share(const Program& program, const Program& partner) {
         return x.pair_rows && x.limits.size() == 1 && x.writes == (writes_out | writes_r_bar) && x.scale == 1;
     };
     return is_plain(program) && is_plain(partner) && partner.cutoff <= program.cutoff &&
-           partner.width == program.width && !program.reads_values &&
+           partner.width == program.width && partner.mixed == program.mixed && !program.reads_values &&
            (partner.reads_values || partner.codes == program.codes);
 }
 
@@ -241,7 +241,7 @@ int32_t Worker::run_partner() {
     inner.rows = *std::max_element(inner.n, inner.n + inner.width);
     alignas(64) double out[max_width];
     LdGang own = gang;
-    own.parameters = partner_->parameters.data();
+    own.parameters = partner_->table();
     own.out = out;
     own.r_bar = spare;
     if (partner_->reads_values) own.center = 0;
@@ -346,7 +346,7 @@ std::vector<int32_t> plan_parts(NeighborList& list, const Program& program, int6
         const int32_t size = std::min(page_size, list.centers - begin);
         const int64_t page = list.pages[begin / page_size].size + per_center * size;
         // Within a page, bounds fall on whole gangs.
-        for (int32_t k = 0; k < size && bounds.size() < static_cast<size_t>(parts); k += max_width) {
+        for (int32_t k = 0; k < size && bounds.size() < static_cast<size_t>(parts); k += std::max(program.width, 8)) {
             if ((done + page * k / size) * parts >= work * static_cast<int64_t>(bounds.size()))
                 bounds.push_back(begin + k);
             if ((done + page) * parts < work * static_cast<int64_t>(bounds.size())) break;

@@ -5,6 +5,10 @@
 // count, so that the lanes of a gang do the same work.
 #pragma once
 
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
 #include "neighbor_list.hpp"
 #include "pairs.hpp"
 #include "program.hpp"
@@ -69,6 +73,26 @@ public:
 private:
     Team* team_ = nullptr;
     int worker_ = 0;
+};
+
+// While it lasts, results below a float's normal range are 0. An x86 takes a hundred cycles for each of those,
+// and the tail of a Gaussian has many.
+class NoSubnormals {
+public:
+#if defined(__x86_64__)
+    explicit NoSubnormals(bool wanted) : wanted_(wanted) {
+        if (wanted_) _mm_setcsr((before_ = _mm_getcsr()) | _MM_FLUSH_ZERO_ON);
+    }
+    ~NoSubnormals() {
+        if (wanted_) _mm_setcsr(before_);
+    }
+
+private:
+    const bool wanted_;
+    unsigned before_ = 0;
+#else
+    explicit NoSubnormals(bool) {}
+#endif
 };
 
 // Throws what went wrong, for a status other than LD_OK.
@@ -146,6 +170,7 @@ public:
 
 private:
     int32_t run() {
+        const NoSubnormals guard(program_->mixed);
         if (!program_->pair_rows) return program_->kernel(&gang);
         const int32_t status = pairs.run(*program_, *list_, lanes, gang);
         return status == LD_OK && partner_ ? run_partner() : status;

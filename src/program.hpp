@@ -20,11 +20,16 @@ enum Writes : unsigned {
 
 struct Program {
     LdKernel kernel = nullptr;
-    int width = 1;  // 1, 2, 4 or 8
+    int width = 1;  // 1, 2, 4, 8 or 16
     int parameter_lanes = 1;
     int outputs = 1;
     unsigned writes = writes_out | writes_r_bar;
     std::vector<double> parameters;  // What the kernel reads: the output of `prepare`, if it has one.
+    // Whether it computes in floats. It then reads `both`: the parameters, and after them the same as floats.
+    bool mixed = false;
+    std::vector<double> both;
+    void make_mixed();
+    const double* table() const { return (mixed ? both : parameters).data(); }
     std::string name = "the kernel";
     std::vector<std::string> failures;  // The messages for statuses from LD_FAILED on.
     std::vector<std::string> kinds;     // Of the same failures, where anyone asks.

@@ -11,7 +11,7 @@
 
 namespace ld {
 
-constexpr int max_width = 8;
+constexpr int max_width = 16;  // A register of floats.
 
 // The loops may read, or write, this many elements past the end of an array of indices or coordinates.
 constexpr int slack = 16;
@@ -149,7 +149,7 @@ struct Simd {
     Range (*link)(const int32_t* slots, int64_t count, Link* links);
     // Leaves the ghosts' sums added to their atoms' own.
     void (*fold)(const Folding&);
-    GangLoops by_log2_width[4];
+    GangLoops by_log2_width[5];
 
     const GangLoops& gang(int width) const { return by_log2_width[__builtin_ctz(width)]; }
 };

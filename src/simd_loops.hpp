@@ -215,7 +215,7 @@ template <bool one_cutoff, bool inner_first>
 double mark_centers(const Filter& shared, Link* vectors) {
     using S = Vectors<widest>;
     using Vec = S::Vec;
-    static constexpr double counting[max_width] = {0, 1, 2, 3, 4, 5, 6, 7};
+    static constexpr double counting[] = {0, 1, 2, 3, 4, 5, 6, 7};
     const Filter f = shared;
     Vec least = S::splat(infinity), limit = S::splat(f.limits[0]);
     const Vec inner_limit = S::splat(f.inner_limit);
@@ -498,7 +498,7 @@ struct Gang {
     extern const Simd name##_loops;  \
     const Simd name##_loops = {      \
         #name,  place, wrap, search, \
-        filter, link,  fold, {Gang<1>::loops, Gang<2>::loops, Gang<4>::loops, Gang<8>::loops}};
+        filter, link,  fold, {Gang<1>::loops, Gang<2>::loops, Gang<4>::loops, Gang<8>::loops, Gang<16>::loops}};
 #define LD_EXPAND_AND_DEFINE_LOOPS(name) LD_DEFINE_LOOPS(name)
 LD_EXPAND_AND_DEFINE_LOOPS(LD_SIMD_NAME)
 

@@ -31,6 +31,7 @@ class Program:
         failures: Sequence[str],
         kinds: Sequence[str],
         max_scratch: int,
+        mixed: bool,
         /,
     ) -> None: ...
     def place(

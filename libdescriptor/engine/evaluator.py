@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_REPEATS_TO_WARN = 10
 _stamps = itertools.count(1)
 
 
@@ -42,6 +44,7 @@ class Evaluator:
         self.threads = threads
         self.max_neighbors = positive_integer(max_neighbors, "max_neighbors")
         self.elements = _runtime.Elements(chemical_symbols, self.species)
+        self.repeats = 0
         self._singular: set[Request] = set()  # Those whose plain products failed where careful ones held.
         self._parameters_changed()
 
@@ -89,17 +92,42 @@ class Evaluator:
         raise NotImplementedError
 
     def attempt(self, run: Callable[[Request], T], request: Request) -> T:
-        """Run a request, and again with careful products if a zero may have met an infinite slope."""
-        if request not in self._singular:
+        """Run a request, and again for as long as there is a `next_try`."""
+        tried = replace(request, plain_products=False) if request in self._singular else request
+        while True:
             try:
-                return run(request)
+                result = run(tried)
+                break
             except KernelError as error:
-                if not (request.plain_products and error.kind == "derivative"):
+                if (following := self.next_try(tried, error.kind)) is None:
                     raise
-        # That is rare, so the careful code is compiled only now.
-        result = run(replace(request, plain_products=False))
-        self._singular.add(request)
+                tried = following
+        if tried.in_double:
+            self.count_repeat()
+        elif tried is not request:
+            self._singular.add(request)
         return result
+
+    def next_try(self, request: Request, kind: str) -> Request | None:
+        """What may mend this kind of KernelError. That is rare, so its code is compiled only then.
+
+        A zero may have met an infinite slope, which careful products mend. Or a float may have overflowed.
+        """
+        if request.plain_products and kind == "derivative":
+            return replace(request, plain_products=False)
+        if self.execution.is_mixed and not request.in_double and kind in ("value", "derivative"):
+            return replace(request, plain_products=False, in_double=True)
+        return None
+
+    def count_repeat(self) -> None:
+        """Of a call that double precision has mended."""
+        self.repeats += 1
+        if self.repeats == _REPEATS_TO_WARN:
+            warnings.warn(
+                f"32 bits overflowed in {self.repeats} calls, which were repeated in 64. "
+                'The results are right, but precision="double" may be quicker',
+                stacklevel=2,
+            )
 
     def _parameters_changed(self) -> None:
         self.stamp = next(_stamps)

@@ -223,7 +223,10 @@ class Kernel(Evaluator):
         # A number takes 8 bytes in its block, and then 12 to 16 in the compressed rows.
         size = 24 * 3 * self.outputs * neighbors.centers * neighbors.distinct(count + 1)
         with room_for(size, "this Jacobian", "use vjp or jvp, which need none, or fewer atoms at a time"):
-            blocks = _runtime.jacobian(self._programs[request], neighbors._list, self.thread_count)
+            blocks = self.attempt(
+                lambda tried: _runtime.jacobian(self._programs[tried], neighbors._list, self.thread_count),
+                request,
+            )
             return bsr_matrix(blocks, shape=(neighbors.centers * self.outputs, 3 * neighbors.atoms)).tocsr()
 
     def hessian(self, neighbors: Neighbors, cotangent: ArrayLike | None = None) -> scipy.sparse.bsr_matrix:
@@ -264,7 +267,12 @@ class Kernel(Evaluator):
         if request not in self._code:
             from libdescriptor.compiler.kernels.code import compile_kernel
 
-            asked = replace(request, execution=self.execution) if request.function == "kernel" else request
+            execution = replace(self.execution, precision="double") if request.in_double else self.execution
+            asked = (
+                replace(request, execution=execution, in_double=False)
+                if request.function == "kernel"
+                else request
+            )
             self._code[request] = self._foreign or compile_kernel(self.source, asked)
         return self._code[request]
 

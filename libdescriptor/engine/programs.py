@@ -34,7 +34,7 @@ def bind(
     writes = sum(1 << GANG_FIELDS.index(x) - GANG_FIELDS.index("out") for x in request.writes)
     shapes = info.width, info.parameter_lanes, outputs
     return _runtime.Program(
-        code.address, *shapes, writes, parameters, name, info.failures, info.kinds, scratch
+        code.address, *shapes, writes, parameters, name, info.failures, info.kinds, scratch, info.is_mixed
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -103,13 +102,16 @@ def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outco
         terms = model.programs(request), model.elements, model.max_neighbors
         return _Arrays(chosen).relaxed(goal, *terms, None, None, model.thread_count)
 
-    outcomes = run(starts, FORCES)
-    # Where a zero met an infinite slope, careful products may help.
-    if again := [k for k, x in enumerate(outcomes) if getattr(x.error, "kind", "") == "derivative"]:
-        careful = replace(FORCES, plain_products=False)
-        for k, outcome in zip(again, run([starts[k] for k in again], careful), strict=True):
-            outcomes[k] = outcome
-    return outcomes
+    def mended(chosen: Sequence[Start], request: Request) -> list[Outcome]:
+        outcomes = run(chosen, request)
+        tries = [model.next_try(request, getattr(x.error, "kind", "")) for x in outcomes]
+        for following in dict.fromkeys(filter(None, tries)):
+            again = [k for k, x in enumerate(tries) if x == following]
+            for k, outcome in zip(again, mended([chosen[k] for k in again], following), strict=True):
+                outcomes[k] = outcome
+        return outcomes
+
+    return mended(starts, FORCES)
 
 
 def _may_go_on(outcome: Outcome, goal: Goal) -> bool:

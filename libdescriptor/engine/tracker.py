@@ -53,14 +53,14 @@ class Tracker:
             try:
                 return self._state.calculate(terms, positions, numbers, cell, pbc, level, model.thread_count)
             except KernelError as error:
-                if error.kind != "derivative":  # Careful products may mend that.
+                if model.next_try(request.FORCES, error.kind) is None:
                     raise
 
         def calculate(tried: request.Request) -> tuple[int, dict[str, Any] | None]:
             ready, stamp = model.ready, model.stamp
             terms = _runtime.Terms(model.programs(tried), stamp)
             found = self._state.calculate(terms, positions, numbers, cell, pbc, level, model.thread_count)
-            ready[level] = terms
+            ready[level] = None if tried.in_double else terms
             return found
 
         return model.attempt(calculate, request.FORCES if level else request.VALUES)

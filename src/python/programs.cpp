@@ -14,9 +14,9 @@ const double* data_of(const Optional& array) { return array ? array->data() : nu
 
 Program bind_program(uintptr_t address, int width, int parameter_lanes, int outputs, unsigned writes,
                      const Doubles& parameters, std::string name, std::vector<std::string> failures,
-                     std::vector<std::string> kinds, int64_t max_scratch) {
-    if (width != 1 && width != 2 && width != 4 && width != 8) {
-        throw InputError("a kernel's width must be 1, 2, 4 or 8, not " + std::to_string(width));
+                     std::vector<std::string> kinds, int64_t max_scratch, bool mixed) {
+    if (width != 1 && width != 2 && width != 4 && width != 8 && width != 16) {
+        throw InputError("a kernel's width must be 1, 2, 4, 8 or 16, not " + std::to_string(width));
     }
     Program program;
     program.kernel = reinterpret_cast<LdKernel>(address);
@@ -25,6 +25,7 @@ Program bind_program(uintptr_t address, int width, int parameter_lanes, int outp
     program.outputs = outputs;
     program.writes = writes;
     program.parameters.assign(parameters.data(), parameters.data() + parameters.size());
+    if (mixed) program.make_mixed();
     program.name = std::move(name);
     program.failures = std::move(failures);
     program.kinds = std::move(kinds);

@@ -62,6 +62,7 @@ class Kernel:
     inputs: Collection[int]
     output: int
     size: int
+    is_mixed: bool = False  # Whether its doubles will become floats.
 
 
 @dataclass
@@ -122,7 +123,9 @@ class _Rewriter:
         self.switches: dict[Op, int] = {}
         self.masks: dict[Function, Value] = {}
         self.flipped: dict[Value, Value] = {}
-        self.judge = Judge(any(x.type == F32 for x in facts.activity.varied))
+        self.judge = Judge(
+            bool(kernel and kernel.is_mixed) or any(x.type == F32 for x in facts.activity.varied)
+        )
         self.trials = cache(self._trials)
 
     def _trials(self, logged: bool, wary: bool, is_whole: bool) -> Trials:

@@ -15,6 +15,7 @@ Arithmetic
     `intrinsic` is any other pure LLVM intrinsic: `name` (such as "llvm.ctpop") gets the first
     operand's type as its suffix, or is used whole where `exact` is set. `flag`, if present, is a
     trailing i1 immediate. Names in "avx512." are the backend's own, and work lane by lane.
+    One of `MATHS` that is `narrowed` was on doubles, and may be a few units in the last place off.
     An `fmul` with `unfused` set is never contracted into a sum. An `fadd` or `accumulate` with
     `unordered` set may add the terms of its loop's iterations in any order.
 

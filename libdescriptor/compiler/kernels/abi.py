@@ -76,3 +76,4 @@ class KernelInfo:
     explanation: str
     kinds: tuple[str, ...] = ()  # The `kind` of each failure's KernelError.
     is_ordered: bool = False  # Whether it runs faster with near neighbours first.
+    is_mixed: bool = False  # If so, its `parameters` must be followed by the same numbers as floats.

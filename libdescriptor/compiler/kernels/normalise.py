@@ -22,7 +22,7 @@ from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.compiler.kernels.safety.seal import extents, ranges_in, seal
 from libdescriptor.compiler.kernels.species import Species
-from libdescriptor.compiler.kernels.speedups.cosines import expand_cosines
+from libdescriptor.compiler.kernels.speedups.cosines import expand_cosines, shorten_series
 from libdescriptor.compiler.kernels.speedups.hoisting import Hoisting
 from libdescriptor.compiler.kernels.speedups.integers import tidy_integers
 from libdescriptor.compiler.kernels.speedups.loops import improve_nests
@@ -164,6 +164,8 @@ def _kernel(source: KernelSource, request: Request, text: str, is_wide: bool, wa
             request.varies_parameters, lambda entries: mask is not None and bool(mask[entries].all())
         )
         normal.notes.append(f"Hoisted into prepare: {hoisting.size - hoisting.kept} numbers")
+    if request.execution.is_mixed:  # Only now, so that both precisions share one `prepare`.
+        shorten_series(body)
     if hoisting or _has_prepare(text):
         normal.derived_size = normal.sizes["parameters"] = hoisting.size
     if mask is not None and normal.derived_size is None:

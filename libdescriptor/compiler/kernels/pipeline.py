@@ -22,6 +22,7 @@ from libdescriptor.compiler.ir.verify import verify
 from libdescriptor.compiler.kernels import confine
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.explain import explain
+from libdescriptor.compiler.kernels.mixed.narrowing import narrow, share_of_doubles
 from libdescriptor.compiler.kernels.normalise import Watch, normalise, position
 from libdescriptor.compiler.kernels.request import MARKS, POSITIONS, Request, names_of
 from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_polls
@@ -69,6 +70,10 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
 
     if request.checked:
         _finish_checks(module, function, source.species)
+    if is_mixed := request.execution.is_mixed:
+        narrow(module, function, sizes["parameters"])
+        normal.notes.append(share_of_doubles(function))
+        watch("narrowed", function)
 
     per_lane_sums = sizes["parameters"] <= _MOST_PARAMETERS_PER_LANE
     width, obstacle = _width(source, request, target, function), None
@@ -98,6 +103,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
         parameter_lanes=width if per_lane_sums else 1,
         derived_size=normal.derived_size,
         is_ordered=normal.is_ordered,
+        is_mixed=is_mixed,
         failures=failures,
         kinds=kinds,
         explanation=explain(source.name, target, width, obstacle, decisions, normal.notes),
@@ -108,6 +114,8 @@ def _width(source: KernelSource, request: Request, target: Target, function: Fun
     """With AVX2, a small kernel that mostly waits for long chains gets two registers' worth of lanes."""
     if request.function != "kernel":
         return 1
+    if request.execution.is_mixed:
+        return 2 * target.width if target.width > 1 else 1
     is_forces = source.entry == "energy" and request.by == POSITIONS and not request.along
     may_double = is_forces and target.width == 4 and target.has_avx2 and not target.is_forced
     is_small = source.species <= 2 and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_DOUBLE
@@ -130,7 +138,8 @@ def _differentiate(
         [name for direction in request.along for name in names_of(direction)],
     )
     varied = [name for name in ("r", "parameters") if name in (*sources, *moved)]
-    kernel = Kernel([position(function, x) for x in (*varied, "out")], position(function, "out"), 8 * outputs)
+    active, out = [position(function, x) for x in (*varied, "out")], position(function, "out")
+    kernel = Kernel(active, out, 8 * outputs, request.execution.is_mixed)
     if sources:
         inputs = [position(function, name) for name in (*sources, "out")]
         function, decisions = reverse(

@@ -32,6 +32,7 @@ class Request:
     memory safety costs.
 
     A `Kernel` fills in its own `execution`. `prepare` and `cutoffs` always have the default.
+    `in_double` sets its mixed precision aside.
     """
 
     values: bool = False
@@ -42,6 +43,7 @@ class Request:
     plain_products: bool = False
     checked: bool = True
     execution: Execution = DEFAULT
+    in_double: bool = False
 
     @property
     def order(self) -> int:

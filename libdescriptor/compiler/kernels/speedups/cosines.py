@@ -20,6 +20,7 @@ from libdescriptor.compiler.kernels.safety.ranges import conjuncts
 
 # Of cos(x / 2), in x². Up to x = pi, the next term is below 1e-17.
 _SERIES = [(-0.25) ** k / math.factorial(2 * k) for k in range(11)]
+_LAST_SINGLE_TERM = 6  # The next is below 1e-8.
 _LARGEST_SQUARE = math.pi**2 * (1 + 1e-6)  # Some write pi with few digits.
 _ROUNDING = 1e-10  # Further below 0, a square is a mistake, and its root NaN.
 _DEEPEST = 6
@@ -41,6 +42,11 @@ def expand_cosines(body: Block) -> None:
     found = dict(_bounded(body, []))
     if found:
         expand(body, lambda op: [_series(*found[op])] if op in found else None)
+
+
+def shorten_series(body: Block) -> None:
+    """In place, for mixed precision: drop the terms that a float can't hold."""
+    expand(body, lambda op: [const(F64, op.attrs["for_singles"])] if "for_singles" in op.attrs else None)
 
 
 def _product(x: Value, depth: int = _DEEPEST) -> _Product:
@@ -92,4 +98,6 @@ def _series(square: Value, k: _Product) -> Value:
     half: Value = const(F64, _SERIES[-1])
     for low, high in zip(_SERIES[-3::-2], _SERIES[-2::-2], strict=True):  # Two terms a step halve the wait.
         half = half * twice + (low + high * z)
+        if half.op is not None and low == _SERIES[_LAST_SINGLE_TERM]:
+            half.op.attrs["for_singles"] = low
     return select(compare("olt", z, -_ROUNDING), math.nan, (half + half) * half - 1.0)

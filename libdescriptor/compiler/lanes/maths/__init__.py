@@ -2,7 +2,8 @@
 
 Results are within 2 ulp, or 4 for `tan` and 5 for `erfc`, and right for zeros, subnormals, infinities and
 NaN. A power with a small whole or half-whole exponent n multiplies, and so is within |n| + 2 ulp.
-A function that isn't listed here stays as it is, and calls libm once per lane.
+A function that isn't listed here stays as it is, and calls libm once per lane. Floats go through doubles,
+but for the `narrowed` ones that singles.py has.
 
 A lane's result never depends on the other lanes. Its value may send them all through a rare branch,
 but through libm only for a huge angle or a remainder that is hard to decide.
@@ -14,7 +15,7 @@ from collections.abc import Callable
 
 from libdescriptor.compiler.ir.build import cast
 from libdescriptor.compiler.ir.fold import made_by
-from libdescriptor.compiler.ir.nodes import F32, F64, Block, Function, Op, Value, const, number
+from libdescriptor.compiler.ir.nodes import F32, F64, Block, Function, Op, Type, Value, const, number
 from libdescriptor.compiler.ir.rewrite import expand, use_counts
 from libdescriptor.compiler.lanes.maths import (
     error_functions,
@@ -26,6 +27,7 @@ from libdescriptor.compiler.lanes.maths import (
     trigonometry,
 )
 from libdescriptor.compiler.lanes.maths.basics import Machine
+from libdescriptor.compiler.lanes.maths.singles import SINGLES
 
 # Each takes the machine, then the operands as doubles.
 EXPANSIONS: dict[str, Callable[..., Value]] = {
@@ -90,19 +92,23 @@ def expand_maths(
     unscaled = {power for op, power in partners.items() if uses[op.result]}
     below: dict[Op | None, list[Value]] = {}
     blocks = {op: block for block in function.body.blocks() for op in block.ops}
-    logs: dict[tuple[Block, Value], list[Value]] = {}
+    logs: dict[tuple[Block, Value, Type], list[Value]] = {}
 
     def rule(op: Op) -> list[Value] | None:
         if op in partners:
             return below.get(partners[op])
         if (op.name not in EXPANSIONS and op.name not in _POWERS) or op.result.type not in (F32, F64):
             return None
+        if op.attrs.get("narrowed") and op.name in SINGLES:
+            return [SINGLES[op.name](target, *op.args)]
         args = [_as_double(x) for x in op.args]
+        if op.attrs.get("narrowed") and op.name in _POWERS:
+            args[0] = op.args[0]
         if op.name in ("erf", "erfc") and op.result.type == F32:
             del args[1:]  # A float's Gaussian is too coarse to build on.
         if op.name in _POWERS:
             choices = [_as_double(_follow(op.args[1], path)) for path in exponents[op]]
-            key = blocks[op], op.args[0]
+            key = blocks[op], op.args[0], args[0].type
             power = powers.Power(
                 target, args[0], args[1], choices, op in paired, op not in unscaled, logs.get(key)
             )

@@ -29,7 +29,8 @@ class Machine(Protocol):
 
 def mad(a: Operand, b: Operand, c: Operand) -> Value:
     """a b + c, rounded once or twice."""
-    return apply("fmuladd", *(as_value(x, F64) for x in (a, b, c)))
+    type = next((x.type for x in (a, b, c) if isinstance(x, Value)), F64)
+    return apply("fmuladd", *(as_value(x, type) for x in (a, b, c)))
 
 
 def rounded_product(a: Operand, b: Operand) -> Value:
@@ -56,7 +57,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
         paired = [mad(high, x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms, x = [*paired, *terms[2 * len(paired) :]], x * x
     # Horner's rule for the last three is as quick, and saves a squaring.
-    total = as_value(terms[-1], F64)
+    total = as_value(terms[-1], x.type)
     for term in terms[-2::-1]:
         total = mad(total, x, term)
     return total

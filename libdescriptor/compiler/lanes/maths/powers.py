@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from libdescriptor.compiler.ir.build import apply, branch, compare, iterate, negate, select
-from libdescriptor.compiler.ir.nodes import F64, I1, Value, const, number, undef
+from libdescriptor.compiler.ir.build import apply, branch, cast, compare, iterate, negate, select
+from libdescriptor.compiler.ir.nodes import F32, I1, Value, const, number, undef
+from libdescriptor.compiler.lanes.maths import singles
 from libdescriptor.compiler.lanes.maths.basics import (
     INF,
     NAN,
@@ -26,6 +27,7 @@ from libdescriptor.compiler.lanes.maths.logarithms import long_log, short_log
 # Rounding errors grow with the exponent: at this one, to 1e-14.
 LARGEST_MULTIPLIED = 64
 _LARGEST_SHORT = 3  # An exponent multiplies the error of the logarithm. Up to this, a quick one will do.
+_SINGLE_RANGE = 87.0
 _USUAL_BITS = 4  # Of an exponent that differs between lanes. Larger ones take a branch.
 
 
@@ -34,6 +36,7 @@ class Power:
     """x^y, and with `below` also x^(y-1), which shares nearly all the work.
 
     With `scaled`, x^(y-1) is only ever multiplied by y, so it may be anything where y is 0.
+    x is a double, or in mixed precision a float, and y is always a double.
     `choices` are uniform values of which y is one, if there are such. Tests of y are then scalar.
     `logarithm` is from an earlier power of x: whether that needed a long ln |x|, and its two parts.
     """
@@ -58,7 +61,7 @@ class Power:
         return found[:-3], found[-3:]
 
     def _pass_on(self, values: list[Value]) -> list[Value]:
-        return [*values, *(self.logarithm or [const(I1, 0), undef(F64), undef(F64)])]
+        return [*values, *(self.logarithm or [const(I1, 0), undef(self.x.type), undef(self.x.type)])]
 
     def _some(self, test: Callable[[Value], Value]) -> Value:
         return either(*map(test, self.choices or [self.y]))
@@ -81,7 +84,7 @@ class Power:
             return [value, value * (1.0 / x)][: 1 + self.below]
 
         def zero() -> list[Value]:
-            return [const(F64, value) for value in (1.0, 0.0)[: 1 + self.below]]
+            return [const(x.type, value) for value in (1.0, 0.0)[: 1 + self.below]]
 
         # Marked as seldom, or LLVM would always divide and then choose.
         divides = compare("olt" if self.scaled or not self.below else "ole", y, 0.0)
@@ -139,6 +142,8 @@ class Power:
     def _general(self) -> list[Value]:
         machine, x = self.machine, self.x
         exponents = [self.y, self.y - 1.0][: 1 + self.below]
+        if x.type == F32:
+            return self._pass_on(self._single([cast("fptrunc", y, F32) for y in exponents]))
         if not machine.has_fma:  # Exact products would then cost more than libm's call on two lanes.
             return self._pass_on([apply("pow", x, y) for y in exponents])
 
@@ -155,6 +160,20 @@ class Power:
         value = normal_exp(machine, exponent, tail)
         unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), NORMAL_RANGE))
         return [*mend(unusual, special, [value, value / x][: 1 + self.below]), known, high, low]
+
+    def _single(self, exponents: list[Value]) -> list[Value]:
+        """Within |y ln x| + 3 ulp. An infinite x gives NaN: it may have overflowed, and its root not."""
+        machine, x = self.machine, self.x
+        logarithm = singles.log(machine, magnitude(x))
+
+        def special() -> list[Value]:
+            found = (_special_power(x, y, singles.exp(machine, y * logarithm)) for y in exponents)
+            return [select(compare("oeq", logarithm, INF), NAN, value) for value in found]
+
+        exponent = exponents[0] * logarithm
+        value = singles.exp(machine, exponent)
+        unusual = either(compare("olt", x, 0.0), compare("uge", magnitude(exponent), _SINGLE_RANGE))
+        return mend(unusual, special, [value, value / x][: 1 + self.below])
 
     def _logarithm(self) -> list[Value]:
         size, earlier = magnitude(self.x), self.logarithm
@@ -210,7 +229,7 @@ def _constant_power(x: Value, y: float) -> Value:
         if n:
             x = x * x
     if product is None:
-        return const(F64, 1.0)
+        return const(x.type, 1.0)
     return 1.0 / product if y < 0 else product
 
 

@@ -29,18 +29,16 @@ def cbrt(machine: Machine, x: Value) -> Value:
 
 
 def hypot(machine: Machine, *sides: Value) -> Value:
-    squares = _sum_of_squares(sides)
+    squares = sum_of_squares(sides)
     tiny = compare("olt", squares, 2.0**-900)
 
     def scaled() -> list[Value]:
         scale = choose(tiny, 2.0**600, 2.0**-600)
-        length = apply("sqrt", _sum_of_squares([x * scale for x in sides])) * choose(
-            tiny, 2.0**-600, 2.0**600
-        )
+        length = apply("sqrt", sum_of_squares([x * scale for x in sides])) * choose(tiny, 2.0**-600, 2.0**600)
         return [select(either(*(compare("oeq", magnitude(x), INF) for x in sides)), INF, length)]
 
     return mend(either(tiny, compare("uge", squares, INF)), scaled, [apply("sqrt", squares)])[0]
 
 
-def _sum_of_squares(sides: Sequence[Value]) -> Value:
+def sum_of_squares(sides: Sequence[Value]) -> Value:
     return reduce(lambda total, x: mad(x, x, total), sides[1:], sides[0] * sides[0])

@@ -1,0 +1,1 @@
+"""Mixed precision: the pass that makes a differentiated kernel compute in 32 bits."""
