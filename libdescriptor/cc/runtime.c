@@ -1,5 +1,6 @@
 // What the derivatives of a general program call. It is linked into each object of them.
 #include "arena.c"
+#include "checkpoints.c"
 #include "guards.c"
 #include "stack.c"
 #include "trial.c"

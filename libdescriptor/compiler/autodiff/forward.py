@@ -12,7 +12,7 @@ from libdescriptor.compiler.autodiff.rules import PARTIALS
 from libdescriptor.compiler.autodiff.shadows import Shadows
 from libdescriptor.compiler.autodiff.shortcuts import Kernel
 from libdescriptor.compiler.autodiff.typed_memory import analyse
-from libdescriptor.compiler.ir.build import emit, load
+from libdescriptor.compiler.ir.build import emit
 from libdescriptor.compiler.ir.nodes import I8, Function, Module, Op, Value, const
 from libdescriptor.compiler.ir.simplify import simplify
 
@@ -90,7 +90,8 @@ class _Tangents(Shadows):
         if op.name == "load":
             if error := self.missing_shadow(op):
                 return emit("refuse", [], result.type, error=error)
-            return self.where_shadowed(op.args[0], lambda p: load(result.type, p, op.attrs["align"]))
+            attrs = {key: op.attrs[key] for key in ("align", "steady", "varied") if key in op.attrs}
+            return self.where_shadowed(op.args[0], lambda p: emit("load", [p], result.type, **attrs))
         if op.name not in PARTIALS:
             return emit("refuse", [], result.type, error=no_rule(op))
         tangent = None

@@ -14,6 +14,7 @@ from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
 from libdescriptor.compiler.autodiff.shadows import Shadows, require_seeds
 from libdescriptor.compiler.autodiff.shortcuts import Kernel
+from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.compiler.autodiff.tape import Decision
 from libdescriptor.compiler.autodiff.typed_memory import analyse
@@ -77,6 +78,7 @@ def reverse(
     if not adjoint.shadows.rules:  # The user's own rules may read the outputs.
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
+    sweeps.steps = Steps(activity) if strict else None
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, adjoint.shadows.duals, unwanted)

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.autodiff.split import split
+from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.tape import Decision, Tape
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import effect, emit, into
@@ -69,6 +70,7 @@ class Sweeps:
         self.pointers = pointers
         self.extra = extra
         self.roomy = roomy
+        self.steps: Steps | None = None
         self.decisions: list[Decision] = []
         body = pointers.root.body
         read: set[Region] = set()
@@ -110,7 +112,11 @@ class Sweeps:
             sweep.ops = [op for op in sweep.ops if op in alive]
         if overwritten is None:
             overwritten = overwritten_reads(forward, self.pointers)
+        if self.steps:
+            self.steps.mark_memory(forward, overwritten)
         self._replay_loops(backward, set(forward.walk()), overwritten)
+        if self.steps:
+            self.steps.mark_loops(forward, backward)
         is_root = forward is self.pointers.root.body
         tape = Tape(forward, backward, overwritten, self.extra, self.pointers, self.roomy, is_root)
         self.decisions += tape.build()

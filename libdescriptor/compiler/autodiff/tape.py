@@ -93,7 +93,7 @@ class Tape:
             for inner in op.blocks:
                 self.parent[inner] = op, block
                 self.loop[inner] = op if op.name in ops.LOOPS else self.loop[block]
-                self.depth[inner] = self.depth[block] + (op.name in ops.LOOPS)
+                self.depth[inner] = self.depth[block] + (op.name in ops.LOOPS and "strips" not in op.attrs)
                 self.home.update((param, inner) for param in inner.params[1:])
                 if inner.params and op in self.mirrors:
                     self.renaming[inner.params[0]] = self.mirrors[op].blocks[0].params[0]
@@ -168,7 +168,8 @@ class Tape:
         for loop in reversed([op for op in self.forward.walk() if op.name in ops.LOOPS]):
             if self.taped[loop]:
                 with into([], loop.location):
-                    (self._index if loop.name == "for" else self._link)(loop, self.taped[loop])
+                    is_indexed = loop.name == "for" and "steps" not in loop.attrs
+                    (self._index if is_indexed else self._link)(loop, self.taped[loop])
         for value in recomputed:
             op = value.op
             assert op is not None
@@ -288,6 +289,9 @@ class Tape:
         here = ops.carry(mirror, last)[0]
         with into(mirror.blocks[0]):
             mirror.blocks[0].yields.append(load(PTR, here))
+        for link in (there.op, mirror.blocks[0].ops[-1]) if "steps" in loop.attrs else ():
+            assert link is not None
+            link.attrs["link"] = True
         self._fill(values, there, here, 8)
         self._export(last, self.parent[body][1])
 
