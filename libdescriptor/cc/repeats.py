@@ -97,7 +97,7 @@ class Repeats:
         self.is_open = False  # Whether any of the caller's memory may change unseen.
         self.obstacle = next(filter(self._is_obstacle, self.ops), None)
         if self.obstacle is None:
-            self._find_foreign(loop)
+            self._find_foreign()
             self.obstacle = self._unsafe(loop, mirrors)
 
     def _runs_once(self, op: Op) -> bool:
@@ -123,7 +123,7 @@ class Repeats:
         return bool(is_ours or is_handed_code or parallel_library(op))
 
     def _changed(self, call: Op) -> tuple[set[Region], str]:
-        """What a call may change through its arguments, and whether it is a "stream", "contained" or "open"."""
+        """What a call may change through its arguments, and its kind: "stream", "contained" or "open"."""
         name, given = call.args[0].name or "", [x for x in call.args[1:] if self.pointers[x]]
         is_own = name in self.pointers.module.functions
         if call.attrs.get("effects") or call.attrs.get("aside") or (_QUIET.match(name) and not is_own):
@@ -147,10 +147,12 @@ class Repeats:
 
         return only_prints(function) and all(map(is_quiet, function.body.walk()))
 
-    def _find_foreign(self, loop: Op) -> None:
+    def _find_foreign(self) -> None:
         pointers = self.pointers
         everything = reached(pointers.root.body, pointers)[0]
         calls = list(filter(self._runs_once, everything))
+        used = (r for op in self.ops for x in accesses(op) for r in pointers[x.pointer])
+        behind_globals = {r for r in used if r.kind == "unknown"}
         for call in calls:
             if _STREAM.match(call.args[0].name or ""):
                 self.streams |= self._changed(call)[0]
@@ -163,21 +165,13 @@ class Repeats:
                 if kind == "open" and not call.attrs.get("inactive"):
                     self.foreign |= regions
             else:  # Outside the loop, it only matters that it might free them.
-                if kind == "open":
-                    regions |= {r for r in pointers.contents if r.kind == "unknown"}
-                    regions |= {
-                        r
-                        for op in self.ops
-                        for x in accesses(op)
-                        for r in pointers[x.pointer]
-                        if r.kind == "unknown"
-                    }
+                regions |= behind_globals if kind == "open" else set()
                 self.foreign.update(r for r in regions - self.varied if _can_be_freed(r))
         inside = set(self.ops)
         for op in everything:
-            if op.name == "free" and not op.attrs.get("deferred"):
-                if op not in inside or base_pointer(op.args[0]).op not in inside:
-                    self.foreign.update(pointers[op.args[0]])
+            is_local = op.name != "free" or (op in inside and base_pointer(op.args[0]).op in inside)
+            if not is_local and not op.attrs.get("deferred"):
+                self.foreign.update(pointers[op.args[0]])
         state = None
         while state != (state := (len(self.foreign), self.is_open)):
             for op in self.ops:
@@ -232,9 +226,9 @@ class Repeats:
         # A user's rule may have put aside the address of a block that a replay has elsewhere.
         passing = self.allocated - self.foreign
         for op in (op for mirror in mirrors for op in reached(mirror.blocks[0], pointers)[0]):
-            if op.name == "load" and not passing.isdisjoint(pointers[op.result]):
-                if not all(r.op and r.op.attrs["space"] != "heap" for r in pointers[op.args[0]]):
-                    return op
+            is_block = op.name == "load" and not passing.isdisjoint(pointers[op.result])
+            if is_block and not all(r.op and r.op.attrs["space"] != "heap" for r in pointers[op.args[0]]):
+                return op
         return None
 
 

@@ -35,18 +35,21 @@ from libdescriptor.compiler.ir.nodes import (
     PTR,
     Block,
     Function,
+    Global,
     Op,
     Symbol,
     Type,
     Value,
     append,
     const,
+    number,
 )
 from libdescriptor.compiler.ir.rewrite import clone_block, clone_op, definitions, expand, free_values
 
 # Each thread's running totals, in bytes: of tape, and of the tape that checkpoints have replaced.
 TALLY, DROPPED = Symbol("__ld_tape_tally"), Symbol("__ld_tape_dropped")
 _BLOCK_OVERHEAD = 48  # What malloc adds to a small block, and a deferred free.
+_LARGEST_BUFFER = 1 << 14
 _MARKS_BYTES, _KEEPS_ALIGNMENT = 1, 2  # As in checkpoints.c.
 
 
@@ -76,7 +79,7 @@ def _runtime(name: str, *args: Value) -> Op:
 
 
 class Frame:
-    """The `struct Frame` of checkpoints.c: a loop's index and carried values, then what it uses from outside."""
+    """The `struct Frame` of checkpoints.c: a loop's index, what it carries, and what else it uses."""
 
     def __init__(self, loop: Op, chains: list[int]) -> None:
         self.chains = chains
@@ -113,7 +116,7 @@ class Frame:
 
 def stepper(loop: Op, chains: list[int], repeats: Repeats) -> tuple[Symbol, Frame]:
     """Add it to the module, with its own copies of the functions that the loop calls."""
-    frame, copier = Frame(loop, chains), _Copier(repeats)
+    frame, copier = Frame(loop, chains), _Copier(loop, repeats)
     run, memory = Value(PTR), Value(PTR)
     body = Block([run, memory])
     with into(body, loop.location):
@@ -137,7 +140,7 @@ def stepper(loop: Op, chains: list[int], repeats: Repeats) -> tuple[Symbol, Fram
 
 
 class _Copier:
-    def __init__(self, repeats: Repeats) -> None:
+    def __init__(self, loop: Op, repeats: Repeats) -> None:
         self.repeats, self.pointers, self.module = repeats, repeats.pointers, repeats.pointers.module
         self.inside = set(repeats.ops)
         self.touched = {r for op in repeats.ops for x in self.touches(op) for r in self.pointers[op.args[x]]}
@@ -145,6 +148,11 @@ class _Copier:
         self.sees_alignment = any(
             op.name in ("and", "urem", "lshr", "trunc") and self.pointers[op.args[0]] for op in repeats.ops
         )
+        self.fixed = {
+            op
+            for op in loop.blocks[0].walk()
+            if op.attrs.get("space") == "stack" and 0 < (number(op.args[0]) or 0) <= _LARGEST_BUFFER
+        }
         self.copies: dict[Function, Symbol] = {}
         self.frees: dict[object, Symbol] = {}
 
@@ -229,7 +237,7 @@ class _Reporter:
         expand(block, self._rule)
 
     def _touch_before_loop(self, loop: Op) -> None:
-        """One report serves all iterations where addresses are evenly spaced, and leaves LLVM a plain loop."""
+        """One report serves for evenly spaced addresses, and leaves LLVM a plain loop."""
         loop.attrs.pop("steps", None)
         if loop.name != "for" or any(op.name in ("call", "fail") for op in loop.blocks[0].walk()):
             return
@@ -325,6 +333,11 @@ class _Reporter:
         def allocate() -> Value:
             return append(clone_op(op, {})).result
 
+        if old in copier.fixed and self.repeats.is_foreign(old.result):
+            # With one address for good, there is nothing to tell the replay in each iteration.
+            name, align = unused_name(copier.module, "buffer"), max(16, op.attrs["align"])
+            copier.module.globals[name] = Global(name, number(size), b"", align=align, thread_local=True)
+            return [Symbol(name)]
         if op.attrs["space"] != "heap":
             if copier.sees_alignment and not op.attrs.get("once"):
                 op.attrs["align"] = max(64, op.attrs["align"])

@@ -91,9 +91,7 @@ class Steps:
             return value.op.name in _MOVING and any(map(moves, value.op.args))
 
         touched = [(op, x) for op in body.walk() if op.attrs.get("varied") for x in accesses(op)]
-        if is_inner and any(x.writes and moves(x.pointer) for _, x in touched):
-            return False
-        if _is_light(loop) and any(not x.writes and moves(x.pointer) for _, x in touched):
+        if any(moves(x.pointer) and (is_inner or (_is_light(loop) and not x.writes)) for _, x in touched):
             return False
         return (
             any(x.type.is_float and x in self.activity.active and x not in advancing for x, _ in slots)
