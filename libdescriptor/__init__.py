@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from libdescriptor.errors import (
     CompileError,
+    DeviceError,
     Error,
     ExtrapolationWarning,
     FileFormatError,
@@ -101,6 +102,7 @@ _SUBMODULES = ("ad", "dynamics", "libdescriptor", "neighbor")  # Attributes, wit
 
 __all__ = [
     "CompileError",
+    "DeviceError",
     "Error",
     "ExtrapolationWarning",
     "FileFormatError",

@@ -25,6 +25,10 @@ class MissingDependencyError(Error, ImportError):
     """An optional package or compiler is absent. The message says how to install it."""
 
 
+class DeviceError(Error, RuntimeError):
+    """A GPU that is absent, or can't be used. The message says what is missing."""
+
+
 class CompileError(Error, ValueError):
     """Source code that doesn't compile."""
 

@@ -346,6 +346,10 @@ class ModelCalculator(Calculator):
         """What the compiler made of each term: its lane width, its tape, and what was not widened."""
         return self._model.explain()
 
+    def ptx(self, arch: str = "sm_90") -> str:
+        """The PTX of its forces, for NVIDIA GPUs of this architecture. It needs no GPU."""
+        return self._model.ptx(arch)
+
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write a KIM API portable model with the current parameters, for LAMMPS and other simulators.
 
@@ -376,11 +380,11 @@ class ModelCalculator(Calculator):
 
     def can_sample(self) -> bool:
         """For the rest of the package: whether `advance` can sample the heat flux."""
-        return not self._model.has_long_range
+        return not self._model.has_long_range and not self._model.execution.is_on_device
 
     def advance(self, atoms: Atoms, run: Run, remaining: Callable[[], Stretch]) -> None:
         """For the rest of the package: `Tracker.advance`, which leaves the results of the moved `atoms`."""
-        if self._model.has_long_range:
+        if self._model.has_long_range or self._model.execution.is_on_device:
             moving = atoms.copy()
 
             def ask(positions: Floats, cell: Floats) -> tuple[Floats, Floats | None]:

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 Results = dict[str, Any]
 
 _ATOMS_A_THREAD = 1024  # With more, their lists and periodic images outgrow the cache.
+_ATOMS_ON_A_DEVICE = 1 << 18  # About as many as a GPU runs at once.
 
 
 def compute(calc: ModelCalculator, structures: Atoms | Iterable[Atoms]) -> Any:
     batch, found = Batch(structures), list[Results]()
     calc._follow_edits()
-    for first, chunk in chunks_of(batch.structures, 1, _ATOMS_A_THREAD * calc._model.thread_count):
+    most = _ATOMS_ON_A_DEVICE if calc.device != "cpu" else _ATOMS_A_THREAD * calc._model.thread_count
+    for first, chunk in chunks_of(batch.structures, 1, most):
         try:
             if calc._joins:
                 found += _together(calc, chunk)

@@ -113,7 +113,8 @@ def relax_chunk(structures: Sequence[Atoms], calc: BaseCalculator, goal: Goal) -
     outcomes: dict[int, Outcome] = {}
     if isinstance(calc, ModelCalculator):
         calc._follow_edits()
-        starts = {k: x for k, atoms in enumerate(structures) if calc._joins and (x := _start(atoms, calc))}
+        joins = calc._joins and not calc._model.execution.is_on_device
+        starts = {k: x for k, atoms in enumerate(structures) if joins and (x := _start(atoms, calc))}
         for _ in range(3):  # Past its tables, or its data, a kernel throws until the user has been warned.
             outcomes |= zip(starts, relax_on_model(calc._model, list(starts.values()), goal), strict=True)
             errors = {k: error for k in starts if isinstance(error := outcomes[k].error, KernelError)}

@@ -25,6 +25,8 @@ from libdescriptor.support.versions import check_version
 if TYPE_CHECKING:
     import scipy.sparse
 
+    from libdescriptor.engine.device.terms import DeviceTerm
+
 _PICKLE_VERSION = 1
 _ALONE = Place()
 _PAIR_ROWS = 32  # The neighbours that a pair term's kernel takes at a time.
@@ -36,6 +38,8 @@ class Kernel(Evaluator):
     `parameters` is flat. The kernel sees the neighbours that are strictly closer than `cutoff`: a number or
     an S × S matrix [centre, neighbour], by default the last parameter. One that wants over `max_scratch`
     bytes a thread is stopped.
+
+    On a device, the Jacobian, the Hessian and a caller's own list are still the CPU's work.
 
     It can be pickled, deep-copied, used after `fork`, and shared by threads. Bad structures and arrays raise
     InputError. A kernel that throws, fails a check, or gives a result that isn't finite, raises KernelError.
@@ -58,6 +62,8 @@ class Kernel(Evaluator):
             raise InputError(f"{source.name} is compiled for {source.species} species, not {list(species)}")
         super().__init__(species, threads, max_neighbors, execution)
         self.source, self.outputs, self.place = source, source.outputs, place
+        self._whole_source = source
+        self._on_device: DeviceTerm | None = None
         if place.pairs:
             macros = (*source.macros, ("LD_PAIR_ROWS", "1"))
             self.source = replace(source, entry="describe", outputs=_PAIR_ROWS, macros=macros)
@@ -117,9 +123,19 @@ class Kernel(Evaluator):
         )
         self._parameters_changed()
 
+    @property
+    def on_device(self) -> DeviceTerm:
+        """The kernel at its present parameters, for engine/device/. That opens no device yet."""
+        from libdescriptor.engine.device.terms import DeviceTerm
+
+        term, programs = self._on_device, self._programs
+        if term is None or term.parameters is not programs.parameters:
+            term = self._on_device = DeviceTerm.like(programs, self._whole_source, self.execution, term)
+        return term
+
     def info(self, request: Request) -> KernelInfo:
         """Compile a request if need be, and describe its code."""
-        return self._compiled(request).info
+        return (self.on_device if self.execution.is_on_device else self._programs).compiled(request).info
 
     def derived(self) -> Floats:
         """What the kernel reads as its parameters: the output of `prepare`, if there is one."""
@@ -130,20 +146,21 @@ class Kernel(Evaluator):
 
     def values(self, neighbors: Neighbors) -> Floats:
         """(C, K)"""
-        return self._evaluate(self._programs, VALUES, neighbors).values
+        return self._evaluate(self._for(neighbors), VALUES, neighbors).values
 
     def forces(self, neighbors: Neighbors, *, virials: bool = False) -> Forces:
         """A potential's energies, forces and virials, in one pass."""
         if self.outputs != 1:
             raise InputError(f"{self.source.name} has {self.outputs} outputs, so it has no forces")
-        got = self._evaluate(self._programs, FORCES, neighbors, scale=-1.0, virials=virials)
-        return Forces(got.sums, got.values[:, 0], got.gradient, got.strain_gradient, got.virials)
+        return self._evaluate(
+            self._for(neighbors), FORCES, neighbors, scale=-1.0, virials=virials
+        ).as_forces()
 
     def vjp(
         self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
     ) -> Adjoints:
         """The gradient of Σ cotangent·values. `cotangent` is (C, K); None stands for ones."""
-        programs, weights = self._programs, self._weights(neighbors, cotangent)
+        programs, weights = self._for(neighbors), self._weights(neighbors, cotangent)
         request = Request(by=Inputs(True, parameters), weighted=weights is not None)
         if weights is None and not parameters and self.outputs == 1:
             request = FORCES
@@ -155,7 +172,7 @@ class Kernel(Evaluator):
         """(C, K): the derivative of the values along `tangents`."""
         direction = self._direction(neighbors, tangents)
         request = Request(values=True, along=(Inputs(True, direction[2] is not None),), plain_products=True)
-        return self._evaluate(self._programs, request, neighbors, direction).values_dot
+        return self._evaluate(self._for(neighbors), request, neighbors, direction).values_dot
 
     def vjp_tangent(
         self,
@@ -173,7 +190,7 @@ class Kernel(Evaluator):
         parameter gradient of Σ tangents.strain·virial - Σ tangents.positions·forces. `.strain` is the change
         of ∂E/∂ε; the virial of the strained structure is (1 + ε)ᵀ ∂E/∂ε, which changes by ε̇ᵀ @ virial more.
         """
-        programs, direction = self._programs, self._direction(neighbors, tangents)
+        programs, direction = self._for(neighbors), self._direction(neighbors, tangents)
         if cotangent is None and cotangent_tangent is not None:
             cotangent = np.ones((neighbors.centers, self.outputs))
         weights, change = (self._weights(neighbors, x) for x in (cotangent, cotangent_tangent))
@@ -193,7 +210,9 @@ class Kernel(Evaluator):
         """(N, 3): the second derivative of the values' gradient, along these two moves of the positions."""
         request = Request(by=POSITIONS, along=(POSITIONS, POSITIONS), plain_products=True)
         first, second = (floats(x, "a direction", neighbors.atoms, 3) for x in (first, second))
-        return self._evaluate(self._programs, request, neighbors, (first, None, None), second=second).gradient
+        return self._evaluate(
+            self._for(neighbors), request, neighbors, (first, None, None), second=second
+        ).gradient
 
     def fitting_gradient(
         self, neighbors: Neighbors, positions: ArrayLike, strain: ArrayLike, cotangent_tangent: ArrayLike
@@ -202,7 +221,7 @@ class Kernel(Evaluator):
 
         Its reverse sweep leaves out whatever depends on the positions only.
         """
-        programs, direction = self._programs, self._direction(neighbors, Tangents(positions, strain))
+        programs, direction = self._for(neighbors), self._direction(neighbors, Tangents(positions, strain))
         ones, change = np.ones((neighbors.centers, self.outputs)), self._weights(neighbors, cotangent_tangent)
         request = Request(
             False, PARAMETERS, True, (Inputs(positions=True, weights=True),), plain_products=True
@@ -267,7 +286,7 @@ class Kernel(Evaluator):
         if request not in self._code:
             from libdescriptor.compiler.kernels.code import compile_kernel
 
-            execution = replace(self.execution, precision="double") if request.in_double else self.execution
+            execution = Execution("cpu", "double" if request.in_double else self.execution.precision)
             asked = (
                 replace(request, execution=execution, in_double=False)
                 if request.function == "kernel"
@@ -275,6 +294,9 @@ class Kernel(Evaluator):
             )
             self._code[request] = self._foreign or compile_kernel(self.source, asked)
         return self._code[request]
+
+    def _for(self, neighbors: Neighbors) -> Programs:
+        return self.on_device if self.execution.is_on_device and neighbors.is_for_device else self._programs
 
     def _evaluate(
         self,
@@ -290,14 +312,12 @@ class Kernel(Evaluator):
     ) -> Found:
         inputs = direction[0], direction[1], programs.derived_tangent(request, direction[2]), weights, change
 
-        def run(tried: Request) -> Found:
-            return Found(
-                *_runtime.evaluate(
-                    programs[tried], neighbors._list, *inputs, second, scale, virials, self.thread_count
-                )
-            )
-
-        return self.attempt(run, request)
+        return self.attempt(
+            lambda tried: programs.run(
+                tried, neighbors, (*inputs, second), scale, virials, self.thread_count
+            ),
+            request,
+        )
 
     def _weights(self, neighbors: Neighbors, array: ArrayLike | None) -> Floats | None:
         return None if array is None else finite(array, "the cotangent", neighbors.centers, self.outputs)

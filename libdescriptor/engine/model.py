@@ -165,6 +165,13 @@ class Model(Evaluator):
         lines = [kernel.info(FORCES).explanation for kernel in self.kernels]
         return "\n".join([*lines, *(term.explain() for term, _ in self._far)])
 
+    def ptx(self, arch: str) -> str:
+        """That of the forces, with a kernel for each term. A long-range term gives that of its near part."""
+        from libdescriptor.compiler.kernels.device_code import ptx_of
+
+        kernels = [*self.kernels, *(term.last_pairs() for term, _ in self._far)]
+        return ptx_of([kernel.on_device.kernel(FORCES).code for kernel in kernels], arch)
+
     def programs(self, request: Request) -> list[_runtime.Program]:
         return [program for kernel in self.kernels for program in kernel.programs(request)]
 
@@ -172,8 +179,14 @@ class Model(Evaluator):
         return reduce(add, (part.values(neighbors) for part in self._parts(neighbors)))
 
     def forces(self, neighbors: Neighbors, *, virials: bool = False) -> Forces:
-        parts = [part.forces(neighbors, virials=virials) for part in self._parts(neighbors)]
-        return Forces(*map(_total, zip(*parts, strict=True)))
+        parts = self._parts(neighbors)
+        if self.execution.is_on_device and neighbors.is_for_device:  # There the terms add to the same arrays.
+            kernels = [part.pairs if isinstance(part, Charges) else part for part in parts]
+            found = [self._together(kernels, neighbors, virials)]
+            found += [part.smooth_forces(virials) for part in parts if isinstance(part, Charges)]
+        else:
+            found = [part.forces(neighbors, virials=virials) for part in parts]
+        return Forces(*map(_total, zip(*found, strict=True)))
 
     def vjp(
         self, neighbors: Neighbors, cotangent: ArrayLike | None = None, *, parameters: bool = False
@@ -234,8 +247,13 @@ class Model(Evaluator):
         if neighbors.structure is None:
             raise InputError("Coulomb takes one whole structure at a time, through its calculator")
         far = self.long_range(neighbors.structure)
-        neighbors._list.reach_at_least(max(self.cutoffs.max(), *(part.pairs.cutoffs.max() for part in far)))
+        neighbors.reach_at_least(max(self.cutoffs.max(), *(part.pairs.cutoffs.max() for part in far)))
         return [*self.kernels, *far]
+
+    def _together(self, kernels: Sequence[Kernel], neighbors: Any, virials: bool) -> Forces:
+        terms = [kernel.on_device for kernel in kernels]
+        got = self.attempt(lambda tried: neighbors.evaluate(terms, tried, sign=-1.0, virials=virials), FORCES)
+        return got.as_forces()
 
     def _cutoffs_of(self, term: Term, own: Floats) -> Floats:
         """By the model's species."""

@@ -36,18 +36,18 @@ def frame(
         positions,
         integers(numbers, "numbers", len(positions)).astype(np.int64),
         floats(cell, "cell", 3, 3),
-        _flags(pbc, 1)[0] != 0,
+        flags_of(pbc, 1)[0] != 0,
     )
 
 
-def _cells(cell: ArrayLike, count: int) -> Floats:
+def cells_of(cell: ArrayLike, count: int) -> Floats:
     array = numeric(cell, "cell", "real numbers")
     if count == 1 and array.ndim != 3:
         return floats(array, "cell", 3, 3)[None]
     return floats(array, "cell", count, 3, 3)
 
 
-def _flags(pbc: ArrayLike, count: int) -> Integers:
+def flags_of(pbc: ArrayLike, count: int) -> Integers:
     array = numeric(pbc, "pbc", "booleans")
     return integers(np.full((count, 3), array) if array.shape in ((), (3,)) else array, "pbc", count, 3)
 
@@ -63,6 +63,7 @@ class Neighbors:
     """
 
     structure: Structure | None = None  # A tracker sets it, for a model with a long-range term.
+    is_for_device = False  # Otherwise even a kernel of a device runs on the CPU.
 
     def __init__(
         self,
@@ -80,8 +81,8 @@ class Neighbors:
         self._list = _runtime.NeighborList.search(
             positions,
             integers(species, "species", len(positions)),
-            _cells(cell, len(counts)),
-            _flags(pbc, len(counts)),
+            cells_of(cell, len(counts)),
+            flags_of(pbc, len(counts)),
             counts,
             length(skin, "skin"),
             positive_integer(max_neighbors, "max_neighbors"),
@@ -150,9 +151,13 @@ class Neighbors:
 
     def move(self, positions: ArrayLike, cell: ArrayLike | None = None, threads: int | None = None) -> None:
         """Give the same atoms new positions, and perhaps new cells. The list is kept if its skin allows."""
-        cells = None if cell is None else _cells(cell, self.structures)
+        cells = None if cell is None else cells_of(cell, self.structures)
         self.structure = None
         self._list.move(floats(positions, "positions", self.atoms, 3), cells, thread_count(threads))
+
+    def reach_at_least(self, reach: float) -> None:
+        """For terms that share the list, so that it is built once for the longest."""
+        self._list.reach_at_least(reach)
 
     def pairs(
         self, cutoff: float, threads: int | None = None

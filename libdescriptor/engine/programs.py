@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from libdescriptor.compiler.kernels.abi import GANG_FIELDS, KernelInfo, KernelSource
 from libdescriptor.compiler.kernels.request import CUTOFFS, PARAMETERS, Inputs, Request
 from libdescriptor.engine import _runtime
+from libdescriptor.engine.neighbors import Neighbors
+from libdescriptor.engine.results import Found
 from libdescriptor.support.arrays import Floats
 
 MAX_SCRATCH = 2**32
@@ -86,6 +88,19 @@ class Programs:
             program.place(self.cutoffs, self.reach, *self.place, self.compiled(request).info.is_ordered)
             self._made[request] = program
         return self._made[request]
+
+    def run(
+        self,
+        request: Request,
+        neighbors: Neighbors,
+        inputs: Sequence[Any],
+        sign: float,
+        virials: bool,
+        threads: int,
+    ) -> Found:
+        """`inputs` are those of `Request` in src/evaluate.hpp, and `sign` multiplies the gradient."""
+        arguments: tuple[Any, ...] = (*inputs, sign, virials, threads)
+        return Found(*_runtime.evaluate(self[request], neighbors._list, *arguments))
 
     def derived(self, client: Request) -> Floats:
         """What the kernel reads as its parameters: the output of `prepare`, if there is one."""

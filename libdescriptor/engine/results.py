@@ -52,3 +52,7 @@ class Found(NamedTuple):
     parameters_bar: Floats
     parameters_bar_dot: Floats
     atom_values_bar: Floats  # Or its tangent, as for `gradient`.
+
+    def as_forces(self) -> Forces:
+        """Where the gradient was given the other sign."""
+        return Forces(self.sums, self.values[:, 0], self.gradient, self.strain_gradient, self.virials)

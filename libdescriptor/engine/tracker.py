@@ -136,7 +136,7 @@ class LongRangeTracker(Tracker):
         try:
             for part in far if results else ():
                 assert results is not None
-                _add(results, part.smooth_forces("stresses" in results), structure.cell)
+                add_results(results, part.smooth_forces("stresses" in results), structure.cell)
         except BaseException:
             self.reset()
             raise
@@ -156,10 +156,14 @@ class LongRangeTracker(Tracker):
 
 
 def tracker_for(model: Model, skin: float) -> Tracker:
+    if model.execution.is_on_device:
+        from libdescriptor.engine.device.tracker import DeviceTracker
+
+        return DeviceTracker(model, skin)
     return (LongRangeTracker if model.has_long_range else Tracker)(model, skin)
 
 
-def _add(results: dict[str, Any], more: Forces, cell: Floats) -> None:
+def add_results(results: dict[str, Any], more: Forces, cell: Floats) -> None:
     results["energy"] = results["free_energy"] = results["energy"] + float(more.energy[0])
     results["energies"] += more.energies
     if "forces" in results:

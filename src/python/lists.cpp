@@ -71,9 +71,24 @@ double mean_neighbors(SharedList& shared, double cutoff, int threads) {
     return mean;
 }
 
+// [structure][combination, basis, inverse], for a search on a device.
+Doubles reduced_cells(const Doubles& cells, const Integers& pbc) {
+    std::vector<Matrix> found;
+    py::ssize_t count = 0;
+    for (const Matrix& cell : cells_of(cells)) {
+        const Periodic periodic{pbc.at(count, 0) != 0, pbc.at(count, 1) != 0, pbc.at(count, 2) != 0};
+        check_cell(cell, periodic);
+        const Lattice lattice = reduced_lattice(cell, periodic);
+        found.insert(found.end(), {lattice.combination, lattice.basis, lattice.inverse});
+        ++count;
+    }
+    return Doubles(Shape{count, 3, 3, 3}, reinterpret_cast<const double*>(found.data()));
+}
+
 }  // namespace
 
 void define_lists(py::module_& module) {
+    module.def("reduced_cells", reduced_cells);
     py::class_<Elements, std::shared_ptr<Elements>>(module, "Elements")
         .def(py::init<std::vector<std::string>, std::vector<std::string>>())
         .def("species", [](const Elements& self, const Integers& numbers, const Integers& sizes) {

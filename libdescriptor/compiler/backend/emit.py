@@ -36,6 +36,7 @@ def emit_module(
     """The exported functions and globals, and all that they reach. The rest is internal.
 
     With `kernel`, each export takes the fields of an LdGang as parameters and becomes an LdKernel.
+    For a device it becomes only the function NAME.body, of those fields.
     Without `contract`, only `fma` and `fmuladd` fuse. `linked` names the globals and functions that
     are only declared, because the LLVM module that this one will be linked into defines them.
     """
@@ -109,16 +110,18 @@ class _Emitter:
             attributes += " noinline optnone"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
-        if self.kernel:
+        if self.kernel and not w.target.is_device:
             # Without a frame pointer LLVM can't align the stack, and spilled vectors split cache lines.
             attributes += ' "frame-pointer"="all"'
         if is_root:
             # Kept out of line: LLVM knows more from `noalias` parameters than once it has inlined them.
-            head = f"internal {signature(function.name + '.body', Abi('i32', ()), parameters)} noinline"
+            # But only inside a GPU's entry does it know which kind of memory they address.
+            inlining = "alwaysinline" if w.target.is_device else "noinline"
+            head = f"internal {signature(function.name + '.body', Abi('i32', ()), parameters)} {inlining}"
         else:
             head = ("" if self.exported else "internal ") + signature(function.name, abi, parameters)
         lines = [f"define {head} {attributes} {{", "entry:", *w.allocas, *w.lines, "}"]
-        return "\n".join(lines + (self._gang_wrapper() if is_root else []))
+        return "\n".join(lines + (self._gang_wrapper() if is_root and not w.target.is_device else []))
 
     def _parameters(self) -> list[str]:
         params = self.function.body.params

@@ -71,7 +71,8 @@ class Program:
             self._module, options.slp_vectorization = original, False
             builder = llvm.create_pass_builder(self._machine, options)
             builder.getModulePassManager().run(self._module, builder)
-        if runtime or any(marker in first for marker in ("__ld_fresh", "__ld_barrier", "__ld_escape")):
+        markers = ("__ld_fresh", "__ld_barrier", "__ld_escape")
+        if runtime or any(marker in part for part in (first, *others) for marker in markers):
             self._module.link_in(self._parse(ARENA_MARKERS))
             if runtime:
                 self._module.link_in(self._parse(runtime))

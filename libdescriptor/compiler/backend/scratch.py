@@ -115,6 +115,8 @@ class KernelScratch(ProgramScratch):
         self.w.do(f"store {_STATE[slot]} {value}, ptr {self.slots[slot]}")
 
     def is_dynamic(self, alloc: Op) -> bool:
+        if "in_frame" in alloc.attrs:  # Code for a device has decided already.
+            return not alloc.attrs["in_frame"]
         if alloc not in self.dynamic:
             size = number(alloc.args[0])
             fits = size is not None and 0 <= size <= min(LARGEST_ALLOCA, LARGEST_FRAME - self.frame)

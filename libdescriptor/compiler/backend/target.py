@@ -34,6 +34,11 @@ class Target:
         return self.triple.partition("-")[0]
 
     @property
+    def is_device(self) -> bool:
+        """Whether each centre has a thread of a GPU, or of its emulation, and not a lane."""
+        return self.architecture == "nvptx64"
+
+    @property
     def has_fma(self) -> bool:
         return self.architecture == "aarch64" or self.has("fma")
 
@@ -75,6 +80,7 @@ TARGETS = {
         Target("aarch64", "aarch64-unknown-linux-gnu", "generic", _features("neon"), 2),
     )
 }
+DEVICE = Target("device", "nvptx64-nvidia-cuda", "sm_80", "+fma", 1)
 ALIASES = {"sse2": "x86-64", "avx2": "x86-64-v3", "avx512": "x86-64-v4", "arm64": "aarch64"}
 
 # Linux's names for features, where they differ from LLVM's.

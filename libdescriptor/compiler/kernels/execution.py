@@ -25,8 +25,10 @@ class Execution:
             raise unknown_name(self.precision, _PRECISIONS, "precision")
         if not isinstance(self.device, str) or not re.fullmatch(r"cpu|emulated|cuda(:[0-9]+)?", self.device):
             raise unknown_name(self.device, _DEVICES, "device")
-        if self.device != "cpu":
-            raise InputError(f"device={self.device!r} is not available: this version runs on the CPU only")
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.device != "cpu"
 
     @property
     def is_mixed(self) -> bool:

@@ -26,7 +26,9 @@ def explain(
 ) -> str:
     """`decisions` is None where there is no reverse sweep."""
     lines = [f"Kernel: {name}", f"Lane width: {width} (target {target.name})"]
-    if obstacle:
+    if target.is_device:
+        lines[1] = "On a device: a thread for each atom"
+    elif obstacle:
         lines.append(f"Not widened: {obstacle}")
     elif width == 1:
         lines.append("Not widened: width 1 was asked for")

@@ -29,6 +29,7 @@ from libdescriptor.compiler.kernels.safety.polls import USUAL_NEIGHBOURS, add_po
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 from libdescriptor.compiler.kernels.safety.unset import fill_allocations
 from libdescriptor.compiler.kernels.speedups.results import store_outright
+from libdescriptor.compiler.kernels.threads import for_threads, inline_calls
 from libdescriptor.compiler.lanes.fusion import fix_roundings
 from libdescriptor.compiler.lanes.jam import jam_loops
 from libdescriptor.compiler.lanes.layout import NotWidenable
@@ -63,6 +64,8 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     function, decisions = _differentiate(module, function, request, sizes["out"])
     watch("differentiated", function)
     function = _bind_to_gang(function, request, sizes, "LD_PAIR_ROWS" in dict(source.macros))
+    if target.is_device:
+        module = inline_calls(module, function)
     if request.plain_products:
         expand(function.body, lambda op: [op.args[0] * op.args[1]] if op.name == "smul" else None)
     if source.entry == "energy":  # A descriptor's small values must be right to their own last bits.
@@ -240,7 +243,7 @@ def _finish(
 ) -> Function:
     copies, exact, splits = versions
     function = clone_function(function)
-    if not target.has_avx512:  # There its gain has not been measured.
+    if not target.has_avx512 and not target.is_device:  # There its gain has not been measured.
         stage_loops(module, function)
     sums = _SUMS if per_lane_sums else ()
     per_lane = {GANG_FIELDS.index(name): _PER_LANE.get(name, 8) for name in (*_PER_LANE, *sums)}
@@ -248,6 +251,9 @@ def _finish(
     expand_maths(function, target, lambda value: value not in varying)
     lower_derivatives(function)  # Second, so that a power and its slope are expanded together.
     simplify(function.body)
+    if target.is_device:
+        for_threads(module, function, [name for name in _PER_LANE if name != "n"], _SUMS)
+        return function
     copies = copies and sum(1 for _ in function.body.walk()) <= _MOST_OPS_TO_COPY
     jammed = jam_loops(module, function)
     if exact and target.has_fma:

@@ -107,7 +107,7 @@ def equalise_access_sizes(uniformity: Uniformity, fixed: Mapping[Region, int]) -
         if pointers[op.result if op.name == "load" else op.args[1]]:
             raise NotWidenable("it keeps a pointer in memory that is used as several types", op.location)
     if split:
-        expand(pointers.root.body, lambda op: _in_pieces(op, split[op]) if op in split else None)
+        expand(pointers.root.body, lambda op: in_pieces(op, split[op]) if op in split else None)
     return bool(split)
 
 
@@ -115,7 +115,8 @@ def _moved(op: Op) -> Type:
     return op.result.type if op.name == "load" else op.args[1].type
 
 
-def _in_pieces(op: Op, size: int) -> list[Value]:
+def in_pieces(op: Op, size: int) -> list[Value]:
+    """Build an access at the cursor, as several of `size` bytes."""
     type = _moved(op)
     whole, piece = Type("int", 8 * type.size), Type("int", 8 * size)
     starts = range(0, type.size, size)

@@ -42,7 +42,10 @@ class Damped(LongRange):
         return _Near(pairs, self._own[self._by_number.take(structure.numbers, mode="clip")] * charges**2)
 
     def explain(self) -> str:
-        return self._kernel(np.zeros(0)).info(FORCES).explanation
+        return self.last_pairs().info(FORCES).explanation
+
+    def last_pairs(self) -> Kernel:
+        return self._pairs[1] if self._pairs else self._kernel(np.zeros(0))
 
     def _kernel(self, charges: Floats) -> Kernel:
         if self._pairs is None or self._pairs[0] != charges.tobytes():

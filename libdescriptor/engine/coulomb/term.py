@@ -72,10 +72,13 @@ class LongRange:
         return Charges(self, structure.positions, charges, owners, len(parameters), split, box, pairs)
 
     def explain(self) -> str:
-        idle = Split("direct"), np.zeros(len(self.term.species))
-        pairs = self._pairs[1] if self._pairs else self._pair_term(*idle)
         last = "" if self._last is None else f" On the last structure: {self._last}."
-        return f"{pairs.info(FORCES).explanation}\nCoulomb: that is the near part.{last}"
+        return f"{self.last_pairs().info(FORCES).explanation}\nCoulomb: that is the near part.{last}"
+
+    def last_pairs(self) -> Kernel:
+        """The pair term of the last structure, or an idle one."""
+        idle = Split("direct"), np.zeros(len(self.term.species))
+        return self._pairs[1] if self._pairs else self._pair_term(*idle)
 
     def modes(self, split: Split, box: Box) -> Modes | None:
         if split.method == "direct":

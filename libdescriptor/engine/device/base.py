@@ -1,0 +1,134 @@
+"""What the engine needs of a device: memory, copies and launches. All other work is done by our kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from libdescriptor.compiler.backend.threads import ThreadCode
+from libdescriptor.compiler.kernels.device_code import compile_threads
+from libdescriptor.support.memory import TooLargeError
+
+_ELEMENTS = {"double": "f8", "long": "i8", "int": "i4", "char": "u1"}  # Any other C type is a struct.
+_HERE = Path(__file__).parent
+
+# It takes the count of threads, then an Array, None or a NumPy scalar for each argument.
+Launch = Callable[[int, Sequence[Any]], None]
+
+
+class Array:
+    """Contiguous memory on a device. Only a kernel can compute with it, so NumPy refuses it.
+
+    `owner` keeps the memory alive. On a GPU it is a `cupy.ndarray` of this shape, or another library's array.
+    """
+
+    __slots__ = ("address", "device", "dtype", "owner", "shape")
+
+    def __init__(
+        self, device: Device, address: int, shape: tuple[int, ...], dtype: DTypeLike, owner: Any
+    ) -> None:
+        self.device, self.address, self.owner = device, address, owner
+        self.shape, self.dtype = shape, np.dtype(dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("this array is on a device: copy it with `download`")
+
+
+class Device:
+    """Work is queued, and done in order. Only `download` waits for it."""
+
+    name: str
+    workspace: int  # The bytes that one launch should take at most, where it can be cut into chunks.
+    memory: int  # And those that it may take where it can't.
+
+    def __init__(self) -> None:
+        self._launches: dict[tuple[str, str], Launch] = {}
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = float) -> Array:
+        """Aligned to 256 bytes."""
+        shape = tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
+        try:
+            return self._allocate(shape, np.dtype(dtype))
+        except MemoryError:
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            raise self.too_little_memory(f"{size / 2**20:,.0f} MiB more") from None
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = float) -> Array:
+        self.clear(array := self.empty(shape, dtype))
+        return array
+
+    def upload(self, values: ArrayLike, dtype: DTypeLike = float) -> Array:
+        host = np.ascontiguousarray(values, dtype)
+        array = self.empty(host.shape, host.dtype)
+        if array.nbytes:
+            self._copy_in(array, host)
+        return array
+
+    def download(self, array: Array) -> NDArray[Any]:
+        host = np.empty(array.shape, array.dtype)
+        if array.nbytes:
+            self._copy_out(array, host)
+        return host
+
+    def clear(self, array: Array) -> None:
+        if array.nbytes:
+            self._clear(array)
+
+    def launch(self, code: ThreadCode, name: str, threads: int, /, **arguments: Any) -> None:
+        """Run a kernel on threads 0 to `threads` - 1. It takes the arguments that it names. None is null."""
+        values = [self._checked(arguments[key], key, type) for key, type in code.signatures[name]]
+        addresses = [x.address for x in values if isinstance(x, Array) and x.nbytes]
+        if len(set(addresses)) < len(addresses):
+            raise TypeError(f"{name} is given one array twice")
+        if threads > 0:
+            if (code.digest, name) not in self._launches:
+                self._launches.update({(code.digest, key): x for key, x in self._load(code).items()})
+            self._launches[code.digest, name](threads, values)
+
+    def too_little_memory(self, what: str) -> TooLargeError:
+        return TooLargeError(
+            f"device {self.name!r} has too little free memory for {what}: take fewer atoms at a time, "
+            "or free what other programs hold there"
+        )
+
+    def _checked(self, value: Any, name: str, type: str) -> Any:
+        if not type.endswith("*"):
+            return np.float64(value) if type == "double" else np.int64(value.__index__())
+        element = _ELEMENTS.get(type.removeprefix("const ")[:-1], "u1")
+        if value is None or (isinstance(value, Array) and value.device is self and value.dtype == element):
+            return value
+        raise TypeError(f"'{name}' must be an array of {np.dtype(element)} on device {self.name!r}")
+
+    # What a kind of device gives.
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        raise NotImplementedError
+
+    def _clear(self, array: Array) -> None:
+        raise NotImplementedError
+
+    def _copy_in(self, array: Array, host: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+    def _copy_out(self, array: Array, host: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+    def _load(self, code: ThreadCode) -> dict[str, Launch]:
+        raise NotImplementedError
+
+
+@cache
+def kernels_in(file: str) -> ThreadCode:
+    """Those of a C++ file in this folder, which sees common.hpp. `compile_threads` has the rules."""
+    texts = [(_HERE / name).read_text(encoding="utf-8") for name in ("common.hpp", file)]
+    return compile_threads(f'{texts[0]}#line 1 "{file}"\n{texts[1]}', "common.hpp")
