@@ -127,10 +127,12 @@ def _options(words: Iterator[str]) -> Iterator[tuple[str, ...]]:
 def _without_plugins(options: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
     """Our clang can't load plugins. Link-time optimisation, which Enzyme needs, would hide our units."""
     for option in options:
+        if found := re.search(r"-enzyme-(truncate-all|load-inactive-file)", option[-1]):
+            raise InputError(f"{found[0]} is not supported, and the numbers would differ without it")
         if option == ("-Xclang", "-load"):
             next(options, None)
         elif option[0] in ("-Xclang", "-mllvm", "-Xlinker"):
-            if not re.match(r"-enzyme|-.*plugin=.*enzyme", option[1], re.IGNORECASE):
+            if not re.match(r"--?enzyme|-.*plugin=.*enzyme", option[1], re.IGNORECASE):
                 yield option
         elif option[0].startswith("-Wl,") and _ENZYME.match(option[0]):
             enzyme = r",(-mllvm[,=])?(-enzyme|-*load(-pass-plugin)?=[^,]*enzyme)[^,]*"

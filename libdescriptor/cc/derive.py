@@ -6,11 +6,18 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
+from libdescriptor.cc.batch import Batch
 from libdescriptor.cc.bodies import runtime
-from libdescriptor.cc.convention import Request, site_function
+from libdescriptor.cc.convention import Derivative, Request
 from libdescriptor.cc.directions import rehearsal
 from libdescriptor.cc.gather import Gathered, Sources
+from libdescriptor.cc.likeness import lower_allocations, stand_ins
+from libdescriptor.cc.orders import next_order
+from libdescriptor.cc.passing import Passed, site_function
+from libdescriptor.cc.sites import Site
 from libdescriptor.cc.stack import make_room
 from libdescriptor.cc.units import Unit, source_names
 from libdescriptor.compiler.analysis.calls import used_functions
@@ -23,8 +30,8 @@ from libdescriptor.compiler.autodiff.sums import recognise_accumulates
 from libdescriptor.compiler.backend.emit import emit_module
 from libdescriptor.compiler.backend.machine import Program, link_modules
 from libdescriptor.compiler.backend.target import Target, named_target
-from libdescriptor.compiler.ir.build import into
-from libdescriptor.compiler.ir.nodes import Block, Function, Op, Symbol, Value, append
+from libdescriptor.compiler.ir.build import into, offset, store
+from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Op, Symbol, Value, append
 from libdescriptor.compiler.ir.rewrite import clone_function, operands, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.symbols import readable
@@ -63,15 +70,29 @@ def _call(function: Function, arguments: Sequence[Value]) -> list[Value]:
     return append(Op("call", [Symbol(function.name), *arguments], types)).results
 
 
+def _leave_pointers(function: Function) -> None:
+    body = function.body
+    function.distinct |= {len(body.params)}
+    body.params.append(Value(PTR, name="the result"))
+    with into(body, function.location):
+        for position, pointer in enumerate(x for x in body.yields if x.type == PTR):
+            store(offset(body.params[-1], 8 * position), pointer)
+
+
 class Derivatives:
     """The functions that `roots` reach, and the derivatives that have been asked of them."""
 
     def __init__(self, sources: Sources, roots: Sequence[str]) -> None:
         self.sources = sources
+        sources.opaque |= sources.registered.names
         self.gathered = Gathered(sources, roots)
         self.module = self.gathered.module
         self._made: dict[tuple[Request, bool], Function] = {}
         self._started: set[str] = set()
+        self._stand_ins = {function.name: function for function in stand_ins(self.module, sources)}
+        if self._stand_ins:
+            self.module.functions |= self._stand_ins
+            self.module.address_taken |= self._stand_ins.keys() & chain(*sources.pointed_to.values())
 
     def function(self, name: str, where: object = None) -> Function:
         """A private copy, whose parameters have their names in the source."""
@@ -122,22 +143,34 @@ class Derivatives:
                     "differentiate a separate function",
                 )
             self._started.add(symbol)
-            target = self.function(site.target, site.location)
-
-            def run(request: Request, values: list[Value], duals: list[list[Value]]) -> list[list[Value]]:
-                last = self._derivative(target, request, False)
-                runs = []
-                for lane in duals[:-1]:
-                    runs.append(_call(self._derivative(target, request, True), values + lane))
-                return [*runs, _call(last, values + duals[-1])]
-
-            self.module.functions[symbol] = site_function(site, self.sources, run)
+            self.module.functions[symbol] = site_function(site, partial(self._answer, site))
         return self.module.functions[symbol]
+
+    def _answer(self, site: Site, passed: list[Passed]) -> list[Value]:
+        if site.mode == "iter":
+            return passed[0].values
+        target = self.function(site.target, site.location)
+        if site.mode == "batch":
+            batch = Batch(site, self.sources, passed)
+            self._define_sites(target)
+            return batch.deliver(batch.results())
+
+        def run(request: Request, arguments: list[Value]) -> list[Value]:
+            count, width = len(target.body.params) + request.pointers, request.width
+            lanes = [arguments[:count] + arguments[count + k :: width] for k in range(width)]
+            runs = [_call(self._derivative(target, request, k < width - 1), x) for k, x in enumerate(lanes)]
+            count = len(target.body.yields)
+            return runs[-1][:count] + [x for found in zip(*runs, strict=True) for x in found][count * width :]
+
+        call = Derivative(site, self.sources, passed)
+        return call.deliver(call.results(run))
 
     def _derivative(self, target: Function, request: Request, rehearse: bool) -> Function:
         if (request, rehearse) not in self._made:
             function = clone_function(target)
             substitute(function.body, {function.body.params[i]: Symbol(name) for i, name in request.bound})
+            if request.pointers:
+                _leave_pointers(function)
             if rehearse:
                 function = rehearsal(
                     self.module, self._derivative(target, request, False), len(function.body.params)
@@ -154,7 +187,8 @@ class Derivatives:
     def forward(self, function: Function, inputs: Collection[int]) -> Function:
         self._define_sites(function)
         simplify(function.body)
-        return forward(self.module, function, inputs, strict=True)
+        with next_order(self.module, function, self.sources):
+            return forward(self.module, function, inputs, strict=True)
 
     def reverse(
         self,
@@ -167,7 +201,8 @@ class Derivatives:
         simplify(function.body)
         recognise_accumulates(function, Pointers(self.module, function))
         simplify(function.body)
-        return reverse(self.module, function, inputs, unwanted, strict=True, results=results)[0]
+        with next_order(self.module, function, self.sources):
+            return reverse(self.module, function, inputs, unwanted, strict=True, results=results)[0]
 
     def object(self, exports: Sequence[Function], target: Target, *, visible: bool = False) -> bytes:
         """Unless `visible`, only the objects that are linked with this one can call its exports."""
@@ -179,10 +214,13 @@ class Derivatives:
         nested = [name for name in llvm.declarations if name in self.sources.sites and name not in names]
         if visible:
             names += [self.site(name).name for name in nested]
+        for name in self._stand_ins:
+            del module.functions[name]
         for name in names:
             make_room(module, module.functions[name])
         pending = list(names)
         for name in pending:
+            lower_allocations(module, module.functions[name])
             separate_scatters(module.functions[name])
             lower_derivatives(module.functions[name])
             simplify(module.functions[name].body)

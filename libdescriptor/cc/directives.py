@@ -11,7 +11,7 @@ from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import NotDifferentiableError
 
 _DIRECTIVE = re.compile(r'(?<![\w@%$.])(?:(?<!c)"|!)(enzyme_\w+)')
-_LABEL = re.compile(r'c"(enzyme_\w+)[^"]*\\00"')
+_LABEL = re.compile(r'c"(enzyme_\w+(?:=\w*)?)[^"]*\\00"')
 # These only tell Enzyme what we find out for ourselves, or how to be quicker.
 _HINTS = re.compile(
     r"""enzyme_( type | ta_norecur | nofree | shouldrecompute | mustcache | nocache | no_escaping_allocation

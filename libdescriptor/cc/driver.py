@@ -10,7 +10,7 @@ from pathlib import Path
 from libdescriptor.cc import objects
 from libdescriptor.cc.arguments import CommandLine, Input, parse
 from libdescriptor.cc.languages import clang_flags, printed, runtime_libraries, to_llvm
-from libdescriptor.cc.sites import PREFIX
+from libdescriptor.cc.sites import MODES, PREFIX
 from libdescriptor.cc.toolchain import Toolchain, run
 from libdescriptor.cc.units import Unit, decode, make_unit
 from libdescriptor.compiler.cache import without_collecting
@@ -99,7 +99,7 @@ def _link(line: CommandLine, tools: Toolchain, folder: Path) -> None:
 def _require_ours(taken: list[objects.Object], needs: set[str]) -> None:
     for each in taken:
         for name in each.needs & needs:
-            if found := re.search("__enzyme_(autodiff|fwddiff)", name):
+            if found := MODES.search(name):
                 raise CompileError(
                     f"this calls {found[0]}, but was built by another compiler",
                     each.name,

@@ -27,7 +27,13 @@ LANGUAGES = {suffix: language for language, suffixes in _SUFFIXES.items() for su
 _FLANGS = [f"flang{new}-{version}" for version in (22, 21, 20, 19) for new in ("", "-new")]
 _FLANGS += ["flang-new", "flang"]
 _RUST_SYMBOL = re.compile(r"_R[NI]|_ZN.*17h[0-9a-f]{16}E$|_*rust_")
-_REGISTRATION = re.compile(rb"__enzyme_(inactive|register|function_like)")
+_ATTRIBUTES = [
+    '-Denzyme_inactive=annotate("enzyme_inactive")',
+    '-Denzyme_inactive_noblock=annotate("enzyme_inactive")',
+    '-Denzyme_function_like(name)=annotate("enzyme_function_like=" name)',
+    '-Denzyme_shadow(variable)=annotate("enzyme_shadow")',
+]
+_REGISTRATION = re.compile(rb"__enzyme_(inactive|register|function_like|allocation_like)")
 
 
 def language_of(path: str) -> str | None:
@@ -73,8 +79,7 @@ def clang_flags(*paths: str) -> list[str]:
 
     The names of values are kept too, as they tell the parts of a struct passed by value.
     """
-    flags = ["-fno-discard-value-names", '-Denzyme_inactive=annotate("enzyme_inactive")']
-    flags.append('-Denzyme_function_like(name)=annotate("enzyme_function_like")')
+    flags = ["-fno-discard-value-names", *_ATTRIBUTES]
     source = b""
     for path in filter(os.path.isfile, paths):
         with suppress(OSError):
@@ -82,7 +87,7 @@ def clang_flags(*paths: str) -> list[str]:
     if _REGISTRATION.search(source):
         # Otherwise clang drops a static registration, which nothing uses.
         flags += ["-fkeep-static-consts", "-fkeep-persistent-storage-variables"]
-    if re.search(rb"\[\[[^]]*\benzyme(::|_function_like)", source):
+    if re.search(rb"\[\[[^]]*\benzyme(::|_function_like|_inactive|_shadow)", source):
         flags.append("-Werror=unknown-attributes")  # Ignoring one would change the derivative.
     return flags
 

@@ -10,12 +10,14 @@ import re
 import zlib
 
 ACTIVITIES = "const dup dupv dupnoneed dupnoneedv out".split()
-OPTIONS = """width primal_return const_return active_return dup_return noret runtime_activity strong_zero
-    not_overwritten""".split()
-UNSUPPORTED = "allocated tape nofree byref interleave vector scalar buffer".split()
+OPTIONS = """primal_return const_return active_return dup_return noret runtime_activity strong_zero
+    not_overwritten nofree""".split()
+SETTINGS = "width allocated tape".split()  # Options that a value follows.
+_OTHERS = "byref interleave vector scalar buffer".split()
 
 _VALUES = {
-    name: zlib.crc32(f"enzyme_{name}".encode()) >> 2 | 1 << 30 for name in ACTIVITIES + OPTIONS + UNSUPPORTED
+    name: zlib.crc32(f"enzyme_{name}".encode()) >> 2 | 1 << 30
+    for name in ACTIVITIES + OPTIONS + SETTINGS + _OTHERS
 }
 _NAMES = {value: name for name, value in _VALUES.items()}
 _NAME = rf"(?:_Z\w*?\d|_QM\w+E)?enzyme_({'|'.join(_VALUES)})E?"

@@ -21,10 +21,10 @@ PREFIX = "__enzyme_call_must_be_linked_by_libdescriptor_cc."
 COPY = "<copy>"  # In place of a constant: the argument is a temporary copy of a container.
 
 _CONTAINER = re.compile(r'\n.* alloca %"class\.(std::(__1::)?(vector|valarray)|Eigen::(Matrix|Array))[."]')
-_OURS = re.compile(r"__enzyme_(autodiff|fwddiff)")
-_OTHERS = re.compile(
-    r"__enzyme_(augmentfwd|augmentsize|reverse|fwdsplit|virtualreverse|batch|todense|truncate|error_estimate)"
-)
+MODES = re.compile(r"__enzyme_(autodiff|fwddiff|batch|iter)")
+_OTHERS = re.compile(r"__enzyme_(augmentfwd|augmentsize|reverse|fwdsplit|todense|truncate|error_estimate)")
+# We need no shadows of functions, and find the types of memory for ourselves.
+_IDLE = re.compile(r"__enzyme_(virtualreverse|double|float|integer|pointer)")
 _CALL = re.compile(
     rf"^(  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) )([^@\n]*)(@{NAME})(\(.*(?:\n +to label .*)?)",
     re.MULTILINE,
@@ -37,10 +37,10 @@ _DEEPEST_WRAPPER = 16
 
 @dataclass(frozen=True)
 class Site:
-    """One call. `constants` holds each argument's integer or symbol, where it is a constant."""
+    """One call of `__enzyme_<mode>`. `constants` holds each argument's integer or symbol, if it has one."""
 
     symbol: str
-    forward: bool
+    mode: str
     abi: Abi
     constants: tuple[int | str | None, ...]
     location: Location | None
@@ -63,10 +63,12 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
     text = with_constant_markers(text)
     module = LlvmModule(text)
     _refuse_other_modes(module, text)
-    entries = {name for name in module.declarations if _OURS.search(name)}
+    text = _with_idle_calls_defined(module, text)
+    entries = {name for name in module.declarations if MODES.search(name)}
     if not entries:
         return text, []
-    text = _with_maths_wrapped(_with_constants_propagated(text, entries), entries)
+    if given_functions := {name for name in entries if "__enzyme_iter" not in name}:
+        text = _with_maths_wrapped(_with_constants_propagated(text, given_functions), given_functions)
     module = LlvmModule(text)
     sites: list[Site] = []
 
@@ -75,7 +77,9 @@ def take_sites(text: str, tag: str) -> tuple[str, list[Site]]:
         if callee not in entries:
             return call[0]
         sites.append(site := _read(module, call, f"{PREFIX}{tag}.{len(sites)}"))
-        if not site.target:
+        if site.mode == "iter":
+            _require_counts(site)
+        elif not site.target:
             raise NotDifferentiableError(
                 "the function to differentiate is not known at compile time",
                 site.location,
@@ -102,11 +106,48 @@ def _refuse_other_modes(module: LlvmModule, text: str) -> None:
                 )
 
 
+def _require_counts(site: Site) -> None:
+    types = [site.abi.result, *(type for type, _ in site.abi.parameters)]
+    if len(types) != 3 or len(set(types)) > 1 or not re.fullmatch(r"i\d+", types[0]):
+        raise NotDifferentiableError(
+            "__enzyme_iter takes two integers, and returns one, all of the same type",
+            site.location,
+            "declare it as `long __enzyme_iter(long, long)`",
+        )
+
+
+def _with_idle_calls_defined(module: LlvmModule, text: str) -> str:
+    """Each calls a function that returns its first argument, if anything, and does no more."""
+    idle, bodies = set(filter(_IDLE.search, module.declarations)), list[str]()
+
+    def replace(call: re.Match[str]) -> str:
+        if symbol_name(call[3]) not in idle:
+            return call[0]
+        site = _read(module, call, f"__ld_idle.{len(bodies)}")
+        result, types = site.abi.result, [type for type, _ in site.abi.parameters]
+        if "virtualreverse" in call[3] and types != [result]:
+            raise NotDifferentiableError(
+                "__enzyme_virtualreverse takes one pointer, and returns one",
+                site.location,
+                "declare it so, or leave it out: a function is its own shadow here",
+            )
+        returned = "" if result == "void" else " %x0" if types[:1] == [result] else " zeroinitializer"
+        listed = ", ".join(f"{type} %x{i}" for i, type in enumerate(types))
+        bodies.append(
+            f"\ndefine internal {result} @{site.symbol}({listed}) alwaysinline {{\nentry:\n"
+            f"  ret {result}{returned}\n}}\n"
+        )
+        return f"{call[1]}{result} @{site.symbol}{call[4]}"
+
+    return _CALL.sub(replace, text) + "".join(bodies) if idle else text
+
+
 def _with_constants_propagated(text: str, entries: set[str]) -> str:
     """Bring markers and functions to the calls, through variables and through wrappers, even at -O0."""
     from libdescriptor.compiler.frontend.optimise import propagate_constants
 
     inlined: set[str] = set()
+    folded: set[str] = set()
     for attempt in range(_DEEPEST_WRAPPER):
         module = LlvmModule(text)
         bodies = {name: module.body(name) for name in module.definitions}
@@ -132,10 +173,11 @@ def _with_constants_propagated(text: str, entries: set[str]) -> str:
         wrappers = {name for name in unsure | getters if _is_discardable(module, name)}
         # Inlining a wrapper's own getters may be enough, and leaves it for a debugger to find.
         wrappers = (wrappers & getters) - inlined or wrappers - inlined
-        if attempt and not wrappers:
+        if not wrappers and folded.issuperset(name for name, found in calls.items() if found):
             break
         inlined |= wrappers
         callers = {name for name, body in bodies.items() if any(x in body for x in wrappers)}
+        folded |= {*calls, *callers}
         text = propagate_constants(text, {*calls, *callers}, wrappers)
     return text
 
@@ -185,7 +227,8 @@ def _read(module: LlvmModule, call: re.Match[str], name: str) -> Site:
         tokens.accept(",")
     abi = Header(result, parameters, prefix).abi._replace(convention="")
     location = module.metadata.location(tokens.after("!dbg"))
-    return Site(name, "__enzyme_fwddiff" in call[3], abi, tuple(constants), location)
+    mode = MODES.search(call[3])
+    return Site(name, mode[1] if mode else "", abi, tuple(constants), location)
 
 
 def _is_copied_container(call: re.Match[str], value: str) -> bool:

@@ -21,6 +21,8 @@ from libdescriptor.compiler.frontend import clang
 from libdescriptor.errors import CompileError, MissingDependencyError
 
 _GCC_FOLDERS = ("/usr/lib/gcc", "/usr/lib64/gcc")
+# Searched first, as Enzyme's own headers are written for its plugin.
+_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 _SECONDS_BEFORE_NOTICE = 3.0
 
 
@@ -60,7 +62,7 @@ class Toolchain:
         self.chosen = os.environ.get("LIBDESCRIPTOR_CLANG", "")
         self.bundled = not self.chosen and ("-stdlib=libc++" in flags or not _system_has_gcc())
         self._has_libcxx = "-stdlib=libc++" in flags
-        self._headers = libomp.header_flags(flags)
+        self._headers = [f"-I{_HEADERS}", *libomp.header_flags(flags)]
 
     def clang(self, language: str = "c++") -> list[str]:
         if self.chosen or self.bundled:

@@ -15,7 +15,7 @@ from libdescriptor.compiler.ir.nodes import Abi, Location
 from libdescriptor.errors import FileFormatError
 
 SECTION = ".libdescriptor"
-_MAGIC = b"libdescriptor unit 1\n"
+_MAGIC, _FIRST_MAGIC = b"libdescriptor unit 2\n", b"libdescriptor unit 1\n"
 _SUFFIX = re.compile(r"\.ld\.[0-9a-f]{12}")
 _PRIVATE_USES = re.compile(
     r"^(@llvm\.(global_[cd]tors|used|compiler\.used) = |!).*| personality .*", re.MULTILINE
@@ -42,7 +42,7 @@ def decode(data: bytes, name: str) -> list[Unit]:
     """The units in a section. There are several where `ld -r` has joined objects."""
     units = []
     while data:
-        if not data.startswith(_MAGIC):
+        if not data.startswith((_MAGIC, _FIRST_MAGIC)):
             raise FileFormatError(f"{name} was built by another release of libdescriptor: rebuild it")
         stream = zlib.decompressobj()
         try:
@@ -57,9 +57,11 @@ def decode(data: bytes, name: str) -> list[Unit]:
     return units
 
 
-def _site(symbol: str, forward: bool, abi: list, constants: list, location: list | None) -> Site:
+def _site(symbol: str, mode: str | bool, abi: list, constants: list, location: list | None) -> Site:
+    if isinstance(mode, bool):  # Version 1 only says whether it is forward.
+        mode = "fwddiff" if mode else "autodiff"
     convention = Abi(abi[0], tuple(map(tuple, abi[1])), *abi[2:])
-    return Site(symbol, forward, convention, tuple(constants), Location(*location) if location else None)
+    return Site(symbol, mode, convention, tuple(constants), Location(*location) if location else None)
 
 
 def source_names(message: str) -> str:
@@ -93,7 +95,7 @@ def make_unit(text: str, identity: str, *, visible: bool = False) -> Unit:
 
     return Unit(
         renamed(relinked(text, export), names),
-        tuple(Site(s.symbol, s.forward, s.abi, constants(s), s.location) for s in sites),
+        tuple(Site(s.symbol, s.mode, s.abi, constants(s), s.location) for s in sites),
         tuple(sorted(names.get(name, name) for name in shared)),
     )
 

@@ -1,14 +1,7 @@
 // Enzyme's calling convention from C. Each line of output is a name and numbers: see test_convention.py.
 #include <math.h>
-#include <stdio.h>
 
-#define SHOW(name, ...)                                                        \
-    do {                                                                       \
-        const double v[] = {__VA_ARGS__};                                      \
-        printf("%s", name);                                                    \
-        for (unsigned i = 0; i < sizeof v / sizeof *v; ++i) printf(" %.17g", v[i]); \
-        printf("\n");                                                          \
-    } while (0)
+#include "show.h"
 
 int enzyme_const, enzyme_dup;
 extern int enzyme_out, enzyme_dupnoneed, enzyme_width, enzyme_dupv, enzyme_primal_return;

@@ -117,7 +117,7 @@ int main(int n, char** words) {
         ("__enzyme_autodiff(chosen, 1.0)", 13, "not known at compile time"),
         ("__enzyme_autodiff(hidden, 1.0)", 13, "'hidden': its body is not visible"),
         ("__enzyme_fwddiff(square, enzyme_width, n, 1.0, 1.0)", 13, "enzyme_width needs a constant"),
-        ("__enzyme_autodiff(square, enzyme_tape, x, 1.0)", 13, "enzyme_tape is not supported"),
+        ("__enzyme_autodiff(square, enzyme_tape, x, 1.0)", 13, "enzyme_tape is not supported in"),
         ("__enzyme_reverse(square, 1.0)", 13, "__enzyme_reverse is not supported"),
         ("__enzyme_fwddiff(noisy, enzyme_width, 2, 1.0, 1.0, 2.0)", 6, "cannot be undone"),
         ("__enzyme_autodiff(blind, 1.0)", 8, "'hidden': its body is not visible"),

@@ -101,9 +101,10 @@ def test_a_hint_is_harmless(shop):
     ("header", "named"),
     [
         (
-            '__attribute__((enzyme_function_like("sin"))) double g(double x) { return x; }',
-            "enzyme_function_like",
+            '__attribute__((enzyme_function_like("pow"))) double g(double x) { return x; }',
+            "like 'pow', which is no function of <math.h> with its arguments",
         ),
+        ("[[enzyme_inactive]] double g(double x) { return x; }", "unknown attribute"),
         (
             "double g(double x) { __attribute__((enzyme_inactive)) double y = x; return y; }",
             "enzyme_inactive",

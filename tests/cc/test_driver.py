@@ -184,7 +184,7 @@ def test_damaged_and_newer_objects(files):
     for data, message in [
         (whole[: len(whole) // 2], "damaged object"),
         (whole[: start + 40] + bytes(8) + whole[start + 48 :], "damaged"),
-        (whole.replace(b"unit 1\n", b"unit 2\n"), "another release"),
+        (whole.replace(b"unit 2\n", b"unit 3\n"), "another release"),
         (b"!<arch>\ninner.o/ 12", "damaged archive"),
     ]:
         Path("inner.o").write_bytes(data)
@@ -192,10 +192,11 @@ def test_damaged_and_newer_objects(files):
             files.cc("main.o model.o inner.o")
 
 
-def test_a_unit_of_version_1_is_still_read():
-    (unit,) = units.decode((HERE / "unit-1.bin").read_bytes(), "sample")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_unit_of_each_version_is_read(version):
+    (unit,) = units.decode((HERE / f"unit-{version}.bin").read_bytes(), "sample")
     (site,) = unit.sites
-    assert (site.target, site.forward, site.location.line) == ("square", False, 9)
+    assert (site.target, site.mode, site.location.line) == ("square", "autodiff", 9)
     assert "fmul double" in unit.text and "square" in unit.shared
     assert units.decode(unit.encode() * 2, "joined") == [unit, unit]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from libdescriptor.compiler.analysis.activity import Activity
+from libdescriptor.compiler.analysis.overwrites import writes
 from libdescriptor.compiler.analysis.pointers import Pointers, accesses
 from libdescriptor.compiler.ir.build import allocate, load, offset
 from libdescriptor.compiler.ir.nodes import PTR, Function, Module, Op, Symbol, Type, Value, append, const
@@ -104,10 +105,24 @@ class Custom:
         return found[len(found) - count :]
 
     def augment(self) -> None:
-        outcomes = [[PTR, *self.types], self.types, [PTR, *self.types * 2], self.types * 2]
+        outcomes = [[PTR, *self.types], self.types, [PTR, *self.types * 2], self.types * 2, [PTR], []]
         found = self._invoke(self.rule.augmented, "ptr", [[]], outcomes)
         self.tape = [x for x in found[:1] if x.type == PTR]
-        self._primal(found[len(self.tape) :][: len(self.types)])
+        if self.types and len(found) == len(self.tape):
+            self._require_idle(self._function(self.rule.augmented))
+            append(self.call)
+        else:
+            self._primal(found[len(self.tape) :][: len(self.types)])
+
+    def _require_idle(self, augmented: Function) -> None:
+        """The function itself must give the result, so the rule must not have done its work already."""
+        pointers = Pointers(self.module, augmented)
+        written = (write.region for op in augmented.body.walk() for write in writes(op, pointers))
+        if any(region.kind == "argument" for region in written):
+            raise self._error(
+                f"'{readable(augmented.name)}' writes through its arguments, but doesn't return the result",
+                "return the function's result from it, after the tape if there is one",
+            )
 
     def gradient(self, bars: list[Value]) -> list[tuple[Value, Value]]:
         """From the adjoints of the float results, each float argument with its adjoint."""

@@ -10,6 +10,7 @@ SEARCHED_HEADERS, SYSTEM_HEADERS = "(searched)/", "(system)/"
 
 _SYSTEM = re.compile(
     r"^/usr/(local/)?(include|lib)|^/rustc/|^library/|(^|/)ziglang/lib/|/include/c\+\+/|/lib/clang/"
+    r"|(^|/)cc/include/enzyme/"
     rf"|^{OUR_HEADERS}/|{re.escape(SYSTEM_HEADERS)}"
 )
 
