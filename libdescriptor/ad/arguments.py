@@ -20,17 +20,34 @@ _ARGUMENT = re.compile(r"argument (\d+)")
 _ARENA_FULL, _LARGEST_ARENA = 1, 1 << 28
 
 
+class LongDouble(ctypes.c_longdouble):
+    """As a subclass, ctypes hands it back whole, and not rounded to a Python float."""
+
+
 def label(signature: Signature, position: int) -> str:
     name = signature.parameters[position].name
     return f"argument {position}{f' ({name})' if name else ''} of {signature.names[0]}"
 
 
 def c_type(parameter: Parameter) -> Any:
+    if parameter.dtype == "f16" and not parameter.pointer:
+        return LongDouble
     return ctypes.c_void_p if parameter.pointer else np.ctypeslib.as_ctypes_type(np.dtype(parameter.dtype))
 
 
 def c_value(value: Any) -> Any:
+    if isinstance(value, np.longdouble):
+        return LongDouble.from_buffer_copy(value.tobytes())
     return value.ctypes.data if isinstance(value, np.ndarray) else value
+
+
+def python_number(value: Any) -> Any:
+    """A float, unless NumPy's or ctypes's value is a long double. Anything else is left as it is."""
+    if isinstance(value, LongDouble):
+        return np.frombuffer(value, np.longdouble)[0]
+    if isinstance(value, np.ndarray | np.floating):
+        return value.reshape(())[()] if value.dtype == np.longdouble else value.item()
+    return value
 
 
 def checked(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
@@ -64,6 +81,8 @@ class Lengths:
         self.slots = [ctypes.c_uint64 if x.pointer else c_type(x) for x in signature.parameters]
 
     def check(self, values: Sequence[Any]) -> None:
+        if LongDouble in self.slots:  # It fits no slot of the probe's.
+            return
         arrays = tuple(i for i, value in enumerate(values) if isinstance(value, np.ndarray))
         if arrays not in self.probes:
             self.probes[arrays] = self.code.probe(self.signature.symbol, arrays) if arrays else None
@@ -90,14 +109,14 @@ class Lengths:
         return f"{label(self.signature, position)}, whose length is {values[position].size}"
 
 
-def _number(dtype: str, value: Any) -> int | float:
+def _number(dtype: str, value: Any) -> int | float | np.longdouble:
     if isinstance(value, np.ndarray | np.bool_) and value.ndim == 0:
         value = value.item()
     if dtype[0] == "f":
         if not isinstance(value, float | numbers.Real):
             raise InputError(f"must be a real number, not {type(value).__name__}")
         try:
-            return float(value)
+            return np.longdouble(value) if dtype == "f16" else float(value)
         except OverflowError:
             raise InputError("is too large for a floating-point number") from None
     if not isinstance(value, int | numbers.Integral):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor.ad.arguments import Lengths, c_type, c_value, checked, label
+from libdescriptor.ad.arguments import Lengths, c_type, c_value, checked, label, python_number
 from libdescriptor.cc import library
 from libdescriptor.cc.signatures import Parameter, Signature
 from libdescriptor.errors import InputError
@@ -108,7 +108,7 @@ class Function:
                     f"{label(self._signature, position)} is written to, but the array is read-only"
                 )
         self._lengths.check(values)
-        return self._entry(*map(c_value, values))
+        return python_number(self._entry(*map(c_value, values)))
 
     @cached_property
     def _lengths(self) -> Lengths:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from libdescriptor.ad.arguments import c_type, c_value, checked, label
+from libdescriptor.ad.arguments import c_type, c_value, checked, label, python_number
 from libdescriptor.ad.module import Function
 from libdescriptor.cc import library
 from libdescriptor.cc.signatures import Parameter
@@ -133,6 +133,10 @@ class Plan:
     def outputs(self, found: dict[int, Any]) -> Any:
         return tuple(found[i] for i in self.out) if self.several_outputs else found[self.out[0]]
 
+    def _scalar_type(self, position: int) -> str:
+        code = self.signature.result if position == RETURN else self.signature.parameters[position].dtype
+        return "f16" if code == "f16" else "f8"
+
     def _seeds(
         self, values: list[Any], positions: list[int], several: bool, given: Any, what: str
     ) -> dict[int, Any]:
@@ -142,7 +146,7 @@ class Plan:
         if several and (not isinstance(given, tuple | list) or len(given) != len(positions)):
             raise InputError(f"the {what} must be a tuple of {len(positions)}, one for each choice")
         for i, seed in zip(positions, given if several else [given], strict=False):
-            target = seeds[i] if i in self.arrays else np.zeros(())
+            target = seeds[i] if i in self.arrays else np.zeros((), self._scalar_type(i))
             try:
                 seed = np.asarray(seed)
             except ValueError:
@@ -153,7 +157,7 @@ class Plan:
                 owner = f"the result of {self.name}" if i == RETURN else label(self.signature, i)
                 raise InputError(f"the {what} has shape {seed.shape}, but {owner} has shape {target.shape}")
             target[...] = seed.reshape(target.shape)
-            seeds[i] = target if i in self.arrays else float(target)
+            seeds[i] = target if i in self.arrays else python_number(target)
         return seeds
 
     def run(self, arguments: Sequence[Any], cotangent: Any, tangent: Any) -> tuple[Any, Any]:
@@ -176,17 +180,17 @@ class Plan:
             if "reverse" in self.modes:
                 found["bar dot"] = self._seeds(values, [], False, None, "")
                 passed += [found["bar dot"][i] for i in self.arrays]
-        memory = (ctypes.c_double * len(self.results))()
+        memory = (ctypes.c_longdouble * len(self.results))()
         self.entry(*map(c_value, passed), memory)
         for slot, ((kind, i), code) in enumerate(self.results):
-            found[kind][i] = (
-                memory[slot] if code == "f8" else ctypes.c_float.from_buffer(memory, 8 * slot).value
-            )
+            if code[0] == "f":
+                found[kind][i] = python_number(np.frombuffer(memory, code, 1, 16 * slot))
         if self.modes == ("forward",):
             return self.outputs(found["value"]), self.outputs(found["value dot"])
         gradients = found["bar dot" if "forward" in self.modes else "bar"]
         # A number that was passed by its address gets a number back.
         wanted = [
-            gradients[i] if isinstance(arguments[i], np.ndarray) else float(gradients[i]) for i in self.wrt
+            gradients[i] if isinstance(arguments[i], np.ndarray) else python_number(gradients[i])
+            for i in self.wrt
         ]
         return self.outputs(found["value"]), tuple(wanted) if self.several_inputs else wanted[0]

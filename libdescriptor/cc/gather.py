@@ -150,7 +150,9 @@ class Gathered:
         texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
         texts += library_bodies(self._named, texts)
         keep = {*self.natives, *kept, _ROOTS}
-        self.text = optimise([*texts, keeper], keep, whole=True, outlined=self._too_big())
+        self.text = optimise(
+            [*texts, keeper], keep, whole=True, outlined=self._too_big(), foreign=sources.opaque
+        )
         self.llvm = LlvmModule(self.text)
 
         self.module = module = translate(self.llvm, [*required, _ROOTS])

@@ -43,7 +43,7 @@ _loaded: dict[str, Library] = {}
 class Derivative:
     """`modes` are applied in order: "reverse", "forward", or the first and then the second.
 
-    The entry takes the derivative's arguments, then memory with 8 bytes for each of its results.
+    The entry takes the derivative's arguments, then memory with 16 bytes for each of its results.
     Forward over reverse follows `inputs` and all of their shadows.
     """
 
@@ -242,7 +242,7 @@ def _as_entry(function: Function) -> Function:
     body.params.append(Value(PTR))
     with into(body, function.location):
         for position, value in enumerate(body.yields):
-            store(offset(body.params[-1], 8 * position), value)
+            store(offset(body.params[-1], 16 * position), value)
     body.yields, function.name, function.abi = [], _ENTRY, None
     return function
 

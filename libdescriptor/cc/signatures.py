@@ -24,7 +24,7 @@ _ENCODINGS = {
     "unsigned_char": "u",
     "boolean": "b",
 }
-_NUMPY_TYPES = "f4 f8 c8 c16 i1 i2 i4 i8 u1 u2 u4 u8 b1".split()
+_NUMPY_TYPES = "f4 f8 f16 c8 c16 i1 i2 i4 i8 u1 u2 u4 u8 b1".split()
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 
 
@@ -91,13 +91,15 @@ def _signature(module: LlvmModule, symbol: str) -> Signature:
     result = {"void": "void", "ptr": "pointer"}.get(header.result.spelling)
     result = result or _scalar(metadata, header.result, declared[0])
     if not result or not all(x.dtype or x.pointer for x in parameters):
-        obstacle = obstacle or "takes or returns a struct, a vector or a long double by value"
+        obstacle = obstacle or "takes or returns a struct, a vector or a number that NumPy lacks by value"
     spellings = (program.get("name", "").strip('"'), readable(symbol), symbol)
     known = tuple(dict.fromkeys(filter(None, spellings)))
     return Signature(symbol, known, result, tuple(parameters), fortran, obstacle)
 
 
 def _scalar(metadata: Metadata, type: LlvmType, node: str) -> str:
+    if type.spelling == "x86_fp80":
+        return "f16"
     if type.scalar is None or type.scalar.bits > 64 or type.spelling == "half":
         return ""
     if type.scalar.bits == 1:
@@ -121,6 +123,8 @@ def _dtype(fields: dict[str, str]) -> str:
     if re.fullmatch(r'"complex<(double|float)>"', fields.get("name", "")):
         return "c16" if "double" in fields["name"] else "c8"
     code = f"{kind}{int(fields.get('size', 0)) // 8}"
+    if code == "f16" and fields.get("name") != '"long double"':
+        return "V"
     return code if code in _NUMPY_TYPES else "V" if fields else ""
 
 
@@ -158,7 +162,9 @@ def refined(signature: Signature, module: Module, function: Function) -> Signatu
                     written.add(region.argument)
                 if op.name in ("load", "store", "accumulate") and not region.indirect:
                     type = (op.result if op.name == "load" else op.args[1]).type
-                    used.setdefault(region.argument, set()).add(f"{type.kind[0]}{type.size}")
+                    used.setdefault(region.argument, set()).add(
+                        f"{type.kind[0]}{16 if type.bits == 80 else type.size}"
+                    )
 
     def refine(position: int, parameter: Parameter) -> Parameter:
         types = used.get(position, set())

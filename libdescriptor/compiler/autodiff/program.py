@@ -15,7 +15,7 @@ from dataclasses import replace
 from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.calls import direct_callee, is_harmless, only_prints, used_functions
 from libdescriptor.compiler.analysis.pointers import Pointers
-from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir import libm, ops
 from libdescriptor.compiler.ir.build import (
     allocate,
     apply,
@@ -213,7 +213,7 @@ def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] 
         effect("free", args, via=name)
         return []
     if len(results) == 1 and len(set(types)) == 1 and types[0].is_float:
-        name = name.removesuffix("f") if types[0].bits == 32 else name
+        name = libm.stem(name, types[0].bits)
         return [emit(name, args, types[0])] if name in ops.MATHS else None
     return None
 

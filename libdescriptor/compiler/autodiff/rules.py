@@ -15,8 +15,14 @@ from libdescriptor.compiler.ir.ops import words
 
 Slope = Value | float | None
 
-_LN2, _LN10 = math.log(2), math.log(10)
-_GAUSS = 2 / math.sqrt(math.pi)
+# Each as the nearest double, and what a long double adds to that.
+_LN2, _LN10 = (math.log(2), 2.3190468138462996e-17), (math.log(10), -2.1707562233822494e-16)
+_PI, _GAUSS = (math.pi, 1.2246467991473532e-16), (2 / math.sqrt(math.pi), 1.533545961316588e-17)
+
+
+def _constant(parts: tuple[float, float], like: Value, sign: float = 1) -> Value:
+    nearest = const(like.type, sign * parts[0])
+    return nearest + sign * parts[1] if like.type.bits > 64 else nearest
 
 
 def _quotient(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:
@@ -77,32 +83,38 @@ def _sech_squared(tanh: Value, x: Value) -> Value:
     return 4 * decay * inverse * inverse
 
 
-def _error_function(factor: float) -> Callable[..., tuple[Slope, ...]]:
+def _error_function(sign: float) -> Callable[..., tuple[Slope, ...]]:
     def rule(out: Value, x: Value, gaussian: Value | None = None) -> tuple[Slope, ...]:
+        factor = _constant(_GAUSS, x, sign)
         return (factor * apply("exp", -(x * x)),) if gaussian is None else (factor * gaussian, None)
 
     return rule
 
 
 def _digamma(x: Value) -> Value:
-    """By reflection, ten steps of the recurrence, and the asymptotic series."""
+    """By reflection, ten or twenty steps of the recurrence, and the asymptotic series."""
     reflected = compare("olt", x, 0.5)
     z = select(reflected, 1 - x, x)
-    steps = sum((1 / (z + k) for k in range(1, 10)), 1 / z)
-    z = z + 10
+    count, pi = 20 if x.type.bits > 64 else 10, _constant(_PI, x)
+    steps = sum((1 / (z + k) for k in range(1, count)), 1 / z)
+    z = z + count
     t = 1 / (z * z)
     series = t * (1 / 12)
     for coefficient in (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
         series = t * (series + coefficient)
     value = apply("log", z) - 0.5 / z - series - steps
-    turn = select(reflected, x - apply("rint", x), 0.5) * math.pi
-    return value - select(reflected, math.pi * apply("cos", turn) / apply("sin", turn), 0.0)
+    turn = select(reflected, x - apply("rint", x), 0.5) * pi
+    return value - select(reflected, pi * apply("cos", turn) / apply("sin", turn), 0.0)
 
 
 def _bessel_j1(out: Value, x: Value) -> tuple[Slope]:
     small = compare("olt", apply("fabs", x), 1e-3)
     t = x * x
     return (select(small, 0.5 - t * (3 / 16 - t * (5 / 384)), apply("j0", x) - out / x),)
+
+
+def _bessel(name: str) -> Callable[..., tuple[Slope, Slope]]:
+    return lambda out, x, n: (0.5 * (emit(name, [x, n - 1], x.type) - emit(name, [x, n + 1], x.type)), None)
 
 
 PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
@@ -125,12 +137,12 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "powi": _integer_power,
     "ldexp": lambda out, x, k: (emit("ldexp", [const(x.type, 1), k], x.type), None),
     "exp": lambda out, x: (out,),
-    "exp2": lambda out, x: (out * _LN2,),
-    "exp10": lambda out, x: (out * _LN10,),
+    "exp2": lambda out, x: (out * _constant(_LN2, x),),
+    "exp10": lambda out, x: (out * _constant(_LN10, x),),
     "expm1": lambda out, x: (apply("exp", x),),
     "log": lambda out, x: (1 / x,),
-    "log2": lambda out, x: (1 / (x * _LN2),),
-    "log10": lambda out, x: (1 / (x * _LN10),),
+    "log2": lambda out, x: (1 / (x * _constant(_LN2, x)),),
+    "log10": lambda out, x: (1 / (x * _constant(_LN10, x)),),
     "log1p": lambda out, x: (1 / (1 + x),),
     "sin": lambda out, x: (apply("cos", x),),
     "cos": lambda out, x: (-apply("sin", x),),
@@ -145,14 +157,16 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
     "asinh": lambda out, x: (1 / apply("hypot", x, 1),),
     "acosh": lambda out, x: (1 / (apply("sqrt", x - 1) * apply("sqrt", x + 1)),),
     "atanh": lambda out, x: (1 / ((1 - x) * (1 + x)),),
-    "erf": _error_function(_GAUSS),
-    "erfc": _error_function(-_GAUSS),
+    "erf": _error_function(1),
+    "erfc": _error_function(-1),
     "lgamma": lambda out, x: (_digamma(x),),
     "tgamma": lambda out, x: (out * _digamma(x),),
     "j0": lambda out, x: (-apply("j1", x),),
     "j1": _bessel_j1,
     "y0": lambda out, x: (-apply("y1", x),),
     "y1": lambda out, x: (apply("y0", x) - out / x,),
+    "jn": _bessel("jn"),
+    "yn": _bessel("yn"),
     "fabs": lambda out, x: (_sign(x),),
     "copysign": lambda out, x, y: (_sign(x) * apply("copysign", 1, y), None),
     "fmin": _first_wins("ole"),
@@ -168,7 +182,7 @@ PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
 # Finite operands can give these an infinite or NaN result.
 SINGULAR = words(
     """fdiv sqrt pow pow_below powi ldexp exp exp2 exp10 expm1 log log2 log10 log1p asin acos sinh cosh
-    acosh atanh lgamma tgamma y0 y1 fmod remainder"""
+    acosh atanh lgamma tgamma y0 y1 yn fmod remainder"""
 )
 
 

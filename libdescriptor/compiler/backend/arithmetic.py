@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from libdescriptor.compiler.backend import avx512
 from libdescriptor.compiler.backend.syntax import result_type, suffix
 from libdescriptor.compiler.backend.writer import Writer
-from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir import libm, ops
 from libdescriptor.compiler.ir.nodes import I32, Op, Value, const, number, undef
 
 # The ops that LLVM has an intrinsic for. It calls libm lane by lane where there is no instruction.
@@ -31,7 +31,6 @@ _INSTRUCTIONS = ops.ROUNDINGS | {
     "fmaximum",
     "ldexp",
 }
-_LIBM_SUFFIXES = {32: "f", 64: "", 80: "l", 128: "l"}
 _PURE_CALL = "nounwind willreturn memory(none)"
 
 
@@ -45,11 +44,17 @@ def _overloaded(w: Writer, name: str, args: Sequence[Value]) -> Value:
 
 
 def _libm(w: Writer, name: str, args: Sequence[Value]) -> Value:
-    type = args[0].type
-    name += _LIBM_SUFFIXES[type.bits]
+    type = next(x.type for x in args if x.type.is_float)
+    name += libm.SUFFIXES[type.bits][0]
     return w.join(
         [w.call(name, type.scalar, [w.lane(x, i) for x in args], _PURE_CALL) for i in range(type.lanes)]
     )
+
+
+def _builtin(w: Writer, op: Op) -> Value:
+    if op.name in ("fminimum", "fmaximum") and op.result.type.bits > 64:  # LLVM 22 aborts on these.
+        return _libm(w, op.name, op.args)
+    return _overloaded(w, _INTRINSICS[op.name], op.args)
 
 
 def _integer(w: Writer, op: Op) -> Value:
@@ -153,9 +158,10 @@ RULES: dict[str, Callable[[Writer, Op], Value]] = {
     **dict.fromkeys(ops.MATHS, lambda w, op: _libm(w, op.name, op.args)),
     **dict.fromkeys(ops.INTEGER, _integer),
     **dict.fromkeys(ops.CASTS, _cast),
-    **dict.fromkeys(_INTRINSICS, lambda w, op: _overloaded(w, _INTRINSICS[op.name], op.args)),
+    **dict.fromkeys(_INTRINSICS, _builtin),
     **dict.fromkeys(["shl", "lshr", "ashr"], _shift),
     **dict.fromkeys(["fadd", "fsub", "fmul", "fdiv"], _real),
+    **dict.fromkeys(["jn", "yn"], lambda w, op: _libm(w, op.name, op.args[::-1])),
     "fneg": _listed("fneg"),
     "fmod": lambda w, op: w.arithmetic("frem", op.args[0], op.args[1]),
     "icmp": _compare,

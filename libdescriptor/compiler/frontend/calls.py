@@ -8,11 +8,9 @@ from typing import Any
 
 from libdescriptor.compiler.frontend.library import HYPOT3
 from libdescriptor.compiler.frontend.operands import resize
-from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir import libm, ops
 from libdescriptor.compiler.ir.build import apply, cast, clear, compare, effect, emit, load, select, store
 from libdescriptor.compiler.ir.nodes import (
-    F32,
-    F64,
     I1,
     I8,
     I32,
@@ -47,6 +45,9 @@ _RENAMED = {
     "maximum": "fmaximum",
     "scalbn": "ldexp",
     "drem": "remainder",
+    "fminimum_num": "fmin",
+    "fmaximum_num": "fmax",
+    "logp1": "log1p",
     "__exp10": "exp10",
 }
 _ARITY = dict.fromkeys(
@@ -58,6 +59,12 @@ _TRAPS = {
     18: {"message": "uses an index outside the bounds of an array", "kind": "bounds"},
 }
 _PURE_INTEGER = re.compile(r"ctpop|ctlz|cttz|bswap|bitreverse|fsh[lr]|[su](add|sub|shl)\.sat")
+_QUERIES = re.compile(
+    r"""(u?fromfpx? | llogb | totalorder(mag)? | getpayload | _*(finite|isinf|isnan)
+    | __(fpclassify|signbit|issignaling|iseqsig|iscanonical) )(f|l|f32x?|f64x?|f128)?""",
+    re.VERBOSE,
+)
+_LEAST_NORMAL = {32: -126, 64: -1022, 80: -16382, 128: -16382}  # As powers of two.
 _NEW = re.compile(r"malloc$|_Zn[wa]m(St11align_val_t)?(RKSt9nothrow_t)?$|.*__rust_alloc(_zeroed)?$")
 _DELETE = re.compile(r"free$|_Zd[la]Pvm?(St11align_val_t)?(RKSt9nothrow_t)?$|.*__rust_dealloc$")
 
@@ -131,7 +138,8 @@ def _three_way(sign: str) -> Expansion:
 def _is_class(types: Sequence[Type], x: Value, mask: Value) -> list[Value]:
     """The mask's bits are: two kinds of NaN, then -inf, normal, subnormal, zero and their mirror images."""
     size, bits = apply("fabs", x), number(mask)
-    tiny, infinity = (2.0**-1022 if x.type == F64 else 2.0**-126), float("inf")
+    power, infinity = _LEAST_NORMAL[x.type.bits], float("inf")
+    tiny = 2.0**power or _maths("ldexp", x.type, const(x.type, 1), const(I32, power))
     classes = [
         lambda: compare("oeq", size, infinity),
         lambda: apply("and", compare("oge", size, tiny), compare("olt", size, infinity)),
@@ -232,6 +240,11 @@ def is_maths(name: str) -> bool:
     return _RENAMED.get(name, name) in ops.MATHS
 
 
+def is_query(name: str) -> bool:
+    """Whether this is a function of libm that only classifies, compares or rounds floats."""
+    return _QUERIES.fullmatch(name) is not None
+
+
 def base_name(callee: str) -> str:
     """ "llvm.fabs.f64" without its prefix and its types."""
     return _SUFFIX.sub("", callee).removeprefix("llvm.")
@@ -239,7 +252,7 @@ def base_name(callee: str) -> str:
 
 def intrinsic(name: str, types: Sequence[Type], args: list[Value]) -> Sequence[Value] | None:
     """One lane of an intrinsic, or None where we don't know it."""
-    if any(x.type.is_float and x.type not in (F32, F64) for x in args) and name != "fmuladd":
+    if any(x.type.is_float and x.type.bits not in libm.SUFFIXES for x in args) and name != "fmuladd":
         return None
     if name in _INTRINSICS:
         return _INTRINSICS[name](types, *args)
@@ -275,8 +288,11 @@ def transfer(name: str, args: list[Value], attrs: dict[str, Any]) -> None:
 def library(name: str, types: Sequence[Type], args: list[Value]) -> Sequence[Value] | None:
     """A function of the C, C++ or Rust library that has no body here, or None for any other."""
     kinds = [x.type for x in args]
-    if kinds[:1] in ([F64], [F32]):
+    if kinds and kinds[0].is_float:
         return _libm(name, types, args)
+    if kinds == [I32, *types] and len(types) == 1 and types[0].is_float:
+        bessel = libm.stem(name, types[0].bits)
+        return [_maths(bessel, types[0], *args[::-1])] if bessel in ("jn", "yn") else None
     if name in ("abs", "labs", "llabs") and kinds == list(types):
         return _absolute(types, *args)
     if name in ("memcpy", "memmove", "memset") and len(args) == 3:
@@ -299,15 +315,14 @@ def _libm(name: str, types: Sequence[Type], args: list[Value]) -> Sequence[Value
     type = args[0].type
     if finite := re.fullmatch(r"__(\w+)_finite", name):
         name = finite[1]
-    if name in ("__powidf2", "__powisf2") and len(args) == 2:
+    if name in ("__powidf2", "__powisf2", "__powixf2") and len(args) == 2:
         return [_maths("powi", type, *args)]
-    if type == F32:
-        name = name[:-1] if name.endswith("f") else ""
+    name = libm.stem(name, type.bits)
     if name in _LIBM:
         arity, expand = _LIBM[name]
         return expand(types, *args) if len(args) == arity else None
     # LLVM's own names for these are not libm's, so a function that has one is the user's.
-    if name.endswith("num") or name in ("minimum", "maximum", "ftrunc", "powi"):
+    if re.fullmatch(r"(min|max)(imum|num|imumnum)|ftrunc|powi|jn|yn", name):
         return None
     name = _RENAMED.get(name, name)
     rest = [I32] if name == "ldexp" else [type] * (_ARITY.get(name, 1) - 1)

@@ -159,8 +159,8 @@ class FunctionReader:
             # LLVM writes 2 * i + 1 as an `or`, which would hide that it is affine.
             name, flags = "add", ["nuw", "nsw"]
         if name == "frem":
-            if type.leaves[0].bits not in (32, 64):
-                raise Unsupported("a remainder of long doubles")
+            if type.leaves[0].bits == 16:
+                raise Unsupported("a remainder in half precision")
             name = "fmod"
         kept = " ".join(flag for flag in flags if flag in ("nuw", "nsw"))
         attrs = {"flags": kept} if kept else {}
@@ -307,6 +307,8 @@ class FunctionReader:
         attrs: dict[str, Any] = {"abi": Header(result, parameters, prefix, fixed).abi}
         if effects := self.module.effects(name, [t for t in tokens.items[tokens.position :] if t[0] == "#"]):
             attrs["effects"] = effects
+        if calls.is_query(name) and name not in self.module.definitions:
+            attrs |= {"inactive": True, "effects": "reads"}
         return append(Op("call", [callee, *args], result.leaves, attrs=attrs)).results
 
     _on_invoke = _on_call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 
@@ -108,23 +109,44 @@ def convert(name: str, values: list[Value], type: LlvmType) -> list[Value]:
     return [build.emit(name, [value], leaf) for value, leaf in zip(values, type.leaves, strict=True)]
 
 
-def _number(token: str, type: Type) -> Value:
+def _number(token: str, type: Type, as_bits: bool) -> Value:
     if not type.is_float:
         return const(type, int(token))
     if not token.startswith("0x"):
         return const(type, float(token))
     if token[2] not in "KLH":
         return const(type, struct.unpack(">d", bytes.fromhex(token[2:].zfill(16)))[0])
-    # Python has no such floats, so keep the bits. LLVM prints an fp128's low half first.
-    digits = token[19:] + token[3:19] if token[2] == "L" else token[3:]
-    return build.emit("bitcast", [const(Type("int", type.bits), int(digits, 16))], type)
+    bits = wide_bits(token)
+    if not as_bits and type.bits > 64 and (value := _as_double(bits, type.bits)) is not None:
+        return const(type, value)
+    return build.emit("bitcast", [const(Type("int", type.bits), bits)], type)  # Python has no such floats.
+
+
+def wide_bits(token: str) -> int:
+    """Of a half or a long double. LLVM prints an fp128's low half first."""
+    return int(token[19:] + token[3:19] if token[2] == "L" else token[3:], 16)
+
+
+def _as_double(bits: int, size: int) -> float | None:
+    """A long double's value, if a normal double, a zero or an infinity has it too."""
+    head, digits = divmod(bits, 1 << size - 16)
+    sign, power = -1.0 if head >> 15 else 1.0, (head & 0x7FFF) - 16383
+    places = 63 if size == 80 else 112
+    fraction, rest = divmod(digits % (1 << places), 1 << places - 52)
+    if power in (-16383, 16384) and not fraction and not rest:
+        return sign * (math.inf if power > 0 else 0.0)
+    return math.ldexp(sign * (1 + fraction / 2**52), power) if not rest and abs(power) <= 1022 else None
 
 
 class Operands:
-    """`named` maps each local name, such as "%x", to its scalars."""
+    """`named` maps each local name, such as "%x", to its scalars.
 
-    def __init__(self, types: Types, resolve: Callable[[str], str]) -> None:
+    With `as_bits`, every long double is a `bitcast` of an integer.
+    """
+
+    def __init__(self, types: Types, resolve: Callable[[str], str], as_bits: bool = False) -> None:
         self.types = types
+        self.as_bits = as_bits
         self.resolve = resolve
         self.named: dict[str, list[Value]] = {}
 
@@ -148,7 +170,7 @@ class Operands:
         if token[0] == "@":
             return [Symbol(self.resolve(symbol_name(token)))]
         if token[0] in "-0123456789":
-            return [_number(token, type.leaves[0])]
+            return [_number(token, type.leaves[0], self.as_bits)]
         if token in ("undef", "poison"):
             return [undef(leaf) for leaf in type.leaves]
         if token in ("zeroinitializer", "null", "false", "none", "true"):

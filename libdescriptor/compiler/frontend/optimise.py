@@ -51,16 +51,17 @@ def optimise(
     outlined: Collection[str] = (),
     only_inline: bool = False,
     kernel: bool = False,
+    foreign: Collection[str] = (),
 ) -> str:
     """Link modules, given as LLVM text or bitcode, and return optimised text.
 
     With `keep`, every other definition becomes internal, and goes if nothing uses it. With `whole`,
     every call that can be inlined is, unless it is of one of `outlined`, and exceptions are never caught.
     With `only_inline` as well, no more is done than that, and freeing variables from memory.
-    A `kernel` is to be widened.
+    A `kernel` is to be widened. The `foreign` functions are the user's, whatever libraries use their names.
     """
     modules = [sources] if isinstance(sources, str | bytes) else sources
-    with _LOCK, llvm.create_context() as context, _link(modules, context, whole) as module:
+    with _LOCK, llvm.create_context() as context, _link(modules, context, whole, foreign) as module:
         if keep is not None:
             for symbol in (*module.functions, *module.global_variables):
                 # A library's own vtable or type name must stay the only one.
@@ -129,22 +130,35 @@ def propagate_constants(text: str, names: Collection[str], inlined: Collection[s
         return str(module)
 
 
-def _link(sources: Sequence[str | bytes], context: llvm.ContextRef, whole: bool) -> llvm.ModuleRef:
+def _link(
+    sources: Sequence[str | bytes], context: llvm.ContextRef, whole: bool, foreign: Collection[str]
+) -> llvm.ModuleRef:
     try:
         module, *others = (_parse(source, context, whole) for source in sources)
         for other in others:
             module.link_in(other)
-        names, text = missing_bodies({f.name for f in module.functions if f.is_declaration})
+        declared = {x.name: x for x in (*module.functions, *module.global_variables) if x.is_declaration}
+        names, text = missing_bodies(declared.keys() - set(foreign))
         if names:
             bodies = _parse(text, context, whole)
             bodies.triple, bodies.data_layout = module.triple, module.data_layout
+            wanted = [x for x in names if x in declared and x not in foreign]
+            wanted = [x for x in wanted if _may_be_same(declared[x], bodies.get_function(x))]
+            for name in set(names).difference(wanted):
+                bodies.get_function(name).linkage = "internal"
             module.link_in(bodies)
-            for name in names:
+            for name in wanted:
                 module.get_function(name).linkage = "internal"
         module.verify()
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot read this code: {str(error).strip()}") from None
     return module
+
+
+def _may_be_same(declared: llvm.ValueRef, ours: llvm.ValueRef) -> bool:
+    """Other languages pass complex numbers as structs, so only plain types can tell two functions apart."""
+    type = str(declared.global_value_type)
+    return type == str(ours.global_value_type) or re.search(r"[{<\[]|\.\.\.", type) is not None
 
 
 def _parse(source: str | bytes, context: llvm.ContextRef, whole: bool) -> llvm.ModuleRef:

@@ -19,7 +19,7 @@ def read_global(module: LlvmModule, name: str) -> Global:
     tokens = Tokens(module.variables[name])
     words = module.read_prefix(tokens)
     variable = Global(name, 0, None, "constant" in words, thread_local="thread_local" in words)
-    operands = Operands(module.types, module.resolve)
+    operands = Operands(module.types, module.resolve, as_bits=True)
     data = bytearray()
     lengths: dict[LlvmType, int] = {}  # In tokens. Large tables repeat a few types many times.
 

@@ -61,6 +61,8 @@ def _unsigned(value: Value) -> int:
 def _evaluate(op: Op) -> Value | None:
     type, first = op.result.type, op.args[0]
     numbers = [number(x) for x in op.args]
+    if type.is_float and type.bits > 64 and op.name not in ("fneg", "fpext", "splat"):
+        return None  # Python has no such floats.
     if op.name in _ARITHMETIC and (first.type.bits > 1 or op.name not in ("smin", "smax")):
         return const(type, _ARITHMETIC[op.name](*numbers))
     if op.name == "fdiv" and numbers[1] != 0:

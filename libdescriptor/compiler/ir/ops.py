@@ -3,7 +3,7 @@
 Arithmetic
     Integer `INTEGER` ops may carry `flags` ("nsw", "nuw" or both); dropping them is always safe.
     `icmp` and `fcmp` carry `predicate`. `MATHS` are libm's functions at the operands' type, where
-    `powi` and `ldexp` take an i32 second. `fma` rounds once; `fmuladd` rounds once or twice,
+    those `WITH_INTEGER` take an i32 second. `fma` rounds once; `fmuladd` rounds once or twice,
     whichever is faster, and is made only after differentiation.
     `smul(a, b)` is a·b, but 0 wherever a is 0, even if b is infinite or NaN. With `both` set it is
     0 wherever either is. It obeys the product rule, and is lowered after all differentiation.
@@ -88,9 +88,10 @@ ROUNDINGS = frozenset(["floor", "ceil", "ftrunc", "round", "rint"])  # libm's tr
 # fminimum and fmaximum propagate NaN; fmin and fmax drop it.
 MATHS = ROUNDINGS | words(
     """sqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p logb pow powi ldexp hypot fma sin cos tan
-    asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma j0 j1 y0 y1 fabs
+    asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma j0 j1 jn y0 y1 yn fabs
     copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter"""
 )
+WITH_INTEGER = words("powi ldexp jn yn")
 LANES = words("splat iota extract insert shuffle reduce")
 PURE = INTEGER | FLOAT | CASTS | MATHS | LANES | {"icmp", "fcmp", "select", "ptradd", "intrinsic"}
 COPIES = frozenset(["memcpy", "memmove"])

@@ -6,7 +6,7 @@ from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.nodes import I1, I64, Block, Const, Function, Op, Symbol, Value
 from libdescriptor.compiler.ir.printer import show
 
-_SAME_TYPES = ops.INTEGER | ops.FLOAT | ops.MATHS - {"powi", "ldexp"}
+_SAME_TYPES = ops.INTEGER | ops.FLOAT | ops.MATHS - ops.WITH_INTEGER
 
 
 def verify(function: Function) -> None:

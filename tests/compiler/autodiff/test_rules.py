@@ -58,6 +58,8 @@ CASES = {
     "j1": (mp.j1, [*ONE, (0.0,), (5e-4,)]),
     "y0": (lambda x: mp.bessely(0, x), POSITIVE),
     "y1": (lambda x: mp.bessely(1, x), POSITIVE),
+    "jn": (lambda x: mp.besselj(2, x), [*ONE, (0.0,)], lambda x: emit("jn", [x, const(I32, 2)], F64)),
+    "yn": (lambda x: mp.bessely(3, x), POSITIVE, lambda x: emit("yn", [x, const(I32, 3)], F64)),
     "fabs": (abs, ONE),
     "copysign": (lambda x, y: abs(x) * mp.sign(y), TWO),
     **dict.fromkeys(["fmin", "fminimum"], (min, TWO)),
