@@ -30,4 +30,5 @@ double final_angle(double stiffness, long steps) {
 int main(int argc, char** argv) {
     const long steps = argc > 1 ? std::atol(argv[1]) : 1000000;
     std::printf("slope %.10f\n", __enzyme_autodiff((void*)final_angle, 2.0, steps));
+    return 0;
 }

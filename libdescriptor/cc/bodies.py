@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from libdescriptor.compiler.backend.machine import Program
+from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.cache import cached_text
 from libdescriptor.compiler.frontend.clang import compile_file
 
@@ -25,7 +27,8 @@ def _compiled(name: str) -> str:
 
 
 def runtime() -> str:
-    text = _compiled("runtime.c")
+    """Optimised already, as it is linked after the code that calls it has been."""
+    text = cached_text(["runtime"], lambda: Program(_compiled("runtime.c"), host_target()).llvm())
     return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
 
 

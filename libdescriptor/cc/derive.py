@@ -11,6 +11,7 @@ from itertools import chain
 
 from libdescriptor.cc.batch import Batch
 from libdescriptor.cc.bodies import runtime
+from libdescriptor.cc.checkpoints import add_checkpoints
 from libdescriptor.cc.convention import Derivative, Request
 from libdescriptor.cc.directions import rehearsal
 from libdescriptor.cc.gather import Gathered, Sources
@@ -216,6 +217,7 @@ class Derivatives:
             names += [self.site(name).name for name in nested]
         for name in self._stand_ins:
             del module.functions[name]
+        add_checkpoints(module, [module.functions[name] for name in names])
         for name in names:
             make_room(module, module.functions[name])
         pending = list(names)

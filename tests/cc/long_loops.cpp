@@ -1,6 +1,5 @@
-// Loops with long tapes. `./program NAME` prints what the loop does, then its slope in both modes.
+// Loops with long tapes. `./program NAME MODE STEPS` prints what the loop does, then its slope.
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <cmath>
 #include <cstdio>
@@ -207,7 +206,6 @@ int main(int, char** argv) {
     if (name == "second" && is_reverse) printf("slope %.17g\n", __enzyme_fwddiff((void*)slope_of_allocates, 0.7, 1.0, n));
     if (name == "second" && !is_reverse) printf("slope %.17g\n", __enzyme_fwddiff((void*)forward_slope, 0.7, 1.0, n));
     printf("counted %ld\n", name == "ruled" && !is_reverse ? n / 4 : counted);
-    rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    fprintf(stderr, "%ld %ld\n", usage.ru_maxrss, (long)(mallinfo2().uordblks - before));
+    fprintf(stderr, "%ld ", (long)(mallinfo2().uordblks - before));
+    std::cerr << std::ifstream("/proc/self/status").rdbuf();
 }
