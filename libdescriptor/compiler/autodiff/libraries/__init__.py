@@ -1,6 +1,6 @@
 """Rules for calls into libraries whose code we don't have.
 
-`note` tells the analyses what a call does to memory, and `shadows.py` then asks for its rule. Both kinds
+`calls.py` notes for the analyses what a call does to memory, and later finds its rule. Both kinds
 of rule state only the tangent, which is linear. Reverse mode runs its transpose.
 
 `blas.py` is the table for BLAS and LAPACK, `steps.py` the linear steps that it is written in, and `mpi.py`

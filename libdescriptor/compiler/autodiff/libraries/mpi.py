@@ -1,0 +1,283 @@
+"""The table of MPI.
+
+Every message of floats carries derivatives, since a rank can't know which of its partner's are active. A call
+goes to its namesake in `cc/mpi/`, after a *lane* that gives the shadows of its buffers. In reverse mode that
+records what was sent and received, and the backward sweep has it undone. A lane's own derivative is one more.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from libdescriptor.compiler.analysis.libraries import Effects, Extent, Span, communicates
+from libdescriptor.compiler.analysis.pointers import Region
+from libdescriptor.compiler.autodiff.guards import Guards
+from libdescriptor.compiler.ir.build import allocate, cast, compare, into, select
+from libdescriptor.compiler.ir.nodes import F32, F64, I32, I64, PTR, Op, Symbol, Type, Value, append, const, number
+from libdescriptor.compiler.ir.rewrite import expand
+from libdescriptor.errors import NotDifferentiableError
+
+if TYPE_CHECKING:
+    from libdescriptor.compiler.autodiff.shadows import Shadows
+
+# A buffer has the next `type`, and the next `count` if that comes first. `out` is written, and holds no floats.
+MESSAGES = {
+    "Send": "sent count type - - comm",
+    "Isend": "sent count type - - comm out",
+    "Recv": "received count type - - comm out",
+    "Irecv": "received count type - - comm out",
+    "Sendrecv": "sent count type - - received count type - - comm out",
+    "Sendrecv_replace": "both count type - - - - comm out",
+    "Probe": "- - comm out",
+    "Iprobe": "- - comm out out",
+    "Wait": "out out",
+    "Waitall": "- out out",
+    "Waitany": "- out out out",
+    "Waitsome": "- out out out out",
+    "Test": "out out out",
+    "Testall": "- out out out",
+    "Testany": "- out out out out",
+    "Testsome": "- out out out out",
+    "Comm_free": "out",
+    "Type_free": "out",
+}
+COLLECTIVES = {
+    "Bcast": "both count type - comm",
+    "Reduce": "sent received count type op - comm",
+    "Allreduce": "sent received count type op comm",
+    "Reduce_scatter": "sent received - type op comm",
+    "Reduce_scatter_block": "sent received - type op comm",
+    "Gather": "sent count type received - type - comm",
+    "Gatherv": "sent count type received - - type - comm",
+    "Allgather": "sent count type received - type comm",
+    "Allgatherv": "sent count type received - - type comm",
+    "Scatter": "sent - type received count type - comm",
+    "Scatterv": "sent - - type received count type - comm",
+    "Alltoall": "sent - type received - type comm",
+    "Alltoallv": "sent - - type received - - type comm",
+}
+_ALIKE = {"Bsend": "Send", "Rsend": "Send", "Ibsend": "Isend", "Irsend": "Isend"}
+_QUERIES = re.compile(
+    r"""Barrier | Abort | Wti(me|ck) | Initialized | Finalized | Query_thread | Is_thread_main | Error_\w+ | Dims_create
+    | Get_(count|elements|processor_name|version|library_version) | Request_free | Topo_test | (Cart|Group)\w+
+    | Comm_(rank|size|dup|split|split_type|create|create_group|group|compare|test_inter|remote_size|[cf]2[cf])
+    | Type_(size|commit|dup|contiguous|vector|indexed|create_(h?vector|h?indexed\w*|struct|subarray|resized)|get_\w*extent)""",
+    re.VERBOSE,
+)
+_NAME = re.compile(r"(P?MPI|__ld_openmpi|__ld_mpich)_(\w+)")
+
+# Handles: the end of a symbol's name in Open MPI, and a number in MPICH.
+_FLOATS: dict[str | int, Type] = {"double": F64, "float": F32, 0x4C00080B: F64, 0x4C00040A: F32}
+_OPERATIONS = {"op_max", "op_min", "op_sum", 0x58000001, 0x58000002, 0x58000003}
+_INTEGERS = re.compile(r"(unsigned_)?(short|long|long_long(_int)?)|unsigned|2?int|u?int(16|32|64)_t|aint|offset|count")
+_BYTES = re.compile(r"(\w+_)?(char|bool)|byte|packed|u?int8_t|long_double|\w+_int|longdbl_int")
+_MPICH_INTEGERS = {0x203, 0x204, 0x405, 0x406, 0x807, 0x808, 0x809, 0x819, 0x816, 0x238, 0x23C, 0x439, 0x43D}
+_MPICH_INTEGERS |= {0x83A, 0x83E, 0x843, 0x844, 0x845}
+_NULL = const(PTR, 0)
+
+
+def _handle(value: Value) -> str | int | None:
+    if isinstance(value, Symbol):
+        return value.name.removeprefix("ompi_mpi_")
+    return number(value) % 2**32 if value.type == I32 and number(value) is not None else None
+
+
+def _kind(datatype: Value) -> str:
+    """ "integers", "bytes" that have no derivative but may hold floats, or else perhaps "floats"."""
+    handle = _handle(datatype)
+    if isinstance(handle, str):
+        return "integers" if _INTEGERS.fullmatch(handle) else "bytes" if _BYTES.fullmatch(handle) else "floats"
+    if handle is not None and handle >> 16 == 0x4C00:
+        is_bytes = handle >> 8 & 0xFF == 1 or handle & 0xFFFF == 0x100C  # Or a long double.
+        return "integers" if handle & 0xFFFF in _MPICH_INTEGERS else "bytes" if is_bytes else "floats"
+    return "bytes" if handle is not None and 0 <= handle - 0x8C000000 <= 4 else "floats"  # As MPI_DOUBLE_INT.
+
+
+def _name(call: Op) -> str:
+    found = _NAME.fullmatch(call.args[0].name)
+    return _ALIKE.get(found[2], found[2]) if found else ""
+
+
+def _parameters(call: Op) -> list[str]:
+    """One for each operand."""
+    return ["callee", *(MESSAGES | COLLECTIVES).get(_name(call), "").split()]
+
+
+def _buffers(call: Op) -> list[tuple[int, int | None, int, str]]:
+    """The position of each buffer, of its count and of its datatype, and the kind of what it holds."""
+    words, found = _parameters(call), []
+    operation = _handle(call.args[words.index("op")]) if "op" in words else None
+    for position in (i for i, word in enumerate(words) if word in ("sent", "received", "both")):
+        datatype = words.index("type", position)
+        kind = _kind(call.args[datatype])
+        kind = "bytes" if kind == "floats" and operation not in (None, *_OPERATIONS) else kind
+        found.append((position, datatype - 1 if words[datatype - 1] == "count" else None, datatype, kind))
+    return found
+
+
+def effects(call: Op) -> Effects | None:
+    name, words = _name(call), _parameters(call)
+    if name == "lane":
+        is_backward = number(call.args[1])
+        sent = Span(3, True, True, False, source="always" if is_backward else "call")
+        return Effects((sent, Span(4, True, is_backward, not is_backward, source="always" if is_backward else "ranks")))
+    if name in ("at", "record", "undo", "finish"):
+        return Effects((), communicates=name == "finish")
+    if _QUERIES.fullmatch(name):
+        first = 1 if re.match(r"Initialized|Finalized|Query|Is_|Get_", name) else 2  # The rest start with an input.
+        written = (i for i, x in enumerate(call.args) if i >= first and x.type == PTR and not _is_handle(x))
+        return Effects(tuple(Span(i, False, True, True) for i in written))
+    if len(words) == 1 or len(words) != len(call.args):
+        return None
+    found = [Span(i, False, True, True) for i, word in enumerate(words) if word == "out"]
+    sizes: dict[int, tuple[int, int]] = {}
+    for position, count, datatype, kind in _buffers(call):
+        word, real = words[position], _FLOATS.get(_handle(call.args[datatype]) or 0)
+        known = number(call.args[count]) if count and real else None
+        size = max(known, 1) * real.size if real and known is not None else None
+        source = "ranks" if kind == "floats" and word != "sent" else "itself"
+        found.append(Span(position, kind != "integers", word != "received", word != "sent", real, size, source))
+        if count and real and (name in MESSAGES or name in ("Bcast", "Allreduce")):
+            sizes[position] = count, real.size
+
+    def extents(args: list[Value]) -> dict[int, Extent]:
+        one = const(I64, 1)
+        return {
+            i: Extent(args[i], one, one, select(compare("sgt", args[n], 0), cast("sext", args[n], I64) * size, 0))
+            for i, (n, size) in sizes.items()
+        }
+
+    return Effects(tuple(found), extents, name in MESSAGES or any(x[3] == "floats" for x in _buffers(call)))
+
+
+def _is_handle(value: Value) -> bool:
+    return isinstance(value, Symbol) and value.name.startswith("ompi_")
+
+
+def is_mpi(call: Op) -> bool:
+    return bool(_name(call))
+
+
+def _library(call: Op) -> str | None:
+    """The start of the names in `cc/mpi/`, if the call's handles tell which MPI it is."""
+    words = _parameters(call)
+    if call.args[0].name.startswith("__ld_"):
+        return call.args[0].name.removesuffix(_name(call))
+    if "comm" not in words:
+        return None
+    return "__ld_openmpi_" if call.args[words.index("comm")].type == PTR else "__ld_mpich_"
+
+
+def _runtime(library: str, name: str, *args: Value | int) -> Op:
+    values = [x if isinstance(x, Value) else const(I32, x) for x in args]
+    op = append(Op("call", [Symbol(library + name), *values]))
+    op.attrs["library"] = effects(op)
+    return op
+
+
+def redirect(shadows: Shadows) -> None:
+    """Send the calls that communicate to `cc/mpi/`, which must also know where each sweep ends."""
+    activity = shadows.activity
+    calls = dict.fromkeys(filter(communicates, activity.walk()))
+    library = next(filter(None, map(_library, calls)), None)
+    if library is None:
+        return
+    guards = Guards(shadows.module, activity)
+
+    def rule(op: Op) -> list[Value] | None:
+        if op in calls and _name(op) == "finish":
+            return []  # That of an inner derivative.
+        if op in calls and not op.args[0].name.startswith(library):
+            _runtime(library, "at", guards.message(op, op.args[0].name))
+            op.args[0] = Symbol(library + _name(op))
+        return None
+
+    for function in (activity.pointers.root, *activity.involved):
+        expand(function.body, rule)
+    body, ends = activity.pointers.root.body, list[Op]()
+    with into(ends, activity.pointers.root.location):
+        _runtime(library, "finish", 0).attrs["first"] = True
+        _runtime(library, "finish", not shadows.is_reverse)
+    inside = ([op, *(x for block in op.blocks for x in block.walk())] for op in body.ops)
+    last = max(i for i, each in enumerate(inside, 1) if any(x.name == "call" for x in each))
+    body.ops[: last] = [ends[0], *body.ops[:last], ends[1]]
+
+
+class MessageRule:
+    """One call, with the methods of `Custom`."""
+
+    def __init__(self, shadows: Shadows, call: Op) -> None:
+        self.shadows, self.call, self.name = shadows, call, _name(call)
+        self.library = _library(call) or ""
+        self.events: Value = _NULL
+        self.buffers = {"sent": _NULL, "received": _NULL}  # Those that may hold floats.
+        if self.name == "lane":
+            self.buffers = dict(zip(self.buffers, call.args[3:], strict=True))
+        for position, count, _, kind in _buffers(call):
+            if kind == "floats":
+                self.buffers["sent" if _parameters(call)[position] == "sent" else "received"] = call.args[position]
+            else:
+                self._require_constant(call.args[position], call.args[count] if count else None, kind)
+        self.is_needed = call.args[0].name.startswith("__ld_") and self.name not in ("at", "record")
+
+    def _require_constant(self, buffer: Value, count: Value | None, kind: str) -> None:
+        activity = self.shadows.activity
+        if not activity.points_to_varied(buffer):
+            return
+        if kind == "integers":
+            holds_floats = activity.types.may_hold(buffer, 2, "float")
+        else:
+            holds_floats = activity.types.may_move_floats(self.call, [buffer], count or Value(I64))
+        if holds_floats:
+            raise NotDifferentiableError(
+                f"this MPI_{self.name} moves active data with a datatype or an operation that has no derivative",
+                self.call.location,
+                "use MPI_DOUBLE or MPI_FLOAT, and MPI_SUM, MPI_MIN or MPI_MAX",
+            )
+
+    def _shadow(self, buffer: Value) -> Value:
+        if buffer not in self.shadows.duals or not self.shadows.activity.points_to_varied(buffer):
+            return _NULL
+        return select(compare("ne", self.shadows.duals[buffer], buffer), self.shadows.duals[buffer], _NULL)
+
+    def _lane(self) -> None:
+        shadows, activity, (sent, received) = self.shadows, self.shadows.activity, self.buffers.values()
+        is_backward = self.name == "lane" and number(self.call.args[1])
+        for buffer in (sent, received) if is_backward else (sent,):
+            if error := shadows.missing_shadow(self.call, buffer):
+                raise error
+        # Reading such memory is refused, so what it receives doesn't matter.
+        regions = [r for r in activity.pointers[received] if not activity.has_shadow(r) or r.indirect]
+        is_strict: Value = const(I32, not regions or not all(map(self._is_refused, regions)))
+        if self.name == "lane":
+            is_strict = select(compare("eq", received, _NULL), self.call.args[2], is_strict)
+        _runtime(self.library, "lane", shadows.is_reverse or is_backward, is_strict, *map(self._shadow, (sent, received)))
+
+    def _is_refused(self, region: Region) -> bool:
+        return self.shadows.activity.region_varies(region) and not self.shadows.activity.has_shadow(region)
+
+    def augment(self) -> None:
+        if self.shadows.is_reverse and self.name == "undo":
+            raise NotDifferentiableError(
+                "cannot take a gradient of a gradient through MPI",
+                self.call.location,
+                "use forward mode for one of the two derivatives",
+            )
+        if self.name == "lane" or any(kind == "floats" for *_, kind in _buffers(self.call)):
+            self._lane()
+        if self.shadows.is_reverse and self.name not in ("lane", "finish"):
+            self.events = allocate(8, "arena", name="the tape")
+            _runtime(self.library, "record", self.events)
+        append(self.call)
+
+    def forward(self) -> list[Value]:
+        self.augment()
+        return self.call.results
+
+    def gradient(self, bars: list[Value]) -> list[tuple[Value, Value]]:
+        if self.name != "finish":
+            _runtime(self.library, "undo", self.events, *map(self.shadows.dual, self.buffers.values()))
+        elif self.call.attrs.get("first"):
+            _runtime(self.library, "finish", 1)
+        return []
