@@ -8,6 +8,7 @@ from functools import cache
 from itertools import chain
 
 from libdescriptor.compiler.analysis.calls import is_harmless
+from libdescriptor.compiler.analysis.libraries import communicates, spans
 from libdescriptor.compiler.analysis.memory_types import MemoryTypes, moves_integers
 from libdescriptor.compiler.analysis.pointers import Pointers, Region
 from libdescriptor.compiler.ir import ops
@@ -118,6 +119,11 @@ class Activity:
         sees_globals = op.name == "call" and op.attrs.get("effects") != "none" and "custom" not in op.attrs
         return sees_globals and any(region.kind in ("global", "unknown") for region in self._varied_regions)
 
+    def reads_varied(self, call: Op) -> bool:
+        """Like `touches`, for a library call whose effects are known."""
+        read = (pointer for pointer, span in spans(call) if span.floats and span.reads)
+        return not self.varied.isdisjoint(call.args) or any(map(self.points_to_varied, read))
+
     def _may_vary(self, region: Region) -> bool:
         is_exempt = region.kind == "global" and region.name in self.pointers.module.inactive
         return not region.constant and not is_exempt
@@ -144,6 +150,8 @@ class Activity:
         elif name in ops.COPIES:
             if self.points_to_varied(args[1]) and self._moves_floats(op):
                 self._taint(args[0])
+        elif "library" in op.attrs:
+            self._library(op)
         elif name in ("call", "opaque"):
             self._call(op)
         elif name in ops.PURE and name not in _STEPS and not varied.isdisjoint(args[name == "select" :]):
@@ -198,6 +206,16 @@ class Activity:
             if "custom" in op.attrs:
                 self._varied_regions.update(r for r in self.pointers.reachable(op.args) if r.kind == "alloc")
 
+    def _library(self, op: Op) -> None:
+        """What other ranks send to memory that can have no shadow is checked at run time to be constant."""
+        is_varied = self.reads_varied(op)
+        self.varied.update(x for x in op.results if is_varied and x.type.is_float)
+        for pointer, span in spans(op):
+            if span.source == "always" or (is_varied and span.floats and span.writes and span.source != "itself"):
+                self._taint(pointer)
+            elif span.source == "ranks":
+                self._varied_regions.update(filter(self._may_vary, filter(self._is_ours, self.pointers[pointer])))
+
     def _is_ours(self, region: Region) -> bool:
         """Whether we know how large it is, and so can make it a shadow."""
         is_sized = region.kind == "global" and self.pointers.module.globals[region.name].size > 0
@@ -224,7 +242,7 @@ class Activity:
     def _find_involved(self) -> list[Function]:
         def is_involved(function: Function) -> bool:
             values = chain(definitions(function.body), operands(function.body))
-            is_guarded = any("guard" in op.attrs for op in function.body.walk())
+            is_guarded = any("guard" in op.attrs or communicates(op) for op in function.body.walk())
             return is_guarded or any(x in self.varied or self.is_shadowed(x) for x in values)
 
         callees = self.functions[1:]

@@ -41,7 +41,13 @@ _PARALLEL = {
     "MPI": re.compile(r"P?MPI_|p?mpi_\w+_$"),
     "CUDA": re.compile(r"(__)?cuda[A-Z]|cu(blas|fft|sparse|solver)|cu(Launch|Mem|Ctx)"),
 }
-_MPI_QUERIES = re.compile(r"P?MPI_(Wtime|Comm_rank|Comm_size|Abort)$")
+# Without a rule, these are like any other foreign call: they can meet no message that has a derivative.
+_MPI_APART = re.compile(
+    r"""P?MPI_( Scan | Exscan | Alltoallw | Neighbor_\w+ | Reduce_local | Pack\w* | Unpack\w* | (Type|Op|Info)_\w+
+    | I(barrier|bcast|(all)?(gather|reduce)\w*|scatter\w*|alltoall\w*|(ex)?scan|neighbor_\w+) | Comm_[gs]et_\w+
+    | File_(open|close|write\w*|set_\w+|sync) | (Dist_g|G)raph_\w+ )$""",
+    re.VERBOSE,
+)
 
 
 def is_harmless(op: Op) -> bool:
@@ -78,7 +84,7 @@ def _spelling(op: Op) -> str:
 def parallel_library(call: Op) -> str | None:
     name = call.args[0].name if isinstance(call.args[0], Symbol) else ""
     found = (library for library, pattern in _PARALLEL.items() if pattern.match(name))
-    return None if _MPI_QUERIES.match(name) else next(found, None)
+    return None if _MPI_APART.match(name) else next(found, None)
 
 
 def fits(call: Op, function: Function) -> bool:

@@ -89,7 +89,7 @@ class Equalities:
     @cached_property
     def _useful(self) -> list[Node] | None:
         """The inputs that reach an output. None stands for all."""
-        has_rules = any("custom" in op.attrs for op in self.activity.walk())
+        has_rules = any(op.attrs.keys() & {"custom", "library"} for op in self.activity.walk())
         return None if has_rules else self.flow.inputs(self.flow.outputs)
 
     def _matters(self, op: Op, test: Equality) -> bool:

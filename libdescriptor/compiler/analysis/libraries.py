@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from libdescriptor.compiler.ir.nodes import Field, Op, Type, Value
+from libdescriptor.compiler.ir.nodes import I64, Field, Op, Type, Value, const
 
 
 class Span(NamedTuple):
     """The memory behind the operand at `position`. No span holds a pointer that we follow.
 
-    Floats that are written depend on all that the call reads, or on "itself" alone, or on other "ranks".
+    Floats that are written depend on all that the call reads, or on "itself" alone, or on other "ranks" too.
+    With "always", they vary in any case.
     """
 
     position: int
@@ -53,6 +54,14 @@ class Effects(NamedTuple):
 def spans(op: Op) -> Iterator[tuple[Value, Span]]:
     if effects := op.attrs.get("library"):
         yield from ((op.args[span.position], span) for span in effects.spans)
+
+
+def extent(call: Op, pointer: Value) -> Extent:
+    """Build, at the cursor, what a span of known type covers. It is empty if the note can't tell."""
+    span = next(span for x, span in spans(call) if x is pointer and span.type)
+    one = const(I64, 1)
+    first = Extent(pointer, one, one, const(I64, span.size or 0))
+    return call.attrs["library"].extents(call.args).get(span.position, first)
 
 
 def communicates(op: Op) -> bool:

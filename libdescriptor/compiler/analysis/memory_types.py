@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from math import gcd, lcm
 
+from libdescriptor.compiler.analysis.libraries import spans
 from libdescriptor.compiler.analysis.pointers import Place, Pointers, Region, accesses, landing
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.fold import made_by
@@ -115,6 +116,9 @@ class MemoryTypes:
         layout = op.attrs.get("layout") or ()
         if op.name == "alloc":
             self._note(op.result, layout)
+        elif op.name == "call":
+            for pointer, span in spans(op):
+                self._note(pointer, span.layout)
         elif op.name in ops.COPIES:
             self._note(op.args[0], layout)
             self._note(op.args[1], layout)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.calls import is_harmless
-from libdescriptor.compiler.analysis.pointers import ANYWHERE, Place, Pointers, Region, accesses
+from libdescriptor.compiler.analysis.libraries import spans
+from libdescriptor.compiler.analysis.pointers import ANYWHERE, Access, Place, Pointers, Region, accesses
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.dead_code import has_effect
 from libdescriptor.compiler.ir.nodes import Block, Op
@@ -23,7 +24,7 @@ class Write(NamedTuple):
 def _moves_floats(op: Op) -> bool | None:
     """An integer may be the bits of anything, unless the source's type says otherwise."""
     if op.name not in ("load", "store", "accumulate"):
-        return None
+        return "library" in op.attrs or None
     type = (op.result if op.name == "load" else op.args[1]).type
     kinds = (
         {field.type.is_float for field in op.attrs.get("layout", ())}
@@ -55,14 +56,28 @@ def _with_callees(op: Op, pointers: Pointers) -> list[Op]:
     return found
 
 
+def _library_writes(call: Op, pointers: Pointers) -> Iterator[Write]:
+    for pointer, span in spans(call):
+        floats = None if span.floats and span.type is None else span.floats
+        for region, place in pointers[pointer].items() if span.writes else ():
+            yield Write(region, ANYWHERE if floats is None else place, span.size, floats)
+
+
+def _library_reads(call: Op) -> list[Access]:
+    return [Access(x, span.size, False) for x, span in spans(call) if span.floats and not span.writes]
+
+
 def writes(op: Op, pointers: Pointers) -> list[Write]:
     """The memory that an op may change, through the functions that it calls too."""
     found: list[Write] = []
     for inner in _with_callees(op, pointers):
-        spans = [(pointer, size) for pointer, size, is_write in accesses(inner) if is_write]
+        if "library" in inner.attrs:
+            found += _library_writes(inner, pointers)
+            continue
+        written = [(pointer, size) for pointer, size, is_write in accesses(inner) if is_write]
         if inner.name == "free" and inner is not op and not inner.attrs.get("deferred"):
-            spans.append((inner.args[0], None))
-        for pointer, size in spans:
+            written.append((inner.args[0], None))
+        for pointer, size in written:
             found += [Write(*target, size, _moves_floats(inner)) for target in pointers[pointer].items()]
         is_call = inner.name in ("call", "opaque") and not inner.attrs.get("aside")
         if is_call and has_effect(inner) and pointers.callees(inner)[1]:
@@ -121,7 +136,7 @@ def overwritten_reads(scope: Block, pointers: Pointers) -> set[Op]:
     return {
         op
         for op in starts
-        for pointer, size, is_write in accesses(op)
+        for pointer, size, is_write in accesses(op) or _library_reads(op)
         if not is_write
         and not op.attrs.get("settled")
         and (

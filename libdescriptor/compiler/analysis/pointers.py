@@ -333,7 +333,7 @@ class Pointers:
                         self._put(destination, place.plus(position), targets)
 
     def _call(self, op: Op) -> None:
-        if op.attrs.get("fallback") or op.attrs.get("aside"):
+        if op.attrs.get("fallback") or op.attrs.get("aside") or "library" in op.attrs:
             return
         functions, foreign = self.callees(op)
         arguments = op.args[1:] if op.name == "call" else op.args

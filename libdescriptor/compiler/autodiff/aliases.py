@@ -11,6 +11,7 @@ from enum import IntFlag
 from functools import reduce
 from typing import NamedTuple
 
+from libdescriptor.compiler.analysis.libraries import extent, spans
 from libdescriptor.compiler.analysis.pointers import Region, accesses
 from libdescriptor.compiler.autodiff.guards import Guards, check
 from libdescriptor.compiler.ir import ops
@@ -47,7 +48,7 @@ class _Access(NamedTuple):
     op: Op
     use: Use
     pointer: Value
-    size: Value
+    size: Value | None  # A library call's note has it.
     around: tuple[Op, ...]  # The control ops that hold it, outermost first.
     first: float  # When it may run.
     last: float
@@ -82,13 +83,13 @@ def _accesses(guards: Guards) -> Iterator[_Access]:
         for op in block.ops:
             for inner in op.blocks:
                 yield from visit(inner, (*around, op))
-            for pointer, size, writes in accesses(op):
+            found = [(x, op.args[2] if n is None else const(I64, n), w) for x, n, w in accesses(op)]
+            found += [(x, None, span.writes) for x, span in spans(op) if span.type]
+            for pointer, size, writes in found:
                 for use in _uses(guards, op, pointer, writes):
                     loop = next((x for x in around if x.name in ops.LOOPS), op)
                     span = (times[loop], ends.get(loop, times[loop]) + 0.5) if op in times else (0, math.inf)
-                    yield _Access(
-                        op, use, pointer, op.args[2] if size is None else const(I64, size), around, *span
-                    )
+                    yield _Access(op, use, pointer, size, around, *span)
 
     ends = {op: times[op] + sum(1 for _ in op.blocks[0].walk()) for op in times if op.name in ops.LOOPS}
     for function in guards.activity.functions:
@@ -146,8 +147,11 @@ def _at(pointer: Value, loop: Op, inside: set[Value], index: int) -> Value | Non
 
 
 def _span(guards: Guards, access: _Access) -> tuple[Op, list[Value]]:
-    """The op before which one check can cover an access, and there its start, stride and count."""
+    """The op before which one check can cover an access, and there its start, stride, count and size."""
     place, pointer = access.op, access.pointer
+    if access.size is None:
+        with guards.before(place):
+            return place, list(extent(place, pointer))
     stride: Value = const(I64, 0)
     count: Value = const(I64, 1)
     repeats: list[Value] = []  # The counts of loops that don't move it.
@@ -166,16 +170,16 @@ def _span(guards: Guards, access: _Access) -> tuple[Op, list[Value]]:
     with guards.before(place):
         for times in repeats:
             count = select(compare("sgt", times, 0), count, 0)
-    return place, [pointer, stride, count]
+    return place, [pointer, stride, count, access.size]
 
 
 def _guard(guards: Guards, access: _Access, mark: int, tested: int, others: set[Region]) -> None:
-    place, (pointer, stride, count) = _span(guards, access)
+    place, (pointer, stride, count, size) = _span(guards, access)
     activity, base = guards.activity, base_pointer(access.pointer)
     message = guards.message(access.op, _MESSAGE)
 
     def touch() -> None:
-        call = _touch([pointer, stride, count, access.size], mark, tested, message)
+        call = _touch([pointer, stride, count, size], mark, tested, message)
         if any(r.argument in activity.inputs for r in activity.pointers[access.pointer]):
             call.attrs["twin"] = 1 if access.use & _ACTIVE else 2
 

@@ -25,6 +25,12 @@ def slopes(op: Op, module: Module) -> list[tuple[Value, Slope]]:
 def no_rule(op: Op) -> NotDifferentiableError:
     if op.name == "call":
         name = readable(op.args[0].name) if isinstance(op.args[0], Symbol) else ""
+        if name.startswith(("MPI_", "PMPI_")) or parallel_library(op) == "MPI":
+            return NotDifferentiableError(
+                f"cannot differentiate '{name}': there is no rule for this MPI call",
+                op.location,
+                "use the sends, receives and blocking collectives of MPI's C interface that docs/parallel.md lists",
+            )
         if library := parallel_library(op):
             return NotDifferentiableError(
                 f"cannot differentiate code that uses {library} ('{name}')",

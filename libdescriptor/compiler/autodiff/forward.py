@@ -7,6 +7,7 @@ from collections.abc import Collection
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, slopes, total
 from libdescriptor.compiler.autodiff.custom import Custom
+from libdescriptor.compiler.autodiff.libraries.calls import LibraryRule
 from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.rules import PARTIALS
 from libdescriptor.compiler.autodiff.shadows import Shadows
@@ -43,6 +44,8 @@ def forward(
 
 
 class _Tangents(Shadows):
+    is_reverse = False
+
     def __init__(self, module: Module, activity: Activity, products: Products) -> None:
         super().__init__(module, activity)
         self.products = products
@@ -62,7 +65,7 @@ class _Tangents(Shadows):
         else:
             super().allocate(op)
 
-    def call_rule(self, rule: Custom) -> None:
+    def call_rule(self, rule: Custom | LibraryRule) -> None:
         for result, tangent in zip(rule.call.results, rule.forward(), strict=True):
             if result.type.is_float:
                 self.duals[result] = tangent

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, slopes, summed, total
+from libdescriptor.compiler.autodiff.custom import Custom
 from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
@@ -75,7 +76,7 @@ def reverse(
         mirrors[callee.body] = adjoint.sweep(callee.body, *ends)
         made[callee.name] = callee
         made[callee.name + _BACKWARD] = Function("", mirrors[callee.body], location=callee.location)
-    if not adjoint.shadows.rules:  # The user's own rules may read the outputs.
+    if not any(isinstance(x, Custom) for x in adjoint.shadows.rules.values()):  # They may read the outputs.
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.steps = Steps(activity) if strict else None

@@ -14,6 +14,8 @@ from libdescriptor.compiler.analysis.calls import parallel_library
 from libdescriptor.compiler.analysis.pointers import Region, may_hold_pointer
 from libdescriptor.compiler.autodiff.chain import no_rule
 from libdescriptor.compiler.autodiff.custom import Custom
+from libdescriptor.compiler.autodiff.libraries.calls import LibraryRule, library_rule
+from libdescriptor.compiler.autodiff.libraries.mpi import redirect
 from libdescriptor.compiler.autodiff.program import CAPACITY
 from libdescriptor.compiler.autodiff.variables import reset, shadow_globals
 from libdescriptor.compiler.ir import ops
@@ -71,7 +73,7 @@ def require_seeds(activity: Activity) -> None:
     if not fresh or not activity.varied.isdisjoint(body.yields):
         return
     for op in activity.walk():
-        if "custom" in op.attrs:
+        if op.attrs.keys() & {"custom", "library"}:
             return
         if op.name in ("store", "accumulate"):
             writes_floats = op.args[1].type.is_float or op.args[1] in activity.varied
@@ -119,11 +121,13 @@ def _require_no_seed(shadow: Value, size: Value | None) -> None:
 class Shadows:
     """Adds shadow pointers to a working copy, in place. Forward mode extends it to floats."""
 
+    is_reverse = True
+
     def __init__(self, module: Module, activity: Activity) -> None:
         self.module = module
         self.activity = activity
         self.duals: dict[Value, Value] = {}
-        self.rules: dict[Op, Custom] = {}  # By the last op of their forward sweep.
+        self.rules: dict[Op, Custom | LibraryRule] = {}  # By the last op of their forward sweep.
         # The positions of the parameters and of the results that have duals.
         self._signatures = {
             f: [
@@ -135,6 +139,7 @@ class Shadows:
 
     def run(self) -> None:
         """Duals follow a function's parameters, and a callee's results, in order."""
+        redirect(self)
         names = shadow_globals(self.module, self.activity)
         for name, shadow in names.items():
             self.bind(Symbol(name), Symbol(shadow))
@@ -187,8 +192,8 @@ class Shadows:
         results = branch(compare("ne", shadow, pointer), act, lambda: [const(x.type, 0) for x in made])
         return results[0] if results else None
 
-    def missing_shadow(self, op: Op) -> NotDifferentiableError | None:
-        region = self.activity.unshadowed(op.args[0])
+    def missing_shadow(self, op: Op, pointer: Value | None = None) -> NotDifferentiableError | None:
+        region = self.activity.unshadowed(pointer or op.args[0])
         return None if region is None else _no_shadow(region, op)
 
     def block(self, block: Block) -> None:
@@ -232,7 +237,7 @@ class Shadows:
     def instruction(self, op: Op) -> None:
         name, args = op.name, op.args
         if name in ("store", "accumulate") and args[1] in self.activity.active:
-            self._require_own_shadow(args[0])
+            self.require_own_shadow(args[0])
         if name == "store" and args[1].type.kind == "ptr" and self.activity.is_shadowed(args[0]):
             self.where_shadowed(args[0], lambda shadow: self.write(op, shadow, self.dual(args[1])))
         elif name == "store" and args[1].type.is_float:
@@ -253,13 +258,14 @@ class Shadows:
         else:
             self.mirror(op, [self.dual(x) for x in args])
 
-    def _require_own_shadow(self, pointer: Value) -> None:
+    def require_own_shadow(self, pointer: Value, count: Value | None = None) -> None:
         def fail() -> None:
             message = "writes active data through a pointer that is the same in an argument and its shadow"
             effect("fail", [], message=message, announce=True)
 
         if self.activity.may_be_shared(pointer) and not self.activity.is_mixed(pointer):
-            branch(compare("eq", self.dual(pointer), pointer), fail)
+            is_shared = compare("eq", self.dual(pointer), pointer)
+            branch(apply("and", is_shared, compare("ne", count, 0)) if count else is_shared, fail)
 
     def store_float(self, op: Op) -> None:
         if self.activity.is_shadowed(op.args[0]) and self.activity.reuses(op):
@@ -311,6 +317,9 @@ class Shadows:
             self._call_derivative(op, *self._signatures[callee])
         elif "custom" in op.attrs and activity.touches(op):
             self.call_rule(Custom(self.module, activity, op, self.dual))
+        elif "library" in op.attrs:
+            rule = library_rule(self, op)
+            self.call_rule(rule) if rule else append(op)
         elif twin := op.attrs.pop("twin", 0):
             op.args[-2:] = self.dual(op.args[1]), const(I32, twin)
             append(op)
@@ -332,7 +341,7 @@ class Shadows:
             self.bind(op.results[position], op.add_result(op.results[position].type))
         append(op)
 
-    def call_rule(self, rule: Custom) -> None:
+    def call_rule(self, rule: Custom | LibraryRule) -> None:
         rule.augment()
         self.rules[cursor.get()[0][-1]] = rule
 

@@ -65,7 +65,7 @@ def guard_streams(guards: Guards) -> None:
         for op in activity.walk()
         if op.name == "call"
         and isinstance(op.args[0], Symbol)
-        and not op.attrs.keys() & {"inactive", "aside", "custom"}
+        and not op.attrs.keys() & {"inactive", "aside", "custom", "library"}
         and not activity.callees(op)
     ]
     leaks = _Leaks(activity, calls)

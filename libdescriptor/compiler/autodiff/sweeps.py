@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
+from libdescriptor.compiler.autodiff.libraries.steps import settle_copies
 from libdescriptor.compiler.autodiff.split import split
 from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.tape import Decision, Tape
@@ -112,6 +113,7 @@ class Sweeps:
             sweep.ops = [op for op in sweep.ops if op in alive]
         if overwritten is None:
             overwritten = overwritten_reads(forward, self.pointers)
+        settle_copies(forward, backward, overwritten)
         if self.steps:
             self.steps.mark_memory(forward, overwritten)
         self._replay_loops(backward, set(forward.walk()), overwritten)

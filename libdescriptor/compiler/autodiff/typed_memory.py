@@ -10,6 +10,7 @@ from libdescriptor.compiler.analysis.origins import Origins
 from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.autodiff.aliases import guard_aliases
 from libdescriptor.compiler.autodiff.guards import Guards
+from libdescriptor.compiler.autodiff.libraries.calls import note_libraries
 from libdescriptor.compiler.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.compiler.autodiff.shortcuts import Detour, Kernel, take_general_paths
 from libdescriptor.compiler.autodiff.streams import guard_streams
@@ -39,6 +40,7 @@ def analyse(
 ) -> tuple[Activity, Detour]:
     """The facts about a typed `working_copy`, whose root is `pointers.root`, and what its shortcuts need."""
     work, root = working_copy(module, function, rule)
+    note_libraries(work, root)
 
     def facts() -> Activity:
         pointers = Pointers(work, root)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from libdescriptor.compiler.autodiff.libraries import linear, mpi
-from libdescriptor.compiler.ir.nodes import Module, Op
+from libdescriptor.compiler.ir.nodes import Function, Module, Op, Symbol
 
 if TYPE_CHECKING:
     from libdescriptor.compiler.autodiff.shadows import Shadows
@@ -13,13 +13,14 @@ if TYPE_CHECKING:
 LibraryRule = linear.LinearRule | mpi.MessageRule
 
 
-def note(module: Module, call: Op) -> None:
-    """For a call by name. The program's own body or rule for that name comes first."""
-    is_taken = call.args[0].name in module.functions or call.attrs.keys() & {"custom", "inactive"}
-    if effects := None if is_taken else linear.effects(call) or mpi.effects(call):
-        call.attrs["library"] = effects
-    else:
-        call.attrs.pop("library", None)
+def note_libraries(module: Module, root: Function) -> None:
+    """The program's own body or rule for a name comes first."""
+    for op in (op for function in (root, *module.functions.values()) for op in function.body.walk()):
+        if op.name == "call" and isinstance(op.args[0], Symbol):
+            op.attrs.pop("library", None)
+            is_taken = op.args[0].name in module.functions or op.attrs.keys() & {"custom", "inactive"}
+            if effects := None if is_taken else linear.effects(op) or mpi.effects(op):
+                op.attrs["library"] = effects
 
 
 def library_rule(shadows: Shadows, call: Op) -> LibraryRule | None:

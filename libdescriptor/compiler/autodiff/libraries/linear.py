@@ -105,7 +105,7 @@ class LinearRule:
                 raise error
         for position, x in self.arguments.arrays.items():
             if self._writes_active_data(position):
-                shadows.require_own_shadow(x.data, unless_empty=x.rows * x.columns)
+                shadows.require_own_shadow(x.data, x.rows * x.columns)
         self.known.routine.tangent(self.steps, *operands)
 
     def _writes_active_data(self, position: int) -> bool:
