@@ -1,5 +1,5 @@
-// The linear steps of compiler/autodiff/libraries/steps.py, made of calls to the program's own BLAS.
-// REAL is the type, and CBLAS chooses the C interface. bodies.py renames `blas_gemm` and the like.
+// The linear steps of compiler/autodiff/libraries/linear.py, made of calls to the program's own BLAS.
+// REAL is the type, and CBLAS chooses the C interface. libraries.py renames `blas_gemm` and the like.
 // Integers go as 64 bits, of which a library with narrower ones reads the low half.
 #include <stdint.h>
 #include <stdio.h>

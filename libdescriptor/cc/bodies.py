@@ -16,19 +16,23 @@ _CPU = re.compile(r' "(target-cpu|target-features|tune-cpu|min-legal-vector-widt
 _SUBROUTINE = re.compile(r"^define void (@_Fortran.*?)ret void", re.MULTILINE | re.DOTALL)
 
 
-def _compiled(name: str) -> str:
+def _compiled(name: str, *flags: str) -> str:
     """Fit to be linked into any module, and inlined into any function."""
 
     def make() -> str:
-        text = _CPU.sub("", compile_file(Path(__file__).with_name(name), ["-g0"]))
+        text = _CPU.sub("", compile_file(Path(__file__).parent / name, ["-g0", *flags]))
         return re.sub(r"^!llvm\.module\.flags.*", "", text, flags=re.MULTILINE)
 
-    return cached_text([name], make)
+    return cached_text([name, flags], make)
 
 
-def runtime() -> str:
+def runtime(name: str = "runtime.c", *flags: str) -> str:
     """Optimised already, as it is linked after the code that calls it has been."""
-    text = cached_text(["runtime"], lambda: Program(_compiled("runtime.c"), host_target()).llvm())
+
+    def make() -> str:
+        return Program(_compiled(name, *flags), host_target(), vectorise=name != "runtime.c").llvm()
+
+    text = cached_text(["runtime", name, flags], make)
     return re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", text, flags=re.MULTILINE)
 
 

@@ -15,6 +15,7 @@ from libdescriptor.cc.checkpoints import add_checkpoints
 from libdescriptor.cc.convention import Derivative, Request
 from libdescriptor.cc.directions import rehearsal
 from libdescriptor.cc.gather import Gathered, Sources
+from libdescriptor.cc.libraries import library_runtimes
 from libdescriptor.cc.likeness import lower_allocations, stand_ins
 from libdescriptor.cc.orders import next_order
 from libdescriptor.cc.passing import Passed, site_function
@@ -234,4 +235,6 @@ class Derivatives:
             ]
         generated = emit_module(module, names, target, linked=linked)
         text = link_modules(self.gathered.text, generated, self.gathered.natives, names, hidden=not visible)
-        return Program(text, target, vectorise=True, runtime=runtime()).object()
+        return Program(
+            text, target, vectorise=True, runtime=[*library_runtimes(generated), runtime()]
+        ).object()

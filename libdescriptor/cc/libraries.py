@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import re
-
-from libdescriptor.cc.bodies import compiled
+from libdescriptor.cc.bodies import runtime
 from libdescriptor.cc.text import renamed, symbols
-from libdescriptor.compiler.autodiff.libraries.linear import STEP
+from libdescriptor.compiler.autodiff.libraries.routines import STEP
 
 
 def library_runtimes(text: str) -> list[str]:
-    """LLVM modules that define what this one calls. They vanish into it, or go unused."""
+    """LLVM modules that define what this one calls."""
     libraries = dict.fromkeys(found[2] for found in STEP.finditer(text))
     made = [_blas(library) for library in libraries]
-    for prefix, flags in (("@__ld_openmpi_", ("-DOPENMPI",)), ("@__ld_mpich_", ())):
-        made += [compiled("mpi/mpi.c", *flags)] if prefix in text else []
-    return [re.sub(r"^define (?!internal)", "define linkonce_odr hidden ", x, flags=re.MULTILINE) for x in made]
+    for prefix, flags in (("__ld_openmpi_", ("-DOPENMPI",)), ("__ld_mpich_", ())):
+        made += [runtime("mpi/mpi.c", *flags)] if prefix in text else []
+    return made
 
 
 def _blas(library: str) -> str:
     before, after = library.split(".")
     flags = ["-DREAL=" + ("double" if before[-1] in "dD" else "float"), *["-DCBLAS"] * ("cblas_" in before)]
-    text, names = compiled("blas.c", *flags), {}
+    text, names = runtime("blas.c", *flags), {}
     for name, _ in symbols(text):
         if name.startswith("__ld_blas_"):
             names[name] = f"{name}.{library}"

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from libdescriptor.compiler.analysis.calls import is_harmless, only_prints, parallel_library
+from libdescriptor.compiler.analysis.libraries import communicates, spans
 from libdescriptor.compiler.analysis.pointers import Place, Pointers, Region, accesses
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.dead_code import base_pointer
@@ -109,6 +110,8 @@ class Repeats:
         if op.name == "opaque":
             return not (is_harmless(op) and " asm " in op.attrs["text"])
         if op.name not in _KNOWN or op.attrs.get("volatile") or op.attrs.get("atomic"):
+            return True
+        if communicates(op) or any(span.floats for _, span in spans(op)):
             return True
         if op.name == "free":
             return len(op.args) > 3

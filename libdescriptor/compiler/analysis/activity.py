@@ -211,10 +211,14 @@ class Activity:
         is_varied = self.reads_varied(op)
         self.varied.update(x for x in op.results if is_varied and x.type.is_float)
         for pointer, span in spans(op):
-            if span.source == "always" or (is_varied and span.floats and span.writes and span.source != "itself"):
+            if span.source == "always" or (
+                is_varied and span.floats and span.writes and span.source != "itself"
+            ):
                 self._taint(pointer)
             elif span.source == "ranks":
-                self._varied_regions.update(filter(self._may_vary, filter(self._is_ours, self.pointers[pointer])))
+                self._varied_regions.update(
+                    filter(self._may_vary, filter(self._is_ours, self.pointers[pointer]))
+                )
 
     def _is_ours(self, region: Region) -> bool:
         """Whether we know how large it is, and so can make it a shadow."""

@@ -43,9 +43,10 @@ _PARALLEL = {
 }
 # Without a rule, these are like any other foreign call: they can meet no message that has a derivative.
 _MPI_APART = re.compile(
-    r"""P?MPI_( Scan | Exscan | Alltoallw | Neighbor_\w+ | Reduce_local | Pack\w* | Unpack\w* | (Type|Op|Info)_\w+
-    | I(barrier|bcast|(all)?(gather|reduce)\w*|scatter\w*|alltoall\w*|(ex)?scan|neighbor_\w+) | Comm_[gs]et_\w+
-    | File_(open|close|write\w*|set_\w+|sync) | (Dist_g|G)raph_\w+ )$""",
+    r"""P?MPI_( Scan | Exscan | Alltoallw | Neighbor_\w+ | Reduce_local | Pack\w* | Unpack\w*
+    | I(barrier|bcast|(all)?(gather|reduce)\w*|scatter\w*|alltoall\w*|(ex)?scan|neighbor_\w+)
+    | (Type|Op|Info)_\w+ | Comm_[gs]et_\w+ | File_(open|close|write\w*|set_\w+|sync)
+    | (Dist_g|G)raph_\w+ )$""",
     re.VERBOSE,
 )
 

@@ -1,4 +1,4 @@
-"""What a call to BLAS, LAPACK or MPI does to memory. `autodiff/libraries/` notes it on the call, as `library`."""
+"""What a call to BLAS, LAPACK or MPI does to memory. It is noted on the call, as `library`."""
 
 from __future__ import annotations
 

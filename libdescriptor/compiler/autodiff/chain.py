@@ -29,7 +29,7 @@ def no_rule(op: Op) -> NotDifferentiableError:
             return NotDifferentiableError(
                 f"cannot differentiate '{name}': there is no rule for this MPI call",
                 op.location,
-                "use the sends, receives and blocking collectives of MPI's C interface that docs/parallel.md lists",
+                "use those sends, receives and collectives of MPI's C interface that docs/parallel.md lists",
             )
         if library := parallel_library(op):
             return NotDifferentiableError(

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
-from libdescriptor.compiler.autodiff.libraries.steps import settle_copies
+from libdescriptor.compiler.autodiff.libraries.linear import settle_copies
 from libdescriptor.compiler.autodiff.split import split
 from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.tape import Decision, Tape

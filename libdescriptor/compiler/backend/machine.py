@@ -44,12 +44,17 @@ class Program:
     """An optimised LLVM module, made from one text or by linking several.
 
     `vectorise` turns on LLVM's own vectorisers, which only waste time on widened code.
-    `runtime` is text whose functions are inlined last, so that LLVM first takes each `__ld_alloc`
+    `runtime` holds texts whose functions are inlined last, so that LLVM first takes each `__ld_alloc`
     for an allocation of its own.
     """
 
     def __init__(
-        self, text: str | Sequence[str], target: Target, *, vectorise: bool = False, runtime: str = ""
+        self,
+        text: str | Sequence[str],
+        target: Target,
+        *,
+        vectorise: bool = False,
+        runtime: Sequence[str] = (),
     ) -> None:
         self._machine = target_machine(target)
         self._triple = target.triple
@@ -74,8 +79,8 @@ class Program:
         markers = ("__ld_fresh", "__ld_barrier", "__ld_escape")
         if runtime or any(marker in part for part in (first, *others) for marker in markers):
             self._module.link_in(self._parse(ARENA_MARKERS))
-            if runtime:
-                self._module.link_in(self._parse(runtime))
+            for part in runtime:
+                self._module.link_in(self._parse(part))
             builder = llvm.create_pass_builder(self._machine, options)
             passes = llvm.create_new_module_pass_manager()
             passes.add_always_inliner_pass()

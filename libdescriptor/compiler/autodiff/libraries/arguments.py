@@ -6,8 +6,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.libraries import Span
+from libdescriptor.compiler.autodiff.libraries.linear import Pivots, Scalar
 from libdescriptor.compiler.autodiff.libraries.matrices import ALL, FIELDS, ONE, YES, ZERO, Matrix
-from libdescriptor.compiler.autodiff.libraries.steps import Pivots, Scalar
 from libdescriptor.compiler.ir.build import apply, cast, compare, load, negate, select
 from libdescriptor.compiler.ir.nodes import I1, I8, I32, I64, PTR, Type, Value, const
 
@@ -23,7 +23,7 @@ class Convention(NamedTuple):
 
 
 class Signature:
-    """The parameters' names, in order. "!" marks one that is written, and "*" one written from itself alone."""
+    """From the parameters' names. "!" marks one that's written, and "*" one written from itself alone."""
 
     def __init__(self, text: str, convention: Convention) -> None:
         self.convention = convention

@@ -1,4 +1,4 @@
-"""The table of BLAS and LAPACK: each routine's parameters, and its tangent as linear `Steps`."""
+"""The table of BLAS and LAPACK: each routine's parameters, and its tangent in the steps of `Linear`."""
 
 from __future__ import annotations
 
@@ -6,33 +6,33 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from libdescriptor.compiler.autodiff.libraries.arguments import Arguments
+from libdescriptor.compiler.autodiff.libraries.linear import Linear, Pivots, Scalar
 from libdescriptor.compiler.autodiff.libraries.matrices import Matrix
-from libdescriptor.compiler.autodiff.libraries.steps import Pivots, Scalar, Steps
 from libdescriptor.compiler.ir.build import apply, cast, compare, negate, select
 from libdescriptor.compiler.ir.nodes import I64, Operand, Value, number
 
 BLOCK = 96  # Columns of a factor whose tangents are found together.
 
 
-def dot(d: Steps, x: Matrix, y: Matrix) -> None:
+def dot(d: Linear, x: Matrix, y: Matrix) -> None:
     d.run()
     for first, second in ((x, y), (y, x)):
         d.inner(1, d(first), d.value(second))
 
 
-def norm(d: Steps, x: Matrix) -> None:
+def norm(d: Linear, x: Matrix) -> None:
     """Its slopes are 0 at 0, as those of `hypot` are."""
     length = d.run()
     d.inner(select(compare("oeq", length, 0), 0, 1 / length), d(x), d.value(x))
 
 
-def absolute_sum(d: Steps, x: Matrix) -> None:
+def absolute_sum(d: Linear, x: Matrix) -> None:
     """Some libraries give 0 for a negative stride."""
     is_zero = compare("oeq", d.run(), 0)
     d.inner(1, d(x).when(negate(is_zero)), d.signs(d.value(x)))
 
 
-def combine(d: Steps, y: Matrix, beta: Scalar, alpha: Scalar | None = None, x: Matrix | None = None) -> None:
+def combine(d: Linear, y: Matrix, beta: Scalar, alpha: Scalar | None = None, x: Matrix | None = None) -> None:
     """y = beta y + alpha x, where x may be y."""
     if alpha is None or x is None:
         d.scale(d(y), beta.value)
@@ -48,7 +48,7 @@ def combine(d: Steps, y: Matrix, beta: Scalar, alpha: Scalar | None = None, x: M
     d.run()
 
 
-def swap(d: Steps, x: Matrix, y: Matrix) -> None:
+def swap(d: Linear, x: Matrix, y: Matrix) -> None:
     dx, dy = d.copy(d(x)), d.copy(d(y))
     for target, source in ((x, dy), (y, dx)):
         d.scale(d(target), 0)
@@ -56,7 +56,7 @@ def swap(d: Steps, x: Matrix, y: Matrix) -> None:
     d.run()
 
 
-def rotate(d: Steps, x: Matrix, y: Matrix, cosine: Scalar, sine: Scalar) -> None:
+def rotate(d: Linear, x: Matrix, y: Matrix, cosine: Scalar, sine: Scalar) -> None:
     """x, y = cosine x + sine y, cosine y - sine x."""
     dx, dy = d.copy(d(x)), d.copy(d(y))
     for own, other, tangent, sign in ((x, y, dy, 1), (y, x, dx, -1)):
@@ -67,7 +67,7 @@ def rotate(d: Steps, x: Matrix, y: Matrix, cosine: Scalar, sine: Scalar) -> None
     d.run()
 
 
-def update(d: Steps, c: Matrix, beta: Scalar, alpha: Scalar, *terms: tuple[Matrix, Matrix]) -> None:
+def update(d: Linear, c: Matrix, beta: Scalar, alpha: Scalar, *terms: tuple[Matrix, Matrix]) -> None:
     """c = beta c + alpha Σ a b."""
     combine(d, c, beta)
     values = [(d.value(a), d.value(b)) for a, b in terms]
@@ -81,18 +81,18 @@ def update(d: Steps, c: Matrix, beta: Scalar, alpha: Scalar, *terms: tuple[Matri
         d.spread(d(c), alpha, total)
 
 
-def _add_triangular(d: Steps, c: Matrix, factor: Operand, t: Matrix, b: Matrix) -> None:
+def _add_triangular(d: Linear, c: Matrix, factor: Operand, t: Matrix, b: Matrix) -> None:
     d.product(c, factor, t, b)
     d.add(c.when(t.is_unit), factor, b)
 
 
-def _times(d: Steps, t: Matrix, b: Matrix) -> Matrix:
+def _times(d: Linear, t: Matrix, b: Matrix) -> Matrix:
     made = d.scratch(b, is_tangent=False)
     _add_triangular(d, made, 1, t, b)
     return made
 
 
-def multiply(d: Steps, b: Matrix, alpha: Scalar, t: Matrix) -> None:
+def multiply(d: Linear, b: Matrix, alpha: Scalar, t: Matrix) -> None:
     """b = alpha t b."""
     old, db, t_value = d.value(b), d.copy(d(b)), d.value(t)
     d.scale(d(b), 0)
@@ -103,24 +103,24 @@ def multiply(d: Steps, b: Matrix, alpha: Scalar, t: Matrix) -> None:
     d.run()
 
 
-def _solved(d: Steps, dx: Matrix, x: Matrix, dt: Matrix, t: Matrix) -> None:
+def _solved(d: Linear, dx: Matrix, x: Matrix, dt: Matrix, t: Matrix) -> None:
     """t x = b, so t dx = db - dt x. `dx` starts as db."""
     d.product(dx, -1, dt, x)
     d.solve(t, dx)
 
 
-def solve(d: Steps, b: Matrix, alpha: Scalar, t: Matrix) -> None:
+def solve(d: Linear, b: Matrix, alpha: Scalar, t: Matrix) -> None:
     """b = alpha t⁻¹ b."""
     combine(d, b, alpha)
     _solved(d, d(b), d.value(b), d(t), d.value(t))
 
 
-def checked_solve(d: Steps, b: Matrix, t: Matrix) -> None:
+def checked_solve(d: Linear, b: Matrix, t: Matrix) -> None:
     has_run = compare("eq", d.run(), 0)
     _solved(d, d(b).when(has_run), d.value(b), d(t), d.value(t))
 
 
-def _solved_twice(d: Steps, dx: Matrix, x: Matrix, tangents: list[Matrix], factors: list[Matrix]) -> None:
+def _solved_twice(d: Linear, dx: Matrix, x: Matrix, tangents: list[Matrix], factors: list[Matrix]) -> None:
     between = x if tangents[0].is_absent else _times(d, factors[1], x)
     _solved(d, dx, between, tangents[0], factors[0])
     _solved(d, dx, x, tangents[1], factors[1])
@@ -130,12 +130,12 @@ def _lu(a: Matrix) -> list[Matrix]:
     return [a.lower(strictly=True), a.upper()]
 
 
-def cholesky_solve(d: Steps, b: Matrix, a: Matrix) -> None:
+def cholesky_solve(d: Linear, b: Matrix, a: Matrix) -> None:
     has_run, factor = compare("eq", d.run(), 0), d.value(a)
     _solved_twice(d, d(b).when(has_run), d.value(b), [d(a), d(a).t], [factor, factor.t])
 
 
-def lu_solve(d: Steps, b: Matrix, a: Matrix, pivots: Pivots, is_transposed: Value) -> None:
+def lu_solve(d: Linear, b: Matrix, a: Matrix, pivots: Pivots, is_transposed: Value) -> None:
     """b = U⁻¹ L⁻¹ P b, or else Pᵀ L⁻ᵀ U⁻ᵀ b."""
 
     def factors(a: Matrix) -> list[Matrix]:
@@ -152,18 +152,18 @@ def lu_solve(d: Steps, b: Matrix, a: Matrix, pivots: Pivots, is_transposed: Valu
     d.permute(db.when(is_transposed), pivots, undoes=1)
 
 
-def _by_blocks(d: Steps, order: Value, body: Callable[[Value, Value], None]) -> None:
+def _by_blocks(d: Linear, order: Value, body: Callable[[Value, Value], None]) -> None:
     count = apply("sdiv", order + (BLOCK - 1), BLOCK)
     d.repeat(count, lambda i: body(i * BLOCK, apply("smin", order - i * BLOCK, BLOCK)))
 
 
-def _take_finished(d: Steps, panel: Matrix, a: list[Matrix], b: list[Matrix]) -> None:
+def _take_finished(d: Linear, panel: Matrix, a: list[Matrix], b: list[Matrix]) -> None:
     """Subtract the tangent of a b. Each is a value and its tangent."""
     d.product(panel, -1, a[1], b[0])
     d.product(panel, -1, a[0], b[1])
 
 
-def _cholesky(d: Steps, da: Matrix, a: Matrix) -> None:
+def _cholesky(d: Linear, da: Matrix, a: Matrix) -> None:
     """Turn dA into dL, where dA = dL Lᵀ + L dLᵀ. In a diagonal block, L⁻¹ dL is half of L⁻¹ dA L⁻ᵀ."""
     n = a.rows
     width = apply("smin", n, BLOCK)
@@ -186,7 +186,7 @@ def _cholesky(d: Steps, da: Matrix, a: Matrix) -> None:
     _by_blocks(d, n, block)
 
 
-def _factored(d: Steps, da: Matrix, a: Matrix, pivots: Pivots) -> None:
+def _factored(d: Linear, da: Matrix, a: Matrix, pivots: Pivots) -> None:
     """Turn dA into dL and dU, where P dA = dL U + L dU. In a diagonal block, L⁻¹ dA U⁻¹ = L⁻¹ dL + dU U⁻¹."""
     m, n = a.rows, a.columns
     width = apply("smin", pivots.length, BLOCK)
@@ -216,7 +216,7 @@ def _factored(d: Steps, da: Matrix, a: Matrix, pivots: Pivots) -> None:
     _by_blocks(d, pivots.length, block)
 
 
-def cholesky(d: Steps, a: Matrix, b: Matrix | None = None) -> None:
+def cholesky(d: Linear, a: Matrix, b: Matrix | None = None) -> None:
     """a = L, and b = a⁻¹ b. The solution's tangent comes straight from a's, which is much quicker."""
     info, factor = d.run(), d.value(a)
     if b is not None:
@@ -227,7 +227,7 @@ def cholesky(d: Steps, a: Matrix, b: Matrix | None = None) -> None:
         _cholesky(d, d(a).when(compare("sge", info, 0)), factor)
 
 
-def lu(d: Steps, a: Matrix, pivots: Pivots, b: Matrix | None = None) -> None:
+def lu(d: Linear, a: Matrix, pivots: Pivots, b: Matrix | None = None) -> None:
     """a = L and U, and b = a⁻¹ b."""
     info, factors = d.run(), d.value(a)
     is_valid = compare("sge", info, 0)
@@ -242,12 +242,12 @@ def lu(d: Steps, a: Matrix, pivots: Pivots, b: Matrix | None = None) -> None:
         _factored(d, d(a).when(is_valid), factors, pivots)
 
 
-def permute(d: Steps, b: Matrix, pivots: Pivots, undoes: Value) -> None:
+def permute(d: Linear, b: Matrix, pivots: Pivots, undoes: Value) -> None:
     d.run()
     d.permute(d(b), d.pivots(pivots), undoes)
 
 
-def constant(d: Steps, y: Matrix | None = None) -> None:
+def constant(d: Linear, y: Matrix | None = None) -> None:
     d.run()
     if y is not None:
         d.scale(d(y), 0)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from libdescriptor.compiler.autodiff.libraries import linear, mpi
+from libdescriptor.compiler.autodiff.libraries import mpi, routines
 from libdescriptor.compiler.ir.nodes import Function, Module, Op, Symbol
 
 if TYPE_CHECKING:
     from libdescriptor.compiler.autodiff.shadows import Shadows
 
-LibraryRule = linear.LinearRule | mpi.MessageRule
+LibraryRule = routines.RoutineRule | mpi.MessageRule
 
 
 def note_libraries(module: Module, root: Function) -> None:
@@ -19,11 +19,11 @@ def note_libraries(module: Module, root: Function) -> None:
         if op.name == "call" and isinstance(op.args[0], Symbol):
             op.attrs.pop("library", None)
             is_taken = op.args[0].name in module.functions or op.attrs.keys() & {"custom", "inactive"}
-            if effects := None if is_taken else linear.effects(op) or mpi.effects(op):
+            if effects := None if is_taken else routines.effects(op) or mpi.effects(op):
                 op.attrs["library"] = effects
 
 
 def library_rule(shadows: Shadows, call: Op) -> LibraryRule | None:
     """None for a noted call that needs no derivative."""
-    rule = (mpi.MessageRule if mpi.is_mpi(call) else linear.LinearRule)(shadows, call)
+    rule = (mpi.MessageRule if mpi.is_mpi(call) else routines.RoutineRule)(shadows, call)
     return rule if rule.is_needed else None

@@ -1,124 +1,278 @@
-"""Recognising a call to BLAS or LAPACK, and applying its row of the table in either mode."""
+"""The linear steps that tangents of BLAS and LAPACK are made of, each with its transpose.
+
+A rule states its tangent once, by calling the methods of `Linear`. Forward mode emits each step as it comes.
+Reverse mode collects them, and emits their transposes in the opposite order. Each step is a call to
+`cc/blas.c`, which has a row of its own in the table, and so derivatives nest.
+"""
 
 from __future__ import annotations
 
-import re
-from functools import cache
+from collections.abc import Callable, Container
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from libdescriptor.compiler.analysis.libraries import Effects, Extent, spans
-from libdescriptor.compiler.autodiff.libraries.arguments import (
-    CBLAS,
-    FORTRAN,
-    LAPACKE,
-    OURS,
-    Arguments,
-    Convention,
-    Signature,
+from libdescriptor.compiler.autodiff.libraries.matrices import ALL, ONE, YES, ZERO, Matrix
+from libdescriptor.compiler.ir.build import (
+    accumulate,
+    allocate,
+    apply,
+    as_value,
+    branch,
+    clear,
+    compare,
+    effect,
+    emit,
+    load,
+    repeat,
+    select,
 )
-from libdescriptor.compiler.autodiff.libraries.blas import BLAS, LAPACK, STEPS, Routine
-from libdescriptor.compiler.autodiff.libraries.steps import Steps
-from libdescriptor.compiler.ir.nodes import F32, F64, I32, I64, Op, Symbol, Value, append
+from libdescriptor.compiler.ir.nodes import I64, PTR, Block, Op, Operand, Type, Value, append, const
+from libdescriptor.compiler.ir.rewrite import Renaming, expand, operands, substitute
 
 if TYPE_CHECKING:
     from libdescriptor.compiler.autodiff.shadows import Shadows
 
-# As in dgemm_, DGEMM, cblas_dgemm, LAPACKE_dgesv_work and scipy_cblas_dgemm64_.
-_NAME = re.compile(
-    rf"(scipy_)?({CBLAS}|{LAPACKE}|)(?i:(i?)([sd])({'|'.join([*BLAS, *LAPACK])}))(?:_work)?(|_|_?64_|_64)"
-)
-# A step, and then the `library` that it calls.
-STEP = re.compile(r"__ld_blas_([a-z]+)\.(\w*([sdSD])\.\w*)")
+Action = Callable[[], object]
+# Calls a function of `cc/blas.c`, and returns its results.
+Invoke = Callable[[str, list[Value]], list[Value]]
 
 
-class _Known(NamedTuple):
-    routine: Routine
-    signature: Signature
-    library: str  # What comes before and after a routine's name, with a dot between.
+class Scalar(NamedTuple):
+    """`origin` is the operand that it came from, which is itself or its address."""
+
+    value: Value
+    origin: Value | None = None
 
 
-@cache
-def _look_up(name: str) -> _Known | None:
-    if found := STEP.fullmatch(name):
-        routine, real = STEPS[found[1]], F64 if found[3] in "dD" else F32
-        return _Known(routine, Signature(routine.parameters, Convention(OURS, real)), found[2])
-    if not (found := _NAME.fullmatch(name)):
-        return None
-    lead, style, index, letter, base, suffix = found.groups("")
-    table = {CBLAS: BLAS, LAPACKE: LAPACK, FORTRAN: BLAS | LAPACK}[style]
-    if not (routine := table.get(base.lower())) or bool(index) != (base.lower() == "amax"):
-        return None
-    convention = Convention(style, F64 if letter in "dD" else F32, I64 if "64" in suffix else I32)
-    if style == LAPACKE:  # It rests on the Fortran routines.
-        style, suffix = FORTRAN, "_64_" if suffix else "_"
-    return _Known(routine, Signature(routine.parameters, convention), f"{lead}{style}{letter}.{suffix}")
+class Pivots(NamedTuple):
+    data: Value
+    length: Value
 
 
-def effects(call: Op) -> Effects | None:
-    known = _look_up(call.args[0].name)
-    if known is None or not known.signature.fits(call.args):
-        return None
-    real = known.signature.convention.real
-    if [x.type for x in call.results if x.type.kind != "int"] != [real] * known.routine.returns:
-        return None
+class Linear:
+    """`d(x)` is the tangent of the operand x. A step whose target is no tangent only computes values.
 
-    def extents(args: list[Value]) -> dict[int, Extent]:
-        known.routine.operands(arguments := Arguments(known.signature, args))
-        return {position: x.extent(real.size) for position, x in arguments.arrays.items()}
+    Operands have their old values until `run`, and their new ones afterwards.
+    """
 
-    return Effects(tuple(known.signature.spans), extents)
+    def __init__(self, shadows: Shadows, real: Type, invoke: Invoke, run: Callable[[], Value]) -> None:
+        self.shadows, self.real, self._invoke, self._run = shadows, real, invoke, run
+        self.is_reverse = shadows.is_reverse
+        self.result: Value = const(real, 0)  # The tangent of what the call returns, or else its adjoint.
+        self.adjoints: list[tuple[Value, Value]] = []  # Of scalars that are passed by value.
+        self._values: list[Action] = []
+        self._transposes: list[Action] = []
+        self._kept: dict[Matrix, Matrix] = {}
+        self._scratch: set[Value] = set()
+        self._token: Value | None = None
 
+    def __call__(self, x: Matrix) -> Matrix:
+        if x.data not in self.shadows.duals:
+            return x._replace(is_tangent=True, is_absent=True)
+        shadow = self.shadows.duals[x.data]
+        return x._replace(data=shadow, is_tangent=True).when(compare("ne", shadow, x.data))
 
-class LinearRule:
-    """One call, with the methods of `Custom`."""
-
-    def __init__(self, shadows: Shadows, call: Op) -> None:
-        known = _look_up(call.args[0].name)
-        assert known is not None
-        self.shadows, self.call, self.known = shadows, call, known
-        self.arguments = Arguments(known.signature, call.args)
-        self.steps = Steps(shadows, known.signature.convention.real, self._invoke, self._run)
-
-    @property
-    def is_needed(self) -> bool:
-        written = (x for x, span in spans(self.call) if span.floats and span.writes)
-        is_active = not self.shadows.activity.active.isdisjoint(self.call.results)
-        return is_active or any(x in self.shadows.duals for x in written)
-
-    def _invoke(self, name: str, args: list[Value]) -> list[Value]:
-        callee = Symbol(f"__ld_blas_{name}.{self.known.library}")
-        op = append(Op("call", [callee, *args], [self.steps.real] * STEPS[name].returns))
-        op.attrs["library"] = effects(op)
-        return op.results
-
-    def _run(self) -> Value:
-        append(self.call)
-        if "info" in self.known.signature.positions:
-            return self.arguments.integer("info")
-        return self.call.result if self.call.results else self.call.args[0]
-
-    def augment(self) -> None:
-        shadows, operands = self.shadows, self.known.routine.operands(self.arguments)
-        inputs = [x for x, span in spans(self.call) if span.floats]
-        for pointer in inputs:
-            if error := shadows.missing_shadow(self.call, pointer):
-                raise error
-        for position, x in self.arguments.arrays.items():
-            if self._writes_active_data(position):
-                shadows.require_own_shadow(x.data, x.rows * x.columns)
-        self.known.routine.tangent(self.steps, *operands)
-
-    def _writes_active_data(self, position: int) -> bool:
+    def varies(self, x: Scalar) -> bool:
         activity = self.shadows.activity
-        is_written = any(span.position == position and span.writes for _, span in spans(self.call))
-        return is_written and activity.reads_varied(self.call)
+        if x.origin is None or x.origin.type != PTR:
+            return x.origin in activity.active
+        return activity.points_to_varied(x.origin) and x.origin in self.shadows.duals
 
-    def forward(self) -> list[Value]:
-        self.augment()
-        self.steps.finish()
-        return [self.steps.result for _ in self.call.results]
+    def may_overlap(self, x: Matrix, y: Matrix) -> bool:
+        first, second = (self.shadows.activity.pointers[each.data] for each in (x, y))
+        return any(a is b or (a.external and b.external) for a in first for b in second)
 
-    def gradient(self, bars: list[Value]) -> list[tuple[Value, Value]]:
-        self.steps.result = bars[0] if bars else self.steps.result
-        self.steps.finish()
-        return self.steps.adjoints
+    def run(self) -> Value:
+        """Make the library's own call. Return its result, or else LAPACK's `info`."""
+        self._kept.clear()
+        return self._run()
+
+    def finish(self) -> None:
+        """At the end of the tangent, or in the backward sweep."""
+        for action in (*self._values, *reversed(self._transposes)):
+            action()
+        if self._token is not None:
+            effect("release", [self._token])
+
+    def value(self, x: Matrix) -> Matrix:
+        """An operand as it is now. `settle_copies` drops the copy if nothing overwrites the operand."""
+        if not self.is_reverse:
+            return x
+        if x.t in self._kept:
+            return self._kept[x.t].t
+
+        def copy() -> list[Value]:
+            kept = self._compact(x, allocate(self._size(x), "arena", 64, name="the tape"))
+            self._add(kept, 1, x, 0)
+            return [kept.data, ZERO, kept.down, kept.across]
+
+        if x not in self._kept:
+            data, start, down, across = branch(
+                YES, copy, lambda: [x.data, x.start, x.down, x.across], copy=True
+            )
+            self.shadows.activity.pointers.alias(data, x.data)
+            self._kept[x] = x._replace(data=data, start=start, down=down, across=across)
+        return self._kept[x]
+
+    def pivots(self, x: Pivots) -> Pivots:
+        if not self.is_reverse:
+            return x
+        kept = allocate(x.length * 4, "arena", name="the tape")
+        self._invoke("pivots", [kept, *x])
+        return Pivots(kept, x.length)
+
+    def scratch(self, like: Matrix, is_tangent: bool = True) -> Matrix:
+        """A matrix of zeros."""
+        size, data = self._size(like), Value(PTR)
+
+        def make() -> None:
+            self._token = self._token or emit("mark", [], PTR)
+            data.op = append(Op("alloc", [size], attrs={"space": "arena", "align": 64}))
+            data.op.results = [data]
+            clear(data, size).attrs["whole"] = True
+
+        self._compute(make)
+        self._scratch.add(data)
+        return self._compact(like, data)._replace(is_tangent=is_tangent, is_absent=False)
+
+    def copy(self, x: Matrix) -> Matrix:
+        """Of a tangent or a value, with the entries that it lacks as zeros."""
+        if x.is_absent:
+            return x
+        made = self.scratch(x._replace(below=ALL, above=ALL, is_symmetric=False), x.is_tangent)
+        self.add(made, 1, x)
+        return made
+
+    def scale(self, y: Matrix, factor: Operand) -> None:
+        """y *= factor, where 0 clears it."""
+
+        def step() -> None:
+            self._add(y, 0, y, factor)
+
+        self._step([y], step, step)
+
+    def add(self, y: Matrix, factor: Operand, x: Matrix) -> None:
+        """y += factor x."""
+        for p in x.pieces():
+            self._step([y, p], partial(self._add, y, factor, p), partial(self._add, p, factor, y))
+
+    def product(self, c: Matrix, factor: Operand, a: Matrix, b: Matrix) -> None:
+        """c += factor a b."""
+        if b.is_tangent:
+            c, a, b = c.t, b.t, a.t
+        for p, q in product(a.pieces(), b.pieces()):
+            multiply = partial(self._call, "product")
+            self._step([c, p], partial(multiply, c, factor, p, q), partial(multiply, p, factor, c, q.t))
+
+    def solve(self, t: Matrix, b: Matrix) -> None:
+        """b = t⁻¹ b, for a triangle t."""
+        self._step([b], lambda: self._call("solve", t, b), lambda: self._call("solve", t.t, b))
+
+    def permute(self, b: Matrix, pivots: Pivots, undoes: Operand = 0) -> None:
+        """Swap the rows of b as LAPACK's pivots say, or else swap them back."""
+        self._step(
+            [b],
+            lambda: self._call("permute", b, *pivots, as_value(undoes, I64)),
+            lambda: self._call("permute", b, *pivots, 1 - as_value(undoes, I64)),
+        )
+
+    def signs(self, x: Matrix) -> Matrix:
+        made = self.scratch(x, is_tangent=False)
+        self._compute(lambda: self._call("signs", made, x))
+        return made
+
+    def spread(self, y: Matrix, scalar: Scalar, x: Matrix, sign: int = 1) -> None:
+        """y += sign d(scalar) x, for an operand or scratch x."""
+        origin, shadows = scalar.origin, self.shadows
+        if origin is None or y.is_absent or not self.varies(scalar):
+            return
+        kept = x if x.data in self._scratch else self.value(x)
+
+        def step() -> None:
+            by_address = origin.type == PTR and shadows.where_shadowed(origin, lambda p: load(self.real, p))
+            self._add(y, (by_address or shadows.dual(origin)) * sign, kept)
+
+        def transposed() -> None:
+            bar = self._call("inner", y, kept)[0] * sign
+            if origin.type == PTR:
+                shadows.where_shadowed(origin, lambda p: accumulate(p, bar))
+            else:
+                self.adjoints.append((origin, bar))
+
+        self._step([y], step, transposed)
+
+    def inner(self, factor: Operand, x: Matrix, y: Matrix) -> None:
+        """The result's tangent += factor (x · y)."""
+
+        def scaled(seed: Value) -> Value:
+            return apply("smul", seed, factor) if isinstance(factor, Value) else seed * factor
+
+        def step() -> None:
+            self.result += scaled(self._call("inner", x, y)[0])
+
+        self._step([x], step, lambda: self._add(x, scaled(self.result), y))
+
+    def repeat(self, count: Value, body: Callable[[Value], None]) -> None:
+        """A loop of steps on tangents."""
+
+        def transposed(index: Value) -> None:
+            self._transposes = []
+            body(index)
+            for action in reversed(self._transposes):
+                action()
+
+        if self.is_reverse:
+            self._transposes.append(lambda: repeat(count, transposed, reverse=True))
+        else:
+            repeat(count, body)
+
+    def _compute(self, action: Action) -> None:
+        if self.is_reverse:
+            self._values.append(action)
+        else:
+            action()
+
+    def _step(self, linear: list[Matrix], step: Action, transposed: Action) -> None:
+        if any(x.is_absent for x in linear):
+            return
+        if self.is_reverse and linear[0].is_tangent:
+            self._transposes.append(transposed)
+        else:
+            self._compute(step)
+
+    def _size(self, x: Matrix) -> Value:
+        return x.rows * x.columns * self.real.size
+
+    def _compact(self, like: Matrix, data: Value) -> Matrix:
+        is_by_rows = compare("eq", like.across, 1)
+        down, across = select(is_by_rows, like.columns, ONE), select(is_by_rows, ONE, like.rows)
+        return like._replace(data=data, start=ZERO, down=down, across=across)
+
+    def _add(self, y: Matrix, factor: Operand, x: Matrix, own: Operand = 1) -> None:
+        self._call("add", y, factor, x, own)
+
+    def _call(self, name: str, *operands: Matrix | Operand) -> list[Value]:
+        args: list[Value] = []
+        for x in operands:
+            args += x.operands() if isinstance(x, Matrix) else [as_value(x, self.real)]
+        return self._invoke(name, args)
+
+
+def settle_copies(forward: Block, backward: Block, overwritten: Container[Op]) -> None:
+    """Keep only those copies of `Linear.value` that are read, and whose originals won't last."""
+    if not any("copy" in op.attrs for op in forward.walk()):
+        return
+    used, renaming = set(operands(backward)), Renaming()
+
+    def choose(op: Op) -> list[Value] | None:
+        if "copy" not in op.attrs:
+            return None
+        is_needed = not used.isdisjoint(op.results) and any(x in overwritten for x in op.blocks[0].ops)
+        if is_needed:
+            return None
+        renaming.update(zip(op.results, op.blocks[1].yields, strict=True))
+        return op.blocks[1].yields
+
+    expand(forward, choose)
+    substitute(backward, renaming)

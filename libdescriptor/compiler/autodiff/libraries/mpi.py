@@ -14,14 +14,27 @@ from libdescriptor.compiler.analysis.libraries import Effects, Extent, Span, com
 from libdescriptor.compiler.analysis.pointers import Region
 from libdescriptor.compiler.autodiff.guards import Guards
 from libdescriptor.compiler.ir.build import allocate, cast, compare, into, select
-from libdescriptor.compiler.ir.nodes import F32, F64, I32, I64, PTR, Op, Symbol, Type, Value, append, const, number
+from libdescriptor.compiler.ir.nodes import (
+    F32,
+    F64,
+    I32,
+    I64,
+    PTR,
+    Op,
+    Symbol,
+    Type,
+    Value,
+    append,
+    const,
+    number,
+)
 from libdescriptor.compiler.ir.rewrite import expand
 from libdescriptor.errors import NotDifferentiableError
 
 if TYPE_CHECKING:
     from libdescriptor.compiler.autodiff.shadows import Shadows
 
-# A buffer has the next `type`, and the next `count` if that comes first. `out` is written, and holds no floats.
+# A buffer has the next `type`, and the next `count` if that comes first. `out` gets no floats.
 MESSAGES = {
     "Send": "sent count type - - comm",
     "Isend": "sent count type - - comm out",
@@ -59,10 +72,11 @@ COLLECTIVES = {
 }
 _ALIKE = {"Bsend": "Send", "Rsend": "Send", "Ibsend": "Isend", "Irsend": "Isend"}
 _QUERIES = re.compile(
-    r"""Barrier | Abort | Wti(me|ck) | Initialized | Finalized | Query_thread | Is_thread_main | Error_\w+ | Dims_create
+    r"""Barrier | Abort | Wti(me|ck) | Initialized | Finalized | Query_thread | Is_thread_main | Dims_create
     | Get_(count|elements|processor_name|version|library_version) | Request_free | Topo_test | (Cart|Group)\w+
     | Comm_(rank|size|dup|split|split_type|create|create_group|group|compare|test_inter|remote_size|[cf]2[cf])
-    | Type_(size|commit|dup|contiguous|vector|indexed|create_(h?vector|h?indexed\w*|struct|subarray|resized)|get_\w*extent)""",
+    | Type_(contiguous|vector|indexed|create_(h?(vector|indexed\w*)|struct|subarray|resized))
+    | Type_(size|commit|dup|get_\w*extent) | Error_\w+""",
     re.VERBOSE,
 )
 _NAME = re.compile(r"(P?MPI|__ld_openmpi|__ld_mpich)_(\w+)")
@@ -70,7 +84,9 @@ _NAME = re.compile(r"(P?MPI|__ld_openmpi|__ld_mpich)_(\w+)")
 # Handles: the end of a symbol's name in Open MPI, and a number in MPICH.
 _FLOATS: dict[str | int, Type] = {"double": F64, "float": F32, 0x4C00080B: F64, 0x4C00040A: F32}
 _OPERATIONS = {"op_max", "op_min", "op_sum", 0x58000001, 0x58000002, 0x58000003}
-_INTEGERS = re.compile(r"(unsigned_)?(short|long|long_long(_int)?)|unsigned|2?int|u?int(16|32|64)_t|aint|offset|count")
+_INTEGERS = re.compile(
+    r"(unsigned_)?(short|long|long_long(_int)?)|unsigned|2?int|u?int(16|32|64)_t|aint|offset|count"
+)
 _BYTES = re.compile(r"(\w+_)?(char|bool)|byte|packed|u?int8_t|long_double|\w+_int|longdbl_int")
 _MPICH_INTEGERS = {0x203, 0x204, 0x405, 0x406, 0x807, 0x808, 0x809, 0x819, 0x816, 0x238, 0x23C, 0x439, 0x43D}
 _MPICH_INTEGERS |= {0x83A, 0x83E, 0x843, 0x844, 0x845}
@@ -87,7 +103,9 @@ def _kind(datatype: Value) -> str:
     """ "integers", "bytes" that have no derivative but may hold floats, or else perhaps "floats"."""
     handle = _handle(datatype)
     if isinstance(handle, str):
-        return "integers" if _INTEGERS.fullmatch(handle) else "bytes" if _BYTES.fullmatch(handle) else "floats"
+        return (
+            "integers" if _INTEGERS.fullmatch(handle) else "bytes" if _BYTES.fullmatch(handle) else "floats"
+        )
     if handle is not None and handle >> 16 == 0x4C00:
         is_bytes = handle >> 8 & 0xFF == 1 or handle & 0xFFFF == 0x100C  # Or a long double.
         return "integers" if handle & 0xFFFF in _MPICH_INTEGERS else "bytes" if is_bytes else "floats"
@@ -121,11 +139,15 @@ def effects(call: Op) -> Effects | None:
     if name == "lane":
         is_backward = number(call.args[1])
         sent = Span(3, True, True, False, source="always" if is_backward else "call")
-        return Effects((sent, Span(4, True, is_backward, not is_backward, source="always" if is_backward else "ranks")))
+        return Effects(
+            (sent, Span(4, True, is_backward, not is_backward, source="always" if is_backward else "ranks"))
+        )
     if name in ("at", "record", "undo", "finish"):
         return Effects((), communicates=name == "finish")
     if _QUERIES.fullmatch(name):
-        first = 1 if re.match(r"Initialized|Finalized|Query|Is_|Get_", name) else 2  # The rest start with an input.
+        first = (
+            1 if re.match(r"Initialized|Finalized|Query|Is_|Get_", name) else 2
+        )  # The rest start with an input.
         written = (i for i, x in enumerate(call.args) if i >= first and x.type == PTR and not _is_handle(x))
         return Effects(tuple(Span(i, False, True, True) for i in written))
     if len(words) == 1 or len(words) != len(call.args):
@@ -137,14 +159,18 @@ def effects(call: Op) -> Effects | None:
         known = number(call.args[count]) if count and real else None
         size = max(known, 1) * real.size if real and known is not None else None
         source = "ranks" if kind == "floats" and word != "sent" else "itself"
-        found.append(Span(position, kind != "integers", word != "received", word != "sent", real, size, source))
+        found.append(
+            Span(position, kind != "integers", word != "received", word != "sent", real, size, source)
+        )
         if count and real and (name in MESSAGES or name in ("Bcast", "Allreduce")):
             sizes[position] = count, real.size
 
     def extents(args: list[Value]) -> dict[int, Extent]:
         one = const(I64, 1)
         return {
-            i: Extent(args[i], one, one, select(compare("sgt", args[n], 0), cast("sext", args[n], I64) * size, 0))
+            i: Extent(
+                args[i], one, one, select(compare("sgt", args[n], 0), cast("sext", args[n], I64) * size, 0)
+            )
             for i, (n, size) in sizes.items()
         }
 
@@ -201,7 +227,7 @@ def redirect(shadows: Shadows) -> None:
         _runtime(library, "finish", not shadows.is_reverse)
     inside = ([op, *(x for block in op.blocks for x in block.walk())] for op in body.ops)
     last = max(i for i, each in enumerate(inside, 1) if any(x.name == "call" for x in each))
-    body.ops[: last] = [ends[0], *body.ops[:last], ends[1]]
+    body.ops[:last] = [ends[0], *body.ops[:last], ends[1]]
 
 
 class MessageRule:
@@ -216,7 +242,9 @@ class MessageRule:
             self.buffers = dict(zip(self.buffers, call.args[3:], strict=True))
         for position, count, _, kind in _buffers(call):
             if kind == "floats":
-                self.buffers["sent" if _parameters(call)[position] == "sent" else "received"] = call.args[position]
+                self.buffers["sent" if _parameters(call)[position] == "sent" else "received"] = call.args[
+                    position
+                ]
             else:
                 self._require_constant(call.args[position], call.args[count] if count else None, kind)
         self.is_needed = call.args[0].name.startswith("__ld_") and self.name not in ("at", "record")
@@ -231,7 +259,7 @@ class MessageRule:
             holds_floats = activity.types.may_move_floats(self.call, [buffer], count or Value(I64))
         if holds_floats:
             raise NotDifferentiableError(
-                f"this MPI_{self.name} moves active data with a datatype or an operation that has no derivative",
+                f"this MPI_{self.name} moves active data, but its datatype or operation has no derivative",
                 self.call.location,
                 "use MPI_DOUBLE or MPI_FLOAT, and MPI_SUM, MPI_MIN or MPI_MAX",
             )
@@ -252,7 +280,13 @@ class MessageRule:
         is_strict: Value = const(I32, not regions or not all(map(self._is_refused, regions)))
         if self.name == "lane":
             is_strict = select(compare("eq", received, _NULL), self.call.args[2], is_strict)
-        _runtime(self.library, "lane", shadows.is_reverse or is_backward, is_strict, *map(self._shadow, (sent, received)))
+        _runtime(
+            self.library,
+            "lane",
+            shadows.is_reverse or is_backward,
+            is_strict,
+            *map(self._shadow, (sent, received)),
+        )
 
     def _is_refused(self, region: Region) -> bool:
         return self.shadows.activity.region_varies(region) and not self.shadows.activity.has_shadow(region)
