@@ -3,4 +3,5 @@
 #include "checkpoints.c"
 #include "guards.c"
 #include "stack.c"
+#include "tapes.c"
 #include "trial.c"
