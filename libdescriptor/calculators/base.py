@@ -96,6 +96,7 @@ class ModelCalculator(Calculator):
         self.results: dict[str, Any] = {}
         self._editable: Editable | None = None
         self._needs_checks = bool(self._settings.get("uncovered")) or self._model.reads_charges
+        self._needs_checks |= self._model.execution.is_mixed
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -193,6 +194,7 @@ class ModelCalculator(Calculator):
             execution = Execution(options.pop("device"), options.pop("precision"))
             model = self._model.copy(**options, execution=execution)
             model.set_named(updated)
+            self._needs_checks |= execution.is_mixed
             self._tracker, self._model, self._atoms = tracker_for(model, skin), model, self.atoms
         elif changed:
             self._model.set_named(updated)
@@ -396,7 +398,7 @@ class ModelCalculator(Calculator):
             return
         try:
             self._follow_edits()
-            self._model.check_elements(atoms.numbers)
+            self._admit(atoms)
             self.results = self._tracker.advance(run, remaining)
             self._atoms, self._extras = None, extras_of(atoms)
         except BaseException as error:
@@ -497,13 +499,19 @@ class ModelCalculator(Calculator):
         if self._editable is not None and self._editable.was_edited():
             self.set()
 
+    def _admit(self, atoms: Atoms) -> None:
+        model, arrays = self._model, atoms.arrays
+        model.check_elements(arrays["numbers"])
+        if model.execution.is_mixed:
+            model.vouch(arrays["positions"], arrays["numbers"], atoms.cell.array, atoms.pbc)
+
     def _update(self, atoms: Atoms, level: int) -> None:
         """Make `results` those of this structure."""
         arrays = atoms.arrays
         try:
             if self._needs_checks:
                 self._follow_edits()
-                self._model.check_elements(arrays["numbers"])
+                self._admit(atoms)
                 self._tracker.charges = arrays.get("initial_charges")
             results = self._tracker.calculate(
                 arrays["positions"], arrays["numbers"], atoms.cell.array, atoms.pbc, level
@@ -521,7 +529,7 @@ class ModelCalculator(Calculator):
     def _derive(self, function: Callable[..., T], atoms: Atoms | None, *arguments: Any) -> T:
         atoms = self._structure(atoms)
         self._follow_edits()
-        self._model.check_elements(atoms.numbers)
+        self._admit(atoms)
         self._tracker.charges = atoms.arrays.get("initial_charges")
         neighbors = self._tracker.neighbors(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
         try:

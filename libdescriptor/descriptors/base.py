@@ -20,6 +20,7 @@ from libdescriptor.compiler.kernels.request import POSITIONS, Request
 from libdescriptor.compiler.kernels.sources import read_source
 from libdescriptor.descriptors import storage
 from libdescriptor.descriptors.arguments import Batch, check_cutoff
+from libdescriptor.engine.audit import Audit
 from libdescriptor.engine.kernel import Kernel
 from libdescriptor.engine.neighbors import MAX_NEIGHBORS, Neighbors
 from libdescriptor.engine.results import Tangents
@@ -74,6 +75,7 @@ class DescriptorBase:
         self._options = {"threads": None, "max_neighbors": MAX_NEIGHBORS, **options}
         self._execution = Execution(**{k: self._options.pop(k) for k in EXECUTION_OPTIONS if k in options})
         self._kernels: dict[frozenset[str], Kernel] = {}  # By what is frozen.
+        self._audit = Audit()
         self._adopt(Parameters(parameters, ties=["cutoff"]))
         self._kernel()
 
@@ -126,7 +128,7 @@ class DescriptorBase:
         execution = replace(self._execution, **options)
         self._adopt(self._parameters.updated(given))
         if execution != self._execution:
-            self._execution, self._kernels = execution, {}
+            self._execution, self._kernels, self._audit = execution, {}, Audit()
 
     def compute(self, atoms: Structures, *, executor: Executor | None = None) -> Any:
         """The values, (N, width).
@@ -205,7 +207,8 @@ class DescriptorBase:
 
     def explain(self) -> str:
         """What the compiler generated for `vjp`: the lane width, and what is stored or recomputed."""
-        return self._kernel().info(Request(by=POSITIONS, weighted=True)).explanation
+        text = self._kernel().info(Request(by=POSITIONS, weighted=True)).explanation
+        return "\n".join([text, *self._audit.explain() * self._execution.is_mixed])
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes: plain data, with a format version. It has the precision, but no device."""
@@ -274,6 +277,7 @@ class DescriptorBase:
             self._kernels[names] = Kernel(
                 source, self._species, flat, cutoffs, **self._options, execution=self._execution
             )
+            self._kernels[names].audit = self._audit
         return self._kernels[names]
 
     def _values(self, structures: Sequence[Atoms]) -> np.ndarray:
@@ -288,6 +292,7 @@ class DescriptorBase:
         for kernel in self._kernels.values():
             kernel.set_parameters(parameters.flat, reach)
         self._parameters = parameters
+        self._audit.count_change()
         self._searched: list[tuple[bytes, Neighbors]] = []
 
     def _shipped_source(self, name: str, tables: str) -> KernelSource:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.engine import _runtime
+from libdescriptor.engine.audit import Audit
 from libdescriptor.engine.neighbors import Neighbors, thread_count
-from libdescriptor.errors import KernelError
+from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import floats, integers, positive_integer
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_REPEATS_TO_WARN = 10
+_SPREAD = 0.05  # In Å, about as at room temperature.
 _stamps = itertools.count(1)
 
 
@@ -44,7 +45,7 @@ class Evaluator:
         self.threads = threads
         self.max_neighbors = positive_integer(max_neighbors, "max_neighbors")
         self.elements = _runtime.Elements(chemical_symbols, self.species)
-        self.repeats = 0
+        self.audit = Audit()
         self._singular: set[Request] = set()  # Those whose plain products failed where careful ones held.
         self._parameters_changed()
 
@@ -68,6 +69,18 @@ class Evaluator:
         skin: float = 0.0,
     ) -> Neighbors:
         """`Neighbors` from atomic numbers. `sizes` gives the atoms of each of several joined structures."""
+        self.vouch(positions, numbers, cell, pbc, sizes)
+        return self._search(positions, numbers, cell, pbc, sizes, skin)
+
+    def _search(
+        self,
+        positions: ArrayLike,
+        numbers: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        sizes: ArrayLike | None,
+        skin: float,
+    ) -> Neighbors:
         numbers = integers(numbers, "numbers", len(floats(positions, "positions", None, 3)))
         counts = integers([len(numbers)] if sizes is None else sizes, "sizes", None)
         species = self.elements.species(numbers, counts)
@@ -96,6 +109,9 @@ class Evaluator:
 
     def attempt(self, run: Callable[[Request], T], request: Request) -> T:
         """Run a request, and again for as long as there is a `next_try`."""
+        return self._persist(run, self.audit.applied(request))
+
+    def _persist(self, run: Callable[[Request], T], request: Request) -> T:
         tried = replace(request, plain_products=False) if request in self._singular else request
         while True:
             try:
@@ -105,8 +121,8 @@ class Evaluator:
                 if (following := self.next_try(tried, error.kind)) is None:
                     raise
                 tried = following
-        if tried.in_double:
-            self.count_repeat()
+        if tried.in_double and not request.in_double:
+            self.audit.count_repeat()
         elif tried is not request:
             self._singular.add(request)
         return result
@@ -119,18 +135,34 @@ class Evaluator:
         if request.plain_products and kind == "derivative":
             return replace(request, plain_products=False)
         if self.execution.is_mixed and not request.in_double and kind in ("value", "derivative"):
-            return replace(request, plain_products=False, in_double=True)
+            return replace(request, plain_products=False, in_double=True, wide_tables=False)
         return None
 
-    def count_repeat(self) -> None:
-        """Of a call that double precision has mended."""
-        self.repeats += 1
-        if self.repeats == _REPEATS_TO_WARN:
-            warnings.warn(
-                f"32 bits overflowed in {self.repeats} calls, which were repeated in 64. "
-                'The results are right, but precision="double" may be quicker',
-                stacklevel=2,
-            )
+    def vouch(
+        self,
+        positions: ArrayLike,
+        numbers: ArrayLike,
+        cell: ArrayLike,
+        pbc: ArrayLike,
+        sizes: ArrayLike | None = None,
+    ) -> None:
+        """Audit mixed precision on these structures, if that is due. Their faults are left to the caller."""
+        if not (self.execution.is_mixed and self.audit.is_due(np.size(numbers))):
+            return
+        before = self.audit.way
+        # A perfect crystal has no forces to compare. But moved atoms may be more than a model covers.
+        for spread in (_SPREAD, 0.0):
+            with contextlib.suppress(InputError, KernelError):
+                start = floats(positions, "positions", None, 3)
+                moved = start + np.random.default_rng(0).normal(0.0, spread, start.shape)
+                self._audit_on(self._search(moved, numbers, cell, pbc, sizes, 0.0))
+                self.audit.atoms = len(start)
+                break
+        if self.audit.way != before:
+            self._parameters_changed()
+
+    def _audit_on(self, neighbors: Neighbors) -> None:
+        raise NotImplementedError
 
     def _parameters_changed(self) -> None:
         self.stamp = next(_stamps)

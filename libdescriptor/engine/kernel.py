@@ -135,7 +135,11 @@ class Kernel(Evaluator):
 
     def info(self, request: Request) -> KernelInfo:
         """Compile a request if need be, and describe its code."""
-        return (self.on_device if self.execution.is_on_device else self._programs).compiled(request).info
+        return (
+            (self.on_device if self.execution.is_on_device else self._programs)
+            .compiled(self.audit.applied(request))
+            .info
+        )
 
     def derived(self) -> Floats:
         """What the kernel reads as its parameters: the output of `prepare`, if there is one."""
@@ -294,6 +298,15 @@ class Kernel(Evaluator):
             )
             self._code[request] = self._foreign or compile_kernel(self.source, asked)
         return self._code[request]
+
+    def sample(self, request: Request, neighbors: Neighbors) -> Floats:
+        """For an audit: the gradient or the values, in the precision that `request` says."""
+        programs, threads = self._for(neighbors), self.thread_count
+        found = self._persist(lambda x: programs.run(x, neighbors, (None,) * 6, 1.0, False, threads), request)
+        return found.gradient if any(request.by) else found.values
+
+    def _audit_on(self, neighbors: Neighbors) -> None:
+        self.audit.decide(lambda request: [self.sample(request, neighbors)], VALUES, self.source.name)
 
     def _for(self, neighbors: Neighbors) -> Programs:
         return self.on_device if self.execution.is_on_device and neighbors.is_for_device else self._programs

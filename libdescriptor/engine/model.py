@@ -87,6 +87,8 @@ class Model(Evaluator):
     def copy(self, **options: Any) -> Model:
         options = {name: getattr(self, name) for name in ("threads", "max_neighbors", "execution")} | options
         model = Model(self.species, self.named, self.terms, self.uncovered, **options)
+        if model.execution == self.execution:
+            model.audit = self.audit
         for (new, _), (old, _) in zip(model._far, self._far, strict=True):
             new.warned = old.warned
         return model
@@ -97,7 +99,7 @@ class Model(Evaluator):
         if not self._kernels:
             self._bind(self.parameters)
         for kernel in self._kernels:
-            kernel.thread_count = self.thread_count
+            kernel.thread_count, kernel.audit = self.thread_count, self.audit
         return self._kernels
 
     @property
@@ -115,6 +117,7 @@ class Model(Evaluator):
         """Replace the named parameters, with no recompiling. On an error nothing changes."""
         self.set_parameters(np.concatenate([named.flat, self.parameters[len(named.flat) :]]))
         self.named = named
+        self.audit.count_change()
 
     def set_parameters(self, parameters: ArrayLike) -> None:
         """The same for the flat ones, as an optimiser needs it. `named` and `copy` don't follow."""
@@ -163,7 +166,8 @@ class Model(Evaluator):
 
     def explain(self) -> str:
         lines = [kernel.info(FORCES).explanation for kernel in self.kernels]
-        return "\n".join([*lines, *(term.explain() for term, _ in self._far)])
+        lines += [term.explain() for term, _ in self._far]
+        return "\n".join(lines + self.audit.explain() * self.execution.is_mixed)
 
     def ptx(self, arch: str) -> str:
         """That of the forces, with a kernel for each term. A long-range term gives that of its near part."""
@@ -239,6 +243,11 @@ class Model(Evaluator):
                 span = slice(blocks.indptr[atom], blocks.indptr[atom + 1])
                 row[blocks.indices[span]] += blocks.data[span]
         return rows
+
+    def _audit_on(self, neighbors: Neighbors) -> None:
+        """Coulomb's near part is left out: it is one short series."""
+        name = " + ".join(kernel.source.name for kernel in self.kernels)
+        self.audit.decide(lambda request: [x.sample(request, neighbors) for x in self.kernels], FORCES, name)
 
     def _parts(self, neighbors: Neighbors) -> Sequence[Kernel | Charges]:
         """The kernels, and then the long-range terms."""

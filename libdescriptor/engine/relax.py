@@ -62,6 +62,8 @@ Surface = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
 
 def relax_on_model(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outcome]:
     """Each structure as if it were alone, on the model's threads."""
+    for atoms, _ in starts:
+        model.vouch(atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc)
     outcomes = _in_runtime(model, starts, goal._replace(patience=_PATIENCE)) if starts else []
     return [
         _finished(model, start, goal, outcome) if _may_go_on(outcome, goal) else outcome
@@ -111,7 +113,7 @@ def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outco
                 outcomes[k] = outcome
         return outcomes
 
-    return mended(starts, FORCES)
+    return mended(starts, model.audit.applied(FORCES))
 
 
 def _may_go_on(outcome: Outcome, goal: Goal) -> bool:

@@ -60,7 +60,7 @@ class Tracker:
             ready, stamp = model.ready, model.stamp
             terms = _runtime.Terms(model.programs(tried), stamp)
             found = self._state.calculate(terms, positions, numbers, cell, pbc, level, model.thread_count)
-            ready[level] = None if tried.in_double else terms
+            ready[level] = terms if tried.in_double == model.audit.applied(request.FORCES).in_double else None
             return found
 
         return model.attempt(calculate, request.FORCES if level else request.VALUES)

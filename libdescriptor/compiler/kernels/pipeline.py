@@ -74,7 +74,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     if request.checked:
         _finish_checks(module, function, source.species)
     if is_mixed := request.execution.is_mixed:
-        narrow(module, function, sizes["parameters"])
+        narrow(module, function, sizes["parameters"], request.wide_tables)
         normal.notes.append(share_of_doubles(function))
         watch("narrowed", function)
 

@@ -32,7 +32,7 @@ class Request:
     memory safety costs.
 
     A `Kernel` fills in its own `execution`. `prepare` and `cutoffs` always have the default.
-    `in_double` sets its mixed precision aside.
+    `in_double` sets its mixed precision aside, and `wide_tables` does so for the sums that tables describe.
     """
 
     values: bool = False
@@ -44,6 +44,7 @@ class Request:
     checked: bool = True
     execution: Execution = DEFAULT
     in_double: bool = False
+    wide_tables: bool = False
 
     @property
     def order(self) -> int:

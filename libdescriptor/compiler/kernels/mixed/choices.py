@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from libdescriptor.compiler.analysis.pointers import START, Pointers, Region
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.nodes import F32, F64, Const, Op, Value, const, number
+from libdescriptor.compiler.ir.rewrite import definitions
 from libdescriptor.compiler.kernels.mixed.cells import Cell, moves_double
 from libdescriptor.compiler.kernels.safety.unset import PATTERN
 
@@ -208,6 +209,25 @@ class Choices:
                     break
                 chain.append(moving[0])
         return found
+
+
+def through_tables(pointers: Pointers, cells: Mapping[Op, Cell]) -> set[Node]:
+    """The scratch that is addressed through a constant table, and all the work of the loops that do so.
+
+    That is how a polynomial of thousands of terms is written, and those may cancel.
+    """
+    listed, found = set[Value](), set[Node]()
+    for op in pointers.root.body.walk():
+        if op.name == "load" and op.result.type.kind == "int":
+            listed.update(op.results if any(region.constant for region in pointers[op.args[0]]) else ())
+        elif op.name in ops.PURE and not op.result.type.is_float and not listed.isdisjoint(op.args):
+            listed.add(op.result)
+    for loop in (op for op in pointers.root.body.walk() if op.name in ops.LOOPS):
+        (body,) = loop.blocks
+        reached = {cells[op] for op in body.ops if op in cells and op.args[0] in listed}
+        if scratch := {cell for cell in reached if any(region.op for region, _ in cell.places)}:
+            found.update(scratch, loop.results, definitions(body))
+    return found
 
 
 def is_named(region: Region, name: str) -> bool:

@@ -32,7 +32,7 @@ from libdescriptor.compiler.ir.nodes import (
 from libdescriptor.compiler.ir.rewrite import substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.mixed.cells import find_cells, halved, is_even, packable
-from libdescriptor.compiler.kernels.mixed.choices import UNSET, Choices, is_named
+from libdescriptor.compiler.kernels.mixed.choices import UNSET, Choices, is_named, through_tables
 from libdescriptor.compiler.kernels.safety.unset import PATTERN
 from libdescriptor.compiler.lanes.layout import NotWidenable, spell_out_copies
 
@@ -41,16 +41,17 @@ _UNSET_HALF = const(I32, _UNSET_WORD.value)
 _UNSET_SINGLE = const(F32, struct.unpack("f", bytes([PATTERN]) * 4)[0])
 
 
-def narrow(module: Module, function: Function, singles: int | None = None) -> None:
+def narrow(module: Module, function: Function, singles: int | None = None, wide_tables: bool = False) -> None:
     """In place, after all differentiation, and before the maths is expanded and the code is widened.
 
     Arguments are known by their names in LdGang. With `singles`, that many doubles behind `parameters` are
-    followed by the same numbers as floats. Otherwise each is converted as it is read.
+    followed by the same numbers as floats. Otherwise each is converted as it is read. With `wide_tables`,
+    loops that address scratch through a constant table keep their doubles.
     """
     with suppress(NotWidenable):  # That memory then keeps its doubles.
         if spell_out_copies(Pointers(module, function)):
             simplify(function.body)
-    narrower = _Narrower(Pointers(module, function), singles)
+    narrower = _Narrower(Pointers(module, function), singles, wide_tables)
     tables = narrower.tables()
     narrower.block(function.body, [Value(x.type) for x in function.body.yields])
     substitute(function.body, narrower.renaming | tables)
@@ -64,11 +65,12 @@ def share_of_doubles(function: Function) -> str:
 
 
 class _Narrower:
-    def __init__(self, pointers: Pointers, singles: int | None) -> None:
+    def __init__(self, pointers: Pointers, singles: int | None, wide_tables: bool) -> None:
         self.pointers, self.singles = pointers, singles
         cells = find_cells(pointers)
         choices = Choices(pointers, cells)
         self.wide, self.exact = choices.wide, choices.exact
+        self.wide |= through_tables(pointers, cells) if wide_tables else set()
         self.cells = {op: cell for op, cell in cells.items() if cell not in self.wide}
         self.packed = packable(pointers, self.cells.__contains__)
         self.narrowed: set[Value] = set()
