@@ -1,4 +1,4 @@
-"""Times the gradients of two parallel programs, a hydrodynamics stencil and a docking score, and gives verdicts.
+"""Times the gradients of a parallel hydrodynamics stencil and docking score, and gives verdicts.
 
 Each gradient is checked against finite differences. Use an idle machine with two cores or more.
 """
