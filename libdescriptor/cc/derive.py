@@ -17,6 +17,7 @@ from libdescriptor.cc.directions import rehearsal
 from libdescriptor.cc.gather import Gathered, Sources
 from libdescriptor.cc.libraries import library_runtimes
 from libdescriptor.cc.likeness import lower_allocations, stand_ins
+from libdescriptor.cc.openmp.outlining import outline_phases
 from libdescriptor.cc.orders import next_order
 from libdescriptor.cc.passing import Passed, site_function
 from libdescriptor.cc.sites import Site
@@ -219,6 +220,7 @@ class Derivatives:
         for name in self._stand_ins:
             del module.functions[name]
         add_checkpoints(module, [module.functions[name] for name in names])
+        outline_phases(module, [module.functions[name] for name in names])
         for name in names:
             make_room(module, module.functions[name])
         pending = list(names)
@@ -235,6 +237,5 @@ class Derivatives:
             ]
         generated = emit_module(module, names, target, linked=linked)
         text = link_modules(self.gathered.text, generated, self.gathered.natives, names, hidden=not visible)
-        return Program(
-            text, target, vectorise=True, runtime=[*library_runtimes(generated), runtime()]
-        ).object()
+        own = runtime("openmp/teams.c") if "@__ld_omp_" in text else runtime()
+        return Program(text, target, vectorise=True, runtime=[*library_runtimes(generated), own]).object()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from libdescriptor.cc.openmp.regions import on_one_thread
 from libdescriptor.compiler.analysis.calls import direct_callee
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.backend.emit import emit_module
@@ -34,6 +35,7 @@ def probe(module: Module, name: str, arrays: Sequence[int], target: Target) -> t
     Its entry takes a block of 8-byte slots: the arguments, the sizes of the `arrays`, an arena and its size.
     The module is used up.
     """
+    on_one_thread(module)
     confine.drop_throws(module)
     root = clone_function(module.functions[name])
     body, root.abi = root.body, None

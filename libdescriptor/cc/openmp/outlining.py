@@ -23,12 +23,14 @@ def outline_phases(module: Module, exports: Sequence[Function]) -> None:
     """In place."""
     functions = list(dict.fromkeys([*exports, *used_functions(module, exports)]))
     teams = {op: with_callees(module, op) for op in _teams(functions)}
+    if not teams:
+        return
     for op, inside in teams.items():
         if any(callee(x).startswith("__ld_") and not callee(x).startswith(_THREAD_SAFE) for x in inside):
             op.attrs["alone"] = True
         for nested in (x for x in inside if x in teams):
             nested.attrs |= {"alone": True, "nested": True}
-    for export in exports if teams else ():
+    for export in exports:
         _keep_general_paths_alone([export, *used_functions(module, [export])], teams)
     # A backward sweep on one thread can't follow the order of a forward sweep on several.
     ordered = [op for op, inside in teams.items() if any(hook(x) in ("note", "undo") for x in inside)]

@@ -246,7 +246,9 @@ class Activity:
     def _find_involved(self) -> list[Function]:
         def is_involved(function: Function) -> bool:
             values = chain(definitions(function.body), operands(function.body))
-            is_guarded = any("guard" in op.attrs or communicates(op) for op in function.body.walk())
+            is_guarded = any(
+                op.attrs.keys() & {"guard", "threads"} or communicates(op) for op in function.body.walk()
+            )
             return is_guarded or any(x in self.varied or self.is_shadowed(x) for x in values)
 
         callees = self.functions[1:]

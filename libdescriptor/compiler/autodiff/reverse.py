@@ -18,6 +18,7 @@ from libdescriptor.compiler.autodiff.shortcuts import Kernel
 from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.compiler.autodiff.tape import Decision
+from libdescriptor.compiler.autodiff.threads import Threads, separate_sums
 from libdescriptor.compiler.autodiff.typed_memory import analyse
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import accumulate, clear, into, load, store
@@ -79,10 +80,11 @@ def reverse(
     if not any(isinstance(x, Custom) for x in adjoint.shadows.rules.values()):  # They may read the outputs.
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
-    sweeps.steps = Steps(activity) if strict else None
+    sweeps.steps = Steps(activity) if strict and not adjoint.threads.teams else None
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, adjoint.shadows.duals, unwanted)
+    separate_sums([function, *made.values()] if adjoint.threads.teams else [])
     publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions
@@ -93,6 +95,7 @@ class _Adjoint:
         self.shadows = shadows
         self.activity = shadows.activity
         self.products = products
+        self.threads = Threads(self.activity)
         self.slopes: dict[Op, list[tuple[Value, Slope]]] = {}
         self.extra: set[Op] = set()  # Ops in the forward sweep that only the backward one needs.
 
@@ -153,6 +156,7 @@ class _Adjoint:
                     for result in op.results:
                         if result in bars:
                             self.definition(op, bars.pop(result), bars)
+                self.threads.mirror(op, made)
             for new in made:
                 append(new)
 

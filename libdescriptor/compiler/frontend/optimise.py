@@ -52,6 +52,7 @@ def optimise(
     only_inline: bool = False,
     kernel: bool = False,
     foreign: Collection[str] = (),
+    atomics: bool = False,
 ) -> str:
     """Link modules, given as LLVM text or bitcode, and return optimised text.
 
@@ -59,6 +60,7 @@ def optimise(
     every call that can be inlined is, unless it is of one of `outlined`, and exceptions are never caught.
     With `only_inline` as well, no more is done than that, and freeing variables from memory.
     A `kernel` is to be widened. The `foreign` functions are the user's, whatever libraries use their names.
+    With `whole`, atomic instructions become plain ones, unless `atomics` is set.
     """
     modules = [sources] if isinstance(sources, str | bytes) else sources
     with _LOCK, llvm.create_context() as context, _link(modules, context, whole, foreign) as module:
@@ -75,7 +77,7 @@ def optimise(
             for function in module.functions:
                 if not function.is_declaration and function.name not in outlined:
                     function.add_function_attribute("alwaysinline")
-        _run_passes(module, whole, only_inline, kernel)
+        _run_passes(module, whole, only_inline, kernel, atomics)
         return str(module)
 
 
@@ -191,7 +193,7 @@ def _with_sizes_folded(text: str) -> str:
     return text
 
 
-def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool, kernel: bool) -> None:
+def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool, kernel: bool, atomics: bool) -> None:
     llvm.initialize_native_target()
     triple = llvm.get_process_triple()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -201,7 +203,8 @@ def _run_passes(module: llvm.ModuleRef, whole: bool, only_inline: bool, kernel: 
         if whole:
             first = llvm.create_new_module_pass_manager()
             first.add_lower_invoke_pass()
-            first.add_lower_atomic_pass()  # A kernel shares no memory that it writes.
+            if not atomics:
+                first.add_lower_atomic_pass()  # A kernel shares no memory that it writes.
             first.add_simplify_cfg_pass()
             first.add_global_dead_code_eliminate_pass()
             if only_inline:
