@@ -163,7 +163,7 @@ void __ld_watch(void* shadow, uintptr_t size, const char* message) {
     __ld_defer(watch, require_unchanged);
 }
 
-// The log of a rehearsal (see directions.py): the bytes that were overwritten, each run followed by its place.
+// The log of a rehearsal (see autodiff/rehearsals.py): the bytes that were overwritten, each run followed by its place.
 struct Place {
     void* address;
     uintptr_t size;
