@@ -147,7 +147,7 @@ class Derivative(Call):
 
     def catch_pointers(self) -> None:
         """The shadow of a pointer that is returned comes back through memory."""
-        if size := 8 * self.scalars.count(PTR):
+        if not self.slots and (size := 8 * self.scalars.count(PTR)):
             own, *shadows = (allocate(size, "stack") for _ in range(self.width + 1))
             self.slots = Argument("dup", [own], [[x] for x in shadows])
             self.arguments.append(self.slots)

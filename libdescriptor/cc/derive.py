@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,18 +13,19 @@ from libdescriptor.cc.batch import Batch
 from libdescriptor.cc.bodies import runtime
 from libdescriptor.cc.checkpoints import add_checkpoints
 from libdescriptor.cc.convention import Derivative, Request
-from libdescriptor.cc.directions import rehearsal
 from libdescriptor.cc.gather import Gathered, Sources
 from libdescriptor.cc.libraries import library_runtimes
 from libdescriptor.cc.likeness import lower_allocations, stand_ins
 from libdescriptor.cc.openmp.outlining import outline_phases
 from libdescriptor.cc.orders import next_order
-from libdescriptor.cc.passing import Passed, site_function
+from libdescriptor.cc.passing import Passed, call, site_function
 from libdescriptor.cc.sites import Site
 from libdescriptor.cc.stack import make_room
+from libdescriptor.cc.tapes import SPLIT_CALLS, Recording
 from libdescriptor.cc.units import Unit, source_names
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.pointers import Pointers
+from libdescriptor.compiler.autodiff.apart import forward_apart, reverse_apart
 from libdescriptor.compiler.autodiff.forward import forward
 from libdescriptor.compiler.autodiff.lowering import lower_derivatives
 from libdescriptor.compiler.autodiff.reverse import reverse
@@ -68,18 +69,17 @@ def _target(text: str) -> Target:
     return replace(native, name=cpu, cpu=cpu, features=features)
 
 
-def _call(function: Function, arguments: Sequence[Value]) -> list[Value]:
-    types = [value.type for value in function.body.yields]
-    return append(Op("call", [Symbol(function.name), *arguments], types)).results
-
-
-def _leave_pointers(function: Function) -> None:
+def _as_requested(target: Function, request: Request) -> Function:
+    function = clone_function(target)
     body = function.body
-    function.distinct |= {len(body.params)}
-    body.params.append(Value(PTR, name="the result"))
-    with into(body, function.location):
-        for position, pointer in enumerate(x for x in body.yields if x.type == PTR):
-            store(offset(body.params[-1], 8 * position), pointer)
+    substitute(body, {body.params[i]: Symbol(name) for i, name in request.bound})
+    if request.pointers:
+        function.distinct |= {len(body.params)}
+        body.params.append(Value(PTR, name="the result"))
+        with into(body, function.location):
+            for position, pointer in enumerate(x for x in body.yields if x.type == PTR):
+                store(offset(body.params[-1], 8 * position), pointer)
+    return function
 
 
 class Derivatives:
@@ -90,7 +90,8 @@ class Derivatives:
         sources.opaque |= sources.registered.names
         self.gathered = Gathered(sources, roots)
         self.module = self.gathered.module
-        self._made: dict[tuple[Request, bool], Function] = {}
+        self._made: dict[Request, Function] = {}
+        self._recordings: dict[Request, Recording] = {}
         self._started: set[str] = set()
         self._stand_ins = {function.name: function for function in stand_ins(self.module, sources)}
         if self._stand_ins:
@@ -131,10 +132,19 @@ class Derivatives:
 
     def _define_sites(self, function: Function) -> None:
         """Make the derivatives that a function calls, so that they can be differentiated in turn."""
-        for caller in (function, *used_functions(self.module, [function])):
-            for value in list(operands(caller.body)):
-                if isinstance(value, Symbol) and value.name in self.sources.sites:
-                    self.site(value.name)
+        callers = [function, *used_functions(self.module, [function])]
+        for caller in callers:
+            named = (self.sources.sites.get(x.name) for x in operands(caller.body) if isinstance(x, Symbol))
+            for site in list(filter(None, named)):
+                if site.mode in SPLIT_CALLS:
+                    raise NotDifferentiableError(
+                        f"cannot differentiate code that calls __enzyme_{site.mode}",
+                        site.location,
+                        "use __enzyme_autodiff or __enzyme_fwddiff there, or make that code a rule",
+                    )
+                defined = self.site(site.symbol)
+                if site.mode == "batch":  # It calls its function as that is written.
+                    callers += [x for x in used_functions(self.module, [defined]) if x not in callers]
 
     def site(self, symbol: str) -> Function:
         site = self.sources.sites[symbol]
@@ -155,43 +165,73 @@ class Derivatives:
         target = self.function(site.target, site.location)
         if site.mode == "batch":
             batch = Batch(site, self.sources, passed)
-            self._define_sites(target)
             return batch.deliver(batch.results())
+        if site.mode in SPLIT_CALLS:
+            half = SPLIT_CALLS[site.mode](site, self.sources, passed, partial(self._recording, target))
+            return half.deliver(half.answer())
+        whole = Derivative(site, self.sources, passed)
+        return whole.deliver(
+            whole.results(lambda request, args: call(self._derivative(target, request), args))
+        )
 
-        def run(request: Request, arguments: list[Value]) -> list[Value]:
-            count, width = len(target.body.params) + request.pointers, request.width
-            lanes = [arguments[:count] + arguments[count + k :: width] for k in range(width)]
-            runs = [_call(self._derivative(target, request, k < width - 1), x) for k, x in enumerate(lanes)]
-            count = len(target.body.yields)
-            return runs[-1][:count] + [x for found in zip(*runs, strict=True) for x in found][count * width :]
-
-        call = Derivative(site, self.sources, passed)
-        return call.deliver(call.results(run))
-
-    def _derivative(self, target: Function, request: Request, rehearse: bool) -> Function:
-        if (request, rehearse) not in self._made:
-            function = clone_function(target)
-            substitute(function.body, {function.body.params[i]: Symbol(name) for i, name in request.bound})
-            if request.pointers:
-                _leave_pointers(function)
-            if rehearse:
-                function = rehearsal(
-                    self.module, self._derivative(target, request, False), len(function.body.params)
-                )
-            elif request.forward:
-                function = self.forward(function, request.inputs)
+    def _derivative(self, target: Function, request: Request) -> Function:
+        if request not in self._made:
+            function, inputs, width = _as_requested(target, request), request.inputs, request.width
+            if request.forward:
+                function = self.forward(function, inputs, width)
             else:
-                function = self.reverse(function, request.inputs, request.unwanted, request.results)
-            kind = "tangent" if request.forward else "gradient"
-            function.name = f"{source_names(request.target)}.{kind}.{len(self._made)}"
-            self._made[request, rehearse] = self.module.functions[function.name] = function
-        return self._made[request, rehearse]
+                function = self.reverse(function, inputs, request.unwanted, request.results, width)
+            self._made[request] = self._added(function, request, "tangent" if request.forward else "gradient")
+        return self._made[request]
 
-    def forward(self, function: Function, inputs: Collection[int]) -> Function:
+    def _recording(self, target: Function, request: Request) -> Recording:
+        """With what each kind of second half needs, if the program has one for this function."""
+        if request not in self._recordings:
+            modes = {site.mode for site in self.sources.sites.values() if site.target == request.target}
+            function, tangent, backward = _as_requested(target, request), None, None
+            if "fwdsplit" in modes:
+                self._require_forward_rules(function, "reverse" in modes)
+                with self._prepared(function):
+                    tangent = forward_apart(self.module, function, request.inputs, request.width)
+                function = tangent.first
+            if "reverse" in modes or tangent is None:
+                with self._prepared(function, is_reverse=True, is_higher=tangent is None):
+                    backward = reverse_apart(self.module, function, request.inputs, request.width)
+            recording = self._recordings[request] = Recording(request, tangent, backward)
+            self._added(recording.first, request, "first")
+        return self._recordings[request]
+
+    def _require_forward_rules(self, function: Function, is_reversed_too: bool) -> None:
+        """Forward mode would enter the body, and leave no call for the gradient's rule to stand for."""
+        for callee in used_functions(self.module, [function]) if is_reversed_too else ():
+            if (rule := self.module.custom.get(callee.name)) and not rule.forward:
+                raise NotDifferentiableError(
+                    f"one tape serves __enzyme_reverse and __enzyme_fwdsplit, but '{callee.name}' "
+                    "has a rule for reverse mode alone",
+                    callee.location,
+                    "register a forward rule too, or give each mode a function of its own",
+                )
+
+    def _added(self, function: Function, request: Request, kind: str) -> Function:
+        function.name = f"{source_names(request.target)}.{kind}.{len(self.module.functions)}"
+        self.module.functions[function.name] = function
+        return function
+
+    @contextmanager
+    def _prepared(
+        self, function: Function, is_reverse: bool = False, is_higher: bool = True
+    ) -> Iterator[None]:
         self._define_sites(function)
         simplify(function.body)
-        with next_order(self.module, function, self.sources):
-            return forward(self.module, function, inputs, strict=True)
+        if is_reverse:
+            recognise_accumulates(function, Pointers(self.module, function))
+            simplify(function.body)
+        with next_order(self.module, function, self.sources) if is_higher else nullcontext():
+            yield
+
+    def forward(self, function: Function, inputs: Collection[int], width: int = 1) -> Function:
+        with self._prepared(function):
+            return forward(self.module, function, inputs, strict=True, width=width)
 
     def reverse(
         self,
@@ -199,13 +239,10 @@ class Derivatives:
         inputs: Collection[int],
         unwanted: Collection[int] = (),
         results: bool = True,
+        width: int = 1,
     ) -> Function:
-        self._define_sites(function)
-        simplify(function.body)
-        recognise_accumulates(function, Pointers(self.module, function))
-        simplify(function.body)
-        with next_order(self.module, function, self.sources):
-            return reverse(self.module, function, inputs, unwanted, strict=True, results=results)[0]
+        with self._prepared(function, is_reverse=True):
+            return reverse(self.module, function, inputs, unwanted, True, results, width=width)[0]
 
     def object(self, exports: Sequence[Function], target: Target, *, visible: bool = False) -> bytes:
         """Unless `visible`, only the objects that are linked with this one can call its exports."""

@@ -16,7 +16,7 @@ from libdescriptor.compiler.frontend.operands import bitcast, moved, resize
 from libdescriptor.compiler.frontend.reader import Parameter
 from libdescriptor.compiler.frontend.syntax import Tokens
 from libdescriptor.compiler.ir.build import allocate, cast, into, load, offset, store
-from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Type, Value, const
+from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Op, Symbol, Type, Value, append, const
 from libdescriptor.errors import NotDifferentiableError
 
 
@@ -193,6 +193,11 @@ class Call:
         for (at, _), value in zip(declared.placed, results, strict=True):
             store(moved(self.memory, at), value)
         return []
+
+
+def call(function: Function, arguments: Sequence[Value]) -> list[Value]:
+    types = [value.type for value in function.body.yields]
+    return append(Op("call", [Symbol(function.name), *arguments], types)).results
 
 
 def source_name(parameter: Parameter) -> str:

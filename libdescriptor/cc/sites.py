@@ -21,8 +21,8 @@ PREFIX = "__enzyme_call_must_be_linked_by_libdescriptor_cc."
 COPY = "<copy>"  # In place of a constant: the argument is a temporary copy of a container.
 
 _CONTAINER = re.compile(r'\n.* alloca %"class\.(std::(__1::)?(vector|valarray)|Eigen::(Matrix|Array))[."]')
-MODES = re.compile(r"__enzyme_(autodiff|fwddiff|batch|iter)")
-_OTHERS = re.compile(r"__enzyme_(augmentfwd|augmentsize|reverse|fwdsplit|todense|truncate|error_estimate)")
+MODES = re.compile(r"__enzyme_(autodiff|fwddiff|augmentfwd|augmentsize|reverse|fwdsplit|batch|iter)")
+_OTHERS = re.compile(r"__enzyme_(todense|truncate|error_estimate)")
 # We need no shadows of functions, and find the types of memory for ourselves.
 _IDLE = re.compile(r"__enzyme_(virtualreverse|double|float|integer|pointer)")
 _CALL = re.compile(

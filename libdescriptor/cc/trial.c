@@ -35,7 +35,7 @@ struct Log {
     // What a run allocates for itself, and for the caller. Each run gets the same addresses.
     struct Heap scratch, results;
     struct {
-        char *pointer, *shadow;
+        char *pointer, **shadows;
     } arguments[MOST_ARGUMENTS];
     int argument_count;
     void* spare[64];  // Freed scratch, by the logarithm of its size.
@@ -215,22 +215,28 @@ static double as_number(uint64_t bits, int kind) {
     return kind == FLOAT ? word.single : word.both;
 }
 
-// In reverse mode, for each argument with a shadow. Too many of them count as unknown.
-void __ld_trial_seeds(struct Log* log, char* pointer, char* shadow) {
+// In reverse mode, for each argument with a shadow. A null ends the list of those, which has one for each
+// direction, or none where the seeds are unknown. So they are with too many arguments.
+void __ld_trial_seeds(struct Log* log, char* pointer, char** shadows) {
     const int k = log->argument_count++;
-    if (k < MOST_ARGUMENTS) log->arguments[k].pointer = pointer, log->arguments[k].shadow = shadow;
+    if (k < MOST_ARGUMENTS) log->arguments[k].pointer = pointer, log->arguments[k].shadows = shadows;
 }
 
 static int matters(const struct Log* log, const struct Word* word) {
     if (word->counts == ALWAYS || log->moves_memory) return 1;
     if (word->counts == NEVER) return 0;
-    struct Word seed = {.size = word->size};
+    char** shadows = 0;
     uintptr_t nearest = UINTPTR_MAX / 2;
     for (int k = 0; k < log->argument_count && log->argument_count <= MOST_ARGUMENTS; k++) {
         const uintptr_t distance = word->address - log->arguments[k].pointer;
-        if (distance < nearest) nearest = distance, seed.address = log->arguments[k].shadow + distance;
+        if (distance < nearest) nearest = distance, shadows = log->arguments[k].shadows;
     }
-    return !seed.address || !__ld_trial_reach(seed.address, seed.size, 0) || as_number(current(&seed), word->kind);
+    if (!shadows || !*shadows) return 1;
+    for (; *shadows; shadows++) {
+        const struct Word seed = {*shadows + nearest, .size = word->size};
+        if (!__ld_trial_reach(seed.address, seed.size, 0) || as_number(current(&seed), word->kind)) return 1;
+    }
+    return 0;
 }
 
 int __ld_trial_agrees(struct Log* log, int is_good, double relative, double absolute) {

@@ -84,12 +84,12 @@ def test_eigen(shop, flags):
     check_against_differences(shop.output(f"-O2 -DWITH_EIGEN {flags}", HERE / "real.cpp"), 4)
 
 
-PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape, rand(void);
+PRELUDE = """int enzyme_const, enzyme_dup, enzyme_out, enzyme_width, enzyme_tape;
 double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...), __enzyme_reverse(void*, ...);
 struct Three { double a, b, c; } __enzyme_autodiff3(void*, ...), t; double hidden(double);
 double sum(double* x, int n) { return x[0] + x[n]; }
 double square(double y) { return y * y; } struct P { float a; int n; } p;
-double noisy(double y) { return y * rand(); } float packed(struct P s) { return s.a; }
+float packed(struct P s) { return s.a; }
 double by_value(struct Three s) { return s.a * s.b; }
 double blind(double y) { return hidden(y); } double first(int n, ...) { __builtin_va_list a; \
 __builtin_va_start(a, n); return __builtin_va_arg(a, double); }
@@ -118,8 +118,7 @@ int main(int n, char** words) {
         ("__enzyme_autodiff(hidden, 1.0)", 13, "'hidden': its body is not visible"),
         ("__enzyme_fwddiff(square, enzyme_width, n, 1.0, 1.0)", 13, "enzyme_width needs a constant"),
         ("__enzyme_autodiff(square, enzyme_tape, x, 1.0)", 13, "enzyme_tape is not supported in"),
-        ("__enzyme_reverse(square, 1.0)", 13, "__enzyme_reverse is not supported"),
-        ("__enzyme_fwddiff(noisy, enzyme_width, 2, 1.0, 1.0, 2.0)", 6, "cannot be undone"),
+        ("__enzyme_reverse(square, 1.0)", 13, "the tape is missing"),
         ("__enzyme_autodiff(blind, 1.0)", 8, "'hidden': its body is not visible"),
         ("__enzyme_autodiff(listed, 1.0)", 11, "'first', which takes a variable number"),
         ("__enzyme_autodiff(assembly, 1.0)", 9, "inline assembly"),

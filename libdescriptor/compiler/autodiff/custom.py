@@ -71,7 +71,7 @@ class Custom:
         raise self._mismatch(function)
 
     def _emit(self, function: Function, args: list[Value], outcomes: Sequence[list[Type]]) -> list[Value]:
-        types, attrs = [x.type for x in function.body.yields], {"abi": function.abi}
+        types, attrs = [x.type for x in function.body.yields], {"abi": function.abi, "rule": True}
         if not _returns_in_memory(function):
             if types not in outcomes:
                 raise self._mismatch(function)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, slopes, total
 from libdescriptor.compiler.autodiff.custom import Custom
+from libdescriptor.compiler.autodiff.directions import Directions
 from libdescriptor.compiler.autodiff.libraries.calls import LibraryRule
 from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.rules import PARTIALS
@@ -24,26 +25,29 @@ def forward(
     inputs: Collection[int],
     strict: bool = False,
     kernel: Kernel | None = None,
+    width: int = 1,
 ) -> Function:
     """The function and its directional derivative.
 
     It takes the arguments, and then a tangent (for a float) or a shadow (for a pointer) for each
     position in `inputs`, in order. It returns the results, and then the tangent of each float one.
+    Each tangent and shadow comes `width` times in a row.
     The derivatives of callees, and the shadows of globals, are added to the module.
     """
     activity, detour = analyse(module, function, inputs, "forward", kernel)
-    function = activity.pointers.root
-    tangents = _Tangents(module, activity, Products(activity.walk(), strict))
+    function, directions = activity.pointers.root, Directions(activity, width)
+    tangents = Tangents(module, activity, Products(activity.walk(), strict))
     tangents.run()
-    function.body.ops[:0] = tangents.prologue
     function.body.yields += [tangents.dual(y) for y in function.body.yields if y.type.is_float]
-    detour.wrap(function, tangents.duals)
+    directions.multiply(tangents)
+    function.body.ops[:0] = tangents.prologue
+    detour.wrap(function)
     publish(module, {callee.name: callee for callee in activity.involved}, function)
     simplify(function.body)
     return function
 
 
-class _Tangents(Shadows):
+class Tangents(Shadows):
     is_reverse = False
 
     def __init__(self, module: Module, activity: Activity, products: Products) -> None:

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 
+from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, slopes, summed, total
 from libdescriptor.compiler.autodiff.custom import Custom
+from libdescriptor.compiler.autodiff.directions import Directions
 from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
@@ -50,6 +52,7 @@ def reverse(
     strict: bool = False,
     results: bool = True,
     kernel: Kernel | None = None,
+    width: int = 1,
 ) -> tuple[Function, list[Decision]]:
     """The function and its vector-Jacobian product, with a record of what the tape holds.
 
@@ -57,37 +60,48 @@ def reverse(
     of each float result. It returns the results, and then the adjoint of each float in `inputs`.
     What is written through the pointers at the positions `unwanted` need not be computed, nor
     without `results` need the results, which are then undefined.
+    Each shadow and adjoint comes `width` times in a row.
     The two sweeps of each callee, and the shadows of globals, are added to the module.
     """
     activity, detour = analyse(module, function, inputs, "gradient", kernel)
     require_seeds(activity)
     function = activity.pointers.root
-    body = function.body
-    scalars = [body.params[i] for i in sorted(inputs) if body.params[i].type.is_float]
-    adjoint = _Adjoint(
-        Shadows(module, activity), Products(activity.walk(), strict, summed(body, in_memory=not strict))
-    )
-    adjoint.shadows.run()
-    backward = adjoint.sweep(body, [y for y in body.yields if y.type.is_float], scalars)
+    body, directions = function.body, Directions(activity, width)
+    adjoint, mirrors, made = backward_sweeps(module, activity, strict, directions)
+    backward = mirrors.pop(body)
     body.params += backward.params
     body.yields = [y if results else undef(y.type) for y in body.yields]
-    made, mirrors = {}, {}
-    for callee in activity.involved:
-        ends = (list(filter(adjoint.is_active, x)) for x in (callee.body.yields, callee.body.params))
-        mirrors[callee.body] = adjoint.sweep(callee.body, *ends)
-        made[callee.name] = callee
-        made[callee.name + _BACKWARD] = Function("", mirrors[callee.body], location=callee.location)
     if not any(isinstance(x, Custom) for x in adjoint.shadows.rules.values()):  # They may read the outputs.
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.steps = Steps(activity) if strict and not adjoint.threads.teams else None
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
-    detour.wrap(function, adjoint.shadows.duals, unwanted)
+    detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)
     separate_sums([function, *made.values()] if adjoint.threads.teams else [])
     publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions
+
+
+def backward_sweeps(
+    module: Module, activity: Activity, strict: bool, directions: Directions
+) -> tuple[_Adjoint, dict[Block, Block], dict[str, Function]]:
+    """With each function's backward sweep, by its forward one, and the callees' sweeps by working name."""
+    body = activity.pointers.root.body
+    scalars = [body.params[i] for i in sorted(activity.inputs) if body.params[i].type.is_float]
+    adjoint = _Adjoint(
+        Shadows(module, activity), Products(activity.walk(), strict, summed(body, in_memory=not strict))
+    )
+    adjoint.shadows.run()
+    made, mirrors = {}, {body: adjoint.sweep(body, [y for y in body.yields if y.type.is_float], scalars)}
+    for callee in activity.involved:
+        ends = (list(filter(adjoint.is_active, x)) for x in (callee.body.yields, callee.body.params))
+        mirrors[callee.body] = adjoint.sweep(callee.body, *ends)
+        made[callee.name] = callee
+        made[callee.name + _BACKWARD] = Function("", mirrors[callee.body], location=callee.location)
+    directions.multiply(adjoint.shadows, list(mirrors.values()))
+    return adjoint, mirrors, made
 
 
 class _Adjoint:

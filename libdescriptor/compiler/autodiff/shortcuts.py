@@ -33,7 +33,7 @@ from libdescriptor.compiler.autodiff.verdicts import (
     pinned,
 )
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import allocate, apply, cast, compare, emit, into, select
+from libdescriptor.compiler.ir.build import allocate, apply, cast, compare, emit, into, offset, select, store
 from libdescriptor.compiler.ir.nodes import (
     F32,
     I1,
@@ -74,16 +74,30 @@ class Detour:
     verdict: Verdict | None = None
     memory: Memory | None = None
     is_guarded: bool = False
-    seeds: dict[Value, Value] = field(default_factory=dict)  # Stand-ins for the shadows of arguments.
+    seeds: dict[Value, Value] = field(default_factory=dict)  # Stand-ins for lists of arguments' shadows.
 
-    def wrap(self, function: Function, duals: Mapping[Value, Value], unwanted: Collection[int] = ()) -> None:
+    def wrap(
+        self,
+        function: Function,
+        seeded: Callable[[Value], list[Value]] = lambda _: [],
+        unwanted: Collection[int] = (),
+    ) -> None:
+        """`seeded` gives the shadows that hold an argument's seeds, if they do by then."""
         body = function.body
         if self.is_guarded:
             enclose(function)
         body.ops[:0] = self.before
         if self.choice is None or self.verdict is None or self.memory is None:
             return
-        substitute(body, {self.choice: self.verdict.mask} | {x: duals[key] for key, x in self.seeds.items()})
+        renaming, lists = {self.choice: self.verdict.mask}, list[Op]()
+        for argument, stand_in in self.seeds.items():
+            shadows = [*seeded(argument), const(PTR, 0)]
+            with into(lists, function.location):
+                renaming[stand_in] = allocate(8 * len(shadows), "stack")
+                for position, shadow in enumerate(shadows):
+                    store(offset(renaming[stand_in], 8 * position), shadow)
+        body.ops[:0] = lists
+        substitute(body, renaming)
         with into(body, function.location):
             count = len(self.verdict.values)
             body.yields[:count] = pinned(self.verdict, body.yields[:count])

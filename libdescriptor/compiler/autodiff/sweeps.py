@@ -9,7 +9,7 @@ a hand-written force routine.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
@@ -24,7 +24,7 @@ from libdescriptor.compiler.ir.nodes import PTR, Block, Op, Value
 from libdescriptor.compiler.ir.rewrite import clone_block, definitions, operands, substitute
 
 
-def _remove(block: Block, doomed: Collection[Op]) -> None:
+def remove(block: Block, doomed: Collection[Op]) -> None:
     for inner in block.blocks():
         inner.ops = [op for op in inner.ops if op not in doomed]
 
@@ -38,8 +38,33 @@ def _outside_loops(block: Block) -> Iterator[Op]:
                 yield from _outside_loops(inner)
 
 
-def _uses_arena(op: Op) -> bool:
+def uses_arena(op: Op) -> bool:
     return op.attrs.get("space") == "arena" or bool(op.attrs.get("deferred") or op.attrs.get("derivative"))
+
+
+def with_release(block: Block) -> None:
+    """What it takes from the arena goes back at its end."""
+    if any(map(uses_arena, block.walk())):
+        start: list[Op] = []
+        with into(start):
+            token = emit("mark", [], PTR)
+        with into(block):
+            effect("release", [token])
+        block.ops[:0] = start
+
+
+def drop_releases(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        remove(block, {op for op in block.walk() if op.name == "release"})
+
+
+def drop_dead_sweeps(forward: Block, backward: Block) -> None:
+    both = Block()
+    both.ops, both.yields = forward.ops + backward.ops, forward.yields + backward.yields
+    drop_dead_code(both)
+    alive = set(both.ops)
+    for sweep in (forward, backward):
+        sweep.ops = [op for op in sweep.ops if op in alive]
 
 
 def postpone_last_stores(forward: Block, backward: Block, pointers: Pointers) -> None:
@@ -83,7 +108,7 @@ class Sweeps:
                 if op.name != "accumulate":
                     (overwritten if is_write else read).update(pointers[pointer])
         outputs = {r for r in pointers.arguments.values() if r.distinct and r not in read}
-        _remove(body, self._writes_to(body, {r for r in outputs if r.argument in unwanted}))
+        remove(body, self._writes_to(body, {r for r in outputs if r.argument in unwanted}))
         # Additions to memory that is never read may happen in either sweep.
         self.sinks = self._writes_to(body, outputs - overwritten)
 
@@ -96,21 +121,24 @@ class Sweeps:
     def join_root(self, backward: Block, callees: dict[Block, Block]) -> None:
         """Join the root's sweeps, and split those of its callees, which are given as forward to backward."""
         body = self.pointers.root.body
-        for block in (body, *callees):
-            _remove(block, {op for op in block.walk() if op.name == "release"})
+        drop_releases([body, *callees])
         overwritten = overwritten_reads(body, self.pointers) if callees else set()
         self._join(body, backward)
-        for forward, mirror in callees.items():
+        self._split(callees, overwritten)
+
+    def keep_apart(self, sweeps: dict[Block, Block], exposed: set[Op]) -> None:
+        """Split the root's sweeps too. The caller may overwrite what is read by the ops `exposed`."""
+        self.sinks = set()
+        drop_releases(sweeps)
+        self._split(sweeps, overwritten_reads(self.pointers.root.body, self.pointers) | exposed)
+
+    def _split(self, sweeps: dict[Block, Block], overwritten: set[Op]) -> None:
+        for forward, mirror in sweeps.items():
             self._tape(forward, mirror, overwritten)
             split(forward, mirror, overwritten, self.pointers)
 
     def _tape(self, forward: Block, backward: Block, overwritten: set[Op] | None = None) -> None:
-        both = Block()
-        both.ops, both.yields = forward.ops + backward.ops, forward.yields + backward.yields
-        drop_dead_code(both)
-        alive = set(both.ops)
-        for sweep in (forward, backward):
-            sweep.ops = [op for op in sweep.ops if op in alive]
+        drop_dead_sweeps(forward, backward)
         if overwritten is None:
             overwritten = overwritten_reads(forward, self.pointers)
         settle_copies(forward, backward, overwritten)
@@ -128,13 +156,7 @@ class Sweeps:
         self._tape(forward, backward)
         forward.ops += backward.ops
         forward.yields += backward.yields
-        if any(map(_uses_arena, forward.walk())):
-            start: list[Op] = []
-            with into(start):
-                token = emit("mark", [], PTR)
-            with into(forward):
-                effect("release", [token])
-            forward.ops[:0] = start
+        with_release(forward)
 
     def _replay_loops(self, backward: Block, alive: set[Op], overwritten: set[Op]) -> None:
         for mirror in backward.ops:
@@ -198,10 +220,10 @@ class Sweeps:
         """Move the loop's own body, which the analyses know, into the mirror, and leave a copy."""
         body, backward = loop.blocks[0], mirror.blocks[0]
         copy = loop.blocks[0] = clone_block(body, {})
-        _remove(copy, {twin for op, twin in zip(body.walk(), copy.walk(), strict=True) if op in self.sinks})
+        remove(copy, {twin for op, twin in zip(body.walk(), copy.walk(), strict=True) if op in self.sinks})
         if loop.name == "for" and not shared and not loop.results:
             copy.ops = []  # Only its checks are left, and the replay makes them too.
-        _remove(body, shared)
+        remove(body, shared)
         self.decisions.append(
             Decision("loop", "replayed" if shared or loop.results else "fused", loop.location)
         )

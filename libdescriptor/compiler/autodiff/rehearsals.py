@@ -1,32 +1,36 @@
-"""`enzyme_width`: one derivative, run in several directions. All runs but the last must leave no trace.
+"""A rule of the user's takes one direction, and so is called for each. Only the last call may leave a trace.
 
-Such a run is a rehearsal. It prints nothing, and it logs what it overwrites in the caller's memory,
+Any other call is a rehearsal. It prints nothing, and it logs what it overwrites in the caller's memory,
 to put it back afterwards. Only the shadows keep what was written to them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from libdescriptor.compiler.analysis.calls import is_output
 from libdescriptor.compiler.analysis.pointers import Pointers
+from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import effect, emit, into
 from libdescriptor.compiler.ir.dead_code import has_effect
-from libdescriptor.compiler.ir.nodes import I64, PTR, Function, Module, Op, Symbol, Value, const
+from libdescriptor.compiler.ir.nodes import I64, PTR, Module, Op, Symbol, Value, const
 from libdescriptor.compiler.ir.rewrite import clone_module, expand
+from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import NotDifferentiableError
 
 
-def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
-    """The first `primals` arguments are the function's own. Its callees' rehearsals join the module."""
+def rehearsal(module: Module, name: str, shadows: Collection[int]) -> str:
+    """Add it to the module, and return its name. The arguments at `shadows` belong to one direction."""
     private = clone_module(module)
-    root = private.functions[derivative.name]
+    root = private.functions[name]
     pointers = Pointers(private, root)
-    names = {Symbol(f.name): Symbol(f"{f.name}.rehearsed.{derivative.name}") for f in pointers.functions[1:]}
+    names = {Symbol(f.name): Symbol(unused_name(module, f.name + ".rehearsed")) for f in pointers.functions}
     logged = False
 
     def refuse(op: Op, what: str) -> NotDifferentiableError:
         return NotDifferentiableError(
-            f"enzyme_width runs the function once for each direction, but {what}",
+            f"enzyme_width calls the rule '{readable(name)}' once for each direction, but {what}",
             op.location,
             "make one call for each direction",
         )
@@ -34,10 +38,10 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
     def is_callers(op: Op) -> bool:
         """Whether an instruction changes memory that outlasts the call, and is no shadow."""
         regions = [region for region in pointers[op.args[0]] if region.kind != "alloc"]
-        shadows = {region.argument is not None and region.argument >= primals for region in regions}
-        if len(shadows) > 1 or (False in shadows and len(regions) < len(pointers[op.args[0]])):
+        kinds = {region.argument in shadows for region in regions}
+        if len(kinds) > 1 or (False in kinds and len(regions) < len(pointers[op.args[0]])):
             raise refuse(op, "it cannot tell whose memory is written here")
-        return False in shadows
+        return False in kinds
 
     def rule(op: Op) -> list[Value] | None:
         nonlocal logged
@@ -45,7 +49,7 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
             size = op.args[2] if len(op.args) > 2 else const(I64, op.args[1].type.size)
             effect("call", [Symbol("__ld_remember"), op.args[0], size])
             logged = True
-        elif op.name == "free" and any(region.kind != "alloc" for region in pointers[op.args[0]]):
+        elif op.name == "free" and is_callers(op):
             raise refuse(op, "this frees the caller's memory")
         elif op.name == "call" and op.args[0] in names:
             op.args[0] = names[op.args[0]]  # type: ignore[index]
@@ -60,7 +64,6 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
     fatal = {op for block in blocks if any(x.name == "fail" for x in block.ops) for op in block.walk()}
     for function in pointers.functions:
         expand(function.body, rule)
-    for function in pointers.functions[1:]:
         function.name = names[Symbol(function.name)].name
         module.functions[function.name] = function
     if logged:
@@ -70,4 +73,4 @@ def rehearsal(module: Module, derivative: Function, primals: int) -> Function:
         with into(root.body):
             effect("call", [Symbol("__ld_restore"), start])
         root.body.ops[:0] = before
-    return root
+    return root.name
