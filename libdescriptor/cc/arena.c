@@ -9,7 +9,7 @@
 #define QUICK __attribute__((always_inline))
 #define SLOW static __attribute__((noinline, cold))
 
-enum { SMALLEST_CHUNK = 1 << 16, LARGEST_KEPT = 1 << 28 };
+enum { SMALLEST_LOAN = 1 << 12, SMALLEST_CHUNK = 1 << 16, LARGEST_KEPT = 1 << 28 };
 
 // A free that waits for a release. It lies in the arena itself.
 struct Deferred {
@@ -30,6 +30,7 @@ static _Thread_local struct {
     struct Chunk* chunk;
     struct Chunk* spare;  // Fresh memory costs a page fault every 4 KB, so the largest chunk is kept.
     int registered;
+    void* (*borrow)(uintptr_t);  // In a parallel phase, this stands for malloc, and nothing is freed.
 } arena;
 
 extern void* __dso_handle __attribute__((visibility("hidden")));
@@ -42,10 +43,10 @@ static void enter(struct Chunk* chunk) {
 }
 
 static void retire(struct Chunk* chunk) {
-    if (chunk->size <= LARGEST_KEPT && (!arena.spare || arena.spare->size < chunk->size)) {
-        free(arena.spare);
+    if ((chunk->size <= LARGEST_KEPT || arena.borrow) && (!arena.spare || arena.spare->size < chunk->size)) {
+        if (!arena.borrow) free(arena.spare);
         arena.spare = chunk;
-    } else {
+    } else if (!arena.borrow) {
         free(chunk);
     }
 }
@@ -89,10 +90,10 @@ SLOW void grow(uintptr_t size, uintptr_t align) {
         arena.spare = 0;
     } else {
         // Doubling makes the spare chunk large enough for a whole call, after a few calls.
-        uintptr_t bytes = arena.chunk ? 2 * arena.chunk->size : SMALLEST_CHUNK;
+        uintptr_t bytes = arena.chunk ? 2 * arena.chunk->size : arena.borrow ? SMALLEST_LOAN : SMALLEST_CHUNK;
         bytes = bytes < LARGEST_KEPT ? bytes : LARGEST_KEPT;
         bytes = bytes > least ? bytes : least;
-        if (!(chunk = malloc(bytes))) out_of_memory(size);
+        if (!(chunk = arena.borrow ? arena.borrow(bytes) : malloc(bytes))) out_of_memory(size);
         chunk->size = bytes;
     }
     chunk->previous = arena.chunk;
