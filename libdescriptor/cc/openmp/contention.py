@@ -9,12 +9,12 @@ foreseen are atomic, with those that may meet them.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from libdescriptor.cc.openmp.calls import runtime
-from libdescriptor.cc.openmp.spans import Spans, without_constant
+from libdescriptor.cc.openmp.spans import Spans, streams_of
+from libdescriptor.cc.openmp.vectors import shift_index
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
@@ -34,7 +34,7 @@ from libdescriptor.compiler.ir.build import (
 )
 from libdescriptor.compiler.ir.dead_code import has_effect
 from libdescriptor.compiler.ir.nodes import I32, I64, Block, Op, Value, append, const
-from libdescriptor.compiler.ir.rewrite import expand, substitute
+from libdescriptor.compiler.ir.rewrite import expand
 
 _BLOCKS = 4  # So a thread has long left one end of its share when its neighbour comes to the other side.
 _STREAM, _SHIFT = 40, 32  # The size of teams.c's Stream, and the place of its last field.
@@ -91,17 +91,7 @@ def _is_foreseen(op: Op, spans: Spans) -> bool:
 
 def _describe(streams: list[list[Op]], table: Value, spans: Spans) -> None:
     """Fill in teams.c's Streams. Where one can't be bounded, it covers all memory."""
-    ranges = []
-    for stream in streams:
-        starts, ends = [], []
-        for op in stream:
-            pointer, size, _ = accesses(op)[0]
-            span, extent = spans.of(pointer), (0, size) if size else spans.of(op.args[2])
-            starts.append(span[0] if span and extent else const(I64, 0))
-            ends.append(span[1] + extent[1] if span and extent else const(I64, -1))
-        ranges.append(
-            [reduce(lambda a, b: apply("umin", a, b), starts), reduce(lambda a, b: apply("umax", a, b), ends)]
-        )
+    ranges = [spans.covering(stream) or (const(I64, 0), const(I64, -1)) for stream in streams]
     for position, (stream, (start, end)) in enumerate(zip(streams, ranges, strict=True)):
         size = const(I64, accesses(stream[0])[0].size or 1)
         is_common = const(I64, not _depends(stream[0].args[0], spans.body.params[0], spans.loops))
@@ -120,17 +110,10 @@ def _depends(value: Value, index: Value, loops: dict[Value, Op]) -> bool:
     return index in found
 
 
-def _streams(accesses: Iterable[Op]) -> list[list[Op]]:
-    found: defaultdict[Hashable, list[Op]] = defaultdict(list)
-    for op in accesses:
-        found[without_constant(op.args[0]), op.args[-1].type].append(op)
-    return list(found.values())
-
-
 def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
     body, count, is_reversed = loop.blocks[0], loop.args[0], bool(loop.attrs.get("reverse"))
     kinds = frozenset().union(*(op.attrs.pop("adds") for op in adds))
-    added, taken = _streams(adds), _streams(op for op in body.walk() if op.attrs.get("takes", set()) & kinds)
+    added, taken = streams_of(adds), streams_of(op for op in body.walk() if op.attrs.get("takes", set()) & kinds)
     table = allocate(_STREAM * len(added + taken), "stack")
     blocks = apply("smin", count, select(compare("sgt", size, 1), const(I64, _BLOCKS), 1))
 
@@ -149,11 +132,7 @@ def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
                 op.args[0] = offset(op.args[0], shifts[op])
 
         expand(body, shifted)
-        index, start = body.params[0], list[Op]()
-        body.params[0] = Value(I64)
-        with into(start):
-            substitute(body, {index: apply("add", first, body.params[0], flags="nsw nuw")})
-        body.ops[:0] = start
+        shift_index(body, first)
         results = append(
             Op("for", [end - first, *carried], [x.type for x in carried], [body], loop.attrs)
         ).results

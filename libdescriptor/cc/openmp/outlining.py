@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from libdescriptor.cc.openmp.calls import callee, hook, runtime
 from libdescriptor.cc.openmp.contention import keep_apart, make_atomic
+from libdescriptor.cc.openmp.vectors import vectorise
 from libdescriptor.cc.stack import make_room
 from libdescriptor.compiler.analysis.calls import used_functions
+from libdescriptor.compiler.autodiff.lowering import lower_derivatives
 from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.autodiff.threads import with_callees
+from libdescriptor.compiler.backend.target import Target
 from libdescriptor.compiler.ir.build import allocate, compare, into, load, offset, store
 from libdescriptor.compiler.ir.nodes import I1, I32, PTR, Block, Function, Module, Op, Symbol, Value, const
 from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute
@@ -19,7 +22,7 @@ _ALONE, _DOWNWARDS, _GUARDED, _WAITS = 1, 2, 4, 8  # As in teams.c.
 _THREAD_SAFE = ("__ld_omp_", "__ld_guard_")  # The rest of the runtime keeps its state in one thread.
 
 
-def outline_phases(module: Module, exports: Sequence[Function]) -> None:
+def outline_phases(module: Module, exports: Sequence[Function], target: Target) -> None:
     """In place."""
     functions = list(dict.fromkeys([*exports, *used_functions(module, exports)]))
     teams = {op: with_callees(module, op) for op in _teams(functions)}
@@ -39,7 +42,7 @@ def outline_phases(module: Module, exports: Sequence[Function]) -> None:
             op.attrs["alone"] = True
     for function in functions:
         if any(op in teams for op in function.body.walk()):
-            expand(function.body, lambda op: _outlined(module, op, teams[op]) if op in teams else None)
+            expand(function.body, lambda op: _outlined(module, op, teams[op], target) if op in teams else None)
     for function in functions:
         make_atomic(function.body, const(I1, 1))
 
@@ -56,7 +59,7 @@ def _keep_general_paths_alone(functions: list[Function], teams: dict[Op, list[Op
                 op.attrs["alone"] = True
 
 
-def _outlined(module: Module, loop: Op, inside: list[Op]) -> list[Value]:
+def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> list[Value]:
     body, size = loop.blocks[0], loop.args[0]
     flags = _ALONE * bool(loop.attrs.get("alone")) + _DOWNWARDS * bool(loop.attrs.get("reverse"))
     flags += _GUARDED * any(x.attrs.get("guard") for x in inside) + _WAITS * any(
@@ -64,6 +67,9 @@ def _outlined(module: Module, loop: Op, inside: list[Op]) -> list[Value]:
     )
     if not loop.attrs.get("alone"):
         keep_apart(body, size, set(inside).difference(body.walk()))
+    lower_derivatives(Function("", body))
+    simplify(body)
+    vectorise(body, 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16)
     is_shared = compare("sgt", size, 1) if not loop.attrs.get("alone") else const(I1, "nested" in loop.attrs)
     make_atomic(body, is_shared)
     simplify(body)

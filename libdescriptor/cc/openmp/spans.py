@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from functools import cache, reduce
 
+from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, branch, cast, compare, emit, select
 from libdescriptor.compiler.ir.dead_code import base_pointer
@@ -23,7 +25,7 @@ def _hull(*spans: Span) -> Span:
     return reduce(lambda a, b: apply("smin", a, b), lows), reduce(lambda a, b: apply("smax", a, b), highs)
 
 
-def without_constant(value: Value) -> Hashable:
+def _without_constant(value: Value) -> Hashable:
     """The same for addresses that seem to lie a constant apart."""
     terms: dict[Value, int] = {}
     pending = [(value, 1)]
@@ -38,6 +40,14 @@ def without_constant(value: Value) -> Hashable:
         elif number(x) is None:
             terms[x] = terms.get(x, 0) + times
     return frozenset(terms.items())
+
+
+def streams_of(steps: Iterable[Op]) -> list[list[Op]]:
+    """Accesses, in groups that lie close together."""
+    found: defaultdict[Hashable, list[Op]] = defaultdict(list)
+    for op in steps:
+        found[_without_constant(op.args[0]), op.name, accesses(op)[0].size].append(op)
+    return list(found.values())
 
 
 class Spans:
@@ -190,6 +200,17 @@ class Spans:
             a, b = (a, b) if predicate[1] == "l" else (b, a)
             tests = [compare("sl" + predicate[2], a[1], b[0]), compare("sl" + predicate[2], a[0], b[1])]
         return cast("zext", tests[0], I64), cast("zext", tests[1], I64)
+
+    def covering(self, stream: list[Op]) -> Span | None:
+        """The first byte that some accesses may use, and the one after the last."""
+        pieces = []
+        for op in stream:
+            pointer, size, _ = accesses(op)[0]
+            span, extent = self.of(pointer), self.of(const(I64, size) if size else op.args[2])
+            if span is None or extent is None:
+                return None
+            pieces.append((span[0], span[1] + extent[1]))
+        return _hull(*pieces)
 
     def repeats(self, op: Op) -> Value:
         """About how often an op runs, at most."""

@@ -1,7 +1,8 @@
 """What reverse mode does for a `for` loop with `team` set, whose iterations are threads.
 
 Its mirror is a team too. Accesses to shadows that threads share are marked, for `cc/openmp/` to keep apart:
-`adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address.
+`adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address, and so is
+`reaches`, which any access in a team may have.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Iterable
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.pointers import Region, accesses
+from libdescriptor.compiler.autodiff.rewinding import Rewinding, forget_rewinding
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, effect, into, load, offset, repeat, store
 from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Module, Op, Symbol, Value, append, const
@@ -33,6 +35,11 @@ def with_callees(module: Module, team: Op) -> list[Op]:
     ]
 
 
+def _kinds(regions: Iterable[Region]) -> frozenset[int]:
+    """Memory of different kinds can't overlap. All that the caller may hold under two names is of one kind."""
+    return frozenset(0 if region.external else id(region) for region in regions)
+
+
 class Threads:
     """Made before the shadows are."""
 
@@ -45,6 +52,8 @@ class Threads:
         self.events = {op for op in activity.walk() if op.args == [_NOTE, _NO_RECORD]}
         for function in activity.functions if self.events else ():
             expand(function.body, self._record)
+        is_ordered = any(op.args[:1] == [_NOTE] for op in activity.walk())
+        self.rewinding = Rewinding(activity) if self.teams and not is_ordered else None
 
     def _record(self, op: Op) -> None:
         if op in self.events:
@@ -79,9 +88,13 @@ class Threads:
         for op in block.ops:
             for inner in op.blocks:
                 self._mark(inner, private, owned)
+            regions = self.pointers[op.args[0]] if op.name in ("load", "store", "accumulate") else {}
+            op.attrs.pop("reaches", None)
+            if regions and all(r.kind != "forged" for r in regions):
+                op.attrs["reaches"] = _kinds(regions)
             if accesses(op) and not (op.name == "load" and op.args[0] in owned):
                 shared = [r for r in self.pointers[op.args[0]] if r not in private]
-                kinds = frozenset(0 if r.external else id(r) for r in shared if self.activity.has_shadow(r))
+                kinds = _kinds(filter(self.activity.has_shadow, shared))
                 self.kinds[op] = self.kinds.get(op, kinds) | kinds
 
     def mirror(self, op: Op, made: list[Op]) -> None:
@@ -91,11 +104,15 @@ class Threads:
         elif op.name in ops.LOOPS:
             mirror = next(x for x in made if x.attrs.get("mirror") is op)
             mirror.attrs |= {key: op.attrs[key] for key in ("team", "alone", "chunks") if key in op.attrs}
-        elif self.kinds.get(op):
-            for new in filter(
-                accesses, (*made, *(x for each in made for block in each.blocks for x in block.walk()))
-            ):
+        elif self.teams and accesses(op):
+            adjoint = Block()
+            adjoint.ops = made
+            for new in filter(accesses, adjoint.walk()) if self.kinds.get(op) else ():
                 new.attrs["adds" if op.name == "load" else "takes"] = self.kinds[op]
+            if self.rewinding:
+                self.rewinding.undo(op)
+            for new in filter(accesses, adjoint.walk()) if "reaches" in op.attrs else ():
+                new.attrs["reaches"] = op.attrs["reaches"]
 
 
 def separate_sums(functions: Iterable[Function]) -> None:
@@ -121,5 +138,6 @@ def separate_sums(functions: Iterable[Function]) -> None:
         return repeat(size, add, firsts)
 
     for function in functions:
+        forget_rewinding(function)
         if any(op.attrs.get("team") for op in function.body.walk()):
             expand(function.body, rule)

@@ -1,0 +1,126 @@
+"""Putting an array back as it was, in place of taping each read of it.
+
+A stencil reads each number several times for each time that it is written. So the forward sweep keeps what a write
+destroys, the backward sweep writes that back, and the reads can then be repeated. Only the function's own arrays are
+rewound, as the caller wants its own as the forward sweep left them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from libdescriptor.compiler.analysis.activity import Activity
+from libdescriptor.compiler.analysis.overwrites import overwritten_reads
+from libdescriptor.compiler.analysis.pointers import Region, accesses
+from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir.build import load, store
+from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
+from libdescriptor.compiler.ir.rewrite import expand, operands
+
+_LEAST_READS = 2  # For each write.
+_REWOUND = "rewound"
+
+
+class _Use(NamedTuple):
+    op: Op
+    block: Block
+    time: int
+    since: int  # The time of the outermost loop around it.
+    in_team: bool
+
+
+def _uses(body: Block) -> Iterator[_Use]:
+    times = {op: time for time, op in enumerate(body.walk())}
+
+    def visit(block: Block, since: int | None, in_team: bool) -> Iterator[_Use]:
+        for op in block.ops:
+            start = times[op] if since is None else since
+            if accesses(op):
+                yield _Use(op, block, times[op], start, in_team)
+            for inner in op.blocks:
+                yield from visit(inner, start if op.name in ops.LOOPS else since, in_team or "team" in op.attrs)
+
+    return visit(body, None, False)
+
+
+def _in_slopes(activity: Activity) -> set[Value]:
+    """About which values the backward sweep will want."""
+    pending: list[Value] = []
+    for op in activity.pointers.root.body.walk():
+        is_linear = op.name in ("fadd", "fsub", "fneg", "fpext", "fptrunc", "select") or (
+            op.name in ("fmul", "fdiv") and number(op.args[1]) is not None
+        )
+        if op.name in ops.PURE and op.result in activity.active and not is_linear:
+            others = [x for x, other in (op.args, op.args[::-1]) if other in activity.active] if op.name == "fmul" else op.args
+            pending += others
+    found = set()
+    for value in pending:
+        if value not in found:
+            found.add(value)
+            pending += value.op.args if value.op is not None and value.op.name in ops.PURE else ()
+    return found
+
+
+class Rewinding:
+    """Made before the shadows are. The order in which threads write must not matter to any of them."""
+
+    def __init__(self, activity: Activity) -> None:
+        self.pointers = pointers = activity.pointers
+        self.olds: dict[Op, Value] = {}
+        body = pointers.root.body
+        uses: defaultdict[Region, list[_Use]] = defaultdict(list)
+        for use in _uses(body):
+            for region in {r for access in accesses(use.op) for r in pointers[access.pointer]}:
+                uses[region].append(use)
+        given = [x for op in body.walk() if op.name in ("call", "opaque") and not op.attrs.get("aside") for x in op.args]
+        given += [x for function in pointers.functions[1:] for x in operands(function.body)]
+        outside = (r for region, slots in list(pointers.contents.items()) if region.kind != "alloc" for held in slots.values() for r in held)
+        seen = pointers.reachable([*given, *body.yields, *(r.op.result for r in outside if r.op)])
+        wanted, overwritten = _in_slopes(activity), overwritten_reads(body, pointers)
+        written = set()
+        for region, own in uses.items():
+            if region.kind == "alloc" and region not in seen:
+                reads = [x for x in own if x.op in overwritten and x.op.results and x.op.result in wanted]
+                written.update(self._rewound(region, reads, own))
+
+        def keep_old(op: Op) -> None:
+            if op in written:
+                self.olds[op] = load(op.args[1].type, op.args[0], op.attrs["align"])
+
+        expand(body, keep_old)
+
+    def _rewound(self, region: Region, reads: list[_Use], uses: list[_Use]) -> list[Op]:
+        """Mark the reads that can be repeated, and return the writes to undo for their sake."""
+        writes = [x for x in uses if x.op.name in ops.WRITES]
+
+        def is_alone(use: _Use) -> bool:
+            return list(self.pointers[use.op.args[0]]) == [region] and not use.op.attrs.keys() & {"volatile", "atomic"}
+
+        def lasts(read: _Use) -> bool:
+            """The backward sweep repeats a read at the start of its block's mirror."""
+            inside = set(read.block.walk())
+            return not any(x.time > read.time and x.op in inside for x in writes)
+
+        reads = [x for x in reads if x.op.result.type.is_float and is_alone(x) and lasts(x)]
+        writes = [x for x in writes if any(x.time >= read.since for read in reads)]
+        if not all(x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float and is_alone(x) for x in writes):
+            return []
+        if sum(x.in_team for x in reads) < _LEAST_READS * max(1, sum(x.in_team for x in writes)):
+            return []
+        for read in reads:
+            read.op.attrs["settled"] = _REWOUND
+        return [x.op for x in writes]
+
+    def undo(self, op: Op) -> None:
+        """At the cursor, in the backward sweep."""
+        if op in self.olds:
+            store(op.args[0], self.olds[op], op.attrs["align"])
+
+
+def forget_rewinding(function: Function) -> None:
+    """To a derivative of this one, those reads are like any others."""
+    for op in function.body.walk():
+        if op.attrs.get("settled") == _REWOUND:
+            del op.attrs["settled"]
