@@ -257,7 +257,7 @@ class Derivatives:
         for name in self._stand_ins:
             del module.functions[name]
         add_checkpoints(module, [module.functions[name] for name in names])
-        outline_phases(module, [module.functions[name] for name in names])
+        outline_phases(module, [module.functions[name] for name in names], target)
         for name in names:
             make_room(module, module.functions[name])
         pending = list(names)
