@@ -1,4 +1,5 @@
 // Checks a gradient against finite differences, and then times it and its function on one thread and on two.
+#include <malloc.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -20,6 +21,8 @@ template <class Call> double seconds(Call call) {
 // `value(x)` returns a number, and `gradient(x, bar)` adds its gradient to `bar`.
 // Prints a line for each count of threads: that count, the two times, and the error of the gradient.
 template <class Value, class Gradient> void measure(const Array& x, int rounds, Value value, Gradient gradient) {
+    // A long run has its arrays already, so keep the pages that short ones free.
+    mallopt(M_MMAP_THRESHOLD, 32 << 20), mallopt(M_TRIM_THRESHOLD, 1 << 30);
     const double h = 1e-6;
     Array direction(x.size()), above = x, below = x, bar(x.size());
     for (size_t i = 0; i < x.size(); ++i) {

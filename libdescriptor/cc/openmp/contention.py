@@ -33,6 +33,7 @@ from libdescriptor.compiler.ir.build import (
     store,
 )
 from libdescriptor.compiler.ir.dead_code import has_effect
+from libdescriptor.compiler.ir.fold import record_and_field
 from libdescriptor.compiler.ir.nodes import I32, I64, Block, Op, Value, append, const
 from libdescriptor.compiler.ir.rewrite import expand
 
@@ -129,7 +130,8 @@ def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
 
         def shifted(op: Op) -> None:
             if op in shifts:
-                op.args[0] = offset(op.args[0], shifts[op])
+                record, field = record_and_field(op.args[0])
+                op.args[0] = offset(offset(record, shifts[op]), field)
 
         expand(body, shifted)
         shift_index(body, first)

@@ -6,8 +6,8 @@ additions may happen in any order. Other accesses must not meet, which a test be
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -29,12 +29,14 @@ from libdescriptor.compiler.ir.build import (
     select,
     store,
 )
-from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, number, undef
+from libdescriptor.compiler.ir.fold import record_and_field
+from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Type, Value, append, const, number, undef
 from libdescriptor.compiler.ir.rewrite import definitions, expand, substitute, use_counts
 
 _MEMORY = ("load", "store", "accumulate")
 _WIDE = (ops.PURE - ops.LANES - ops.DIVISIONS - {"intrinsic", "ldexp"}) | {*_MEMORY, "if"}
 _MOST_TESTS = 200
+_MOST_FIELDS = 8
 _STRIP = 16  # Vectors of terms that wait for their turn to be added.
 
 
@@ -53,8 +55,8 @@ def _is_plain(op: Op) -> bool:
     return (op.name in _WIDE or op.name in ops.DIVISIONS) and is_narrow and not calls_libm(op) and "volatile" not in op.attrs
 
 
-def _type(access: Op) -> Value:
-    return access.result if access.name == "load" else access.args[1]
+def _moved(access: Op) -> Type:
+    return (access.result if access.name == "load" else access.args[1]).type
 
 
 class _Loop:
@@ -63,8 +65,10 @@ class _Loop:
         self.inside = set(definitions(self.body))
         self.accesses = [x for x in self.body.walk() if x.name in _MEMORY]
         self.floats = [x for x in self.body.walk() if x.name in ops.PURE and x.result.type.is_float]
-        self.lanes = size // max((_type(x).type.size for x in self.accesses if _type(x).type.is_float), default=8)
+        self.lanes = size // max((_moved(x).size for x in self.accesses if _moved(x).is_float), default=8)
         self.step = cache(self._step)
+        self.addresses = Counter(x.args[0] for x in self.accesses)
+        self.records = {x: fields for fields in self._records() for x in fields}
 
     def _step(self, value: Value) -> int | None:
         """How much a value grows from one iteration to the next, unless an integer wraps."""
@@ -86,19 +90,34 @@ class _Loop:
             step = steps[0] if op.name in ("sext", "zext", "trunc") and value.type.bits >= 32 else 0
         return step if 0 < abs(step) < 1 << 20 else None
 
+    def _records(self) -> list[list[Op]]:
+        """Accesses that between them cover an array of structs, in the order of the fields."""
+        found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
+        for op in self.body.ops:
+            is_free = op.name in _MEMORY and self.addresses[op.args[0]] == 1 and _moved(op).is_float
+            if is_free and not op.attrs.keys() & {"adds", "atomic"}:
+                record, field = record_and_field(op.args[0])
+                found[record, op.name, _moved(op)][field] = op
+        records = []
+        for fields in (x for x in found.values() if 1 < len(x) <= _MOST_FIELDS):
+            first = fields[min(fields)]
+            places = range(min(fields), min(fields) + (self.step(first.args[0]) or 0), _moved(first).size)
+            records += [[fields[x] for x in places]] if len(places) == len(fields) and set(places) == set(fields) else []
+        return records
+
     def is_dense(self, access: Op) -> bool:
-        type = _type(access).type
+        type = _moved(access)
         is_atomic = bool(access.attrs.keys() & {"adds", "atomic"})
         return self.step(access.args[0]) == type.size and type not in (I1, PTR) and not is_atomic
 
     def is_worthwhile(self) -> bool:
         count = number(self.op.args[0])
-        scattered = [x for x in self.accesses if not self.is_dense(x) and self.step(x.args[0]) != 0]
+        scattered = [x for x in self.accesses if not self.is_dense(x) and x not in self.records and self.step(x.args[0]) != 0]
         if (count is not None and count < self.lanes) or not self.accesses or len(self.floats) < 2 * len(scattered):
             return False
         if any(self.step(x.args[0]) != 0 for x in self.body.walk() if x.name == "if"):
             return False
-        if any(abs(self.step(x.args[0]) or 0) < _type(x).type.size for x in self.accesses if x.name == "store"):
+        if any(abs(self.step(x.args[0]) or 0) < _moved(x).size for x in self.accesses if x.name == "store"):
             return False
         with into([]):
             return self._carries_sums() and self._test(self.op.args[0]) is not None
@@ -127,7 +146,7 @@ class _Loop:
         index = {op: i for i, stream in enumerate(streams) for op in stream}
         pairs = set()
         for a, b in combinations(self.accesses, 2):
-            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= max(_type(x).type.size for x in (a, b))
+            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= max(_moved(x).size for x in (a, b))
             if {a.name, b.name} not in ({"load"}, {"accumulate"}) and self._may_meet(a, b) and not is_own:
                 pairs.add((index[a], index[b]))
         regular = [x for x in self.accesses if self.step(x.args[0])]
@@ -144,14 +163,13 @@ class _Loop:
 
     def _postponed(self) -> list[Op]:
         """A load waits for a store that it overlaps in part. So only one addition to an array stays in the loop."""
-        addresses = Counter(x.args[0] for x in self.accesses)
         sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
-        return [x for i, x in enumerate(sums) if addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])]
+        return [x for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])]
 
     def build(self) -> list[Value]:
         loop, lanes, count = self.op, self.lanes, self.op.args[0]
         is_reversed, postponed = bool(loop.attrs.get("reverse")), self._postponed()
-        size = lanes * max(_type(x).type.size for x in self.accesses)
+        size = lanes * max(_moved(x).size for x in self.accesses)
         notes = {op: allocate(2 * _STRIP * size, "stack", size) for op in postponed}
 
         def strip(first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
@@ -184,8 +202,7 @@ class _Loop:
         shift_index(self.body, done)
         for op in self.body.walk():
             op.attrs.pop("unordered", None)
-        attrs = loop.attrs | {"leftover": True}
-        return append(Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], attrs)).results
+        return append(Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], loop.attrs)).results
 
 
 def shift_index(body: Block, first: Value) -> None:
@@ -195,6 +212,13 @@ def shift_index(body: Block, first: Value) -> None:
     with into(start):
         substitute(body, {index: apply("add", first, body.params[0], flags="nsw nuw")})
     body.ops[:0] = start
+
+
+def _joined(scalars: Sequence[Value]) -> Value:
+    vector: Value = undef(scalars[0].type.wide(len(scalars)))
+    for lane, scalar in enumerate(scalars):
+        vector = emit("insert", [vector, scalar, const(I32, lane)], vector.type)
+    return vector
 
 
 class _Lanes:
@@ -211,10 +235,7 @@ class _Lanes:
     def _from_lanes(self, value: Value, scalars: list[Value]) -> None:
         type = value.type.wide(self.lanes)
         self.scalars[value] = scalars
-        vector: Value = undef(type)
-        for lane, scalar in enumerate(scalars) if len(set(scalars)) > 1 else ():
-            vector = emit("insert", [vector, scalar, const(I32, lane)], type)
-        self.vectors[value] = vector if len(set(scalars)) > 1 else emit("splat", scalars[:1], type)
+        self.vectors[value] = _joined(scalars) if len(set(scalars)) > 1 else emit("splat", scalars[:1], type)
 
     def _from_vector(self, value: Value, vector: Value) -> None:
         self.vectors[value] = vector
@@ -232,11 +253,32 @@ class _Lanes:
                 sides = (lambda side=side: self.block(side) for side in op.blocks)
                 for value, vector in zip(op.results, branch(self.lane(op.args, 0)[0], *sides), strict=True):
                     self._from_vector(value, vector)
+            elif op in self.loop.records:
+                self._record(op, self.loop.records[op])
             elif op.name in ops.WRITES:
                 self._write(op)
             else:
                 self._compute(op)
         return [self.vector(x) for x in block.yields]
+
+    def _record(self, op: Op, fields: list[Op]) -> None:
+        """All fields are read where the first is, and written where the last is."""
+        order = [x for x in self.loop.accesses if x in fields]
+        if op is not order[0 if op.name == "load" else -1]:
+            return
+        type, count = _moved(op), len(fields) * self.lanes
+        start = offset(self.lane(op.args, 0)[0], -fields.index(op) * type.size)
+        align = min(x.attrs["align"] for x in fields)
+        if op.name == "load":
+            whole = load(type.wide(count), start, min(align, type.size))
+            for position, field in enumerate(fields):
+                picked = list(range(position, count, len(fields)))
+                self._from_vector(field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked))
+            return
+        terms = [self.lane(x.args, lane)[1] for lane in range(self.lanes) for x in fields]
+        for at in range(0, count, self.lanes):
+            args = [offset(start, at * type.size), _joined(terms[at : at + self.lanes])]
+            effect(op.name, args, align=min(align, type.size))
 
     def _compute(self, op: Op) -> None:
         value, wide = op.result, op.result.type.wide(self.lanes)
@@ -255,7 +297,7 @@ class _Lanes:
         pointer, vector = self.lane(op.args, 0)[0], self.vector(op.args[1])
         if op in self.notes:
             store(self.notes[op], vector)
-            store(offset(self.notes[op], self.lanes * max(_type(x).type.size for x in self.loop.accesses)), pointer)
+            store(offset(self.notes[op], self.lanes * max(_moved(x).size for x in self.loop.accesses)), pointer)
         elif self.loop.is_dense(op):
             effect(op.name, [pointer, vector], **attrs)
         elif self.loop.step(op.args[0]) == 0:
