@@ -52,7 +52,7 @@ class Argument:
 class Derivative(Call):
     """A call of `__enzyme_autodiff` or `__enzyme_fwddiff`."""
 
-    MARKERS = frozenset([*markers.ACTIVITIES, *markers.OPTIONS, "width", "interleave"]) - {"nofree"}
+    MARKERS = frozenset([*markers.ACTIVITIES, *markers.OPTIONS, "width", "interleave", "byref"]) - {"nofree"}
     gives_gradients = True
 
     def __init__(self, site: Site, sources: Sources, passed: list[Passed]) -> None:

@@ -28,6 +28,7 @@ class Passed:
     values: list[Value]
     constant: int | str | None
     copy: LlvmType | None  # The struct that it is the address of a copy of.
+    referred: int = 0  # The bytes of the value that it is the address of, after enzyme_byref.
 
     @property
     def is_lost(self) -> bool:
@@ -93,7 +94,7 @@ class Call:
         return NotDifferentiableError(message, self.site.location, fix)
 
     def _without_options(self, passed: list[Passed]) -> list[Passed]:
-        rest, remaining = [], iter(passed)
+        rest, remaining, referred = [], iter(passed), 0
         for argument in remaining:
             marker = markers.marker(argument.constant)
             if marker is not None and marker not in self.MARKERS:
@@ -105,7 +106,14 @@ class Call:
                 self.options[marker] = next(remaining, None)
             elif marker in markers.OPTIONS:
                 self.options[marker] = None
+            elif marker == "byref":
+                size = next((x.constant for x in remaining), None)
+                if not isinstance(size, int) or not 0 < size < 1 << 20:
+                    raise self.error("enzyme_byref needs a constant size", "write the value's size after it")
+                referred = size
             else:
+                if marker is None:
+                    argument.referred, referred = referred, 0
                 rest.append(argument)
         return rest
 
@@ -133,8 +141,15 @@ class Call:
             if not self.rest or self.marker():
                 raise self.error(f"{what} is missing", self.fix)
             passed = self.rest.pop(0)
-            if passed.copy is not None and split:
-                # The call had no registers left for this struct.
+            if passed.referred and (
+                passed.type.leaves != (PTR,) or not 0 <= passed.referred - sum(x.size for x in leaves) < 8
+            ):
+                raise self.error(
+                    f"{what} is not the {passed.referred} bytes at an address that enzyme_byref says",
+                    "pass the value itself",
+                )
+            if passed.referred or (passed.copy is not None and split):
+                # Without enzyme_byref, the call had no registers left for this struct.
                 starts = [sum(leaf.size for leaf in leaves[:i]) for i in range(len(leaves))]
                 starts = [
                     -(-start // leaf.size) * leaf.size for start, leaf in zip(starts, leaves, strict=True)

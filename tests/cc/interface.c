@@ -5,7 +5,7 @@
 #include "show.h"
 
 extern int enzyme_const, enzyme_dup, enzyme_width, enzyme_scalar, enzyme_vector, enzyme_buffer, enzyme_interleave,
-    enzyme_primal_return;
+    enzyme_primal_return, enzyme_byref;
 
 typedef struct { double a, b; } Two;
 typedef struct { double a, b, c; } Three;
@@ -90,6 +90,13 @@ static double* squared(double x) {
     return cell;
 }
 
+void* (*allocate)(size_t) = malloc;
+static double hooked(double x) {
+    volatile double* cell = allocate(8);
+    *cell = x * x;
+    return *cell;
+}
+
 int main(void) {
     const Two both = __enzyme_batch_two(product, enzyme_width, 2, enzyme_vector, 1.0, 2.0, enzyme_scalar, 3.0);
     const Two slopes = __enzyme_batch_two(slope, enzyme_width, 2, enzyme_scalar, 5.0, 1.0, 2.0);
@@ -111,6 +118,8 @@ int main(void) {
     const double by_bits = __enzyme_autodiff(uses_bits, 3.0);
     SHOW("void_rule", by_bits, announced, __enzyme_autodiff(uses_held, 3.0));
     SHOW("interleave", __enzyme_fwddiff(product, enzyme_dup, 2.0, enzyme_dup, 3.0, enzyme_interleave, 1.0, 0.5));
+    SHOW("byref", __enzyme_fwddiff(product, enzyme_byref, 8, enzyme_const, &closure.x, 3.0, 1.0));
+    SHOW("hook", __enzyme_autodiff(hooked, 3.0), __enzyme_fwddiff(hooked, 3.0, 1.0));
     const Addresses made = __enzyme_fwddiff_addresses(squared, enzyme_primal_return, 3.0, 1.0);
     SHOW("pointer", *made.value, *made.shadow);
     free(made.value), free(made.shadow);

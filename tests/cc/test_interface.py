@@ -27,6 +27,8 @@ def test_the_rarer_calls_and_registrations(shop, level):
         virtual=[12],
         void_rule=[12, 1, 3],
         interleave=[15],
+        byref=[12],
+        hook=[6, 6],
         pointer=[9, 6],
     )
 

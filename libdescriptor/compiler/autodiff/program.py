@@ -21,6 +21,7 @@ from libdescriptor.compiler.ir.build import (
     apply,
     branch,
     cast,
+    clear,
     compare,
     effect,
     emit,
@@ -209,6 +210,12 @@ def _library(name: str, args: list[Value], results: list[Value]) -> list[Value] 
         prefix = name.removesuffix("14___rust_realloc")
         names = [f"{prefix}{len(x)}_{x}" if prefix != name else x for x in ("__rust_alloc", "__rust_dealloc")]
         return [_move(args[0], args[1], [args[3], args[2]], names[0], args[:3], names[1])]
+    if name in ("malloc", "calloc") and types == [PTR, I64, I64][: 2 + (name == "calloc")]:
+        size = args[0] * args[1] if name == "calloc" else args[0]
+        block = emit("alloc", [size], PTR, space="heap", align=16, via="malloc")
+        if name == "calloc":
+            clear(block, size)
+        return [block]
     if name == "free" and types == [PTR]:
         effect("free", args, via=name)
         return []
@@ -282,6 +289,10 @@ def settle_fallbacks(activity: Activity) -> bool:
     """A pointer that matches no known function is still called, unless the call needs a derivative."""
     fallbacks = {op for op in activity.pointers.walk() if op.attrs.pop("fallback", False)}
     doomed = set(filter(activity.touches, fallbacks))
+    for op in activity.pointers.walk() if fallbacks else ():
+        # What the known functions return has a shadow, as where one is malloc.
+        for result in filter(activity.is_shadowed, op.results) if op.name == "if" else ():
+            doomed |= fallbacks.intersection(x.op for x in activity.types.origins(result))
     for function in activity.pointers.functions if doomed else ():
         expand(function.body, lambda op: _unknown_callee(op) if op in doomed else None)
     return bool(fallbacks)
