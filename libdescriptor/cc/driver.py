@@ -91,9 +91,19 @@ def _link(line: CommandLine, tools: Toolchain, folder: Path) -> None:
             line.items.append(Input(_derivatives(taken, folder), None))
             # A derivative may call what the optimiser had dropped from its function, so look again.
             line.items += [Input(path, None) for path, lazy in _paths(line) if lazy and path.endswith(".a")]
+            if b"__ld_blas_" in (folder / "derivatives.o").read_bytes():
+                _reach_blas(line, tools)
     line.items = [x for x in line.items if not (isinstance(x, tuple) and x[0].startswith(("-M", "-J")))]
     cxx = any(name.startswith(("_Z", "__cxa_", "__gxx_", "_Unwind_")) for name in needs)
     tools.link([*line.spelt(), *extra], cxx=cxx, quiet=False)
+
+
+def _reach_blas(line: CommandLine, tools: Toolchain) -> None:
+    """Derivatives call more of BLAS than the program does, which may name only a LAPACK that rests on it."""
+    if line.has("-static"):
+        line.items += [option for option in line.options if option[0].startswith("-l")]
+    elif not tools.bundled and not any(x[0].startswith(("-fuse-ld", "--ld-path")) for x in line.options):
+        line.items.insert(0, ("-Wl,--copy-dt-needed-entries",))
 
 
 def _require_ours(taken: list[objects.Object], needs: set[str]) -> None:

@@ -8,16 +8,19 @@ of the program's, or the work of a library.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from libdescriptor.cc.openmp.regions import on_one_thread
 from libdescriptor.compiler.analysis.calls import direct_callee
+from libdescriptor.compiler.analysis.libraries import spans
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
+from libdescriptor.compiler.autodiff.libraries.calls import note_libraries
 from libdescriptor.compiler.backend.emit import emit_module
 from libdescriptor.compiler.backend.machine import Program, link_library
 from libdescriptor.compiler.backend.target import Target
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import allocate, effect, emit, into
-from libdescriptor.compiler.ir.nodes import I64, PTR, Module, Op, Value, const
+from libdescriptor.compiler.ir.build import allocate, apply, branch, compare, effect, emit, into, load, offset
+from libdescriptor.compiler.ir.nodes import I8, I64, PTR, Module, Op, Value, const
 from libdescriptor.compiler.ir.rewrite import clone_function, expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels import confine
@@ -43,6 +46,9 @@ def probe(module: Module, name: str, arrays: Sequence[int], target: Target) -> t
     body.params += [*sizes.values(), Value(PTR), Value(I64)]
     simplify(body)
     sandbox.make_calls_plain(Pointers(module, root))
+    note_libraries(module, root)
+    for function in (root, *module.functions.values()):
+        expand(function.body, _touch_operands)
     pointers = Pointers(module, root)
     confine.heap_to_scratch(pointers)
 
@@ -79,6 +85,18 @@ def probe(module: Module, name: str, arrays: Sequence[int], target: Target) -> t
     ]
 
 
+def _touch_operands(op: Op) -> None:
+    """Read both ends of each array that BLAS or MPI is given, so that they are checked."""
+
+    def touch(start: Value, stride: Value, count: Value, size: Value) -> None:
+        last = (count - 1) * stride
+        for end in (apply("smin", last, 0), apply("smax", last, 0) + size - 1):
+            load(I8, offset(start, end))
+
+    for extent in op.attrs["library"].extents(op.args).values() if "library" in op.attrs else ():
+        branch(compare("sgt", apply("smin", extent.count, extent.size), 0), partial(touch, *extent))
+
+
 def _is_foreign(op: Op, pointers: Pointers) -> bool:
     return op.name == "opaque" or (op.name == "call" and not direct_callee(pointers.module, op))
 
@@ -99,7 +117,9 @@ def _unknown_memory(pointers: Pointers, arrays: set[Region]) -> set[Region]:
         region for _, groups in touched for group in groups for region in group if not is_known(region)
     }
     for op in (op for op in pointers.walk() if _is_foreign(op, pointers)):
-        if not op.attrs.get("effects") and not (
+        if "library" in op.attrs:
+            unknown.update(region for x, span in spans(op) if span.writes for region in pointers[x])
+        elif not op.attrs.get("effects") and not (
             op.name == "call" and op.args[0].name in ("printf", "fprintf")
         ):
             unknown |= {region for region in pointers.reachable(op.args) if not region.constant}

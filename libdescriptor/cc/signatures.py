@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from libdescriptor.cc.text import is_local, linkage
 from libdescriptor.compiler.analysis.calls import is_harmless
+from libdescriptor.compiler.analysis.libraries import spans
 from libdescriptor.compiler.analysis.pointers import Pointers, accesses
 from libdescriptor.compiler.frontend.llvm_types import LlvmType
 from libdescriptor.compiler.frontend.metadata import Metadata
@@ -144,12 +145,20 @@ def _pointer(metadata: Metadata, name: str, node: str, fortran: bool) -> Paramet
 
 def refined(signature: Signature, module: Module, function: Function) -> Signature:
     """With what the code shows: which memory it writes, and the types that it uses there."""
+    from libdescriptor.compiler.autodiff.libraries.calls import note_libraries
+
+    note_libraries(module, function)
     pointers = Pointers(module, function)
     written: set[int | None] = set()
     used: dict[int | None, set[str]] = {}
     for op in pointers.walk():
         is_foreign = op.name == "opaque" or (op.name == "call" and pointers.callees(op)[1])
-        if is_foreign and not op.attrs.get("effects"):
+        for pointer, span in spans(op):
+            for region in pointers[pointer]:
+                written.update([region.argument] if span.writes else [])
+                if span.type and not region.indirect:
+                    used.setdefault(region.argument, set()).add(f"f{span.type.size}")
+        if is_foreign and not op.attrs.get("effects") and "library" not in op.attrs:
             # The C library's string functions and the like write no floats.
             kinds = ("f", "c") if is_harmless(op) else ()
             for i in {region.argument for region in pointers.reachable(op.args)} - {None}:

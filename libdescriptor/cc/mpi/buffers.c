@@ -51,8 +51,8 @@ typedef struct Event {
 
 static _Thread_local Call next;
 static _Thread_local Event** events;
+static _Thread_local int has_started;  // Whether this thread has called a derivative.
 
-void EXPORT(at)(const char* where) { next.where = where; }
 void EXPORT(record)(Event** list) { *(events = list) = 0; }
 
 OUTLINED void stop(const Call* call, const char* reason) {
@@ -61,8 +61,13 @@ OUTLINED void stop(const Call* call, const char* reason) {
     abort();
 }
 
+void EXPORT(at)(const char* where) {
+    next.where = where;
+    if (!has_started) stop(&next, "runs on a worker thread: call it under `omp master`, or outside the parallel region");
+}
+
 void EXPORT(lane)(int is_backward, int is_strict, char* sent, char* received) {
-    if (next.count == MOST_LANES) stop(&next, "lies in more than three nested derivatives");
+    if (next.count == MOST_LANES) stop(&next, "carries more than 8 derivatives at once");
     next.lanes[next.count++] = (Lane){{sent, received}, is_backward, is_strict};
 }
 

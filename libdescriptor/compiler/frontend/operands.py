@@ -102,8 +102,9 @@ def convert(name: str, values: list[Value], type: LlvmType) -> list[Value]:
         return bitcast(values, type.leaves)
     if name in ("trunc", "zext", "sext"):
         return [resize(value, leaf, name == "sext") for value, leaf in zip(values, type.leaves, strict=True)]
-    if name == "inttoptr" and all(0 < (number(value) or 0) < _FIRST_PAGE for value in values):
-        # Like null, these address nothing. Rust's empty vectors hold their alignment as a pointer.
+    if name == "inttoptr" and all(0 < abs(number(value) or 0) < _FIRST_PAGE for value in values):
+        # Like null, these address nothing. Rust's empty vectors hold their alignment as a pointer,
+        # and MPI_IN_PLACE may be -1.
         return [const(leaf, number(value)) for value, leaf in zip(values, type.leaves, strict=True)]
     name = "ptrtoint" if name == "ptrtoaddr" else name
     return [build.emit(name, [value], leaf) for value, leaf in zip(values, type.leaves, strict=True)]

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 from libdescriptor.compiler.autodiff.libraries.arguments import Arguments
 from libdescriptor.compiler.autodiff.libraries.linear import Linear, Pivots, Scalar
 from libdescriptor.compiler.autodiff.libraries.matrices import Matrix
-from libdescriptor.compiler.ir.build import apply, branch, cast, compare, effect, negate, select
-from libdescriptor.compiler.ir.nodes import I64, Operand, Value, number
+from libdescriptor.compiler.ir.build import apply, branch, cast, compare, effect, emit, negate, select
+from libdescriptor.compiler.ir.nodes import I1, I64, Operand, Value, const, number
 
 BLOCK = 96  # Columns of a factor whose tangents are found together.
+
+
+def _is_zero(x: Value) -> Value:
+    return emit("fcmp", [x, const(x.type, 0)], I1, predicate="oeq", settled=True)
 
 
 def dot(d: Linear, x: Matrix, y: Matrix) -> None:
@@ -23,12 +27,12 @@ def dot(d: Linear, x: Matrix, y: Matrix) -> None:
 def norm(d: Linear, x: Matrix) -> None:
     """Its slopes are 0 at 0, as those of `hypot` are."""
     length = d.run()
-    d.inner(select(compare("oeq", length, 0), 0, 1 / length), d(x), d.value(x))
+    d.inner(select(_is_zero(length), 0, 1 / length), d(x), d.value(x))
 
 
 def absolute_sum(d: Linear, x: Matrix) -> None:
     """Some libraries give 0 for a negative stride."""
-    is_zero = compare("oeq", d.run(), 0)
+    is_zero = _is_zero(d.run())
     d.inner(1, d(x).when(negate(is_zero)), d.signs(d.value(x)))
 
 
