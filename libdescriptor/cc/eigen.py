@@ -1,9 +1,21 @@
-"""Eigen computes some functions of SIMD packets with assembly or with a float's bits. We need them plain."""
+"""Edits to Eigen's code, which make it right and quick to differentiate."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
+from libdescriptor.cc.eigenvalues import ITERATIONS, with_perturbations
+from libdescriptor.cc.hints import edit_functions
+from libdescriptor.compiler.frontend.reader import LlvmModule
+
+# It asks the processor once for the sizes of its caches, in hundreds of instructions that no trial can run.
+_CACHE_SIZES = "_ZN5Eigen8internal20manage_caching_sizesE"
+_PEELED = re.compile(r"store i64 %[\w.]+(, ptr %peeled_kc,)")
+_ITERATIVE = (
+    r"_ZN5Eigen(9JacobiSVD|9RealSchur|22SelfAdjointEigenSolver)INS_6MatrixI\w+E(7compute|12compute_impl)[EI]"
+)
+_SCALE = re.compile(r"store (double|float) (%[\w.]+)(, ptr %scale, align \d+)((?:, !dbg !\d+)?)")
 _PACKET_FUNCTION = re.compile(
     r"""^(?P<header>define\ [^@\n]*(?P<type><(?P<lanes>\d+)\ x\ (?P<real>double|float)>)
     \ @_ZN5Eigen8internal\d+(p|generic_(?=pow))
@@ -13,7 +25,41 @@ _PACKET_FUNCTION = re.compile(
 )
 
 
-def with_plain_packets(text: str) -> str:
+def is_native(name: str) -> bool:
+    """Whether objects must keep a function, so that derivatives can call it as it is."""
+    return name.startswith(_CACHE_SIZES) or ITERATIONS.match(name) is not None
+
+
+def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -> str:
+    """`module` is the whole unit, of which `text` may lack some bodies."""
+    if "@_ZN5Eigen8internal" not in text:
+        return text
+    text = with_perturbations(_with_plain_packets(text), module, natives)
+    if any(name.startswith("_ZN5Eigen8internal4pabsIDv") for name in module.definitions):
+        text = edit_functions(text, _ITERATIVE, _refusing)
+    # A matrix product has each loop twice: unrolled eightfold, then plain for the rest. Leave all to that.
+    return edit_functions(
+        text, "_ZN5Eigen8internal11gebp_kernelI", lambda found: _PEELED.sub(r"store i64 0\1", found[0])
+    )
+
+
+def _refusing(solver: re.Match[str]) -> str:
+    """Each of these scales its matrix first, so all its results depend on that scale."""
+
+    def mark(store: re.Match[str]) -> str:
+        widen, narrow = ("bitcast", "bitcast") if store[1] == "double" else ("fpext", "fptrunc")
+        return (
+            f"%ld.wide = {widen} {store[1]} {store[2]} to double\n"
+            f"  %ld.unsure = call double @__ld_unsure(double %ld.wide){store[4]}\n"
+            f"  %ld.scale = {narrow} double %ld.unsure to {store[1]}\n"
+            f"  store {store[1]} %ld.scale{store[3]}{store[4]}"
+        )
+
+    return solver[0] if "@__ld_native(" in solver[0] else _SCALE.sub(mark, solver[0], 1)
+
+
+def _with_plain_packets(text: str) -> str:
+    """Eigen computes some functions of SIMD packets with assembly or with a float's bits."""
     declarations: dict[str, str] = {}
 
     def replace(found: re.Match[str]) -> str:
@@ -30,7 +76,5 @@ def with_plain_packets(text: str) -> str:
             lines.append(f"%ld.result = call {type} {callee}({arguments})")
         return "\n  ".join([found["header"], *lines, f"ret {type} %ld.result\n}}"])
 
-    if "@_ZN5Eigen8internal" not in text:
-        return text
     plain = _PACKET_FUNCTION.sub(replace, text)
     return plain + "".join(line for callee, line in declarations.items() if f"{callee}(" not in text)

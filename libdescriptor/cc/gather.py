@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+from libdescriptor.cc import hints
 from libdescriptor.cc.bodies import library_bodies
 from libdescriptor.cc.directives import Directives
-from libdescriptor.cc.eigen import with_plain_packets
+from libdescriptor.cc.eigen import is_native, with_eigen_edited
 from libdescriptor.cc.registrations import read_registrations
 from libdescriptor.cc.sites import PREFIX
 from libdescriptor.cc.text import is_local, linkage, relinked, renamed, symbols, without_bodies
@@ -60,6 +61,7 @@ class Sources:
         self.registered = read_registrations(self.modules)
         # LLVM must not look inside these, or it would inline them or pass their arguments around them.
         self.opaque = {*self.registered.inactive, *self.registered.custom, *foreign}
+        self.opaque.update(filter(is_native, self.shared))
         self.exported: dict[str, Key] = {}
         self.aliases: dict[str, str] = {}
         strong: dict[str, Key] = {}
@@ -157,6 +159,7 @@ class Gathered:
 
         self.module = module = translate(self.llvm, [*required, _ROOTS])
         del module.globals[_ROOTS]
+        hints.settle(module)
         for name in ruled:
             if function := module.functions.pop(name + _BODY, None):
                 function.name, module.functions[name] = name, function
@@ -258,7 +261,8 @@ class Gathered:
         if " ifunc " not in text and "blockaddress(" not in text:  # These need bodies, even if unused.
             unreached = (x for x in module.definitions if (position, x) not in self._calls)
             text = without_bodies(text, dict.fromkeys(unreached))
-        text = _NATIVE_ONLY.sub("", with_plain_packets(text))
+        text = hints.declared(hints.with_marked_buckets(with_eigen_edited(text, module, sources.opaque)))
+        text = _NATIVE_ONLY.sub("", text)
         text = _HAS_COMDAT.sub(lambda line: _COMDAT.sub(lambda x: "" if x[1] else x[0], line[0]), text)
         aliases = {name: module.resolve(name) for name in module.aliases}
         text = renamed(_ALIAS.sub("", text), aliases)

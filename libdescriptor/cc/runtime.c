@@ -2,6 +2,7 @@
 #include "arena.c"
 #include "checkpoints.c"
 #include "guards.c"
+#include "hints.c"
 #include "stack.c"
 #include "tapes.c"
 #include "trial.c"

@@ -8,6 +8,7 @@ import re
 import zlib
 from dataclasses import astuple, dataclass
 
+from libdescriptor.cc.eigen import is_native
 from libdescriptor.cc.sites import PREFIX, Site, take_sites
 from libdescriptor.cc.text import is_local, relinked, renamed, symbols
 from libdescriptor.compiler.frontend.reader import LlvmModule
@@ -101,14 +102,16 @@ def make_unit(text: str, identity: str, *, visible: bool = False) -> Unit:
 
 
 def _shared(module: LlvmModule, text: str) -> set[str]:
-    """Variables, apart from nameless constants, and functions whose addresses are taken."""
+    """Variables, apart from nameless constants, and functions that are pointed to or must run as they are."""
     taken = {module.resolve(name) for name, called in symbols(_PRIVATE_USES.sub("", text)) if not called}
     lines = {name: module.definitions[name][0] for name in taken if name in module.definitions}
     for name, line in module.variables.items():
         words = re.split(r"\b(global|constant|alias|ifunc) ", line, maxsplit=1)
-        nameless = words[1] == "constant" and " unnamed_addr" in " " + words[0]
+        # A string literal's address may be a key, or be compared.
+        nameless = words[1] == "constant" and " unnamed_addr" in " " + words[0] and name[:4] != ".str"
         if words[1] in ("global", "constant") and not nameless and "extern" not in words[0]:
             lines[name] = line
+    lines.update((name, line[0]) for name, line in module.definitions.items() if is_native(name))
     return {
         name
         for name, line in lines.items()

@@ -258,8 +258,7 @@ class MemoryTypes:
         return NotDifferentiableError(
             "cannot tell the type of the memory that is copied here: it is used as more than one",
             op.location,
-            "copy it field by field, and don't reuse one buffer or union for several types, "
-            "as std::unordered_map does (std::map will do)",
+            "copy it field by field, and don't reuse one buffer or union for several types",
         )
 
 

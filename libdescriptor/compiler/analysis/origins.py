@@ -54,8 +54,10 @@ class Origins:
             moved = at + (-constant if op.name == "shl" else constant) // 8
             if op.name != "ashr" or moved < bits.type.size:
                 return self._byte(first, moved)
-        if op.name == "and" and constant is not None and (mask := constant >> 8 * at & 255) in (0, 255):
-            return self._byte(first, at) if mask else None
+        if op.name == "and" and constant is not None:
+            masks = [constant >> 8 * i & 255 for i in range(bits.type.size)]
+            if not masks[at] or set(masks) <= {0, 255}:  # Any other mask may act on a float's sign.
+                return self._byte(first, at) if masks[at] else None
         # The front end writes an `or` of separate bits as a sum, in which nothing is carried.
         if op.name in ("or", "add"):
             pairs = [[self._byte(x, i) for x in op.args] for i in range(at if op.name == "or" else 0, at + 1)]

@@ -361,6 +361,9 @@ class Pointers:
         name, args = op.name, op.args
         if name == "ptradd":
             if targets := self[args[0]]:
+                if op.attrs.get("whole_array"):
+                    self._merge(self._targets[op.result], {r: p for r, p in targets.items() if p.offset})
+                    targets = {r: p for r, p in targets.items() if not p.offset}
                 self._merge(self._targets[op.result], targets, self.congruence(args[1]))
         elif name in ops.CONTROL:
             for value, sources in ops.merges(op):

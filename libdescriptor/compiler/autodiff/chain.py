@@ -57,7 +57,7 @@ def no_rule(op: Op) -> NotDifferentiableError:
     if op.name in ("opaque", "intrinsic"):
         what = op.attrs.get("what") or op.attrs["name"]
         return NotDifferentiableError(
-            f"cannot differentiate {what}", op.location, "write it as plain arithmetic"
+            f"cannot differentiate {what}", op.location, op.attrs.get("fix", "write it as plain arithmetic")
         )
     return NotDifferentiableError(
         "cannot differentiate integer arithmetic on the bits of a floating-point number",

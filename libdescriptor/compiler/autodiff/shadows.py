@@ -7,6 +7,7 @@ address either kind.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
@@ -50,6 +51,8 @@ from libdescriptor.compiler.ir.nodes import (
 from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import NotDifferentiableError
 
+_STRING = "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
+_NEW_STRING = re.compile(_STRING + "C[12]E(RK|O)S4_$")  # A copy, or a move.
 _SLACK = 28  # Bytes at the end of a block, of which malloc may have added all but the first 4.
 
 
@@ -278,7 +281,7 @@ class Shadows:
         if value.type.kind != "int" or value in activity.varied:
             return False
         structs = filter(activity.types.has_pointers, activity.pointers[pointer])
-        is_given = any(region.argument in activity.inputs for region in structs)
+        is_given = any(region.argument in activity.inputs or region in activity.given for region in structs)
         return is_given and not activity.types.may_move_floats(store, [pointer], value.type.size)
 
     def write(self, op: Op, shadow: Value, *rest: Value) -> None:
@@ -333,6 +336,18 @@ class Shadows:
             append(op)
             if callee is None and not is_inactive(op):
                 self._refuse(op)
+            self._copy_new_string(op)
+
+    def _copy_new_string(self, op: Op) -> None:
+        """A key that is put in the caller's map must be in its shadow too, or no one will find it there."""
+        if op.name == "call" and _NEW_STRING.match(op.args[0].name) and op.args[1] in self.duals:
+            string = op.args[1]
+            if not self.activity.given.isdisjoint(self.activity.pointers[string]):
+
+                def copy(shadow: Value) -> None:
+                    effect("call", [Symbol(_STRING + "C1ERKS4_"), shadow, string], inactive=True)
+
+                self.where_shadowed(string, copy)
 
     def _call_derivative(self, op: Op, params: list[int], yields: list[int]) -> None:
         op.args += [self.dual(op.args[1 + position]) for position in params]

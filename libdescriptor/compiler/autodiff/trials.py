@@ -438,6 +438,7 @@ class Trial:
             is_repeatable = is_harmless(op) and not op.attrs["text"].startswith("atomicrmw")
         else:
             is_known = op.attrs.get("aside") or op.attrs.get("effects") in ("none", "reads")
+            is_known = is_known or op.attrs.get("repeatable")
             takes_numbers = all(r.constant for r in self.pointers.reachable(op.args[1:]))
             if op.attrs.get("inactive") and takes_numbers and not op.results and not is_known:
                 return []  # A logger of the user's.

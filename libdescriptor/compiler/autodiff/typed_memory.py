@@ -11,8 +11,10 @@ from libdescriptor.compiler.analysis.pointers import Pointers
 from libdescriptor.compiler.autodiff.aliases import guard_aliases
 from libdescriptor.compiler.autodiff.guards import Guards
 from libdescriptor.compiler.autodiff.libraries.calls import note_libraries
+from libdescriptor.compiler.autodiff.orders import count_derivative
 from libdescriptor.compiler.autodiff.program import settle_fallbacks, working_copy
 from libdescriptor.compiler.autodiff.shortcuts import Detour, Kernel, take_general_paths
+from libdescriptor.compiler.autodiff.signs import as_arithmetic
 from libdescriptor.compiler.autodiff.streams import guard_streams
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, cast, effect, emit, load, offset, store
@@ -53,6 +55,7 @@ def analyse(
     for retyped in changed:
         simplify(retyped.body)
     activity = facts() if changed else activity
+    count_derivative(activity)
     detour = take_general_paths(module, activity, kernel, rule == "gradient")
     activity, detour = (facts(), detour) if detour else (activity, Detour())
     if kernel is None:
@@ -151,6 +154,8 @@ class _Retyping:
                 return load(type, offset(op.args[0], at), min(op.attrs["align"], type.size))
             if op is not None and op.name == "bitcast" and op.args[0].type == type:
                 return op.args[0]
+            if op is not None and (signed := as_arithmetic(op, at, type, self.floats)) is not None:
+                return signed
         # If this is varied, differentiation reports it, but only where the derivative is needed.
         return cast("bitcast", _bytes_of(bits, at, type.size), type)
 

@@ -7,7 +7,8 @@ import importlib.util
 import os
 import re
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from libdescriptor.compiler.backend.target import Target, host_target, require_r
 from libdescriptor.compiler.ir.nodes import Module
 from libdescriptor.errors import CompileError, MissingDependencyError
 from libdescriptor.support.scratch import scratch_folder
+
+_HUGE = 8000  # Instructions in one function.
 
 
 @cache
@@ -66,8 +69,11 @@ class Program:
         self._module.verify()
 
         options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
-        options.loop_unrolling = True
+        options.loop_vectorization = options.slp_vectorization = vectorise
+        # Unrolling and strength reduction take a time that grows as the square of a function's length.
+        self._is_huge = vectorise and _longest_function(first) > _HUGE
+        options.loop_unrolling = not self._is_huge
+        options.loop_interleaving = vectorise and not self._is_huge
         original = self._module.clone() if vectorise else None
         builder = llvm.create_pass_builder(self._machine, options)
         builder.getModulePassManager().run(self._module, builder)
@@ -101,7 +107,21 @@ class Program:
 
     def object(self) -> bytes:
         """A position-independent ELF object."""
-        return bytes(self._machine.emit_object(self._module.clone()))
+        with _without_strength_reduction() if self._is_huge else nullcontext():
+            return bytes(self._machine.emit_object(self._module.clone()))
+
+
+def _longest_function(text: str) -> int:
+    return max((part.count("\n", 0, part.find("\n}")) for part in text.split("\ndefine ")[1:]), default=0)
+
+
+@contextmanager
+def _without_strength_reduction() -> Iterator[None]:
+    llvm.set_option("libdescriptor", "-disable-lsr=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("libdescriptor", "-disable-lsr=false")
 
 
 def _is_valid(module: llvm.ModuleRef) -> bool:

@@ -1,0 +1,83 @@
+"""Marks in a library's LLVM text, as calls that LLVM leaves alone, and what they become in our IR."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from libdescriptor.compiler.autodiff.orders import ORDER
+from libdescriptor.compiler.ir.build import apply, effect, emit, offset
+from libdescriptor.compiler.ir.nodes import F64, I64, PTR, Module, Op, Symbol, Value, append
+from libdescriptor.compiler.ir.rewrite import expand
+
+_PURE = "nounwind willreturn memory(none)"
+_DECLARATIONS = {
+    "@__ld_bucket(": f"ptr @__ld_bucket(ptr, i64) {_PURE}",
+    "@__ld_unsure(": f"double @__ld_unsure(double) {_PURE}",
+    "@__ld_native(": "i32 @__ld_native(ptr, ...)",
+}
+_BUCKET = re.compile(r"(%[\w.]+) = getelementptr inbounds (?:nuw )?ptr, (ptr %[\w.]+), i64 (%[\w.]+)")
+_REHASH_POLICY = "_ZNKSt8__detail20_Prime_rehash_policy"
+# No derivative passes through these. What they write is scratch, or has just been written by our code too.
+_REPEATABLE = re.compile(r"__ld_native$|_ZSt11_Hash_bytes|_ZN5Eigen8internal20manage_caching_sizes")
+
+
+def edit_functions(text: str, name: str, edit: Callable[[re.Match[str]], str]) -> str:
+    """Replace each definition whose name starts with a pattern. The match has `parameters` and a `body`."""
+    return re.sub(rf'\ndefine [^@\n]*@"?{name}[^(\n]*(?P<parameters>.*)(?P<body>(?s:.*?)\n\}})', edit, text)
+
+
+def declared(text: str) -> str:
+    return text + "".join(f"\ndeclare {line}\n" for call, line in _DECLARATIONS.items() if call in text)
+
+
+def with_marked_buckets(text: str) -> str:
+    """The array of buckets of GCC's hash table starts as one member of the table itself.
+
+    An index into it would seem to reach all the other members, and so confuse their types.
+    """
+
+    def mark(step: re.Match[str]) -> str:
+        bytes = f"%ld.bytes.{step[1][1:]}"
+        return f"{bytes} = shl i64 {step[3]}, 3\n  {step[1]} = call ptr @__ld_bucket({step[2]}, i64 {bytes})"
+
+    return edit_functions(text, r"_ZNK?St10_HashtableI(?=\w*SaI)", lambda found: _BUCKET.sub(mark, found[0]))
+
+
+def settle(module: Module) -> None:
+    """In place."""
+    for function in module.functions.values():
+        if any(op.name == "call" for op in function.body.walk()):
+            expand(function.body, _meaning)
+
+
+def _meaning(op: Op) -> Sequence[Value] | None:
+    if op.name != "call" or not isinstance(op.args[0], Symbol):
+        return None
+    name, args = op.args[0].name, op.args[1:]
+    if name == "__ld_detach":
+        return [apply("detach", *args)]
+    if name == "__ld_bucket":
+        return [emit("ptradd", args, PTR, whole_array=True)]
+    if name == "__ld_unsure":
+        what = "this decomposition of Eigen's, whose iteration stops before its derivative has converged"
+        fix = "use SelfAdjointEigenSolver, or a QR, LU or Cholesky decomposition"
+        return [emit("intrinsic", args, F64, name="llvm.canonicalize", what=what, fix=fix)]
+    if name == ORDER:
+        op.attrs["aside"] = True
+    elif name == "__ld_notice":
+        op.attrs["inactive"] = True
+    elif _REPEATABLE.match(name):
+        op.attrs |= {"inactive": True, "repeatable": True}
+    elif name.startswith(_REHASH_POLICY):
+        # It sets the size at which the table next grows. A trial must undo that, and a shadow follow it.
+        _write_again(limit := offset(args[0], 8))
+        call = Op("call", op.args, [x.type for x in op.results], attrs=op.attrs)
+        append(call).attrs.update(inactive=True, repeatable=True)
+        _write_again(limit)
+        return call.results
+    return None
+
+
+def _write_again(pointer: Value) -> None:
+    effect("store", [pointer, emit("load", [pointer], I64, align=8, inert=True)], align=8, inert=True)
