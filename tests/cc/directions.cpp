@@ -36,7 +36,15 @@ double skipping(double* x) {
     return x[1] * x[2];
 }
 
+double local(double* x) {
+    double powers[40] = {1};
+    for (int i = 1; i < three + 3; ++i) powers[i] = powers[i - 1] * x[0];
+    const double *chosen = powers + three, a = chosen[0], b = chosen[1], c = chosen[2];
+    return a * x[1] + std::sin(b * x[2]) + c * c;
+}
+
 int main() {
+    CHECK(local, 0.9, 3, 5);
     CHECK(recursive, 0.5, 0.7, 0.9);
     CHECK(iterated, 2, 3, 5);
     CHECK(grown, 2, 3, 5);

@@ -47,7 +47,7 @@ def test_a_width_runs_the_function_once(shop, level):
 @pytest.mark.slow
 def test_directions_and_halves_agree_with_single_derivatives(shop):
     lines = shop.output("-O2", HERE / "directions.cpp").splitlines()
-    assert [line for line in lines if not line.startswith("right")] == [] and len(lines) == 60
+    assert [line for line in lines if not line.startswith("right")] == [] and len(lines) == 72
 
 
 @pytest.mark.slow

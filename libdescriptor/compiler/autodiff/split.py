@@ -28,12 +28,15 @@ def split(forward: Block, backward: Block, overwritten: Container[Op], pointers:
         op = value.op
         if op is None or not can_recompute(op, overwritten):
             return None
+        if op.name == "load" and any(r.op in frame for r in pointers[op.args[0]]):
+            return None  # That frame will be gone.
         return recompute_cost(op), [x for x in op.args if not isinstance(x, Const | Symbol)]
 
     kept = kept_memory(backward, pointers)
     for op in forward.walk():
         if op.attrs.get("space") == "stack" and not kept.isdisjoint(pointers[op.result]):
             op.attrs["space"] = "arena"
+    frame = {op for op in forward.walk() if op.attrs.get("space") == "stack"}
     stored, recomputed = cheapest_cut(free_values(backward), recipe, lambda value: STORE_COST[1])
     values = [*forward.params, *(x for op in forward.ops for x in op.results)]
     fields = [x for x in values if x in stored]
