@@ -10,6 +10,7 @@ struct Opened {
     struct Chunk* first;
     uintptr_t top;
     struct Deferred* spare;
+    void* (*borrow)(uintptr_t);
 };
 
 // From here on the arena hands out new chunks, small ones first. After a throw they stay in the arena.
@@ -22,15 +23,16 @@ struct Opened* __ld_tape_open(void) {
     arena.top = arena.floor;
     struct Opened* opened = __ld_alloc(sizeof *opened, _Alignof(struct Opened));
     __ld_defer(arena.spare, free);  // Out of reach: it may be far larger than this tape.
-    arena.spare = 0;
-    *opened = (struct Opened){chunk, top, chunk->deferred};
+    *opened = (struct Opened){chunk, top, chunk->deferred, arena.borrow};
+    arena.spare = 0, arena.borrow = 0;
     return opened;
 }
 
 // Take those chunks out of the arena.
 struct Chunk* __ld_tape_close(struct Opened* opened) {
     struct Chunk* last = arena.chunk;
-    if (opened->spare->pointer) retire(opened->spare->pointer);
+    free(arena.spare);
+    arena.spare = opened->spare->pointer, arena.borrow = opened->borrow;
     opened->spare->pointer = 0;
     enter(opened->first->previous);
     arena.top = opened->top;
