@@ -5,11 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define QUICK __attribute__((always_inline))
 #define SLOW static __attribute__((noinline, cold))
 
-enum { SMALLEST_LOAN = 1 << 12, SMALLEST_CHUNK = 1 << 16, LARGEST_KEPT = 1 << 28 };
+enum { SMALLEST_LOAN = 1 << 12, SMALLEST_CHUNK = 1 << 16, HUGE_PAGE = 1 << 21, LARGEST_KEPT = 1 << 28 };
 
 // A free that waits for a release. It lies in the arena itself.
 struct Deferred {
@@ -95,6 +96,9 @@ SLOW void grow(uintptr_t size, uintptr_t align) {
         bytes = bytes > least ? bytes : least;
         if (!(chunk = arena.borrow ? arena.borrow(bytes) : malloc(bytes))) out_of_memory(size);
         chunk->size = bytes;
+        // A long tape is written once and read once, so with small pages much of its time goes on finding them.
+        if (!arena.borrow && bytes >= 4 * HUGE_PAGE)
+            madvise((void*)(((uintptr_t)chunk + HUGE_PAGE) & -HUGE_PAGE), bytes - 2 * HUGE_PAGE, MADV_HUGEPAGE);
     }
     chunk->previous = arena.chunk;
     chunk->deferred = 0;

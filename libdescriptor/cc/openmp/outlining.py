@@ -9,7 +9,6 @@ from libdescriptor.cc.openmp.contention import keep_apart, make_atomic
 from libdescriptor.cc.openmp.vectors import vectorise
 from libdescriptor.cc.stack import make_room
 from libdescriptor.compiler.analysis.calls import used_functions
-from libdescriptor.compiler.autodiff.lowering import lower_derivatives
 from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.autodiff.threads import with_callees
 from libdescriptor.compiler.backend.target import Target
@@ -67,7 +66,6 @@ def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> lis
     )
     if not loop.attrs.get("alone"):
         keep_apart(body, size, set(inside).difference(body.walk()))
-    lower_derivatives(Function("", body))
     simplify(body)
     vectorise(body, 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16)
     is_shared = compare("sgt", size, 1) if not loop.attrs.get("alone") else const(I1, "nested" in loop.attrs)

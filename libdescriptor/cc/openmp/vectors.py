@@ -19,6 +19,7 @@ from libdescriptor.compiler.ir.build import (
     allocate,
     apply,
     branch,
+    cast,
     compare,
     effect,
     emit,
@@ -34,7 +35,8 @@ from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Type, 
 from libdescriptor.compiler.ir.rewrite import definitions, expand, substitute, use_counts
 
 _MEMORY = ("load", "store", "accumulate")
-_WIDE = (ops.PURE - ops.LANES - ops.DIVISIONS - {"intrinsic", "ldexp"}) | {*_MEMORY, "if"}
+_WIDE = (ops.PURE - ops.LANES - ops.DIVISIONS - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
+_KEEP_NAN = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
 _MOST_TESTS = 200
 _MOST_FIELDS = 8
 _STRIP = 16  # Vectors of terms that wait for their turn to be added.
@@ -166,6 +168,42 @@ class _Loop:
         sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
         return [x for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])]
 
+    def _at_risk(self) -> list[Value]:
+        """The outputs in which a NaN would show, if plain products stood for `smul`. None if one could hide."""
+        tainted: set[Value] = set()
+        written: set[Value] = set()
+        for op in self.body.ops:
+            meets = not tainted.isdisjoint(op.args)
+            if op.blocks or (meets and op.name not in _KEEP_NAN) or (op.name == "load" and op.args[0] in written):
+                return []
+            tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
+            written.update(op.args[:1] if op.name in ops.WRITES else ())
+        outputs = [*(op.args[1] for op in self.body.ops if op.name in ops.WRITES), *self.body.yields]
+        found = [x for x in dict.fromkeys(outputs) if x in tainted]
+        return found if len(found) < sum(op.name == "smul" for op in self.body.ops) else []
+
+    def _iteration(self, first: Value, carried: Sequence[Value], notes: dict[Op, Value]) -> list[Value]:
+        lanes, risky = _Lanes(self, first, carried, notes), self._at_risk()
+        if not risky:
+            return lanes.block(self.body)
+        reading = [op for op in self.body.ops if op.name not in ops.WRITES]
+
+        def carefully() -> list[Value]:
+            again = _Lanes(self, first, carried, notes)
+            again.run(reading)
+            return list(map(again.vector, risky))
+
+        lanes.run(reading, is_careful=False)
+        quick = list(map(lanes.vector, risky))
+        terms = [cast("fpext", x, max(x.type for x in risky)) for x in quick]
+        while len(terms) > 1:
+            terms = [*terms[2:], terms[0] + terms[1]]
+        has_nan = emit("reduce", [compare("uno", terms[0], 0)], I1, by="or")
+        for value, vector in zip(risky, branch(has_nan, carefully, lambda: quick, rare=True), strict=True):
+            lanes.define(value, vector)
+        lanes.run([op for op in self.body.ops if op.name in ops.WRITES])
+        return list(map(lanes.vector, self.body.yields))
+
     def build(self) -> list[Value]:
         loop, lanes, count = self.op, self.lanes, self.op.args[0]
         is_reversed, postponed = bool(loop.attrs.get("reverse")), self._postponed()
@@ -175,7 +213,7 @@ class _Loop:
         def strip(first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
             def iteration(i: Value, *carried: Value) -> list[Value]:
                 places = {op: offset(array, i * (2 * size)) for op, array in notes.items()}
-                return _Lanes(self, (first + i) * lanes, carried, places).block(self.body)
+                return self._iteration((first + i) * lanes, carried, places)
 
             def add(op: Op, i: Value) -> None:
                 note, type = offset(notes[op], i * (2 * size)), op.args[1].type.wide(lanes)
@@ -230,14 +268,14 @@ class _Lanes:
         self.scalars: dict[Value, list[Value]] = {}
         self._from_lanes(loop.body.params[0], [first + lane for lane in range(self.lanes)])
         for value, vector in zip(ops.carried(loop.op), carried, strict=True):
-            self._from_vector(value, vector)
+            self.define(value, vector)
 
     def _from_lanes(self, value: Value, scalars: list[Value]) -> None:
         type = value.type.wide(self.lanes)
         self.scalars[value] = scalars
         self.vectors[value] = _joined(scalars) if len(set(scalars)) > 1 else emit("splat", scalars[:1], type)
 
-    def _from_vector(self, value: Value, vector: Value) -> None:
+    def define(self, value: Value, vector: Value) -> None:
         self.vectors[value] = vector
         self.scalars[value] = [emit("extract", [vector, const(I32, k)], value.type) for k in range(self.lanes)]
 
@@ -248,18 +286,23 @@ class _Lanes:
         return [self.scalars[x][lane] if x in self.scalars else x for x in values]
 
     def block(self, block: Block) -> list[Value]:
-        for op in block.ops:
-            if op.name == "if":
+        self.run(block.ops)
+        return [self.vector(x) for x in block.yields]
+
+    def run(self, steps: Sequence[Op], is_careful: bool = True) -> None:
+        for op in steps:
+            if op.name == "smul" and not is_careful and self.loop.step(op.result) != 0:
+                self.define(op.result, self.vector(op.args[0]) * self.vector(op.args[1]))
+            elif op.name == "if":
                 sides = (lambda side=side: self.block(side) for side in op.blocks)
                 for value, vector in zip(op.results, branch(self.lane(op.args, 0)[0], *sides), strict=True):
-                    self._from_vector(value, vector)
+                    self.define(value, vector)
             elif op in self.loop.records:
                 self._record(op, self.loop.records[op])
             elif op.name in ops.WRITES:
                 self._write(op)
             else:
                 self._compute(op)
-        return [self.vector(x) for x in block.yields]
 
     def _record(self, op: Op, fields: list[Op]) -> None:
         """All fields are read where the first is, and written where the last is."""
@@ -273,7 +316,7 @@ class _Lanes:
             whole = load(type.wide(count), start, min(align, type.size))
             for position, field in enumerate(fields):
                 picked = list(range(position, count, len(fields)))
-                self._from_vector(field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked))
+                self.define(field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked))
             return
         terms = [self.lane(x.args, lane)[1] for lane in range(self.lanes) for x in fields]
         for at in range(0, count, self.lanes):
@@ -286,9 +329,9 @@ class _Lanes:
         if self.loop.step(value) == 0:
             self._from_lanes(value, [emit(op.name, self.lane(op.args, 0), value.type, **attrs)] * self.lanes)
         elif op.name == "load" and self.loop.is_dense(op):
-            self._from_vector(value, emit("load", self.lane(op.args, 0), wide, **attrs))
+            self.define(value, emit("load", self.lane(op.args, 0), wide, **attrs))
         elif op.name != "load" and any(x.type.is_float or x.type == I1 for x in (*op.args, value)):
-            self._from_vector(value, emit(op.name, list(map(self.vector, op.args)), wide, **attrs))
+            self.define(value, emit(op.name, list(map(self.vector, op.args)), wide, **attrs))
         else:
             self._from_lanes(value, [emit(op.name, self.lane(op.args, k), value.type, **attrs) for k in range(self.lanes)])
 

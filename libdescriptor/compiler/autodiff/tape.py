@@ -22,6 +22,7 @@ from libdescriptor.compiler.ir.rewrite import operands, substitute
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
 STORE_COST = (5, 30, 20_000)
 _SHARED_STORE_COST = 50
+_TEAM_STORE_COST = 150  # Threads share the way to memory, and a team's loops run on SIMD lanes.
 # Short loops of fixed length don't change how the tape grows, so an `exp` in them is still stored.
 _FIXED_STORE_COST, _MOST_FIXED_RECORDS = 150, 256
 # A nest that runs forwards anyway may still keep a few roots and `exp`s for each iteration of its inner loop.
@@ -137,7 +138,7 @@ class Tape:
             # An integer or pointer that is stored hides from later analyses what it was.
             cost = STORE_COST[min(self.depth[self.home[value]], 2)]
             if self.loop[self.home[value]] in taped:
-                cost = min(cost, _SHARED_STORE_COST)
+                cost = min(cost, _TEAM_STORE_COST if self.home[value] in in_teams else _SHARED_STORE_COST)
             if self.loop[self.home[value]] in nests and value.op is not None and value.op.name in ops.MATHS:
                 cost = min(cost, _NEST_STORE_COST)
             if self._is_linear(self.home[value]):
@@ -146,6 +147,8 @@ class Tape:
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         taped: set[Op | None] = set()
+        teams = (op.blocks[0] for op in self.forward.walk() if "team" in op.attrs)
+        in_teams = {block for body in teams for block in body.blocks()}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         fields = Counter(self.loop[self.home[x]] for x in stored)
