@@ -11,6 +11,8 @@ from libdescriptor.cc import hints
 from libdescriptor.cc.bodies import library_bodies
 from libdescriptor.cc.directives import Directives
 from libdescriptor.cc.eigen import is_native, with_eigen_edited
+from libdescriptor.cc.openmp.calls import uses_openmp, with_plain_forks
+from libdescriptor.cc.openmp.regions import lower_openmp
 from libdescriptor.cc.registrations import read_registrations
 from libdescriptor.cc.sites import PREFIX
 from libdescriptor.cc.text import is_local, linkage, relinked, renamed, symbols, without_bodies
@@ -150,10 +152,17 @@ class Gathered:
         keeper = f"@{_ROOTS} = constant [{len(kept)} x ptr] [{', '.join(f'ptr {symbol(x)}' for x in kept)}]"
         keeper += "".join(f"\ndeclare void {symbol(name)}()" for name in kept)
         texts = [self._prepared(i, ruled) for i in sorted({position for position, _ in self._calls})]
+        has_threads = uses_openmp(self._named)
+        texts = list(map(with_plain_forks, texts)) if has_threads else texts
         texts += library_bodies(self._named, texts)
         keep = {*self.natives, *kept, _ROOTS}
         self.text = optimise(
-            [*texts, keeper], keep, whole=True, outlined=self._too_big(), foreign=sources.opaque
+            [*texts, keeper],
+            keep,
+            whole=True,
+            outlined=self._too_big(),
+            atomics=has_threads,
+            foreign=sources.opaque,
         )
         self.llvm = LlvmModule(self.text)
 
@@ -168,6 +177,8 @@ class Gathered:
             name: rule for name, rule in sources.registered.custom.items() if name in self._named
         }
         module.address_taken = self._pointed_to & module.functions.keys()
+        if has_threads:
+            lower_openmp(module)
 
     def _reach(self) -> None:
         sources = self.sources

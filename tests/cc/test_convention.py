@@ -245,20 +245,6 @@ def test_a_handler_is_refused(shop):
         shop.cc("handler.cpp")
 
 
-def test_openmp_is_refused_by_name(shop):
-    shop.write(
-        threads_c="""double __enzyme_autodiff(void*, ...);
-        void scale(double* x) {
-        #pragma omp parallel for
-            for (int i = 0; i < 99; ++i) x[i] *= x[i];
-        }
-        double x[99], dx[99];
-        int main(void) { __enzyme_autodiff(scale, x, dx); }"""
-    )
-    with pytest.raises(NotDifferentiableError, match=r"^threads\.c:3:.*OpenMP"):
-        shop.cc("threads.c -O2 -fopenmp")
-
-
 def test_a_call_that_has_no_derivative_at_run_time_says_so(shop):
     shop.write(
         late_c="""double __enzyme_autodiff(void*, ...); double twice(double x) { return 2 * x; }

@@ -114,7 +114,10 @@ def _depends(value: Value, index: Value, loops: dict[Value, Op]) -> bool:
 def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
     body, count, is_reversed = loop.blocks[0], loop.args[0], bool(loop.attrs.get("reverse"))
     kinds = frozenset().union(*(op.attrs.pop("adds") for op in adds))
-    added, taken = streams_of(adds), streams_of(op for op in body.walk() if op.attrs.get("takes", set()) & kinds)
+    added, taken = (
+        streams_of(adds),
+        streams_of(op for op in body.walk() if op.attrs.get("takes", set()) & kinds),
+    )
     table = allocate(_STREAM * len(added + taken), "stack")
     blocks = apply("smin", count, select(compare("sgt", size, 1), const(I64, _BLOCKS), 1))
 

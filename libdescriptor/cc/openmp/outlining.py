@@ -41,7 +41,9 @@ def outline_phases(module: Module, exports: Sequence[Function], target: Target) 
             op.attrs["alone"] = True
     for function in functions:
         if any(op in teams for op in function.body.walk()):
-            expand(function.body, lambda op: _outlined(module, op, teams[op], target) if op in teams else None)
+            expand(
+                function.body, lambda op: _outlined(module, op, teams[op], target) if op in teams else None
+            )
     for function in functions:
         make_atomic(function.body, const(I1, 1))
 

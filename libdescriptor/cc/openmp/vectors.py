@@ -31,7 +31,20 @@ from libdescriptor.compiler.ir.build import (
     store,
 )
 from libdescriptor.compiler.ir.fold import record_and_field
-from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Type, Value, append, const, number, undef
+from libdescriptor.compiler.ir.nodes import (
+    I1,
+    I32,
+    I64,
+    PTR,
+    Block,
+    Op,
+    Type,
+    Value,
+    append,
+    const,
+    number,
+    undef,
+)
 from libdescriptor.compiler.ir.rewrite import definitions, expand, substitute, use_counts
 
 _MEMORY = ("load", "store", "accumulate")
@@ -54,7 +67,12 @@ def vectorise(body: Block, size: int) -> None:
 
 def _is_plain(op: Op) -> bool:
     is_narrow = all(x.type.bits <= 64 and x.type.lanes == 1 for x in (*op.args, *op.results))
-    return (op.name in _WIDE or op.name in ops.DIVISIONS) and is_narrow and not calls_libm(op) and "volatile" not in op.attrs
+    return (
+        (op.name in _WIDE or op.name in ops.DIVISIONS)
+        and is_narrow
+        and not calls_libm(op)
+        and "volatile" not in op.attrs
+    )
 
 
 def _moved(access: Op) -> Type:
@@ -104,7 +122,11 @@ class _Loop:
         for fields in (x for x in found.values() if 1 < len(x) <= _MOST_FIELDS):
             first = fields[min(fields)]
             places = range(min(fields), min(fields) + (self.step(first.args[0]) or 0), _moved(first).size)
-            records += [[fields[x] for x in places]] if len(places) == len(fields) and set(places) == set(fields) else []
+            records += (
+                [[fields[x] for x in places]]
+                if len(places) == len(fields) and set(places) == set(fields)
+                else []
+            )
         return records
 
     def is_dense(self, access: Op) -> bool:
@@ -114,8 +136,16 @@ class _Loop:
 
     def is_worthwhile(self) -> bool:
         count = number(self.op.args[0])
-        scattered = [x for x in self.accesses if not self.is_dense(x) and x not in self.records and self.step(x.args[0]) != 0]
-        if (count is not None and count < self.lanes) or not self.accesses or len(self.floats) < 2 * len(scattered):
+        scattered = [
+            x
+            for x in self.accesses
+            if not self.is_dense(x) and x not in self.records and self.step(x.args[0]) != 0
+        ]
+        if (
+            (count is not None and count < self.lanes)
+            or not self.accesses
+            or len(self.floats) < 2 * len(scattered)
+        ):
             return False
         if any(self.step(x.args[0]) != 0 for x in self.body.walk() if x.name == "if"):
             return False
@@ -139,7 +169,11 @@ class _Loop:
         return True
 
     def _may_meet(self, a: Op, b: Op) -> bool:
-        return "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
+        return (
+            "reaches" not in a.attrs
+            or "reaches" not in b.attrs
+            or bool(a.attrs["reaches"] & b.attrs["reaches"])
+        )
 
     def _test(self, count: Value) -> Value | None:
         """Whether the iterations are independent, built at the cursor."""
@@ -148,7 +182,9 @@ class _Loop:
         index = {op: i for i, stream in enumerate(streams) for op in stream}
         pairs = set()
         for a, b in combinations(self.accesses, 2):
-            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= max(_moved(x).size for x in (a, b))
+            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= max(
+                _moved(x).size for x in (a, b)
+            )
             if {a.name, b.name} not in ({"load"}, {"accumulate"}) and self._may_meet(a, b) and not is_own:
                 pairs.add((index[a], index[b]))
         regular = [x for x in self.accesses if self.step(x.args[0])]
@@ -166,7 +202,11 @@ class _Loop:
     def _postponed(self) -> list[Op]:
         """A load waits for a store that it overlaps in part. So only one addition to an array stays in the loop."""
         sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
-        return [x for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])]
+        return [
+            x
+            for i, x in enumerate(sums)
+            if self.addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])
+        ]
 
     def _at_risk(self) -> list[Value]:
         """The outputs in which a NaN would show, if plain products stood for `smul`. None if one could hide."""
@@ -174,7 +214,11 @@ class _Loop:
         written: set[Value] = set()
         for op in self.body.ops:
             meets = not tainted.isdisjoint(op.args)
-            if op.blocks or (meets and op.name not in _KEEP_NAN) or (op.name == "load" and op.args[0] in written):
+            if (
+                op.blocks
+                or (meets and op.name not in _KEEP_NAN)
+                or (op.name == "load" and op.args[0] in written)
+            ):
                 return []
             tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
             written.update(op.args[:1] if op.name in ops.WRITES else ())
@@ -232,7 +276,11 @@ class _Loop:
 
             zeros = [const(x.type.wide(lanes), -0.0) for x in loop.results]
             strips = apply("sdiv", vectors + (_STRIP - 1), _STRIP)
-            sums = repeat(strips, step, zeros, is_reversed) if postponed else strip(const(I64, 0), vectors, zeros)
+            sums = (
+                repeat(strips, step, zeros, is_reversed)
+                if postponed
+                else strip(const(I64, 0), vectors, zeros)
+            )
             totals = [emit("reduce", [x], x.type.scalar, by="fadd") for x in sums]
             return [vectors * lanes, *(x + total for x, total in zip(ops.initial(loop), totals, strict=True))]
 
@@ -240,7 +288,9 @@ class _Loop:
         shift_index(self.body, done)
         for op in self.body.walk():
             op.attrs.pop("unordered", None)
-        return append(Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], loop.attrs)).results
+        return append(
+            Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], loop.attrs)
+        ).results
 
 
 def shift_index(body: Block, first: Value) -> None:
@@ -277,7 +327,9 @@ class _Lanes:
 
     def define(self, value: Value, vector: Value) -> None:
         self.vectors[value] = vector
-        self.scalars[value] = [emit("extract", [vector, const(I32, k)], value.type) for k in range(self.lanes)]
+        self.scalars[value] = [
+            emit("extract", [vector, const(I32, k)], value.type) for k in range(self.lanes)
+        ]
 
     def vector(self, value: Value) -> Value:
         return self.vectors.get(value) or emit("splat", [value], value.type.wide(self.lanes))
@@ -316,7 +368,9 @@ class _Lanes:
             whole = load(type.wide(count), start, min(align, type.size))
             for position, field in enumerate(fields):
                 picked = list(range(position, count, len(fields)))
-                self.define(field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked))
+                self.define(
+                    field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked)
+                )
             return
         terms = [self.lane(x.args, lane)[1] for lane in range(self.lanes) for x in fields]
         for at in range(0, count, self.lanes):
@@ -333,14 +387,18 @@ class _Lanes:
         elif op.name != "load" and any(x.type.is_float or x.type == I1 for x in (*op.args, value)):
             self.define(value, emit(op.name, list(map(self.vector, op.args)), wide, **attrs))
         else:
-            self._from_lanes(value, [emit(op.name, self.lane(op.args, k), value.type, **attrs) for k in range(self.lanes)])
+            self._from_lanes(
+                value, [emit(op.name, self.lane(op.args, k), value.type, **attrs) for k in range(self.lanes)]
+            )
 
     def _write(self, op: Op) -> None:
         attrs = {key: x for key, x in op.attrs.items() if key != "unordered"}
         pointer, vector = self.lane(op.args, 0)[0], self.vector(op.args[1])
         if op in self.notes:
             store(self.notes[op], vector)
-            store(offset(self.notes[op], self.lanes * max(_moved(x).size for x in self.loop.accesses)), pointer)
+            store(
+                offset(self.notes[op], self.lanes * max(_moved(x).size for x in self.loop.accesses)), pointer
+            )
         elif self.loop.is_dense(op):
             effect(op.name, [pointer, vector], **attrs)
         elif self.loop.step(op.args[0]) == 0:

@@ -40,7 +40,9 @@ def _uses(body: Block) -> Iterator[_Use]:
             if accesses(op):
                 yield _Use(op, block, times[op], start, in_team)
             for inner in op.blocks:
-                yield from visit(inner, start if op.name in ops.LOOPS else since, in_team or "team" in op.attrs)
+                yield from visit(
+                    inner, start if op.name in ops.LOOPS else since, in_team or "team" in op.attrs
+                )
 
     return visit(body, None, False)
 
@@ -53,7 +55,11 @@ def _in_slopes(activity: Activity) -> set[Value]:
             op.name in ("fmul", "fdiv") and number(op.args[1]) is not None
         )
         if op.name in ops.PURE and op.result in activity.active and not is_linear:
-            others = [x for x, other in (op.args, op.args[::-1]) if other in activity.active] if op.name == "fmul" else op.args
+            others = (
+                [x for x, other in (op.args, op.args[::-1]) if other in activity.active]
+                if op.name == "fmul"
+                else op.args
+            )
             pending += others
     found = set()
     for value in pending:
@@ -74,9 +80,20 @@ class Rewinding:
         for use in _uses(body):
             for region in {r for access in accesses(use.op) for r in pointers[access.pointer]}:
                 uses[region].append(use)
-        given = [x for op in body.walk() if op.name in ("call", "opaque") and not op.attrs.get("aside") for x in op.args]
+        given = [
+            x
+            for op in body.walk()
+            if op.name in ("call", "opaque") and not op.attrs.get("aside")
+            for x in op.args
+        ]
         given += [x for function in pointers.functions[1:] for x in operands(function.body)]
-        outside = (r for region, slots in list(pointers.contents.items()) if region.kind != "alloc" for held in slots.values() for r in held)
+        outside = (
+            r
+            for region, slots in list(pointers.contents.items())
+            if region.kind != "alloc"
+            for held in slots.values()
+            for r in held
+        )
         seen = pointers.reachable([*given, *body.yields, *(r.op.result for r in outside if r.op)])
         wanted, overwritten = _in_slopes(activity), overwritten_reads(body, pointers)
         written = set()
@@ -96,7 +113,10 @@ class Rewinding:
         writes = [x for x in uses if x.op.name in ops.WRITES]
 
         def is_alone(use: _Use) -> bool:
-            return list(self.pointers[use.op.args[0]]) == [region] and not use.op.attrs.keys() & {"volatile", "atomic"}
+            return list(self.pointers[use.op.args[0]]) == [region] and not use.op.attrs.keys() & {
+                "volatile",
+                "atomic",
+            }
 
         def lasts(read: _Use) -> bool:
             """The backward sweep repeats a read at the start of its block's mirror."""
@@ -105,7 +125,10 @@ class Rewinding:
 
         reads = [x for x in reads if x.op.result.type.is_float and is_alone(x) and lasts(x)]
         writes = [x for x in writes if any(x.time >= read.since for read in reads)]
-        if not all(x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float and is_alone(x) for x in writes):
+        if not all(
+            x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float and is_alone(x)
+            for x in writes
+        ):
             return []
         if sum(x.in_team for x in reads) < _LEAST_READS * max(1, sum(x.in_team for x in writes)):
             return []
