@@ -27,9 +27,14 @@ def mpi(request, shop, monkeypatch):
     if not all(found):
         pytest.skip(f"needs {request.param}")
     settings = dict.fromkeys(["MPICH_CXX", "OMPI_CXX"], "libdescriptor cc")
-    settings |= {"UCX_TLS": "self,posix", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm,vader"}
-    settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "MPIR_CVAR_POLLS_BEFORE_YIELD": "1"}
+    settings |= {"UCX_TLS": "self,posix", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
+    settings |= {"OMPI_MCA_mpi_yield_when_idle": "1"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"] * (request.param == "openmpi")
+    if request.param == "mpich":
+        shop.cc("-shared -fPIC -o yielding.so", Path(__file__).with_name("yielding.c"))
+    options = {
+        "openmpi": ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
+        "mpich": ["-launcher", "fork", "-genv", "LD_PRELOAD", str(shop.folder / "yielding.so")],
+    }[request.param]
     return Mpi(shop, str(found[0]), [str(found[1]), *options])

@@ -22,8 +22,8 @@ static double blocking(const double* x) {
     double y[N + 2] = {}, sum = 0;
     for (int round = 1; round <= 2; round++) {
         for (int i = 0; i < N; i++) y[i] = x[i] * (y[i] + round);
-        MPI_Send(y, N, MPI_DOUBLE, right, 3, WORLD);
-        MPI_Recv(y, N + 2, MPI_DOUBLE, left, 3, WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(y, N, MPI_DOUBLE, ranks > 1 ? right : MPI_PROC_NULL, 3, WORLD);
+        MPI_Recv(y, N + 2, MPI_DOUBLE, ranks > 1 ? left : MPI_PROC_NULL, 3, WORLD, MPI_STATUS_IGNORE);
         sum += weighed(y, N + 2);
     }
     return sum;

@@ -77,14 +77,15 @@ static double skipping(double* x) {
 }
 
 int main() {
+#ifndef NESTED
     FIRST(conjugate_gradients, 1, -2, 0.7);
     FIRST(likelihood, 0.1, 0.9, -0.6);
     FIRST(recursive, 0.8, 0.6);
     FIRST(overlapping, 0.3, -0.4, 0.9, 1.2);
     FIRST(skipping, 0, 0.4, -0.9, 1.2, 0.5);
-#ifdef NESTED
+#else
     SECOND(conjugate_gradients, 1, -2, 0.7);
     SECOND(likelihood, 0.1, 0.9, -0.6);
-    SECOND(recursive, 0.8, 0.6);
+    SECOND(recursive, 2.8, -1.6);
 #endif
 }

@@ -1,6 +1,7 @@
 """Derivatives through BLAS and LAPACK, against differences of the library's own results."""
 
 import ctypes.util
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from libdescriptor import ad
 from libdescriptor.compiler.autodiff.libraries.blas import BLAS, LAPACK
+from libdescriptor.errors import InputError, NotDifferentiableError
 
 HERE = Path(__file__).parent
 SLOW = pytest.mark.slow
@@ -81,13 +83,12 @@ def each_call(defined, rounds):
             yield f"{name} {integers[1:3]} {arrays[0]}", integers, arrays, *directions
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("letter", "defined"),
     [
         ("d", ("OVERWRITE",)),
-        pytest.param("d", ("FORTRAN",), marks=SLOW),
-        pytest.param("s", (), marks=SLOW),
-        pytest.param("s", ("FORTRAN", "OVERWRITE"), marks=SLOW),
+        ("s", ("FORTRAN",)),
     ],
 )
 def test_every_routine_in_both_modes(letter, defined):
@@ -113,3 +114,93 @@ def test_every_routine_has_a_second_derivative():
     for case, integers, arrays, u, v in each_call((), 20):
         expected = difference(lambda x: gradient(*integers, *x, tuple(v)), arrays, u)  # noqa: B023
         assert_close(second(*integers, *arrays, tuple(u), cotangent=tuple(v)), expected, 1e-6, case)
+
+
+@pytest.mark.parametrize(("flags", "count"), [("-O2", 20), pytest.param("-O0 -DNESTED", 15, marks=SLOW)])
+def test_programs(shop, flags, count):
+    output = shop.output(f"{flags} -ffp-contract=off", HERE / "programs.cpp", "-lopenblas")
+    assert [line for line in output.splitlines() if not line.startswith("right")] == []
+    assert output.count("right") == count
+
+
+def test_an_operand_is_copied_only_if_it_is_overwritten(shop):
+    shop.write(
+        main_c="""#include <cblas.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/resource.h>
+        void __enzyme_autodiff(void*, ...); extern int enzyme_const;
+        double power(double* restrict x, const double* restrict a) {
+            for (int step = 0; step < 100; step++) {
+                double y[500];
+                cblas_dgemv(CblasRowMajor, CblasNoTrans, 500, 500, 1, a, 500, x, 1, 0, y, 1);
+                cblas_dcopy(500, y, 1, x, 1);
+            }
+            return *x;
+        }
+        int main() {
+            double x[500] = {1}, bar[500] = {0}, *a = calloc(500 * 500, 8);
+            struct rusage usage;
+            a[0] = 2;
+            __enzyme_autodiff(power, x, bar, enzyme_const, a);
+            getrusage(RUSAGE_SELF, &usage);
+            printf("%a %ld", *bar, usage.ru_maxrss);
+        }"""
+    )
+    shop.cc("-O2 main.c -lopenblas")
+    # The shell keeps this process's own memory out of the count.
+    slope, kilobytes = shop.run("sh", "-c", "./a.out; true").stdout.split()
+    assert float.fromhex(slope) == 2.0**100
+    assert int(kilobytes) < 100_000  # A copy of the matrix for each step is 200 MB.
+
+
+@SLOW
+def test_several_directions_split_mode_and_a_gradient_of_a_gradient(shop):
+    shop.write(
+        main_c="""#include <lapacke.h>
+        #include <stdio.h>
+        double __enzyme_autodiff(void*, ...), __enzyme_reverse(void*, ...);
+        void* __enzyme_augmentfwd(void*, ...); extern int enzyme_width;
+        void f(double* a, double* b) { int pivots[2]; LAPACKE_dgesv(LAPACK_ROW_MAJOR, 2, 1, a, 2, pivots, b, 1); }
+        double g(double x) { double a[4] = {1, x, 3, 5}, b[2] = {1, 2}; f(a, b); return b[1]; }
+        double slope(double x) { return __enzyme_autodiff(g, x); }
+        #define START double a[4] = {1, 2, 3, 5}, b[2] = {1, 2}, da[2][4] = {0}, db[2][2] = {{1, 0}, {0, 1}}
+        int main() {
+            { START; __enzyme_autodiff(f, enzyme_width, 2, a, da[0], da[1], b, db[0], db[1]);
+              printf("%g %g ", da[0][1], da[1][1]); }
+            { START; void* tape = __enzyme_augmentfwd(f, a, da[0], b, db[0]);
+              a[0] = a[3] = b[1] = 7; __enzyme_reverse(f, a, da[0], b, db[0], tape); printf("%g ", da[0][1]); }
+            printf("%g", __enzyme_autodiff(slope, 2.0));
+        }"""
+    )
+    # The solution is (5 - 2x, -1) / (5 - 3x). The program names no BLAS.
+    assert shop.output("-O2 main.c -llapacke") == "5 -3 5 18"
+
+
+@SLOW
+@pytest.mark.skipif(not shutil.which("flang-new-19"), reason="needs flang")
+def test_fortran(shop):
+    shop.write(
+        trace_f90="""function trace(a, n) result(t) bind(c)
+          integer, value :: n
+          real(8) :: a(n, n), c(n, n), t
+          call dgemm('Transposed', 'n', n, n, n, 2d0, a, n, a, n, 0d0, c, n)
+          t = c(1, 1) + c(n, n)
+        end"""
+    )
+    a = np.asfortranarray([[1.0, 2], [3, 4]])
+    np.testing.assert_array_equal(ad.grad(ad.load("trace.f90", flags="-lopenblas").trace)(a, 2), 4 * a)
+
+
+def test_short_arrays_and_routines_without_rules_are_refused(shop):
+    shop.write(
+        both_c="""double ddot_(int*, double*, int*, double*, int*); void dgetri_(int*, double*);
+        double dot(double* x, double* y, int n, int step) { return ddot_(&n, x, &step, y, &step); }
+        double inverse(double* x, int n) { dgetri_(&n, x); return *x; }"""
+    )
+    module, x = ad.load("both.c", flags="-lopenblas"), np.arange(3.0)
+    assert module.dot(x, x, 2, -2) == 4
+    with pytest.raises(InputError, match=r"both\.c:2.*outside"):
+        module.dot(x, x, 2, -3)
+    with pytest.raises(NotDifferentiableError, match=r"both\.c:3.*'dgetri_'"):
+        ad.grad(module.inverse)

@@ -1,4 +1,4 @@
-// Debian's MPICH spins while it waits, which starves the other ranks of a small machine. Linked in, this yields.
+// Debian's MPICH spins while it waits, which starves the other ranks of a small machine. Preloaded, this yields.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <sched.h>
