@@ -10,12 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.calls import is_harmless, is_output
 from libdescriptor.compiler.analysis.equalities import Equalities, is_square
+from libdescriptor.compiler.analysis.libraries import Span, spans
 from libdescriptor.compiler.analysis.pointers import Region, accesses
+from libdescriptor.compiler.autodiff.libraries.mpi import is_mpi
 from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.autodiff.rules import SINGULAR, SINGULAR_POINTS
 from libdescriptor.compiler.ir import ops
@@ -27,6 +29,7 @@ from libdescriptor.compiler.ir.build import (
     into,
     iterate,
     negate,
+    offset,
     repeat,
     select,
 )
@@ -132,6 +135,8 @@ class Trials:
         self.escaping = {r for r in pointers.reachable(r.op.result for r in held if r.op) if r.op}
         writes = (op for op in pointers.walk() if op.name in ops.WRITES and not self.is_private(op.args[0]))
         self.mixed: set[Region] = {r for op in writes for r in pointers[op.args[0]]}
+        outputs = (x for op in pointers.walk() for x, span in spans(op) if span.writes)
+        self.mixed.update(r for x in outputs if not self.is_private(x) for r in pointers[x])
 
     def is_private(self, pointer: Value) -> bool:
         regions = self.facts.activity.pointers[pointer]
@@ -376,17 +381,21 @@ class Trial:
             self._access(op, pointer, op.args[2] if size is None else const(I64, size), writes)
         self.define(op.results, self._if_alive(op.results, run))
 
-    def _access(self, op: Op, pointer: Value, size: Value, writes: bool) -> None:
-        base = base_pointer(pointer)
+    def _access(
+        self, op: Op, pointer: Value, size: Value, writes: bool, address: Value | None = None
+    ) -> None:
+        """An `address` is one in the same object as the pointer's copy."""
+        base, address, size = base_pointer(pointer), address or self[pointer], self[size]
         if base in self._own and base.op is not None:
             if self.how.wary:
-                at = cast("ptrtoint", self[pointer], I64) - cast("ptrtoint", self[base], I64)
+                at = cast("ptrtoint", address, I64) - cast("ptrtoint", self[base], I64)
                 extent = self[base.op.args[0]]
                 self.require(apply("and", compare("ule", size, extent), compare("ule", at, extent - size)))
             return
-        span = self[pointer], self[size]
+        span = address, size
         if writes and not self.how.is_private(pointer):
             type = op.args[1].type if op.name in ("store", "accumulate") else I1
+            type = next((span.type for x, span in spans(op) if x is pointer and span.type), type)
             kind = type.bits if type.is_float else 2 if type == PTR else int(type != I1)
             name, args = "write", [self.context.log, *span, const(I32, kind), self.how.counts(pointer)]
         elif self.how.wary:
@@ -400,6 +409,25 @@ class Trial:
             return []
 
         self._if_alive([], ask)
+
+    def _library(self, op: Op) -> list[Value]:
+        """A call of BLAS can be undone if we can tell all that it writes."""
+        extents = op.attrs["library"].extents([self[x] for x in op.args])
+
+        def piece(pointer: Value, span: Span, index: Value, *state: Value) -> list[Value]:
+            self._resume(state)
+            start, stride, _, size = extents[span.position]
+            self._access(op, pointer, size, span.writes, offset(start, index * stride))
+            return list(self.state)
+
+        for pointer, span in spans(op):
+            if span.position in extents:
+                self._resume(repeat(extents[span.position].count, partial(piece, pointer, span), self.state))
+            elif span.size:
+                self._access(op, pointer, const(I64, span.size), span.writes)
+            elif span.writes and not (self.how.is_private(pointer) or base_pointer(pointer) in self._own):
+                self.update(alive=NO)
+        return self._if_alive(op.results, lambda: self._clone(op))
 
     def _allocation(self, op: Op) -> list[Value]:
         if op.name == "free":
@@ -420,6 +448,8 @@ class Trial:
     def _call(self, op: Op) -> list[Value]:
         if op.name == "call" and (is_output(op) or op.attrs.get("guard")):
             return [self[op.args[1]] if x.type == PTR else const(x.type, 0) for x in op.results]
+        if "library" in op.attrs and self.how.logged and not is_mpi(op):
+            return self._library(op)
         if callee := self.how.callees.get(op):
             self.keep(x for x in op.args if x not in self.how.facts.roots)  # `define` finds those again.
             self._spend()

@@ -11,10 +11,17 @@ class Mpi:
     def __init__(self, shop, wrapper, launcher):
         self.shop, self.wrapper, self.launcher = shop, wrapper, launcher
 
+    def flags(self):
+        return [
+            x for x in self.shop.run(self.wrapper, "-show").stdout.split() if x.startswith(("-I", "-L", "-l"))
+        ]
+
     def build(self, *arguments):
         self.shop.run(self.wrapper, *map(str, arguments))
 
     def run(self, ranks, *command, check=True):
+        if "yielding.so" in self.launcher[-1] and not Path(self.launcher[-1]).exists():
+            self.shop.cc("-shared -fPIC -o yielding.so", Path(__file__).with_name("yielding.c"))
         return self.shop.run("timeout", "120", *self.launcher, "-n", str(ranks), *command, check=check)
 
 
@@ -31,8 +38,6 @@ def mpi(request, shop, monkeypatch):
     settings |= {"OMPI_MCA_mpi_yield_when_idle": "1"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    if request.param == "mpich":
-        shop.cc("-shared -fPIC -o yielding.so", Path(__file__).with_name("yielding.c"))
     options = {
         "openmpi": ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
         "mpich": ["-launcher", "fork", "-genv", "LD_PRELOAD", str(shop.folder / "yielding.so")],

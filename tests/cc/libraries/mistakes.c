@@ -10,10 +10,10 @@ static int rank;
 static double f(double* x, double* fixed, int mistake, MPI_Datatype type) {
     double y;
     MPI_Request request;
-    MPI_Bcast(fixed, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    if (mistake != 2 || rank) MPI_Bcast(fixed, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
     if (mistake == 1 && rank == 0) MPI_Send(x, 1, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD);
     if (mistake == 1 && rank == 1) MPI_Recv(fixed, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    if (mistake == 2) MPI_Bcast(rank ? fixed : x, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    if (mistake == 2 && rank == 0) MPI_Bcast(x, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD), MPI_Wtime();
     if (mistake == 3) MPI_Irecv(&y, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, &request);
     MPI_Bcast(x, 1, type, 0, MPI_COMM_WORLD);
     return *x * *fixed;

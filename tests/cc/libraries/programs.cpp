@@ -49,7 +49,7 @@ struct System {
 };
 
 static double newton(double* x, int steps) {
-    System s = {2, {}, {x[0], 3 * x[1], 2, x[0] * x[1]}, {x[1], 1}};
+    System s = {2, {}, {x[0], 3 + x[1] * x[1], 2, x[0] * x[1]}, {x[1], 1}};
     int one = 1, info;
     dgesv_(&s.size, &one, s.matrix, &s.size, s.pivots, s.sides, &s.size, &info);
     return steps ? newton(s.sides, steps - 1) * std::sin(s.matrix[3]) : s.sides[0];
@@ -86,6 +86,6 @@ int main() {
 #else
     SECOND(conjugate_gradients, 1, -2, 0.7);
     SECOND(likelihood, 0.1, 0.9, -0.6);
-    SECOND(recursive, 2.8, -1.6);
+    SECOND(recursive, 0.8, 0.6);
 #endif
 }

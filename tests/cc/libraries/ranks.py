@@ -10,7 +10,7 @@ from libdescriptor import ad
 source, flags, library = sys.argv[1:]
 mpi = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 mpi.MPI_Init_thread(None, None, 1, ctypes.byref(ctypes.c_int()))
-module = ad.load([source, "world.c"], flags=flags)
+module = ad.load(source, "world.c", flags=flags)
 rank, ranks = module.rank(), module.ranks()
 serial, shared = ad.grad(ad.load(source, flags="-DSERIAL").spread), ad.grad(module.spread)
 rng, own = np.random.default_rng(0), slice(rank * 12 // ranks, (rank + 1) * 12 // ranks)

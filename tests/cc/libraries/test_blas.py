@@ -33,7 +33,7 @@ def load(letter, *defined):
 
 
 def random_call(name, rng, is_fortran, is_large):
-    """The integer arguments, and the arrays. Large matrices span several of the blocks that we cut them into."""
+    """The integers and the arrays. Large matrices span several of the blocks that we cut them into."""
     m, n, k = rng.integers(70, 210, 3) if is_large else rng.choice([0, 1, 1, 2, 3, 3, 5, 5, 18], 3)
     m = max(m, int(name == "gesv"))
     most = max(m, n, k, 1)
@@ -161,7 +161,7 @@ def test_several_directions_split_mode_and_a_gradient_of_a_gradient(shop):
         #include <stdio.h>
         double __enzyme_autodiff(void*, ...), __enzyme_reverse(void*, ...);
         void* __enzyme_augmentfwd(void*, ...); extern int enzyme_width;
-        void f(double* a, double* b) { int pivots[2]; LAPACKE_dgesv(LAPACK_ROW_MAJOR, 2, 1, a, 2, pivots, b, 1); }
+        void f(double* a, double* b) { int p[2]; LAPACKE_dgesv(LAPACK_ROW_MAJOR, 2, 1, a, 2, p, b, 1); }
         double g(double x) { double a[4] = {1, x, 3, 5}, b[2] = {1, 2}; f(a, b); return b[1]; }
         double slope(double x) { return __enzyme_autodiff(g, x); }
         #define START double a[4] = {1, 2, 3, 5}, b[2] = {1, 2}, da[2][4] = {0}, db[2][2] = {{1, 0}, {0, 1}}
@@ -169,7 +169,8 @@ def test_several_directions_split_mode_and_a_gradient_of_a_gradient(shop):
             { START; __enzyme_autodiff(f, enzyme_width, 2, a, da[0], da[1], b, db[0], db[1]);
               printf("%g %g ", da[0][1], da[1][1]); }
             { START; void* tape = __enzyme_augmentfwd(f, a, da[0], b, db[0]);
-              a[0] = a[3] = b[1] = 7; __enzyme_reverse(f, a, da[0], b, db[0], tape); printf("%g ", da[0][1]); }
+              a[0] = a[3] = b[1] = 7; __enzyme_reverse(f, a, da[0], b, db[0], tape);
+              printf("%g ", da[0][1]); }
             printf("%g", __enzyme_autodiff(slope, 2.0));
         }"""
     )

@@ -1,7 +1,6 @@
 """Derivatives through MPI, against differences and against the serial program."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -71,7 +70,7 @@ def test_the_rest_is_refused_by_name(mpi, shop, statement, said):
         int main() {{ double x[2], bar[2], fixed; __enzyme_autodiff(f, x, bar, enzyme_const, &fixed); }}"""
     )
     with pytest.raises(NotDifferentiableError, match=rf"main\.c:[45]:.*{said}"):
-        shop.cc("main.c", *shlex.split(shop.run(mpi.wrapper, "-show").stdout)[1:])
+        shop.cc("main.c", *mpi.flags())
 
 
 @SLOW
@@ -83,8 +82,7 @@ def test_ad_with_threads_equals_the_serial_program(mpi, shop, monkeypatch):
         int rank() { int n; MPI_Comm_rank(MPI_COMM_WORLD, &n); return n; }
         int ranks() { int n; MPI_Comm_size(MPI_COMM_WORLD, &n); return n; }"""
     )
-    words = shlex.split(shop.run(mpi.wrapper, "-show").stdout)
-    flags = " ".join(["-fopenmp", "-lmpich", *(x for x in words if x.startswith(("-I", "-L")))])
+    flags = " ".join(["-fopenmp", *mpi.flags()])
     for ranks in (1, 2, 3, 4):
         done = mpi.run(ranks, sys.executable, HERE / "ranks.py", HERE / "diffusion.c", flags, "libmpich.so")
         assert_all_right(done.stdout, ranks)
