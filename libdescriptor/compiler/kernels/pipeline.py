@@ -54,6 +54,7 @@ class _Versions(NamedTuple):
     copies: bool  # Whether a small kernel gets a second version, for even gangs.
     exact: bool  # Whether the two must agree in every bit.
     splits: bool  # Whether a larger one gets second versions of its innermost loops instead.
+    is_mixed: bool
 
 
 def build(source: KernelSource, request: Request, target: Target, watch: Watch) -> tuple[Module, KernelInfo]:
@@ -84,7 +85,7 @@ def build(source: KernelSource, request: Request, target: Target, watch: Watch) 
     copies = not target.has_avx512 and not request.along
     # A descriptor's bits must not depend on how a dataset is cut, and so on which version runs.
     exact = copies and source.entry == "describe" and request.values
-    versions = _Versions(copies, exact, splits=copies and source.entry == "energy")
+    versions = _Versions(copies, exact, copies and source.entry == "energy", is_mixed)
     try:
         function = _finish(module, function, target, width, per_lane_sums, versions)
     except NotWidenable as error:
@@ -241,7 +242,7 @@ def _finish(
     per_lane_sums: bool,
     versions: _Versions,
 ) -> Function:
-    copies, exact, splits = versions
+    copies, exact, splits, is_mixed = versions
     function = clone_function(function)
     if not target.has_avx512 and not target.is_device:  # There its gain has not been measured.
         stage_loops(module, function)
@@ -262,7 +263,7 @@ def _finish(
         return function
     lasting = [GANG_FIELDS.index(name) for name in sums]
     live, count = GANG_FIELDS.index("lanes"), GANG_FIELDS.index("n")
-    masked = widen(module, function, width, per_lane, lasting, live, splits and not copies)
+    masked = widen(module, function, width, per_lane, lasting, live, splits and not copies, is_mixed)
     if not copies or (exact and not jammed):  # Other descriptors' values gain too little.
         return masked
     del per_lane[count]
@@ -276,7 +277,7 @@ def _finish(
         else in_lockstep(function, lambda copy: find_uniform(module, copy, per_lane))
     )
     try:
-        even = widen(module, bet or function, width, per_lane, lasting, None)
+        even = widen(module, bet or function, width, per_lane, lasting, None, is_mixed=is_mixed)
     except NotWidenable:
         return masked
     return unless_even(masked, even, width, live, count, GANG_FIELDS.index("lockstep") if bet else None)

@@ -28,6 +28,7 @@ from libdescriptor.compiler.lanes.layout import NotWidenable
 from libdescriptor.compiler.lanes.vectors import Scattered, for_each_distinct, largest, splat, write_lanes
 
 _MOST_ONE_BY_ONE = 4  # Lanes. For so few, scalar accesses cost less than a mispredicted search.
+_MOST_ACCESSES_ONE_BY_ONE = 6  # The same with 16 lanes, among which the search takes many turns.
 
 
 def _in_memory(type: Type) -> Type:
@@ -36,6 +37,8 @@ def _in_memory(type: Type) -> Type:
 
 class MemoryWidener:
     """`op_NAME(op, mask)` builds the widened form of an instruction, and returns its results."""
+
+    is_mixed = False
 
     def __init__(self, facts: Uniformity, width: int, owners: dict[Region, Value]) -> None:
         self.facts = facts
@@ -175,7 +178,8 @@ class MemoryWidener:
                     place.write_own(op.name, splat(self._stored(op), self.width))
             return found
 
-        if self.width <= _MOST_ONE_BY_ONE:
+        is_short = self.width <= 2 * _MOST_ONE_BY_ONE or len(group) <= _MOST_ACCESSES_ONE_BY_ONE
+        if self.width <= _MOST_ONE_BY_ONE or (self.is_mixed and is_short):
             values = branch(places[0].disagree(), one_by_one, lambda: visit(places[0].leader(), mask))
         else:
             types = [_in_memory(op.result.type).wide(self.width) for op in loads]

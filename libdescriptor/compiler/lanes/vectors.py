@@ -8,6 +8,7 @@ from typing import NamedTuple
 from libdescriptor.compiler.ir.build import (
     accumulate,
     branch,
+    cast,
     compare,
     emit,
     iterate,
@@ -18,6 +19,8 @@ from libdescriptor.compiler.ir.build import (
     store,
 )
 from libdescriptor.compiler.ir.nodes import I32, Const, Type, Value, const
+
+_MOST_TO_REDUCE = 4  # Lanes. With more, it is quicker to pick the first than to find the largest.
 
 
 def splat(value: Value, lanes: int) -> Value:
@@ -42,6 +45,14 @@ def cast_mask(mask: Value) -> Value:
 
 def largest(value: Value, mask: Value, floor: int = -(2**63)) -> Value:
     return emit("reduce", [select(mask, value, floor)], value.type.scalar, by="smax")
+
+
+def one_of(value: Value, mask: Value) -> Value:
+    """That of any lane in the mask, which has at least one."""
+    if mask.type.lanes <= _MOST_TO_REDUCE:
+        return largest(value, mask)
+    first = emit("intrinsic", [cast("zext", cast_mask(mask), I32)], I32, name="llvm.cttz", flag=False)
+    return emit("extract", [value, first], value.type.scalar)
 
 
 def lane(vector: Value, index: int) -> Value:
@@ -74,7 +85,7 @@ def for_each_distinct(
     """
 
     def turn(_: Value, left: Value, *found: Value) -> list[Value]:
-        leader = largest(offsets, left)
+        leader = one_of(offsets, left)
         agree = compare("eq", offsets, splat(leader, mask.type.lanes))
         lanes, left = both(left, agree), both(left, negate(agree))
         blended = [select(lanes, new, old) for new, old in zip(visit(leader, lanes), found, strict=True)]
@@ -99,7 +110,7 @@ class Scattered(NamedTuple):
         return self.mask.type.lanes
 
     def leader(self) -> Value:
-        return largest(self.offsets, self.mask)
+        return one_of(self.offsets, self.mask)
 
     def disagree(self) -> Value:
         return any_lane(both(self.mask, compare("ne", self.offsets, splat(self.leader(), self.width))))
@@ -141,9 +152,9 @@ class Scattered(NamedTuple):
                 if at not in fields:
                     # Never read past the last field: the table may end there.
                     room = (starts[-1] - starts[0]) // type.size + 1
-                    wanted = sum(at <= other < at + 4 * type.size for other in starts)
+                    wanted = sum(at <= other < at + max(4, self.width // 2) * type.size for other in starts)
                     most = min(room, max(2, self.width // 2))
-                    count = next(k for k in (4, 2, 1) if k <= most and k < 2 * wanted)
+                    count = next(k for k in (8, 4, 2, 1) if k <= most and k < 2 * wanted)
                     first = min(at, starts[-1] - (count - 1) * type.size)
                     rows = [load(type.wide(count), offset(record, first), align) for record in records]
                     fields.update((first + i * type.size, x) for i, x in enumerate(_transposed(rows)))
@@ -163,6 +174,14 @@ def _transposed(rows: list[Value]) -> list[Value]:
     if (width, count) == (4, 2):  # Joining halves as they are loaded saves the slow shuffles across halves.
         even, odd = (_shuffle(rows[i], rows[i + 2], range(4)) for i in (0, 1))
         return [_shuffle(even, odd, [i, i + 4, i + 2, i + 6]) for i in (0, 1)]
+    if (width, count, rows[0].type.size) == (8, 4, 4):  # The same for floats, in two rounds.
+        rows = [_shuffle(rows[i], rows[i + 4], range(8)) for i in range(4)]
+        for _ in range(2):
+            picks = [
+                [i + k + 8 * b for k in (0, 4) for b in (0, 1) for i in (odd, odd + 2)] for odd in (0, 1)
+            ]
+            rows = [_shuffle(rows[i], rows[i + 1], lanes) for lanes in picks for i in (0, 2)]
+        return rows
     while len(rows) > count:
         rows = [_shuffle(a, b, range(2 * a.type.lanes)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
     for _ in range(count.bit_length() - 1):

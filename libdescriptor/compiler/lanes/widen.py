@@ -70,6 +70,7 @@ def widen(
     lasting: Collection[int],
     live: int | None,
     splits: bool = False,
+    is_mixed: bool = False,
 ) -> Function:
     """A function of the same arguments, with no results, that does the work of `width` calls.
 
@@ -77,6 +78,7 @@ def widen(
     Those in `lasting` must keep their dead lanes' contents. Argument `live` counts the live lanes;
     with None, all are. With `splits`, an innermost loop of many sums runs with no mask of its own for as long
     as all lanes take part. What fuses then depends on the other lanes, and so do the last bits.
+    `is_mixed` says that the lanes are a register's worth of floats.
     """
     function = clone_function(function)
     for op in function.body.walk():
@@ -96,7 +98,7 @@ def widen(
             mask = compare("slt", emit("iota", [], I64.wide(width)), splat(body.params[live], width))
         owners = {facts.pointers.arguments[i]: mask for i in per_lane if i not in lasting}
         widener = _Widener(facts, width, owners)
-        widener.splits = splits
+        widener.splits, widener.is_mixed = splits, is_mixed
         widener.block(function.body, mask)
     simplify(body)
     return replace(function, body=body)

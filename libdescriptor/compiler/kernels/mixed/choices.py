@@ -52,6 +52,12 @@ class Choices:
         self._steady: set[Node] = set()  # What depends on parameters and constants alone.
         for op in self._ops:
             self._enter(op)
+        self._totals: set[Node] = {cell for op, cell in cells.items() if op.name == "accumulate"}
+        self._totals.update(
+            node
+            for node, kind in self._kinds.items()
+            if kind in _SUMS and any(self._kinds.get(x) in ops.LOOPS for x in self._sources[node])
+        )
         tests = [op for op in self._ops if op.name == "fcmp" and op.args[0].type == F64]
         decisive = self._behind([*self._indices(), *self._fine_tests(tests)])
         extreme = self._extreme()
@@ -106,7 +112,8 @@ class Choices:
         """The operands of tests on parameters alone, and of those that a hair such as 1 + 1e-12 tips."""
 
         def onward(node: Node) -> list[Node]:
-            return [x for x in self._users[node] if self._kinds[x] in _SCALING | _SUMS | {"cell"}]
+            users = (x for x in self._users[node] if x not in self._totals)
+            return [x for x in users if self._kinds[x] in (_SCALING | _SUMS | {"cell"}) - _POWERS]
 
         tipped = _closure(filter(_is_hair, list(self._users)), onward)
         fine = (op for op in tests if all(map(self._is_steady, op.args)) or not tipped.isdisjoint(op.args))
@@ -115,12 +122,11 @@ class Choices:
     def _extreme(self) -> set[Node]:
         """What may be out of a float's range: from an unusual constant, until it meets ordinary numbers."""
         seeds = [node for node in self._kinds if self._starts_extreme(node)]
-        summed = {self._cells[op] for op in self._cells if op.name == "accumulate"}
         found = set(seeds)
         for node in seeds:
             for user in self._users[node]:
                 kind = self._kinds[user]
-                is_kept = kind in _SCALING or (kind == "cell" and user not in summed)
+                is_kept = kind in _SCALING or (kind == "cell" and user not in self._totals)
                 if kind in _SUMS:
                     is_kept = all(isinstance(x, Const) or x in found for x in self._sources[user])
                 if is_kept and user not in found:
@@ -130,7 +136,7 @@ class Choices:
 
     def _starts_extreme(self, node: Node) -> bool:
         kind, sources = self._kinds[node], self._sources[node]
-        if any(map(_is_unusual, sources)):
+        if any(_is_unusual(x) and not (kind in _PRODUCTS and _is_hair(x)) for x in sources):
             return True
         sizes = [size for x in sources if (size := _size(x))]
         if kind in _SUMS:
