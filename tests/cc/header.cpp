@@ -25,6 +25,8 @@ Vector squares(const Vector& v) {
     return out;
 }
 
+Vector same(const Vector& v) { return v; }  // Nothing in it tells the type of what it copies.
+
 int main() {
     const Active<double> two{2};
     auto [gradient, value] = autodiff<ReverseWithPrimal>(product, two, Active{3.0});
@@ -54,7 +56,8 @@ int main() {
 
     const Vector v{2, 3}, dv{1, 10};
     auto [values, tangents] = autodiff<Forward, Duplicated<Vector>>(squares, Duplicated<const Vector&>(v, dv));
-    SHOW("vectors", values[0], values[1], tangents[0], tangents[1], double(tangents.size()));
+    SHOW("vectors", values[0], values[1], tangents[0], tangents[1], double(tangents.size()),
+         get<0>(autodiff<Forward>(same, Duplicated<const Vector&>(v, dv)))[1]);
 
     auto [a, b] = __enzyme_autodiff<tuple<double, double>>((void*)product, enzyme_out, 2.0, enzyme_out, 3.0);
     auto joined = tuple_cat(tuple{1, 2.5}, tuple<>{}, enzyme::forward_as_tuple(x));

@@ -1,6 +1,7 @@
 // The rarer parts of Enzyme's interface. Each line of output is a name and numbers: see test_interface.py.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "show.h"
 
@@ -97,6 +98,13 @@ static double hooked(double x) {
     return *cell;
 }
 
+// Nothing tells the type of these bytes.
+static void relayed(void* to, const void* from, size_t size) {
+    void* middle = malloc(size);
+    memcpy(middle, from, size), free(malloc(size)), memmove(to, middle, size), free(middle);
+}
+static void* boxed(const void* from) { return memcpy(malloc(8), from, 8); }
+
 int main(void) {
     const Two both = __enzyme_batch_two(product, enzyme_width, 2, enzyme_vector, 1.0, 2.0, enzyme_scalar, 3.0);
     const Two slopes = __enzyme_batch_two(slope, enzyme_width, 2, enzyme_scalar, 5.0, 1.0, 2.0);
@@ -120,6 +128,10 @@ int main(void) {
     SHOW("interleave", __enzyme_fwddiff(product, enzyme_dup, 2.0, enzyme_dup, 3.0, enzyme_interleave, 1.0, 0.5));
     SHOW("byref", __enzyme_fwddiff(product, enzyme_byref, 8, enzyme_const, &closure.x, 3.0, 1.0));
     SHOW("hook", __enzyme_autodiff(hooked, 3.0), __enzyme_fwddiff(hooked, 3.0, 1.0));
+    struct { float a, b; char label; } from = {2, 3, 7}, along = {20, 30}, to, change;
+    __enzyme_fwddiff(relayed, &to, &change, &from, &along, 9);
+    const Addresses box = __enzyme_fwddiff_addresses(boxed, enzyme_primal_return, &(double){4}, &(double){40});
+    SHOW("untyped", to.a, to.b, to.label, change.a, change.b, *box.value, *box.shadow);
     const Addresses made = __enzyme_fwddiff_addresses(squared, enzyme_primal_return, 3.0, 1.0);
     SHOW("pointer", *made.value, *made.shadow);
     free(made.value), free(made.shadow);

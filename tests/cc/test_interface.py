@@ -29,6 +29,7 @@ def test_the_rarer_calls_and_registrations(shop, level):
         interleave=[15],
         byref=[12],
         hook=[6, 6],
+        untyped=[2, 3, 7, 20, 30, 4, 40],
         pointer=[9, 6],
     )
 
@@ -41,7 +42,7 @@ def test_the_header(shop, level):
         arguments=[10, 6, 2, 12, 8, 60, 18],
         callables=[20, 4, -1, 3, 18],
         forward=[20, 20, 8, 2, 4, 20],
-        vectors=[4, 9, 4, 60, 2],
+        vectors=[4, 9, 4, 60, 2, 10],
         tuples=[9, 12, 2.5, 4, 3],
     )
 

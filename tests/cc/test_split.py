@@ -58,6 +58,7 @@ def test_directions_and_halves_agree_with_single_derivatives(shop):
         ("__enzyme_reverse(f, 1.0, enzyme_allocated, 4, enzyme_tape, x)", "less than the 8 bytes"),
         ("__enzyme_fwdsplit(f, enzyme_primal_return, 1.0, 1.0, x)", "enzyme_primal_return is not supported"),
         ("__enzyme_fwdsplit(ruled, x, x, x)", "does not support a rule that takes pointers"),
+        ("__enzyme_augmentfwd(copy, x, x, 16)", "cannot tell the type of the active memory"),
         ("__enzyme_autodiff(inside, 1.0)", "cannot differentiate code that calls __enzyme_"),
     ],
 )
@@ -70,6 +71,7 @@ def test_refusals(shop, call, message):
         void ruled(double* x) {{}} void rule(double* x, double* dx) {{}}
         void* __enzyme_register_derivative[] = {{ruled, rule}};
         double inside(double x) {{ return __enzyme_reverse(f, x, __enzyme_augmentfwd(f, x)); }}
+        void* copy(void* p, long n) {{ return __builtin_memcpy(__builtin_malloc(n), p, n); }}
         int main(void) {{ {call}; }}"""
     )
     with pytest.raises(NotDifferentiableError, match=rf"^bad\.c:.*{message}"):

@@ -77,7 +77,7 @@ class Halves:
 def _analysed(
     module: Module, function: Function, inputs: Collection[int], rule: str
 ) -> tuple[Activity, Detour]:
-    activity, detour = analyse(module, function, inputs, rule, None)
+    activity, detour = analyse(module, function, inputs, rule, None, apart=True)
     for op in activity.walk():
         if op.attrs.get("team") or communicates(op):
             raise NotDifferentiableError(
