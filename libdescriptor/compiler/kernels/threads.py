@@ -7,8 +7,22 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from libdescriptor.compiler.analysis.calls import direct_callee
-from libdescriptor.compiler.ir.build import allocate, apply, branch, compare, effect, emit, into, load, store
-from libdescriptor.compiler.ir.nodes import I64, Block, Function, Module, Op, Value, append, const
+from libdescriptor.compiler.ir.build import (
+    allocate,
+    apply,
+    branch,
+    cast,
+    compare,
+    effect,
+    emit,
+    into,
+    load,
+    offset,
+    repeat,
+    select,
+    store,
+)
+from libdescriptor.compiler.ir.nodes import I8, I32, I64, Block, Function, Module, Op, Value, append, const
 from libdescriptor.compiler.ir.rewrite import clone_block, expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.symbols import readable
@@ -53,6 +67,7 @@ def inline_calls(module: Module, function: Function) -> Module:
 
 def for_threads(module: Module, function: Function, arrays: Collection[str], sums: Collection[str]) -> None:
     """In place, and last. The field `lanes` becomes the thread's lane, and `caller` a flag to stop it."""
+    expand(function.body, _library_loop)
     for op in function.body.walk():
         if op.name == "call" and not _MATHEMATICS.fullmatch(op.args[0].name):
             what = f"call '{readable(op.args[0].name)}'"
@@ -64,6 +79,24 @@ def for_threads(module: Module, function: Function, arrays: Collection[str], sum
     places = ([GANG_FIELDS.index(name) for name in names] for names in (arrays, sums))
     interleave(module, function, next(places), next(places), fields["lanes"])
     simplify(function.body)
+
+
+def _library_loop(op: Op) -> list[Value] | None:
+    """The C library's functions that `std::equal` and `std::find` become."""
+    if op.name != "call" or (name := op.args[0].name) not in ("memcmp", "bcmp", "memchr", "wmemchr"):
+        return None
+    memory, other, count = op.args[1:]
+    type = I32 if name == "wmemchr" else I8
+
+    def differ(index: Value, found: Value) -> list[Value]:
+        a, b = (cast("zext", load(I8, offset(x, index)), I32) for x in (memory, other))
+        return [select(compare("ne", a, b), a - b, found)]
+
+    def match(index: Value, found: Value) -> list[Value]:
+        at = offset(memory, index * type.size)
+        return [select(compare("eq", load(type, at), cast("trunc", other, type)), at, found)]
+
+    return repeat(count, differ if name.endswith("cmp") else match, [const(op.result.type, 0)], reverse=True)
 
 
 def _limit_loops(function: Function, flag: Value) -> None:
