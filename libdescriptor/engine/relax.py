@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from libdescriptor.compiler.kernels.request import FORCES, Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.model import Model
-from libdescriptor.errors import CompileError, Error, InputError, KernelError
+from libdescriptor.errors import CompileError, DeviceError, Error, InputError, KernelError
 from libdescriptor.support.arrays import Floats
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def relax_on_surface(
     def evaluate() -> str | None:
         try:
             energy, forces, virial = surface(arrays.positions, totals[_CELL].reshape(3, 3))
-        except CompileError:
+        except (CompileError, DeviceError):
             raise
         except faults as error:
             return str(error) or type(error).__name__

@@ -14,6 +14,7 @@ from libdescriptor.compiler.ir.warps import BLOCK, WARP
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.code import compile_kernel
 from libdescriptor.compiler.kernels.device_code import DeviceKernel, compile_for_device
+from libdescriptor.compiler.kernels.device_sources import for_device
 from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.engine.device.base import Array, Device, kernels_in
@@ -74,8 +75,10 @@ class DeviceTerm(Programs):
     def like(
         cls, host: Programs, source: KernelSource, execution: Execution, earlier: DeviceTerm | None
     ) -> DeviceTerm:
-        codes = earlier.compiled if earlier else _Codes(source, execution)
-        return cls(source, codes, host.parameters, host.cutoffs, host.reach, host.place, host.max_scratch)
+        codes = earlier.compiled if earlier else _Codes(for_device(source), execution)
+        return cls(
+            codes.source, codes, host.parameters, host.cutoffs, host.reach, host.place, host.max_scratch
+        )
 
     @cached_property
     def device(self) -> Device:
@@ -154,6 +157,7 @@ def enqueue(
     device, atoms, structures, writes = listed.device, listed.atoms, listed.structures, request.writes
     for term in terms:
         _check_fit(term, listed)
+        term.tables(request)  # Compiling and `prepare` may fail, which must not leave a step half queued.
     listed.update(max(reach, *(max(term.reach, term.cutoffs.max()) for term in terms)))
     has_gradient, outputs = request.by.positions, terms[0].source.outputs
     by_values = has_gradient and request.by.parameters and terms[0].place.values is not None
@@ -198,7 +202,6 @@ class _Sweep:
 
     def __post_init__(self) -> None:
         self.code, self.info = self.term.kernel(self.request)
-        self.has_arena = "__ld_fresh" in self.code.text
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Sweep) and self.term is other.term and self.request == other.request
@@ -207,11 +210,10 @@ class _Sweep:
         """Add to the results, and return the derivatives by the parameters."""
         term, request, device, helpers = self.term, self.request, listed.device, kernels_in("sweep.cpp")
         arguments = listed.arrays | term.tables(request) | given._asdict() | results
-        arguments["rows"] = rows = -(-arguments["longest"] * arguments["stride"] // 2) * 2
-        least = 64 * (16 + rows) if self.has_arena else 0
-        arguments["scratch"] = term.compiled.scratch.setdefault(
-            request, min(least, term.max_scratch // 64 * 64)
-        )
+        arguments["rows"] = rows = max(-(-arguments["longest"] * arguments["stride"] // 2) * 2, 2)
+        if request not in (sizes := term.compiled.scratch):  # A first guess, which `recover` doubles.
+            sizes[request] = 64 * min(16 + rows, term.max_scratch // 64) * ("__ld_fresh" in self.code.text)
+        arguments["scratch"] = sizes[request]
         arguments["stop"] = Array(device, listed.flags.address + 8 * STOP, (1,), np.int64, None)
         arguments["term"] = listed.number_of(self)
         arguments["mirrored"] = term.place.pairs and not request.weighted

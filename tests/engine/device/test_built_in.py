@@ -9,7 +9,7 @@ import libdescriptor as ld
 from libdescriptor.compiler.backend import nvidia
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.kernels.device_code import ptx_of
-from libdescriptor.compiler.kernels.request import FORCES, POSITIONS, Request
+from libdescriptor.compiler.kernels.request import POSITIONS, Request
 from libdescriptor.engine.device.base import kernels_in
 from libdescriptor.support.shipped import POTENTIALS
 from tests.calculators import expansions, networks
@@ -164,11 +164,7 @@ def test_the_helpers_and_all_of_cmath_assemble():
 def test_ptx_needs_no_gpu():
     ptx = ld.EnzymeSW(device="cuda:1").ptx(arch="sm_90")
     assert len(re.findall(r"\.entry ", ptx)) == 1 and ".target sm_90" in ptx
-    assert (
-        ptx
-        == ld.EnzymeSW().ptx()
-        == ptx_of([ld.EnzymeSW()._model.kernels[0].on_device.kernel(FORCES).code], "sm_90")
-    )
+    assert ptx == ld.EnzymeSW().ptx() != ld.EnzymeSW(precision="mixed").ptx()
     assert nvidia.assemble(ptx, "sm_90").most("spill stores") == 0
     assert nvidia.assemble(ptx, "sm_990") is None
     for arch in ("sm_35", "90", "sm_90 -o x", None):

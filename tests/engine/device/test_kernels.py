@@ -21,7 +21,7 @@ GAS = Atoms("SiC" * 150, 5 * noise(300, 3))  # From no neighbours to a dozen.
 # Pointers to the frame, the arena or the parameters; small types; copies; the C library; a virtual call.
 MEMORY = """
 extern "C" const int derived_size = 6;
-extern "C" void prepare(const double* p, double* out) { for (int k = 0; k < 6; ++k) out[k] = p[k] * p[5 - k]; }
+extern "C" void prepare(const double* p, double* q) { for (int k = 0; k < 6; ++k) q[k] = p[k] * p[5 - k]; }
 struct Entry { double length; int index; char kind; };
 struct Shape { virtual double at(double x) const { return x; } };
 struct Wave : Shape { double at(double x) const override { return std::sin(x); } };
@@ -98,6 +98,21 @@ def test_memory_of_every_kind(device):
 )
 def test_kernels_as_users_write_them(device, name):
     check_gradients(CASES[name], device)
+
+
+@pytest.mark.slow
+def test_the_librarys_sorts(device):
+    text = """ENERGY {
+        std::vector<double> x(r, r + 3 * n);
+        std::vector<int> order(n);
+        for (int j = 0; j < n; ++j) order[j] = j;
+        std::sort(x.begin(), x.end(), [](double a, double b) { return a > b; });
+        std::stable_sort(order.begin(), order.end(), [&](int j, int k) { return species[j] < species[k]; });
+        double sum = 0;
+        for (int j = 0; j < 3 * n; ++j) sum += p[0] * j * j * x[j] * order[j / 3];
+        return sum;
+    }"""
+    check_gradients(text, device)
 
 
 def test_a_kernel_in_python(device):
