@@ -446,7 +446,7 @@ class Trial:
         return [block]
 
     def _call(self, op: Op) -> list[Value]:
-        if op.name == "call" and (is_output(op) or op.attrs.get("guard")):
+        if op.name == "call" and (is_output(op) or op.attrs.get("guard") or op.attrs.get("skipped")):
             return [self[op.args[1]] if x.type == PTR else const(x.type, 0) for x in op.results]
         if "library" in op.attrs and self.how.logged and not is_mpi(op):
             return self._library(op)
