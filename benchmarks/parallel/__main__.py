@@ -1,4 +1,4 @@
-"""Times the gradients of a parallel hydrodynamics stencil and docking score, and gives verdicts.
+"""Times the gradients of a parallel hydrodynamics stencil and docking score, and those through BLAS.
 
 Each gradient is checked against finite differences. Use an idle machine with two cores or more.
 """
@@ -8,13 +8,16 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common.report import machine
-from benchmarks.parallel.run import PROGRAMS, run
+from benchmarks.parallel.run import PROGRAMS, WORKERS, run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.parallel", description=__doc__)
     parser.add_argument(
         "--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS), help="just these programs"
+    )
+    parser.add_argument(
+        "--workers", nargs="+", choices=WORKERS, default=WORKERS, help="just OpenMP's rows, MPI's or BLAS's"
     )
     parser.add_argument("--rounds", type=int, default=15, help="the best of this many times counts")
     options = parser.parse_args()

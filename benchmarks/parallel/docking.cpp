@@ -34,6 +34,7 @@ static double pair_energy(const Atom& a, const Atom& b) {
 static double score(const double* numbers, int protein_atoms, int ligand_atoms, int pose_count) {
     const Atom *protein = (const Atom*)numbers, *ligand = protein + protein_atoms;
     const Pose* poses = (const Pose*)(ligand + ligand_atoms);
+    pose_count /= ranks, poses += pose_count * rank;
     double total = 0;
 #pragma omp parallel for reduction(+ : total)
     for (int p = 0; p < pose_count; ++p) {
@@ -45,7 +46,7 @@ static double score(const double* numbers, int protein_atoms, int ligand_atoms, 
         }
         total += energy;
     }
-    return total;
+    return sum_over_ranks(total);
 }
 
 // The arguments are the counts of the protein's atoms, the ligand's atoms, the poses, and the rounds of timing.

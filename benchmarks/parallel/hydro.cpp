@@ -4,7 +4,7 @@
 
 constexpr double GAMMA = 1.4, STEP = 0.1;  // The time step, over the width of a cell.
 
-// A field has nx × ny cells, inside a halo that is one cell wide.
+// A field has nx × ny cells, inside a halo that is one cell wide. Each rank of MPI has a band of the rows.
 struct State {
     Array mass, momentum_x, momentum_y, energy;
     explicit State(int size) : mass(size), momentum_x(size), momentum_y(size), energy(size) {}
@@ -13,7 +13,17 @@ struct State {
 static void exchange_halo(double* field, int nx, int ny) {
     const int row = nx + 2;
     for (int j = 1; j <= ny; ++j) field[j * row] = field[j * row + nx], field[j * row + nx + 1] = field[j * row + 1];
+#ifdef WITH_MPI
+    const int below = (rank + ranks - 1) % ranks, above = (rank + 1) % ranks;
+    MPI_Request requests[4];
+    MPI_Irecv(field, row, MPI_DOUBLE, below, 0, team, &requests[0]);
+    MPI_Irecv(field + (ny + 1) * row, row, MPI_DOUBLE, above, 1, team, &requests[1]);
+    MPI_Isend(field + ny * row, row, MPI_DOUBLE, above, 0, team, &requests[2]);
+    MPI_Isend(field + row, row, MPI_DOUBLE, below, 1, team, &requests[3]);
+    MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+#else
     for (int i = 0; i < row; ++i) field[i] = field[ny * row + i], field[(ny + 1) * row + i] = field[row + i];
+#endif
 }
 
 static void equation_of_state(const State& s, double* pressure, double* sound, int size) {
@@ -53,6 +63,7 @@ static void advance(double* field, const double* flux_x, const double* flux_y, i
 }
 
 static double kinetic_energy(const double* first, int nx, int ny, int steps) {
+    ny /= ranks, first += 4 * (nx + 2) * ny * rank;
     const int size = (nx + 2) * (ny + 2);
     State s(size), x(size), y(size);
     Array pressure(size), sound(size);
@@ -83,7 +94,7 @@ static double kinetic_energy(const double* first, int nx, int ny, int steps) {
             const int c = j * (nx + 2) + i;
             sum += 0.5 * (s.momentum_x[c] * s.momentum_x[c] + s.momentum_y[c] * s.momentum_y[c]) / s.mass[c];
         }
-    return sum;
+    return sum_over_ranks(sum);
 }
 
 // The arguments are the cells along each side, the steps, and the rounds of timing.

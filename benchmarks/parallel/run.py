@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common.report import Target, duration, print_table, print_verdicts
+from benchmarks.common.report import Target, duration, figure, print_table, print_verdicts
 from libdescriptor.cc.driver import cc
 
 # Each program's sizes. The function and its gradient get the same flags.
 PROGRAMS = {"hydro": (256, 20), "docking": (938, 26, 512)}
-FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-fopenmp")
+FLAGS = ("-O3", "-march=native", "-fno-math-errno")
+ALGEBRA = ("dgemm", "dgesv", "dpotrf and dpotrs")  # As in algebra.cpp.
+WORKERS = ("threads", "ranks", "blas")
 
 
 class Times(NamedTuple):
@@ -28,7 +31,7 @@ def build(name: str, output: Path, *flags: str) -> Path:
 
 
 def measure(command: Sequence[object]) -> dict[int, Times]:
-    """By the count of threads, as harness.hpp prints them."""
+    """By the count of workers, as harness.hpp prints them."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "KMP_"))}
     printed = subprocess.run(
         list(map(str, command)), env=plain, stdout=subprocess.PIPE, text=True, check=True
@@ -50,16 +53,36 @@ def targets(name: str, times: dict[int, Times], workers: str) -> Iterator[Target
     )
 
 
+def on_ranks(name: str, folder: Path) -> list[object]:
+    """The command, with the MPI that is first on the path."""
+    if not (shutil.which("mpicc") and shutil.which("mpiexec")):
+        raise SystemExit(
+            "this needs mpicc and mpiexec: run `apt install mpich libmpich-dev`, or see --workers"
+        )
+    shown = subprocess.run(["mpicc", "-show"], capture_output=True, text=True, check=True).stdout.split()
+    flags = [word for word in shown if word.startswith("-")]
+    return ["mpiexec", "-n", 2, build(name, folder / name, "-DWITH_MPI", "-fopenmp-simd", *flags)]
+
+
 def run(options: argparse.Namespace, folder: Path) -> None:
-    results = {
-        (name, "threads"): measure([build(name, folder / name), *PROGRAMS[name], options.rounds])
-        for name in options.only
-    }
+    results = {}
+    for name in options.only:
+        rest = (*PROGRAMS[name], options.rounds)
+        if "threads" in options.workers:
+            results[name, "threads"] = measure([build(name, folder / name, "-fopenmp"), *rest])
+        if "ranks" in options.workers:
+            results[name, "ranks"] = measure([*on_ranks(name, folder), *rest])
+    found = [each for (name, workers), times in results.items() for each in targets(name, times, workers)]
+    if "blas" in options.workers:
+        program = build("algebra", folder / "algebra", "-DWITH_BLAS", "-lopenblas")
+        for position, name in enumerate(ALGEBRA):
+            results[f"{name}, n = 1,000", "threads"] = measure([program, position, 1000, options.rounds])
+        function, gradient = results["dgemm, n = 1,000", "threads"][1]
+        found.append(Target("dgemm: gradient over function, one thread", gradient / function, 3.5, 3))
     rows = [
-        (f"{name}, {workers}: {count}", *map(duration, pair))
+        (f"{name}, {workers}: {count}", *map(duration, pair), f"{figure(pair.gradient / pair.function)}×")
         for (name, workers), times in results.items()
         for count, pair in times.items()
     ]
-    print_table("Times", ("Program", "Function", "Gradient"), rows)
-    found = [each for (name, workers), times in results.items() for each in targets(name, times, workers)]
+    print_table("Times", ("Program", "Function", "Gradient", "Ratio"), rows)
     print_verdicts("Verdicts", found)
