@@ -1,10 +1,8 @@
-"""Loading compiled code, and calling its functions."""
+"""Compiled code, and calling its functions."""
 
 from __future__ import annotations
 
 import difflib
-import os
-import shlex
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -21,22 +19,12 @@ class _NoSuchFunction(InputError, AttributeError):
     pass
 
 
-def load(*paths: str | os.PathLike[str], flags: str | Sequence[str] = ()) -> Module:
-    """Compile and link C, C++, Rust, Fortran, LLVM text or bitcode, objects and archives.
-
-    `flags` are clang's, such as `-I`, `-D` and `-l`.
-    """
-    if not paths:
-        raise InputError("load needs at least one file")
-    for path in paths:
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-            raise InputError(f"expected the path of a file, not {path!r:.80}")
-    files = [os.path.abspath(os.path.expanduser(path)) for path in paths]
-    try:
-        words = shlex.split(flags) if isinstance(flags, str) else list(map(os.fspath, flags))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"flags must be a string or a list of strings, not {flags!r:.80}: {error}") from None
-    return Module(library.load(files, words))
+def missing_function(name: str, matches: Sequence[str], known: Sequence[str], hint: str = "") -> InputError:
+    if matches:
+        choices = ", ".join(f'module["{x}"]' for x in matches)
+        return _NoSuchFunction(f"{len(matches)} functions are called {name!r}: choose one of {choices}")
+    close = ", ".join(difflib.get_close_matches(str(name), known, 8, 0))
+    return _NoSuchFunction(f"there is no function {name!r}{hint}. The module has: {close or 'no functions'}")
 
 
 class Module:
@@ -50,20 +38,14 @@ class Module:
         if name not in self._functions:
             signatures = self._code.signatures
             found = [x for x in signatures if name == x.symbol] or [x for x in signatures if name in x.names]
-            if len(found) > 1:
-                choices = ", ".join(f'module["{x.symbol}"]' for x in found)
-                raise _NoSuchFunction(f"{len(found)} functions are called {name!r}: choose one of {choices}")
-            if not found:
-                close = difflib.get_close_matches(str(name), dir(self), 8, 0)
-                raise _NoSuchFunction(
-                    f"there is no function {name!r}; static and inline functions and templates are private. "
-                    f"The module has: {', '.join(close) or 'no functions'}"
-                )
+            if len(found) != 1:
+                hint = "; static and inline functions and templates are private"
+                raise missing_function(name, [x.symbol for x in found], dir(self), hint)
             self._functions[name] = Function(self._code, found[0])
         return self._functions[name]
 
     def __getattr__(self, name: str) -> Function:
-        if name.startswith("__") or name in ("_code", "_functions"):
+        if name.startswith("__") or name in ("_code", "_session", "_functions"):
             raise AttributeError(name)
         return self[name]
 
@@ -98,6 +80,10 @@ class Function:
         entry = self._code.address(self._signature.symbol)
         entry.argtypes = [c_type(parameter) for parameter in self._signature.parameters]
         entry.restype = None if result == "void" else c_type(Parameter("", result, result == "pointer"))
+        return self._guarded(entry)
+
+    def _guarded(self, entry: Any) -> Any:
+        """What to call for its code or a derivative's, in a language whose errors can be caught."""
         return entry
 
     def __call__(self, *arguments: Any) -> Any:

@@ -20,13 +20,23 @@ RETURN = -1  # The position of the returned value, among outputs.
 
 
 class Plan:
-    """One derivative of a function: which arguments have shadows, and what goes in and comes out."""
+    """One derivative of a function: which arguments have shadows, and what goes in and comes out.
 
-    def __init__(self, function: Function, wrt: Choice, out: Choice | None, modes: tuple[str, ...]) -> None:
+    Only the first `visible` arguments are the user's to choose, if that is given.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        wrt: Choice,
+        out: Choice | None,
+        modes: tuple[str, ...],
+        visible: int | None = None,
+    ) -> None:
         if not isinstance(function, Function):
             raise InputError(f"expected a function of a module from ad.load, not {type(function).__name__}")
         self.signature = signature = function._signature
-        self.lengths = function._lengths
+        self.function, self.lengths, self.visible = function, function._lengths, visible
         self.modes, self.name = modes, function.__name__
         parameters = signature.parameters
         self.written = [i for i, parameter in enumerate(parameters) if parameter.written]
@@ -62,10 +72,12 @@ class Plan:
 
     def _position(self, choice: Any, keyword: str) -> int:
         parameters = self.signature.parameters
-        names = [parameter.name for parameter in parameters]
+        names = [parameter.name for parameter in parameters[: self.visible]]
         if keyword == "out" and choice == "return" and self.signature.result[0] == "f":
             return RETURN
-        if isinstance(choice, str) and choice and choice in names:
+        if keyword == "out" and choice == "return" and parameters and parameters[-1].name == "return":
+            position = len(parameters) - 1  # It returns several numbers, through this.
+        elif isinstance(choice, str) and choice and choice in names:
             position = names.index(choice)
         elif isinstance(choice, int | np.integer) and -len(names) <= choice < len(names):
             position = int(choice) % len(names)
@@ -97,6 +109,7 @@ class Plan:
             types += [ctypes.c_void_p] * len(self.arrays) * ("reverse" in self.modes)
             self.results += [((kind + " dot", i), code) for (kind, i), code in self.results if code[0] == "f"]
         self.entry.argtypes, self.entry.restype = [*types, ctypes.c_void_p], None
+        self.entry = self.function._guarded(self.entry)
 
     def split(self, arguments: tuple[Any, ...], named: Any, keyword: str) -> tuple[tuple[Any, ...], Any]:
         """A seed is given by its keyword, or after the arguments."""
@@ -129,6 +142,10 @@ class Plan:
             elif i in self.arrays:
                 raise InputError(f"{label(self.signature, i)} is written to, so it must be a NumPy array")
         return values
+
+    def evaluate(self, arguments: Sequence[Any]) -> Any:
+        values = self.private(arguments)
+        return self.outputs(dict(enumerate(values)) | {RETURN: self.function(*values)})
 
     def outputs(self, found: dict[int, Any]) -> Any:
         return tuple(found[i] for i in self.out) if self.several_outputs else found[self.out[0]]

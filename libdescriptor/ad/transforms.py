@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from libdescriptor.ad.julia import Generic, GenericPlan
 from libdescriptor.ad.module import Function
-from libdescriptor.ad.plan import RETURN, Choice, Plan
+from libdescriptor.ad.plan import Choice, Plan
+
+
+def _plan(function: Function, wrt: Choice, out: Choice | None, modes: tuple[str, ...]) -> Plan | GenericPlan:
+    if isinstance(function, Generic):
+        return GenericPlan(function, wrt, out, modes)
+    return Plan(function, wrt, out, modes)
 
 
 def evaluate(function: Function, out: Choice | None = None) -> Callable[..., Any]:
@@ -17,13 +24,8 @@ def evaluate(function: Function, out: Choice | None = None) -> Callable[..., Any
     `out` chooses among the arrays that `f` writes and "return". By default it is the number that `f`
     returns, or else the one array that it writes. `vjp`, `jvp` and `hvp` take it likewise.
     """
-    plan = Plan(function, (), out, ())
-
-    def outputs(*arguments: Any) -> Any:
-        values = plan.private(arguments)
-        return plan.outputs(dict(enumerate(values)) | {RETURN: function(*values)})
-
-    return outputs
+    plan = _plan(function, (), out, ())
+    return lambda *arguments: plan.evaluate(arguments)
 
 
 def grad(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Callable[..., Any]:
@@ -34,7 +36,7 @@ def grad(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Call
 
 def value_and_grad(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Callable[..., Any]:
     """As `grad`, but the result is the pair (value, gradient), from one pass."""
-    plan = Plan(function, wrt, out, ("reverse",))
+    plan = _plan(function, wrt, out, ("reverse",))
 
     def both(*arguments: Any) -> tuple[float, Any]:
         outputs, gradients = plan.run(arguments, None, None)
@@ -45,7 +47,7 @@ def value_and_grad(function: Function, wrt: Choice = 0, out: Choice | None = Non
 
 def vjp(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Callable[..., Any]:
     """`vjp(f, wrt)(*arguments, cotangent)` is the gradient of `Σ cotangent·outputs`."""
-    plan = Plan(function, wrt, out, ("reverse",))
+    plan = _plan(function, wrt, out, ("reverse",))
 
     def product(*arguments: Any, cotangent: Any = None) -> Any:
         arguments, cotangent = plan.split(arguments, cotangent, "cotangent")
@@ -56,7 +58,7 @@ def vjp(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Calla
 
 def jvp(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Callable[..., Any]:
     """`jvp(f, wrt)(*arguments, tangent)` is the derivative of the outputs along `tangent`."""
-    plan = Plan(function, wrt, out, ("forward",))
+    plan = _plan(function, wrt, out, ("forward",))
 
     def product(*arguments: Any, tangent: Any = None) -> Any:
         arguments, tangent = plan.split(arguments, tangent, "tangent")
@@ -70,7 +72,7 @@ def hvp(function: Function, wrt: Choice = 0, out: Choice | None = None) -> Calla
 
     With `cotangent=`, it is the Hessian of `Σ cotangent·outputs`: the `jvp` of a `vjp`.
     """
-    plan = Plan(function, wrt, out, ("reverse", "forward"))
+    plan = _plan(function, wrt, out, ("reverse", "forward"))
 
     def product(*arguments: Any, tangent: Any = None, cotangent: Any = None) -> Any:
         arguments, tangent = plan.split(arguments, tangent, "tangent")

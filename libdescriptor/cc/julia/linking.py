@@ -23,17 +23,21 @@ TASK = "julia.task"  # Stands for the running task, which only Julia's runtime h
 _TAG = 16  # Bytes before an object. The last eight are its type's.
 
 _WRAPPER = re.compile(r'^define [^@\n]*@"?jfptr.*?^}', re.MULTILINE | re.DOTALL)
-_DEFINITION = re.compile(rf"^(define [^@\n]*)@{NAME}(\(.*?\{{)$(.*?)^}}", re.MULTILINE | re.DOTALL)
+_DEFINITION = re.compile(rf"^(define [^@\n]*)@({NAME})(\(.*?\{{)$(.*?)^}}", re.MULTILINE | re.DOTALL)
 _ALIAS = re.compile(rf"^(@{NAME}) = private alias ptr, inttoptr \(i64 (\d+) to ptr\)$", re.MULTILINE)
 _CALLEE = re.compile(r'@("j_[^"]*"|j_[\w.$-]+)\(')
 _FILE = re.compile(r'(!DIFile\(filename: ")([^"]*)"')
 _SIGNATURE = re.compile(r'"julia\.fsig"="([^"]*)"')
 # Julia takes the sizes of a matrix for constants, but our entry has just stored them.
-_DROPPED = re.compile(r", !(invariant\.load|tbaa) !\d+|swiftcc |nonnull swiftself |^  call void @llvm\.dbg\..*", re.M)
+_DROPPED = re.compile(
+    r", !(invariant\.load|tbaa) !\d+|swiftcc |nonnull swiftself |^  call void @llvm\.dbg\..*", re.M
+)
 
 
 def _scalar(code: str) -> str:
-    return {"f8": "double", "f4": "float", "void": "void", "pointer": "ptr"}.get(code) or f"i{8 * int(code[1:])}"
+    return {"f8": "double", "f4": "float", "void": "void", "pointer": "ptr"}.get(
+        code
+    ) or f"i{8 * int(code[1:])}"
 
 
 def _address(key: str) -> str:
@@ -111,7 +115,9 @@ class Linker:
 
         matches = [i for i in self.report["modules"][index][1] if signature and defined(i) == signature]
         if len(matches) > 1:
-            raise CompileError(f"cannot tell apart two functions {signature[0]}", self.place, "rename one of them")
+            raise CompileError(
+                f"cannot tell apart two functions {signature[0]}", self.place, "rename one of them"
+            )
         return matches[0] if matches else None
 
     def _entry_text(self, root: str, arguments: Sequence[str]) -> str:
@@ -181,29 +187,35 @@ spFlags: DISPFlagDefinition, unit: !1)
         keys = list(dict.fromkeys(OBJECT.findall("".join([self._entry, *self._texts.values()]))))
         known = set(keys)
         for key in keys:
-            keys += [x for _, x, _ in self.objects[key].get("pointers", ()) if not (x in known or known.add(x))]
+            keys += [
+                x for _, x, _ in self.objects[key].get("pointers", ()) if not (x in known or known.add(x))
+            ]
         texts = ["\n".join([self._entry, *(self._object(key, is_final) for key in keys)])]
         for text in self._texts.values():
             outside = [f"@{TASK}", "@julia.address", *{x[0]: None for x in OBJECT.finditer(text)}]
             more = f"@{JUMP} = external thread_local global i8\ndeclare void @_longjmp(ptr, i32) noreturn nounwind"
             texts.append("\n".join([text, more, *map(_external, outside)]))
-        with llvm.create_context() as context:
-            try:
-                root, entry, *others = (llvm.parse_assembly(x, context) for x in [texts.pop(), *texts])
-                for other in (entry, *others):
-                    other.triple, other.data_layout = root.triple, root.data_layout
-                    root.link_in(other)
-                root.verify()
-            except RuntimeError as error:
-                raise CompileError(f"LLVM cannot read Julia's code: {error}", self.place) from None
-            for symbol in (*root.functions, *root.global_variables):
-                if symbol.name in (ENTRY, BUFFER, JUMP) or symbol.name.startswith("llvm."):
-                    continue
-                if not symbol.is_declaration and (is_final or symbol.is_function):
-                    symbol.linkage = "internal"
-                elif is_final and re.match(r"i?jl_|j\d?_|julia\.", symbol.name):
-                    symbol.linkage = "extern_weak"  # Only code that never runs still names it.
-            return str(root)
+        try:
+            return _joined(texts[::-1], is_final)
+        except RuntimeError as error:
+            raise CompileError(f"LLVM cannot read Julia's code: {error}", self.place) from None
+
+
+def _joined(texts: list[str], is_final: bool) -> str:
+    with llvm.create_context() as context, llvm.parse_assembly(texts[0], context) as module:
+        for text in texts[1:]:
+            with llvm.parse_assembly(text, context) as other:
+                other.triple, other.data_layout = module.triple, module.data_layout
+                module.link_in(other)
+        module.verify()
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.name in (ENTRY, BUFFER, JUMP) or symbol.name.startswith("llvm."):
+                continue
+            if not symbol.is_declaration and (is_final or symbol.is_function):
+                symbol.linkage = "internal"
+            elif is_final and re.match(r"i?jl_|j\d?_|julia\.", symbol.name):
+                symbol.linkage = "external_weak"  # Only code that never runs still names it.
+        return str(module)
 
 
 def _external(name: str) -> str:

@@ -48,15 +48,13 @@ def checked_unit(report: dict[str, Any], arguments: Sequence[str], name: str) ->
     linker = Linker(report, arguments)
     module = Gathered(Sources([make_unit(linker.text(False), name)]), [ENTRY]).module
     pointers = Pointers(module, module.functions[ENTRY])
-    if findings := list(_findings(pointers, report["objects"])):
+    findings, result = list(_findings(pointers, report["objects"])), report["result"]
+    if result[0] == "?" and not (findings and result == "?Any"):
+        fix = "return a real number, a tuple of them, an array that was passed in, or nothing"
+        raise NotDifferentiableError(f"{name} returns {result[1:]}", linker.place, fix)
+    if findings:
         _, op, problem, fix = min(findings, key=lambda finding: finding[0])
         raise NotDifferentiableError(f"this {problem}", _users_line(op, pointers) or linker.place, fix)
-    if report["result"][0] == "?":
-        raise NotDifferentiableError(
-            f"{name} returns {report['result'][1:]}",
-            linker.place,
-            "return a real number, a tuple of them, an array that was passed in, or nothing",
-        )
     return make_unit(linker.text(True), name, visible=True), linker.exceptions
 
 
@@ -78,7 +76,12 @@ def _call(op: Op) -> Finding:
         if re.match(r"i?jl_|j\d?_", name) and re.search(pattern, name):
             return rank, op, problem, fix
     called = re.sub(r"^j\d?_|_\d+$", "", name)
-    return len(_NEEDS), op, f"calls {repr(called) if called else 'a library'}, which needs Julia's runtime", _PLAIN
+    return (
+        len(_NEEDS),
+        op,
+        f"calls {repr(called) if called else 'a library'}, which needs Julia's runtime",
+        _PLAIN,
+    )
 
 
 def _access(op: Op, region: Region, writes: bool, objects: dict[str, Any]) -> Iterator[Finding]:
@@ -86,7 +89,9 @@ def _access(op: Op, region: Region, writes: bool, objects: dict[str, Any]) -> It
         return
     entry = objects.get(region.name.removeprefix("julia.object."), {})
     is_ours = region.kind == "unknown" or "bytes" in entry or region.name.startswith("_j_")
-    if entry.get("kind") == "binding":
+    if entry.get("kind") == "binding" and entry["text"] in ("stdout", "stderr"):
+        yield -1, op, *_NEEDS[1][1:]
+    elif entry.get("kind") == "binding":
         problem = f"uses the global '{entry['text']}', which is not a constant, or is not defined"
         yield -1, op, problem, "declare it const, or pass it as an argument"
     elif region.name == TASK:

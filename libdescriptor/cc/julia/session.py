@@ -55,7 +55,12 @@ class Session:
                 raise InputError(f"cannot read {path}: there is no such file")
         self.paths = list(paths)
         # Which other files matter is known only from an answer. If they have changed, they lead to the next.
-        key: list[object] = ["julia", self.paths, [os.environ.get(x) for x in _PACKAGE_PATHS], _digests(paths)]
+        key: list[object] = [
+            "julia",
+            self.paths,
+            [os.environ.get(x) for x in _PACKAGE_PATHS],
+            _digests(paths),
+        ]
         while True:
             listing = json.loads(cached_text(key, self._list))
             self._sources = _digests(listing["sources"])
@@ -81,7 +86,17 @@ class Session:
         with scratch_folder() as folder:
             output = folder / "report.json"
             try:
-                run([julia, *options, Path(__file__).with_name("emit.jl"), output, name, arguments, *self.paths])
+                run(
+                    [
+                        julia,
+                        *options,
+                        Path(__file__).with_name("emit.jl"),
+                        output,
+                        name,
+                        arguments,
+                        *self.paths,
+                    ]
+                )
                 report: dict[str, Any] = json.loads(output.read_text(errors="replace"))
             except ToolFailed as failure:
                 raise CompileError(f"Julia failed: {failure}", self.paths[0]) from None
@@ -104,7 +119,9 @@ class Session:
                 known = "".join(f"\n  {method}" for method in report["methods"])
                 raise InputError(f"{name} has no method for ({report['types']}). It has:{known}")
             unit, exceptions = checked_unit(report, arguments, name)
-            return json.dumps([report["names"], report["result"], exceptions]).encode() + b"\n" + unit.encode()
+            return (
+                json.dumps([report["names"], report["result"], exceptions]).encode() + b"\n" + unit.encode()
+            )
 
         with compiling:
             about, _, code = cached_bytes([*self._key, name, tuple(arguments)], make).partition(b"\n")

@@ -38,14 +38,18 @@ _KINDS = {
 
 def _describe(text: str, objects: Mapping[str, Any]) -> str:
     named = [objects[key] for key in OBJECT.findall(text)]
-    calls = " ".join([*re.findall(r"@\"?[\w!#]+", text), *(x["text"] for x in named if x["kind"] != "string")])
+    calls = " ".join(
+        [*re.findall(r"@\"?[\w!#]+", text), *(x["text"] for x in named if x["kind"] != "string")]
+    )
     kinds = [kind for pattern, kind in _KINDS.items() if re.search(pattern, calls, re.IGNORECASE)]
     kinds += re.findall(r"[A-Z][A-Za-z]*(?:Error|Exception)", calls)
     said = [x["text"].strip() for x in named if x["kind"] == "string"]
     return ": ".join([kinds[0] if kinds else "an exception", *([" ... ".join(said)] if said else [])])
 
 
-def with_jumps(body: str, objects: Mapping[str, Any], place: Callable[[str], str], exceptions: list[str]) -> str:
+def with_jumps(
+    body: str, objects: Mapping[str, Any], place: Callable[[str], str], exceptions: list[str]
+) -> str:
     """A function's blocks. `place` gives the user's line for debug information, and `exceptions` grows."""
     _, *parts = _LABEL.split(body)
     blocks = dict(zip(parts[::2], parts[1::2], strict=True))

@@ -1,0 +1,1 @@
+softplus(x) = log1p(exp(x))
