@@ -88,8 +88,8 @@ class Generic(Function):
         elif array.ndim and code in (*_REALS, "c16", "c8"):
             return f"{code}:{array.ndim}", np.require(array, code, "FA")
         raise InputError(
-            f"argument {position} of {self.__name__} must be a real number, an array of numbers, or a tuple of up "
-            f"to {_LONGEST_TUPLE} real numbers, not {value!r:.80}"
+            f"argument {position} of {self.__name__} must be a real number, an array of numbers, "
+            f"or a tuple of up to {_LONGEST_TUPLE} real numbers, not {value!r:.80}"
         )
 
     def _specialised(self, arguments: Sequence[Any]) -> tuple[_Specialised, list[Any]]:

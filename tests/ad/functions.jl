@@ -69,3 +69,4 @@ keeps_state(x) = (SCRATCH[1] += x)
 talks(x) = (println(x); x)
 draws(x) = x * rand()
 returns_text(x) = x > 0 ? :up : :down
+calls_c(x) = x > 5 ? ccall((:erf, "libm.so.6"), Float64, (Float64,), x) : x

@@ -93,7 +93,9 @@ function specialise(f, arguments, report)
     method = which(f, Tuple{types...})
     report["names"] = Any[Base.method_argnames(method)[2:end-method.isva]...]
     report["place"] = Any[method.file, method.line]
-    finish, report["result"] = returning(Base.infer_return_type(f, Tuple{types...}; interp=interpreter(Base.get_world_counter())))
+    returned = Base.infer_return_type(f, Tuple{types...}; interp=interpreter(Base.get_world_counter()))
+    report["throws"] = returned === Union{}
+    finish, report["result"] = returning(returned)
     entry = Core.eval(Module(), :(entry($(parameters...), out::Ptr{Float64}) = (result = @inline $f($(values...)); $finish)))
     signature = Tuple{typeof(entry),(parameter.args[2] for parameter in parameters)...,Ptr{Float64}}
     compile(signature, types, report)
@@ -142,6 +144,11 @@ function compile(signature, types, report)
     end
 end
 
+is_users(method) = Base.moduleroot(method.module) === Main
+
+# These lead into Julia's runtime, by way of hundreds of functions.
+const RUNTIME = (:print, :println, :show, :string, :print_to_string, :lock, :wait, :schedule, :format)
+
 # The methods that are called on the way to a return. What only builds an exception is left out.
 function invoked(source)
     blocks = Base.Compiler.compute_basic_blocks(source.code).blocks
@@ -155,8 +162,8 @@ function invoked(source)
         Meta.isexpr(statement, :invoke) || continue
         callee = statement.args[1]
         callee = callee isa Core.CodeInstance ? Base.Compiler.get_ci_mi(callee) : callee
-        # These lead into Julia's runtime, by way of hundreds of functions.
-        callee.def.name in (:print, :println, :show, :string, :print_to_string, :lock) || push!(found, callee)
+        is_runtime = callee.def.module === Threads || (callee.def.name in RUNTIME && !is_users(callee.def))
+        is_runtime || push!(found, callee)
     end
     return found
 end
@@ -167,10 +174,10 @@ spelt(type::DataType) = nameof(type)
 spelt(object) = nameof(typeof(object))
 
 # Code may compare the addresses of these, but not look inside.
-const Opaque = Union{
-    Type,Symbol,String,Module,TypeVar,Task,IO,Exception,
-    Core.Binding,Core.SimpleVector,Core.MethodInstance,Core.CodeInstance,Core.TypeName,
-}
+function is_opaque(object)
+    object isa Union{Array,Memory,Dict,Base.RefValue} && return false
+    return ismutable(object) && Base.moduleroot(parentmodule(typeof(object))) in (Core, Base) || object isa Type
+end
 
 # A constant that the code names, as bytes and the pointers among them. Its type's tag comes before it.
 function describe!(objects, object, key=string(address(object)))
@@ -178,7 +185,7 @@ function describe!(objects, object, key=string(address(object)))
     type = typeof(object)
     kind = object isa String ? "string" : object isa Core.Binding ? "binding" : "other"
     entry = objects[key] = Dict{String,Any}("text" => spelt(object), "kind" => kind)
-    (object isa Opaque || length(objects) > 100_000) && return key
+    (is_opaque(object) || length(objects) > 100_000) && return key
     start, pointers = parse(UInt, key), Any[]
     tag = unsafe_load(Ptr{UInt}(start - 8)) & ~UInt(15)
     size = object isa Array ? 16 + 8ndims(object) : object isa Memory ? 16 : Core.sizeof(object)

@@ -21,6 +21,7 @@ from libdescriptor.errors import CompileError
 
 TASK = "julia.task"  # Stands for the running task, which only Julia's runtime has a use for.
 _TAG = 16  # Bytes before an object. The last eight are its type's.
+_JUMPING = f"@{JUMP} = external thread_local global i8\ndeclare void @_longjmp(ptr, i32) noreturn nounwind"
 
 _WRAPPER = re.compile(r'^define [^@\n]*@"?jfptr.*?^}', re.MULTILINE | re.DOTALL)
 _DEFINITION = re.compile(rf"^(define [^@\n]*)@({NAME})(\(.*?\{{)$(.*?)^}}", re.MULTILINE | re.DOTALL)
@@ -65,7 +66,7 @@ class Linker:
         return re.sub(r"inttoptr \(i64 \d{8,} to ptr\)", "@julia.address", text)
 
     def _signature(self, text: str, header: str) -> tuple[str, ...]:
-        """Julia's spelling of a function and its types, and how many values it takes."""
+        """Julia's spelling of a function and its types, if it has one."""
         group = re.search(r" (#\d+)", header.rpartition(")")[2])
         attributes = group and re.search(rf"^attributes {group[1]} = .*", text, re.MULTILINE)
         return tuple(_SIGNATURE.findall(attributes[0] if attributes else ""))
@@ -193,8 +194,7 @@ spFlags: DISPFlagDefinition, unit: !1)
         texts = ["\n".join([self._entry, *(self._object(key, is_final) for key in keys)])]
         for text in self._texts.values():
             outside = [f"@{TASK}", "@julia.address", *{x[0]: None for x in OBJECT.finditer(text)}]
-            more = f"@{JUMP} = external thread_local global i8\ndeclare void @_longjmp(ptr, i32) noreturn nounwind"
-            texts.append("\n".join([text, more, *map(_external, outside)]))
+            texts.append("\n".join([text, _JUMPING, *map(_external, outside)]))
         try:
             return _joined(texts[::-1], is_final)
         except RuntimeError as error:

@@ -13,21 +13,23 @@ from libdescriptor.cc.units import Unit, make_unit
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.ir.nodes import Op, Symbol
 from libdescriptor.compiler.ir.symbols import is_system_file
-from libdescriptor.errors import NotDifferentiableError
+from libdescriptor.errors import CompileError, NotDifferentiableError
 
 _ALLOWED = ("_longjmp", "memcmp", "bcmp")
 _PLAIN = "compute only with numbers, tuples, structs and the arrays that are passed in"
+_PRINTS = "prints or builds a string, which needs Julia's runtime", "do that outside the function"
 # By the function of the runtime that is called. The earlier ones explain the later.
 _NEEDS = [
+    (r"^i?jl_error$", "calls a library through ccall", "write that function in Julia"),
+    (r"j_(threading|wait|schedule)|new_task", "starts tasks or threads", "use a plain loop"),
     (
         r"enter_handler|excstack|setjmp",
         "catches exceptions",
         "test for the condition instead",
     ),
     (
-        r"j_(print|show|string|lock)|uv_write",
-        "prints or builds a string, which needs Julia's runtime",
-        "do that outside the function",
+        r"j_(print|show|string|format|lock)|uv_write",
+        *_PRINTS,
     ),
     (
         r"apply_generic|invoke|jl_f_",
@@ -55,6 +57,10 @@ def checked_unit(report: dict[str, Any], arguments: Sequence[str], name: str) ->
     if findings:
         _, op, problem, fix = min(findings, key=lambda finding: finding[0])
         raise NotDifferentiableError(f"this {problem}", _users_line(op, pointers) or linker.place, fix)
+    if report["throws"]:
+        raise CompileError(
+            f"{name} never returns, given ({report['types']}):\n" + "\n".join(linker.exceptions)
+        )
     return make_unit(linker.text(True), name, visible=True), linker.exceptions
 
 
@@ -65,9 +71,15 @@ def _findings(pointers: Pointers, objects: dict[str, Any]) -> Iterator[Finding]:
             yield last + 1, op, "needs Julia's runtime", _PLAIN
         elif op.name == "call" and pointers.callees(op)[1] and op.args[0].name not in _ALLOWED:
             yield _call(op)
+            given = (_entry(region, objects) for x in op.args for region in pointers[x])
+            yield from (_global(op, x["text"]) for x in given if x.get("kind") == "binding")
         for pointer, _, writes in accesses(op):
             for region in pointers[pointer]:
                 yield from _access(op, region, writes, objects)
+
+
+def _entry(region: Region, objects: dict[str, Any]) -> dict[str, Any]:
+    return objects.get(region.name.removeprefix("julia.object."), {})
 
 
 def _call(op: Op) -> Finding:
@@ -84,16 +96,20 @@ def _call(op: Op) -> Finding:
     )
 
 
+def _global(op: Op, name: str) -> Finding:
+    if name in ("stdout", "stderr"):
+        return -1, op, *_PRINTS
+    problem = f"uses the global '{name}', which is not a constant, or is not defined"
+    return -1, op, problem, "declare it const, or pass it as an argument"
+
+
 def _access(op: Op, region: Region, writes: bool, objects: dict[str, Any]) -> Iterator[Finding]:
     if region.kind in ("alloc", "argument"):
         return
-    entry = objects.get(region.name.removeprefix("julia.object."), {})
+    entry = _entry(region, objects)
     is_ours = region.kind == "unknown" or "bytes" in entry or region.name.startswith("_j_")
-    if entry.get("kind") == "binding" and entry["text"] in ("stdout", "stderr"):
-        yield -1, op, *_NEEDS[1][1:]
-    elif entry.get("kind") == "binding":
-        problem = f"uses the global '{entry['text']}', which is not a constant, or is not defined"
-        yield -1, op, problem, "declare it const, or pass it as an argument"
+    if entry.get("kind") == "binding":
+        yield _global(op, entry["text"])
     elif region.name == TASK:
         yield len(_NEEDS) + 1, op, "needs Julia's running task, as rand does", _PLAIN
     elif not is_ours and not (region.constant and region.name.startswith(("+", "switch.", "jl_nothing"))):

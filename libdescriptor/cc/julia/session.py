@@ -26,7 +26,7 @@ _PACKAGE_PATHS = ("JULIA_PROJECT", "JULIA_LOAD_PATH")
 
 @dataclass(frozen=True)
 class Method:
-    """`ENTRY` takes the arguments, then the sizes of the arrays among them, then memory for a tuple's numbers.
+    """`ENTRY` takes the arguments, then the sizes of their arrays, then memory for a returned tuple.
 
     `result` is a dtype, "void", "pointer" (to an array's numbers), or the dtypes of a tuple. An exception is
     a `longjmp` with its position in `exceptions`, plus one.

@@ -20,6 +20,8 @@ DEBUG = re.compile(r"!dbg (!\d+)")
 _LABEL = re.compile(r'^("[^"]*"|[\w.$-]+):.*\n', re.MULTILINE)
 _TARGET = re.compile(r'label %("[^"]*"|[\w.$-]+)')
 _UNREACHABLE = re.compile(r"^  unreachable", re.MULTILINE)
+# Julia puts an error in place of a ccall that names a library, which is then refused.
+_STAYS = re.compile(r"^  ret\b|_j_str_ccall: Had library", re.MULTILINE)
 # By the names of the functions that throw them.
 _KINDS = {
     "bounds_?error": "BoundsError",
@@ -66,13 +68,14 @@ def with_jumps(
             found.update(dict.fromkeys(edges[label]))
         return list(found)
 
-    returning = set(closure([x for x, text in blocks.items() if re.search(r"^  ret\b", text, re.M)], before))
+    returning = set(closure([x for x, text in blocks.items() if _STAYS.search(text)], before))
     changed = dict(blocks)
     for label in (x for x in blocks if x not in returning):
         texts = [blocks[x] for x in closure([label], successors)]
-        ends = [[*DEBUG.findall(text)[-1:], ""][0] for text in texts if _UNREACHABLE.search(text)] or [""]
-        # Where it may still throw at one line or another, the code that decides must stay.
-        if len(set(map(place, ends))) == 1:
+        last = [text for text in texts if _UNREACHABLE.search(text)] or [""]
+        ends = ["".join(DEBUG.findall(text)[-1:]) for text in last]
+        # Where it may still throw one thing or another, the code that decides must stay.
+        if len({(place(end), _describe(text, objects)) for end, text in zip(ends, last, strict=True)}) == 1:
             message = f"{place(ends[0])}: throws {_describe(''.join(texts), objects)}"
             exceptions += [message] * (message not in exceptions)
             debug = f", !dbg {ends[0]}" if ends[0] else ""
