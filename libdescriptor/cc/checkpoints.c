@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum Pass { REPLAYING, RECORDING, TAPING };
-enum { SHEET = 4096, SHEET_WORDS = SHEET / 64, RECENT_SHEETS = 256, MOST_CHAINS = 8 };
+enum { SHEET = 4096, SHEET_WORDS = SHEET / 64, RECENT_SHEETS = 256, MOST_CHAINS = 64 };
 enum { MARKS_BYTES = 1, KEEPS_ALIGNMENT = 2 };
 
 struct Bytes {

@@ -46,7 +46,7 @@ from libdescriptor.compiler.ir.nodes import (
 )
 from libdescriptor.compiler.ir.rewrite import expand, substitute
 
-_MOST_CHAINS = 8  # As in checkpoints.c.
+_MOST_CHAINS = 64  # As in checkpoints.c.
 
 
 @dataclass

@@ -111,6 +111,8 @@ class Repeats:
             return not (is_harmless(op) and " asm " in op.attrs["text"])
         if op.name not in _KNOWN or op.attrs.get("volatile") or op.attrs.get("atomic"):
             return True
+        if op.attrs.get("team") or (op.name in ("alloc", "free") and "abi" in op.attrs):
+            return True
         if communicates(op) or any(span.floats for _, span in spans(op)):
             return True
         if op.name == "free":
@@ -167,7 +169,7 @@ class Repeats:
                 self.is_open |= kind == "open" or (kind == "contained" and self._is_callers(regions))
                 if kind == "open" and not call.attrs.get("inactive"):
                     self.foreign |= regions
-            else:  # Outside the loop, it only matters that it might free them.
+            elif "library" not in call.attrs:  # Outside the loop, it only matters that it might free them.
                 regions |= behind_globals if kind == "open" else set()
                 self.foreign.update(r for r in regions - self.varied if _can_be_freed(r))
         inside = set(self.ops)

@@ -22,7 +22,7 @@ from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.reverse import backward_sweeps
 from libdescriptor.compiler.autodiff.shortcuts import Detour
 from libdescriptor.compiler.autodiff.split import split
-from libdescriptor.compiler.autodiff.steps import Steps
+from libdescriptor.compiler.autodiff.steps import forget_steps
 from libdescriptor.compiler.autodiff.sweeps import (
     Sweeps,
     drop_dead_sweeps,
@@ -85,7 +85,7 @@ def _analysed(
                 op.location,
                 "use __enzyme_autodiff or __enzyme_fwddiff, or split only the serial parts",
             )
-    Steps(activity)  # Forgets an inner derivative's checkpoints. A replay would need the caller's memory.
+    forget_steps(activity)  # A replay would need the caller's memory.
     return activity, detour
 
 

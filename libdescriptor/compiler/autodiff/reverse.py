@@ -17,7 +17,7 @@ from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
 from libdescriptor.compiler.autodiff.shadows import Shadows, require_seeds
 from libdescriptor.compiler.autodiff.shortcuts import Kernel
-from libdescriptor.compiler.autodiff.steps import Steps
+from libdescriptor.compiler.autodiff.steps import Steps, forget_steps
 from libdescriptor.compiler.autodiff.sweeps import Sweeps, postpone_last_stores
 from libdescriptor.compiler.autodiff.tape import Decision
 from libdescriptor.compiler.autodiff.threads import Threads, separate_sums
@@ -65,6 +65,7 @@ def reverse(
     """
     activity, detour = analyse(module, function, inputs, "gradient", kernel)
     require_seeds(activity)
+    forget_steps(activity)
     function = activity.pointers.root
     body, directions = function.body, Directions(activity, width)
     adjoint, mirrors, made = backward_sweeps(module, activity, strict, directions)

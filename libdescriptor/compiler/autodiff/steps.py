@@ -33,14 +33,19 @@ def _is_brief(loop: Op) -> bool:
     return loop.name == "for" and (number(loop.args[0]) or _FEW + 1) <= _FEW
 
 
+def forget_steps(activity: Activity) -> None:
+    """Those of an inner derivative, whose tape is about to have other readers."""
+    for op in activity.pointers.walk():
+        for mark in ("steps", "link"):
+            op.attrs.pop(mark, None)
+
+
 class Steps:
     def __init__(self, activity: Activity) -> None:
         self.activity, self.number = activity, next(_numbers)
         self.bodies = {f.body for f in activity.functions}
         repeated = []
         for op in activity.pointers.walk():
-            # An earlier derivative's tape now has other readers.
-            op.attrs.pop("steps", None), op.attrs.pop("link", None)
             if op.name in ops.LOOPS and not _is_brief(op):
                 repeated += [f.body for x in op.blocks[0].walk() for f in activity.callees(x)]
         self.repeated: set[Block] = set()  # The bodies of functions that are called in loops.
