@@ -70,7 +70,7 @@ struct Member {
 struct Team {
     void (*phase)(int64_t, void*);
     void* frame;
-    int size, flags;
+    int size, flags, is_long;
     struct Member* members;
     _Alignas(64) char lock, queue;
     int has_tape;
@@ -210,6 +210,12 @@ static void work(int* id, int* bound, struct Team* team) {
     member = 0, guards = outer;
 }
 
+static int has_long_tape(void) {
+    enum { LONG = 8 << 20 };
+    const struct Chunk* chunk = arena.chunk;
+    return chunk && (arena.top - (uintptr_t)chunk > LONG || (chunk->previous && chunk->previous->size > LONG));
+}
+
 void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int flags) {
     struct Team team = {phase, frame, size, flags & ~(guards ? 0 : GUARDED), .guards = guards};
     if (size == 1 || member) team.flags |= ALONE;
@@ -217,7 +223,7 @@ void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int 
     struct Member members[size];
     for (int i = 0; i < size; i++) members[i].team = &team, members[i].holds = 0;
     void* start = __ld_mark();
-    team.members = members, team.lender = arena;
+    team.members = members, team.lender = arena, team.is_long = has_long_tape();
     const int is_dynamic = omp_get_dynamic();
     if (is_dynamic) omp_set_dynamic(0);
     __ld_omp_request(size);
@@ -226,6 +232,9 @@ void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int 
     arena = team.lender;
     if (!team.has_tape) __ld_release(start);
 }
+
+// Whether the tape so far is too long for the caches.
+int __ld_omp_is_long(void) { return member ? member->team->is_long : has_long_tape(); }
 
 // The number of a dynamic loop's next chunk, or -1. The first counter runs on through all loops of a region, and
 // each thread's own has the chunks of those that it has left. They lie 64 bytes apart.

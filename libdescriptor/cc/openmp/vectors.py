@@ -6,291 +6,130 @@ additions may happen in any order. Other accesses must not meet, which a test be
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from functools import cache
-from itertools import combinations
+from collections.abc import Sequence
+from functools import partial
 
-from libdescriptor.cc.openmp.spans import Spans, streams_of
-from libdescriptor.compiler.backend.arithmetic import calls_libm
+from libdescriptor.cc.openmp.calls import runtime
+from libdescriptor.cc.openmp.loops import Loop, is_plain, moved
+from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
-    accumulate,
-    allocate,
-    apply,
-    branch,
-    cast,
-    compare,
-    effect,
-    emit,
-    into,
-    load,
-    offset,
-    repeat,
-    select,
-    store,
+    accumulate, allocate, apply, branch, cast, compare, effect, emit, into, load, offset, repeat, select, store
 )
-from libdescriptor.compiler.ir.fold import record_and_field
-from libdescriptor.compiler.ir.nodes import (
-    I1,
-    I32,
-    I64,
-    PTR,
-    Block,
-    Op,
-    Type,
-    Value,
-    append,
-    const,
-    number,
-    undef,
-)
-from libdescriptor.compiler.ir.rewrite import definitions, expand, substitute, use_counts
+from libdescriptor.compiler.ir.fold import made_by
+from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, undef
+from libdescriptor.compiler.ir.rewrite import expand, substitute
 
-_MEMORY = ("load", "store", "accumulate")
-_WIDE = (ops.PURE - ops.LANES - ops.DIVISIONS - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
-_KEEP_NAN = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
-_MOST_TESTS = 200
-_MOST_FIELDS = 8
 _STRIP = 16  # Vectors of terms that wait for their turn to be added.
+_LINE = 64
 
 
 def vectorise(body: Block, size: int) -> None:
     """In place, for registers of `size` bytes."""
 
     def rule(op: Op) -> list[Value] | None:
-        loop = _Loop(op, size) if op.name == "for" and all(map(_is_plain, op.blocks[0].walk())) else None
-        return loop.build() if loop and loop.is_worthwhile() else None
+        loop = Loop(op, size) if op.name == "for" and all(map(is_plain, op.blocks[0].walk())) else None
+        return _Builder(loop).build() if loop and loop.is_worthwhile() else None
 
     expand(body, rule)
 
 
-def _is_plain(op: Op) -> bool:
-    is_narrow = all(x.type.bits <= 64 and x.type.lanes == 1 for x in (*op.args, *op.results))
-    return (
-        (op.name in _WIDE or op.name in ops.DIVISIONS)
-        and is_narrow
-        and not calls_libm(op)
-        and "volatile" not in op.attrs
-    )
+class _Builder:
+    """A loop over vectors, and then the old one for the iterations that are left."""
 
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.body, self.is_reversed = loop, loop.body, bool(loop.op.attrs.get("reverse"))
+        self.size = loop.lanes * max(moved(x).size for x in loop.accesses)
+        self.notes = {op: allocate(2 * _STRIP * self.size, "stack", self.size) for op in loop.postponed()}
+        self.risky = loop.at_risk() if loop.reads_first() else []
+        # The processor would wait for these, so each iteration starts those of the next.
+        self.early = loop.slow_start() if self.risky and not self.notes else []
+        later = {x for op in self.body.ops if op not in self.early for x in op.args}
+        handed = (op.result for op in self.early if op.result in later and loop.step(op.result) != 0)
+        self.handed = [x for x in handed if x.type.is_float]
+        self.tapes = [op for op in loop.accesses if self._fills_tape(op)]
+        self.bypasses = compare("ne", runtime("is_long", [], I32)[0], 0) if self.tapes else const(I1, 0)
 
-def _moved(access: Op) -> Type:
-    return (access.result if access.name == "load" else access.args[1]).type
-
-
-class _Loop:
-    def __init__(self, op: Op, size: int) -> None:
-        self.op, self.body = op, op.blocks[0]
-        self.inside = set(definitions(self.body))
-        self.accesses = [x for x in self.body.walk() if x.name in _MEMORY]
-        self.floats = [x for x in self.body.walk() if x.name in ops.PURE and x.result.type.is_float]
-        self.lanes = size // max((_moved(x).size for x in self.accesses if _moved(x).is_float), default=8)
-        self.step = cache(self._step)
-        self.addresses = Counter(x.args[0] for x in self.accesses)
-        self.records = {x: fields for fields in self._records() for x in fields}
-
-    def _step(self, value: Value) -> int | None:
-        """How much a value grows from one iteration to the next, unless an integer wraps."""
-        op = value.op
-        if value not in self.inside or value is self.body.params[0]:
-            return int(value in self.inside)
-        if op is None or op.name == "if":
-            return None
-        steps = [x for x in map(self.step, op.args) if x is not None]
-        if len(steps) < len(op.args):
-            return None
-        if not any(steps):
-            return 0
-        if op.name in ("add", "ptradd", "sub"):
-            step = steps[0] - steps[1] if op.name == "sub" else steps[0] + steps[1]
-        elif op.name in ("mul", "shl") and (k := number(op.args[1])) is not None:
-            step = steps[0] * (k if op.name == "mul" else 1 << (k & 63))
-        else:
-            step = steps[0] if op.name in ("sext", "zext", "trunc") and value.type.bits >= 32 else 0
-        return step if 0 < abs(step) < 1 << 20 else None
-
-    def _records(self) -> list[list[Op]]:
-        """Accesses that between them cover an array of structs, in the order of the fields."""
-        found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
-        for op in self.body.ops:
-            is_free = op.name in _MEMORY and self.addresses[op.args[0]] == 1 and _moved(op).is_float
-            if is_free and not op.attrs.keys() & {"adds", "atomic"}:
-                record, field = record_and_field(op.args[0])
-                found[record, op.name, _moved(op)][field] = op
-        records = []
-        for fields in (x for x in found.values() if 1 < len(x) <= _MOST_FIELDS):
-            first = fields[min(fields)]
-            places = range(min(fields), min(fields) + (self.step(first.args[0]) or 0), _moved(first).size)
-            records += (
-                [[fields[x] for x in places]]
-                if len(places) == len(fields) and set(places) == set(fields)
-                else []
-            )
-        return records
-
-    def is_dense(self, access: Op) -> bool:
-        type = _moved(access)
-        is_atomic = bool(access.attrs.keys() & {"adds", "atomic"})
-        return self.step(access.args[0]) == type.size and type not in (I1, PTR) and not is_atomic
-
-    def is_worthwhile(self) -> bool:
-        count = number(self.op.args[0])
-        scattered = [
-            x
-            for x in self.accesses
-            if not self.is_dense(x) and x not in self.records and self.step(x.args[0]) != 0
-        ]
-        if (
-            (count is not None and count < self.lanes)
-            or not self.accesses
-            or len(self.floats) < 2 * len(scattered)
-        ):
+    def _fills_tape(self, op: Op) -> bool:
+        """Whether it writes an array of the tape from its start, which is then put on a cache line."""
+        array, position = made_by(op.args[0], "ptradd") or (None, None)
+        if op.name != "store" or array is None or position is None or array.op is None or not array.op.attrs.get("once"):
             return False
-        if any(self.step(x.args[0]) != 0 for x in self.body.walk() if x.name == "if"):
+        if not self.loop.is_dense(op) or made_by(position, "mul")[:1] != self.body.params[:1]:
             return False
-        if any(abs(self.step(x.args[0]) or 0) < _moved(x).size for x in self.accesses if x.name == "store"):
-            return False
-        with into([]):
-            return self._carries_sums() and self._test(self.op.args[0]) is not None
+        array.op.attrs["align"] = _LINE
+        return moved(op).is_float
 
-    def _carries_sums(self) -> bool:
-        """Only those of adjoints, whose order is free."""
-        uses = use_counts(self.body)
-        users = {x: op for op in self.body.ops for x in op.args}
-        for value, after in zip(ops.carried(self.op), self.body.yields, strict=True):
-            while value is not after:
-                user = users.get(value)
-                if user is None or uses[value] > 1 or user.name != "fadd" or not self.op.attrs.get("reverse"):
-                    return False
-                value = user.result
-            if uses[after] > 1:
-                return False
-        return True
+    def build(self) -> list[Value]:
+        op, lanes, count = self.loop.op, self.loop.lanes, self.loop.op.args[0]
 
-    def _may_meet(self, a: Op, b: Op) -> bool:
-        return (
-            "reaches" not in a.attrs
-            or "reaches" not in b.attrs
-            or bool(a.attrs["reaches"] & b.attrs["reaches"])
-        )
+        def run() -> list[Value]:
+            vectors = select(self.loop.test() or const(I1, 0), apply("sdiv", count, lanes), 0)
 
-    def _test(self, count: Value) -> Value | None:
-        """Whether the iterations are independent, built at the cursor."""
-        spans, streams = Spans(self.op, (const(I64, 0), count - 1)), streams_of(self.accesses)
-        covering = cache(lambda i: spans.covering(streams[i]))
-        index = {op: i for i, stream in enumerate(streams) for op in stream}
-        pairs = set()
-        for a, b in combinations(self.accesses, 2):
-            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= max(
-                _moved(x).size for x in (a, b)
-            )
-            if {a.name, b.name} not in ({"load"}, {"accumulate"}) and self._may_meet(a, b) and not is_own:
-                pairs.add((index[a], index[b]))
-        regular = [x for x in self.accesses if self.step(x.args[0])]
-        if len(pairs) > _MOST_TESTS or any(spans.of(x.args[0]) is None for x in regular):
-            return None
-        holds: Value = const(I1, 1)
-        for i, k in sorted(pairs):
-            a_span, b_span = covering(i), covering(k)
-            if i == k or a_span is None or b_span is None:
-                return None
-            apart = apply("or", compare("ule", a_span[1], b_span[0]), compare("ule", b_span[1], a_span[0]))
-            holds = apply("and", holds, apart)
-        return apply("and", holds, spans.are_valid)
+            def step(k: Value, *sums: Value) -> list[Value]:
+                return self._strip(k * _STRIP, apply("smin", vectors - k * _STRIP, _STRIP), sums)
 
-    def _postponed(self) -> list[Op]:
-        """A load waits for a store that it overlaps in part. So only one addition to an array stays in the loop."""
-        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
-        return [
-            x
-            for i, x in enumerate(sums)
-            if self.addresses[x.args[0]] == 1 and any(self._may_meet(x, y) for y in sums[:i])
-        ]
+            sums: list[Value] = [const(x.type.wide(lanes), -0.0) for x in op.results]
+            if self.notes:
+                sums = repeat(apply("sdiv", vectors + (_STRIP - 1), _STRIP), step, sums, self.is_reversed)
+            else:
+                sums = self._strip(const(I64, 0), vectors, sums)
+            totals = [emit("reduce", [x], x.type.scalar, by="fadd") for x in sums]
+            return [vectors * lanes, *(x + total for x, total in zip(ops.initial(op), totals, strict=True))]
 
-    def _at_risk(self) -> list[Value]:
-        """The outputs in which a NaN would show, if plain products stood for `smul`. None if one could hide."""
-        tainted: set[Value] = set()
-        written: set[Value] = set()
-        for op in self.body.ops:
-            meets = not tainted.isdisjoint(op.args)
-            if (
-                op.blocks
-                or (meets and op.name not in _KEEP_NAN)
-                or (op.name == "load" and op.args[0] in written)
-            ):
-                return []
-            tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
-            written.update(op.args[:1] if op.name in ops.WRITES else ())
-        outputs = [*(op.args[1] for op in self.body.ops if op.name in ops.WRITES), *self.body.yields]
-        found = [x for x in dict.fromkeys(outputs) if x in tainted]
-        return found if len(found) < sum(op.name == "smul" for op in self.body.ops) else []
+        done, *firsts = branch(compare("sge", count, lanes), run, lambda: [const(I64, 0), *ops.initial(op)])
+        shift_index(self.body, done)
+        for inner in self.body.walk():
+            inner.attrs.pop("unordered", None)
+        return append(Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], op.attrs)).results
 
-    def _iteration(self, first: Value, carried: Sequence[Value], notes: dict[Op, Value]) -> list[Value]:
-        lanes, risky = _Lanes(self, first, carried, notes), self._at_risk()
-        if not risky:
+    def _strip(self, first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
+        last = apply("smax", length - 1, 0)
+
+        def start(i: Value) -> list[Value]:
+            lanes = _Lanes(self, first + i)
+            lanes.run(self.early)
+            return list(map(lanes.vector, self.handed))
+
+        def iteration(i: Value, *carried: Value) -> list[Value]:
+            ahead = start(apply("smax", i - 1, 0) if self.is_reversed else apply("smin", i + 1, last))
+            return self._iteration(first + i, i, carried[: len(sums)], carried[len(sums) :]) + ahead
+
+        def add(op: Op, i: Value) -> None:
+            note, type = offset(self.notes[op], i * (2 * self.size)), moved(op).wide(self.loop.lanes)
+            accumulate(load(PTR, offset(note, self.size)), load(type, note), op.attrs["align"])
+
+        started = start(last if self.is_reversed else const(I64, 0))
+        results = repeat(length, iteration, [*sums, *started], self.is_reversed)
+        for op in self.notes:
+            repeat(length, partial(add, op))
+        return results[: len(sums)]
+
+    def _iteration(self, number: Value, place: Value, sums: Sequence[Value], started: Sequence[Value]) -> list[Value]:
+        """It tries plain products first. A NaN can't vanish on its way out, so a result without one is right."""
+        lanes = _Lanes(self, number, sums, place)
+        if not self.risky:
             return lanes.block(self.body)
         reading = [op for op in self.body.ops if op.name not in ops.WRITES]
 
         def carefully() -> list[Value]:
-            again = _Lanes(self, first, carried, notes)
+            again = _Lanes(self, number, sums)
             again.run(reading)
-            return list(map(again.vector, risky))
+            return list(map(again.vector, self.risky))
 
-        lanes.run(reading, is_careful=False)
-        quick = list(map(lanes.vector, risky))
-        terms = [cast("fpext", x, max(x.type for x in risky)) for x in quick]
+        lanes.run(self.early)
+        for value, vector in zip(self.handed, started, strict=True):
+            lanes.define(value, vector)
+        lanes.run([op for op in reading if op not in self.early], is_careful=False)
+        quick = list(map(lanes.vector, self.risky))
+        terms = [cast("fpext", x, max(x.type for x in self.risky)) for x in quick]
         while len(terms) > 1:
             terms = [*terms[2:], terms[0] + terms[1]]
         has_nan = emit("reduce", [compare("uno", terms[0], 0)], I1, by="or")
-        for value, vector in zip(risky, branch(has_nan, carefully, lambda: quick, rare=True), strict=True):
+        for value, vector in zip(self.risky, branch(has_nan, carefully, lambda: quick, rare=True), strict=True):
             lanes.define(value, vector)
         lanes.run([op for op in self.body.ops if op.name in ops.WRITES])
         return list(map(lanes.vector, self.body.yields))
-
-    def build(self) -> list[Value]:
-        loop, lanes, count = self.op, self.lanes, self.op.args[0]
-        is_reversed, postponed = bool(loop.attrs.get("reverse")), self._postponed()
-        size = lanes * max(_moved(x).size for x in self.accesses)
-        notes = {op: allocate(2 * _STRIP * size, "stack", size) for op in postponed}
-
-        def strip(first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
-            def iteration(i: Value, *carried: Value) -> list[Value]:
-                places = {op: offset(array, i * (2 * size)) for op, array in notes.items()}
-                return self._iteration((first + i) * lanes, carried, places)
-
-            def add(op: Op, i: Value) -> None:
-                note, type = offset(notes[op], i * (2 * size)), op.args[1].type.wide(lanes)
-                accumulate(load(PTR, offset(note, size)), load(type, note), op.attrs["align"])
-
-            results = repeat(length, iteration, sums, is_reversed)
-            for op in postponed:
-                repeat(length, lambda i: add(op, i))  # noqa: B023
-            return results
-
-        def run() -> list[Value]:
-            vectors = select(self._test(count) or const(I1, 0), apply("sdiv", count, lanes), 0)
-
-            def step(k: Value, *sums: Value) -> list[Value]:
-                return strip(k * _STRIP, apply("smin", vectors - k * _STRIP, _STRIP), sums)
-
-            zeros = [const(x.type.wide(lanes), -0.0) for x in loop.results]
-            strips = apply("sdiv", vectors + (_STRIP - 1), _STRIP)
-            sums = (
-                repeat(strips, step, zeros, is_reversed)
-                if postponed
-                else strip(const(I64, 0), vectors, zeros)
-            )
-            totals = [emit("reduce", [x], x.type.scalar, by="fadd") for x in sums]
-            return [vectors * lanes, *(x + total for x, total in zip(ops.initial(loop), totals, strict=True))]
-
-        done, *firsts = branch(compare("sge", count, lanes), run, lambda: [const(I64, 0), *ops.initial(loop)])
-        shift_index(self.body, done)
-        for op in self.body.walk():
-            op.attrs.pop("unordered", None)
-        return append(
-            Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], loop.attrs)
-        ).results
 
 
 def shift_index(body: Block, first: Value) -> None:
@@ -312,12 +151,12 @@ def _joined(scalars: Sequence[Value]) -> Value:
 class _Lanes:
     """One iteration of the vector loop. Each value is made both whole and lane by lane, and most then die."""
 
-    def __init__(self, loop: _Loop, first: Value, carried: Sequence[Value], notes: dict[Op, Value]) -> None:
-        self.loop, self.lanes, self.notes = loop, loop.lanes, notes
+    def __init__(self, builder: _Builder, number: Value, sums: Sequence[Value] = (), place: Value | None = None) -> None:
+        self.builder, self.loop, self.lanes, self.place = builder, builder.loop, builder.loop.lanes, place
         self.vectors: dict[Value, Value] = {}
         self.scalars: dict[Value, list[Value]] = {}
-        self._from_lanes(loop.body.params[0], [first + lane for lane in range(self.lanes)])
-        for value, vector in zip(ops.carried(loop.op), carried, strict=True):
+        self._from_lanes(self.loop.body.params[0], [number * self.lanes + lane for lane in range(self.lanes)])
+        for value, vector in zip(ops.carried(self.loop.op), sums, strict=False):
             self.define(value, vector)
 
     def _from_lanes(self, value: Value, scalars: list[Value]) -> None:
@@ -361,7 +200,7 @@ class _Lanes:
         order = [x for x in self.loop.accesses if x in fields]
         if op is not order[0 if op.name == "load" else -1]:
             return
-        type, count = _moved(op), len(fields) * self.lanes
+        type, count = moved(op), len(fields) * self.lanes
         start = offset(self.lane(op.args, 0)[0], -fields.index(op) * type.size)
         align = min(x.attrs["align"] for x in fields)
         if op.name == "load":
@@ -394,11 +233,20 @@ class _Lanes:
     def _write(self, op: Op) -> None:
         attrs = {key: x for key, x in op.attrs.items() if key != "unordered"}
         pointer, vector = self.lane(op.args, 0)[0], self.vector(op.args[1])
-        if op in self.notes:
-            store(self.notes[op], vector)
-            store(
-                offset(self.notes[op], self.lanes * max(_moved(x).size for x in self.loop.accesses)), pointer
-            )
+        builder = self.builder
+        if op in builder.notes and self.place is not None:
+            note = offset(builder.notes[op], self.place * (2 * builder.size))
+            store(note, vector)
+            store(offset(note, builder.size), pointer)
+        elif op in builder.tapes:
+            # A long tape would only push the arrays out of the caches, and be fetched there first.
+            align = self.lanes * vector.type.size
+            text = f"store {spell(vector.type)} {{1}}, ptr {{0}}, align {align}, !nontemporal !{{{{i32 1}}}}"
+
+            def bypass() -> None:
+                effect("opaque", [pointer, vector], text=text, what="a store")
+
+            branch(builder.bypasses, bypass, lambda: store(pointer, vector))
         elif self.loop.is_dense(op):
             effect(op.name, [pointer, vector], **attrs)
         elif self.loop.step(op.args[0]) == 0:

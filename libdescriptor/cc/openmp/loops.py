@@ -1,0 +1,177 @@
+"""Which innermost loops can run on SIMD lanes, and how they use memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from functools import cache
+from itertools import combinations
+
+from libdescriptor.cc.openmp.spans import Spans, streams_of
+from libdescriptor.compiler.backend.arithmetic import calls_libm
+from libdescriptor.compiler.ir import ops
+from libdescriptor.compiler.ir.build import apply, compare, into
+from libdescriptor.compiler.ir.fold import record_and_field
+from libdescriptor.compiler.ir.nodes import I1, I64, PTR, Op, Type, Value, const, number
+from libdescriptor.compiler.ir.rewrite import definitions, use_counts
+
+_MEMORY = ("load", "store", "accumulate")
+_WIDE = (ops.PURE - ops.LANES - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
+_KEEP_NAN = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
+_MOST_TESTS = 200
+_MOST_FIELDS = 8
+
+
+def is_plain(op: Op) -> bool:
+    is_narrow = all(x.type.bits <= 64 and x.type.lanes == 1 for x in (*op.args, *op.results))
+    return op.name in _WIDE and is_narrow and not calls_libm(op) and not op.attrs.get("volatile")
+
+
+def moved(access: Op) -> Type:
+    return (access.result if access.name == "load" else access.args[1]).type
+
+
+def _is_atomic(access: Op) -> bool:
+    return bool(access.attrs.keys() & {"adds", "atomic"})
+
+
+def _may_meet(a: Op, b: Op) -> bool:
+    return "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
+
+
+class Loop:
+    """A `for` loop of plain ops, for registers of `size` bytes."""
+
+    def __init__(self, op: Op, size: int) -> None:
+        self.op, self.body = op, op.blocks[0]
+        self.inside = set(definitions(self.body))
+        self.accesses = [x for x in self.body.walk() if x.name in _MEMORY]
+        self.lanes = size // max((moved(x).size for x in self.accesses if moved(x).is_float), default=8)
+        self.step = cache(self._step)
+        self.addresses = Counter(x.args[0] for x in self.accesses)
+        self.records = {x: fields for fields in self._records() for x in fields}
+
+    def _step(self, value: Value) -> int | None:
+        """How much a value grows from one iteration to the next, unless an integer wraps."""
+        op = value.op
+        if value not in self.inside or value is self.body.params[0]:
+            return int(value in self.inside)
+        if op is None or op.name == "if":
+            return None
+        steps = [x for x in map(self.step, op.args) if x is not None]
+        if len(steps) < len(op.args):
+            return None
+        if not any(steps):
+            return 0
+        if op.name in ("add", "ptradd", "sub"):
+            step = steps[0] - steps[1] if op.name == "sub" else steps[0] + steps[1]
+        elif op.name in ("mul", "shl") and (k := number(op.args[1])) is not None:
+            step = steps[0] * (k if op.name == "mul" else 1 << (k & 63))
+        else:
+            step = steps[0] if op.name in ("sext", "zext", "trunc") and value.type.bits >= 32 else 0
+        return step if 0 < abs(step) < 1 << 20 else None
+
+    def _records(self) -> list[list[Op]]:
+        """Accesses that between them cover an array of structs, in the order of the fields."""
+        found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
+        for op in self.body.ops:
+            if op.name in _MEMORY and self.addresses[op.args[0]] == 1 and moved(op).is_float and not _is_atomic(op):
+                record, field = record_and_field(op.args[0])
+                found[record, op.name, moved(op)][field] = op
+        records = []
+        for fields in (x for x in found.values() if 1 < len(x) <= _MOST_FIELDS):
+            first = fields[min(fields)]
+            places = range(min(fields), min(fields) + (self.step(first.args[0]) or 0), moved(first).size)
+            if len(places) == len(fields) and set(places) == set(fields):
+                records.append([fields[x] for x in places])
+        return records
+
+    def is_dense(self, access: Op) -> bool:
+        type = moved(access)
+        return self.step(access.args[0]) == type.size and type not in (I1, PTR) and not _is_atomic(access)
+
+    def is_worthwhile(self) -> bool:
+        count, work = number(self.op.args[0]), [x for x in self.body.walk() if x.name in ops.PURE]
+        whole = [x for x in self.accesses if self.is_dense(x) or x in self.records or self.step(x.args[0]) == 0]
+        scattered = len(self.accesses) - len(whole)
+        if not self.accesses or sum(x.result.type.is_float for x in work) < 2 * scattered:
+            return False
+        if any(self.step(x.args[0]) != 0 for x in self.body.walk() if x.name == "if"):
+            return False
+        if any(abs(self.step(x.args[0]) or 0) < moved(x).size for x in self.accesses if x.name == "store"):
+            return False
+        with into([]):
+            return (count is None or count >= self.lanes) and self._carries_sums() and self.test() is not None
+
+    def _carries_sums(self) -> bool:
+        """Only those of adjoints, whose order is free."""
+        uses = use_counts(self.body)
+        users = {x: op for op in self.body.ops for x in op.args}
+        for value, after in zip(ops.carried(self.op), self.body.yields, strict=True):
+            while value is not after:
+                user = users.get(value)
+                if user is None or uses[value] > 1 or user.name != "fadd" or not self.op.attrs.get("reverse"):
+                    return False
+                value = user.result
+            if uses[after] > 1:
+                return False
+        return True
+
+    def test(self) -> Value | None:
+        """Whether the iterations may run in any order, built at the cursor. None if that can't be told."""
+        spans, streams = Spans(self.op, (const(I64, 0), self.op.args[0] - 1)), streams_of(self.accesses)
+        covering = cache(lambda i: spans.covering(streams[i]))
+        index = {op: i for i, stream in enumerate(streams) for op in stream}
+        pairs = set()
+        for a, b in combinations(self.accesses, 2):
+            size = max(moved(a).size, moved(b).size)
+            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= size
+            if {a.name, b.name} not in ({"load"}, {"accumulate"}) and _may_meet(a, b) and not is_own:
+                pairs.add((index[a], index[b]))
+        regular = [x for x in self.accesses if self.step(x.args[0])]
+        if len(pairs) > _MOST_TESTS or any(spans.of(x.args[0]) is None for x in regular):
+            return None
+        holds: Value = const(I1, 1)
+        for i, k in sorted(pairs):
+            one, other = covering(i), covering(k)
+            if i == k or one is None or other is None:
+                return None
+            holds = apply("and", holds, apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0])))
+        return apply("and", holds, spans.are_valid)
+
+    def postponed(self) -> list[Op]:
+        """Additions to an array that is added to already: a load waits for a store that it overlaps in part."""
+        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
+        free = [(i, x) for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1]
+        return [x for i, x in free if any(_may_meet(x, earlier) for earlier in sums[:i])]
+
+    def reads_first(self) -> bool:
+        """Whether an iteration could do all its writing last."""
+        written: set[Value] = set()
+        for op in self.body.ops:
+            if op.blocks or (op.name == "load" and op.args[0] in written):
+                return False
+            written.update(op.args[:1] if op.name in ops.WRITES else ())
+        return True
+
+    def at_risk(self) -> list[Value]:
+        """The outputs in which a NaN would show, if plain products stood for `smul`. Empty if one could hide."""
+        tainted: set[Value] = set()
+        for op in self.body.ops:
+            meets = not tainted.isdisjoint(op.args)
+            if meets and op.name not in _KEEP_NAN:
+                return []
+            tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
+        outputs = [*(op.args[1] for op in self.body.ops if op.name in ops.WRITES), *self.body.yields]
+        found = [x for x in dict.fromkeys(outputs) if x in tainted]
+        return found if len(found) < sum(op.name == "smul" for op in self.body.ops) else []
+
+    def slow_start(self) -> list[Op]:
+        """The roots and divisions, and all that they need."""
+        slow = [op for op in self.body.ops if op.name in ("sqrt", "fdiv") and self.step(op.result) != 0]
+        found = set(slow)
+        for op in slow:
+            needed = [*(x.op for x in op.args if x in self.inside and x.op), *self.records.get(op, ())]
+            slow += [x for x in dict.fromkeys(needed) if x not in found]
+            found.update(needed)
+        return [op for op in self.body.ops if op in found]
