@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 Results = dict[str, Any]
 
 _ATOMS_A_THREAD = 1024  # With more, their lists and periodic images outgrow the cache.
-_ATOMS_ON_A_DEVICE = 1 << 18  # About as many as a GPU runs at once.
+_DEVICE_SCALE = 32  # Then a chunk has about as many atoms as a GPU runs at once.
 
 
 def compute(calc: ModelCalculator, structures: Atoms | Iterable[Atoms]) -> Any:
     batch, found = Batch(structures), list[Results]()
     calc._follow_edits()
-    most = _ATOMS_ON_A_DEVICE if calc.device != "cpu" else _ATOMS_A_THREAD * calc._model.thread_count
-    for first, chunk in chunks_of(batch.structures, 1, most):
+    chunks = chunks_of(batch.structures, 1, _ATOMS_A_THREAD * calc._model.thread_count)
+    if calc._model.execution.is_on_device:
+        chunks = chunks_of(batch.structures, 1, scale=_DEVICE_SCALE)
+    for first, chunk in chunks:
         try:
             if calc._joins:
                 found += _together(calc, chunk)

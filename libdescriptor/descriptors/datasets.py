@@ -30,13 +30,15 @@ class Describer(Protocol):
     def compute(self, atoms: Atoms) -> Floats: ...
 
 
-def chunks_of(structures: Iterable[Atoms], width: int, most_atoms: float = math.inf) -> Iterator[Chunk]:
-    limit = min(most_atoms, _CHUNK_ATOMS, _CHUNK_VALUES // width)
+def chunks_of(
+    structures: Iterable[Atoms], width: int, most_atoms: float = math.inf, scale: int = 1
+) -> Iterator[Chunk]:
+    limit = min(most_atoms, scale * _CHUNK_ATOMS, _CHUNK_VALUES // width)
     chunk, atoms = Chunk(0, []), 0
     for number, structure in enumerate(structures):
         chunk.structures.append(structure)
         atoms += len(structure)
-        if atoms >= limit or len(chunk.structures) == _CHUNK_FRAMES:
+        if atoms >= limit or len(chunk.structures) == scale * _CHUNK_FRAMES:
             yield chunk
             chunk, atoms = Chunk(number + 1, []), 0
     if chunk.structures:

@@ -84,9 +84,11 @@ class Evaluator:
         numbers = integers(numbers, "numbers", len(floats(positions, "positions", None, 3)))
         counts = integers([len(numbers)] if sizes is None else sizes, "sizes", None)
         species = self.elements.species(numbers, counts)
-        kind = Neighbors
+        kind: type[Neighbors] = Neighbors
         if self.execution.is_on_device:
-            from libdescriptor.engine.device.neighbors import DeviceNeighbors as kind
+            from libdescriptor.engine.device.neighbors import DeviceNeighbors
+
+            kind = DeviceNeighbors
         return kind(positions, species, cell, pbc, counts, skin=skin, max_neighbors=self.max_neighbors)
 
     def neighbors_of(self, structures: Sequence[ase.Atoms], *, skin: float = 0.0) -> Neighbors:

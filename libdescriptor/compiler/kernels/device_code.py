@@ -141,7 +141,7 @@ def _device_kernel(source: KernelSource, request: Request) -> DeviceKernel:
         return {"text": text + function, "signatures": {info.symbol: signature}, "info": asdict(info)}
 
     stored = _cached_json(("device", source, request), make)
-    fields = {name: tuple(x) if isinstance(x, list) else x for name, x in stored["info"].items()}
+    fields = stored["info"] | {name: tuple(stored["info"][name]) for name in ("failures", "kinds")}
     return DeviceKernel(_thread_code(stored), KernelInfo(**fields))
 
 

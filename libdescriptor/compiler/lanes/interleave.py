@@ -38,6 +38,7 @@ from libdescriptor.compiler.lanes.layout import in_pieces
 # Bytes. The driver sets a frame aside for every thread that could be running: 270,000 on an H100.
 _LARGEST_FRAME = 16384
 _MARK = 1 << 62
+_MISALIGNED = {"kind": "undefined", "message": "uses a number that isn't aligned, which a device can't"}
 _SHIFT = WARP.bit_length() - 1
 
 
@@ -110,7 +111,10 @@ class _Layout:
         return pointer
 
     def address(self, targets: Targets, pointer: Value, size: int) -> Value:
-        """Where an aligned scalar really is."""
+        """Where a scalar really is. A GPU stops for good at one that isn't aligned."""
+        if any(place.offset % size or place.stride % size for place in targets.values()):
+            excess = apply("and", cast("ptrtoint", pointer, I64), size - 1)
+            branch(compare("ne", excess, 0), lambda: effect("fail", [], **_MISALIGNED).results, rare=True)
 
         def scaled(position: Value) -> Value:
             if size == CELL:

@@ -120,5 +120,13 @@ class Cuda(Device):
 
     def _run(self, function: Any, threads: int, values: Sequence[Any]) -> None:
         words = [np.uint64(x.address if x else 0) if x is None or isinstance(x, Array) else x for x in values]
+        launch = partial(function, (-(-threads // BLOCK),), (BLOCK,), (np.int64(threads), *words))
         with self._current():
-            function((-(-threads // BLOCK),), (BLOCK,), (np.int64(threads), *words))
+            try:
+                launch()
+            except self._cupy.cuda.driver.CUDADriverError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                # The threads' frames come from outside the pool, which may hold memory that is not in use.
+                self._cupy.get_default_memory_pool().free_all_blocks()
+                launch()

@@ -44,7 +44,13 @@ class DeviceNeighbors(Neighbors):
         max_neighbors: int,
     ) -> None:
         super().__init__(positions, species, cell, pbc, sizes, skin=skin, max_neighbors=max_neighbors)
-        self._fixed = species, flags_of(pbc, len(sizes)).copy(), sizes.copy(), skin, max_neighbors
+        self._fixed: tuple[Any, ...] = (
+            species,
+            flags_of(pbc, len(sizes)).copy(),
+            sizes.copy(),
+            skin,
+            max_neighbors,
+        )
         self._positions, self._cells = np.array(positions, float), cells_of(cell, len(sizes)).copy()
         self._resident = _Resident()
         self._least_reach = 0.0
@@ -83,7 +89,7 @@ class DeviceNeighbors(Neighbors):
                 resident.positions = self._positions
             given = Given(*(None if x is None else device.upload(x) for x in inputs))
             try:
-                on_device = evaluate(terms, request, listed, given, reach=self._least_reach, **options)
+                on_device: Any = evaluate(terms, request, listed, given, reach=self._least_reach, **options)
             except BaseException as error:
                 if not isinstance(error, KernelError):  # It may have stopped with its flags unread.
                     resident.listed = None

@@ -223,10 +223,10 @@ class _Sweep:
         }
         chunk, lanes = self._workspace(listed, rows, arguments["scratch"])
         arguments |= dict.fromkeys(("out", "out_dot", "r_bar")) | lanes | sums
-        gathering = arguments | ({} if term.source.species > 1 else {"species": None})
-        scattering = arguments | {"r_bar_first": None}
+        gathering = arguments | {"species": lanes["species"] if term.source.species > 1 else None}
+        scattering: dict[str, Any] = arguments | {"r_bar_first": None}
         if "r_bar_dot" in lanes:
-            scattering |= {"r_bar": lanes["r_bar_dot"], "r_bar_first": lanes.get("r_bar")}
+            scattering.update(r_bar=lanes["r_bar_dot"], r_bar_first=lanes.get("r_bar"))
         steps = [(helpers, "gather", gathering)]
         for name in request.reads:
             if name.startswith("out"):

@@ -147,6 +147,10 @@ def test_other_refusals(cupy, monkeypatch):
         cupy.cuda.runtime.memsetAsync = failing(status)
         with pytest.raises(error, match="cuda:1"):
             gpu.zeros(1)
+    tries = [failing(2), lambda *_: tries.append("launched")]
+    cupy.get_default_memory_pool().free_all_blocks = lambda: tries.append("freed")
+    gpu._run(lambda *_: tries.pop(0)(), 1, [])
+    assert tries == ["freed", "launched"]
     monkeypatch.setattr(gpu, "_process", 0)
     with pytest.raises(ld.DeviceError, match="fork"):
         gpu.empty(1)
@@ -176,6 +180,7 @@ def test_the_real_cupy_has_what_we_call():
         assert hasattr(real.cuda.runtime, name)
     assert real.cuda.driver.CUDADriverError and real.cuda.get_current_stream and real.cuda.Stream.synchronize
     assert real.cuda.Module.load and real.cuda.Module.get_function and real.cuda.MemoryPool.free_bytes
+    assert real.cuda.MemoryPool.free_all_blocks
     assert real.cuda.Device.mem_info and real.cuda.Device.compute_capability
     assert issubclass(real.cuda.memory.OutOfMemoryError, MemoryError)
     if not real.cuda.runtime.driverGetVersion():

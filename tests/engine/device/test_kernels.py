@@ -66,19 +66,21 @@ def kernels(text, device):
     return [Kernel(source(text), ["Si", "C"], PARAMETERS, execution=Execution(x)) for x in (device, "cpu")]
 
 
-def in_the_same_order(neighbors, atoms):
-    """A device's list of a molecule, for the CPU. These kernels depend on the neighbours' order."""
+def rows_of(neighbors):
+    """Each atom's neighbours in the device's order, on which these kernels depend."""
     listed = neighbors._resident.listed
     links, points, centers, counts = (
         listed.device.download(listed.arrays[name]) for name in ("links", "points", "centers", "counts")
     )
     atom_in = points.view(np.int32)[7::8]
-    rows = {
-        atom_in[slot]: atom_in[links[k // 32, : counts[k], k % 32] % 2**30] for k, slot in enumerate(centers)
-    }
-    rows = [rows[atom] for atom in range(len(atoms))]
-    centers, counts = range(len(atoms)), [len(row) for row in rows]
-    return Neighbors.given(atoms.positions, 1 * (atoms.numbers == 6), centers, counts, np.concatenate(rows))
+    return [atom_in[links[k // 32, : counts[k], k % 32] % 2**30] for k in np.argsort(atom_in[centers])]
+
+
+def in_the_same_order(neighbors, atoms):
+    rows, species = rows_of(neighbors), 1 * (atoms.numbers == 6)
+    return Neighbors.given(
+        atoms.positions, species, range(len(atoms)), [*map(len, rows)], np.concatenate(rows)
+    )
 
 
 def check_gradients(text, device):
@@ -93,9 +95,7 @@ def test_memory_of_every_kind(device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["compacted_vector_of_structs", "complex_numbers_and_struct_copies", "mixed_sizes"]
-)
+@pytest.mark.parametrize("name", ["vector_that_outgrows_other_lanes", "mixed_sizes"])
 def test_kernels_as_users_write_them(device, name):
     check_gradients(CASES[name], device)
 
@@ -112,7 +112,16 @@ def test_the_librarys_sorts(device):
         for (int j = 0; j < 3 * n; ++j) sum += p[0] * j * j * x[j] * order[j / 3];
         return sum;
     }"""
-    check_gradients(text, device)
+    kernel, expected = kernels(text, device)[0], []
+    found = kernel.forces(neighbors := kernel.neighbors_of([GAS]))
+    for center, row in zip(GAS.positions, rows_of(neighbors), strict=True):
+        x, order = (
+            -np.sort(center - GAS.positions[row], None),
+            np.argsort(GAS.numbers[row] == 6, kind="stable"),
+        )
+        expected.append(PARAMETERS[0] * np.arange(len(x)) ** 2 * x @ np.repeat(order, 3))
+    assert_same(found.energies, np.array(expected))
+    assert np.trace(found.virial[0]) == pytest.approx(sum(expected), rel=1e-10)  # The energy is of degree 1.
 
 
 def test_a_kernel_in_python(device):
@@ -159,6 +168,14 @@ def test_scratch_grows_up_to_a_limit_and_loops_end(device, faulty):
     assert caught.value.kind == "endless"
     calc.set(fault=0)
     assert calc.get_potential_energy(dimer(2.0)) == 48
+
+
+def test_a_number_out_of_line_is_an_error(device):
+    text = "ENERGY { char c[n + 32]; std::memset(c, 1, n + 32);\n return p[0] * *(const int*)(c + n); }"
+    kernel = kernels(text, device)[0]
+    assert kernel.values(kernel.neighbors_of([dimer(9.0)]))[0] == PARAMETERS[0] * 0x01010101
+    with pytest.raises(KernelError, match=r"case.cpp:2:.*isn't aligned"):
+        kernel.values(kernel.neighbors_of([dimer(2.0)]))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The list on a device: any cell, its skin, its limits, and launches in chunks."""
 
+import re
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -9,7 +11,7 @@ from libdescriptor.compiler.kernels.request import FORCES
 from libdescriptor.engine.device.lists import DeviceList
 from libdescriptor.engine.device.opening import open_device
 from libdescriptor.engine.device.terms import enqueue, evaluate
-from tests.calculators.cases import SHEAR, diamond, dimer, strained
+from tests.calculators.cases import ROOT, SHEAR, diamond, dimer, strained
 from tests.engine.device.twins import SHAPES, assert_same, assert_same_results, noise, results
 
 
@@ -130,3 +132,11 @@ def test_steps_need_no_wait_and_a_stale_list_does_nothing(device, monkeypatch):
     assert not holds and not forces.any()
     assert_same(opened.download(evaluate(terms, FORCES, listed).gradient), -EnzymeSW().get_forces(atoms))
     assert listed.builds == 2
+
+
+def test_the_manual(capsys):
+    for page in ("devices.md", "runtime.md"):
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        exec(next(x for x in re.findall(r"```python\n(.*?)```", text, re.DOTALL) if "emulated" in x), {})
+    first, second = re.findall(r"-[\d.]+", capsys.readouterr().out)
+    assert [float(first) / 8000, float(second)] == pytest.approx([-4.3366] * 2, abs=1e-4)
