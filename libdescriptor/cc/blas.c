@@ -58,7 +58,8 @@ static long most(long a, long b) { return a > b ? a : b; }
 static Matrix transposed(Matrix x) { return (Matrix){x.at, x.columns, x.rows, x.across, x.down, x.above, x.below}; }
 
 static Matrix block(Matrix x, long i, long j, long rows, long columns) {
-    return (Matrix){x.at + i * x.down + j * x.across, rows, columns, x.down, x.across, x.below + j - i, x.above - j + i};
+    real* at = x.at + i * x.down + j * x.across;
+    return (Matrix){at, rows, columns, x.down, x.across, x.below + j - i, x.above - j + i};
 }
 
 static int is_empty(Matrix x) {
@@ -97,6 +98,7 @@ static int align(Matrix* x, Matrix* y) {
 }
 
 static void scale(Matrix y, real factor) {
+    if (is_empty(y)) return;
     if (is_by_rows(y)) y = transposed(y);
     if (y.rows > 1 && !y.down) {
         fputs("libdescriptor: BLAS overwrites an active vector whose stride is 0: give it a stride\n", stderr);

@@ -37,6 +37,7 @@ enum { ANY_TAG = -1, UNDEFINED = -32766, LONGEST_NAME = 256 };
 typedef Handle Comm, Type, Op, Request;
 typedef const int* Counts;
 
+double MPI_Wtime(void);
 int MPI_Abort(Comm, int);
 int MPI_Comm_rank(Comm, int*), MPI_Comm_size(Comm, int*), MPI_Comm_test_inter(Comm, int*);
 int MPI_Comm_get_attr(Comm, int, void*, int*), MPI_Comm_free(Comm*), MPI_Type_free(Type*);
@@ -47,6 +48,7 @@ int MPI_Pack(const void*, int, Type, void*, int, int*, Comm);
 int MPI_Unpack(const void*, int, int*, void*, int, Type, Comm);
 
 int MPI_Isend(const void*, int, Type, int, int, Comm, Request*);
+int MPI_Issend(const void*, int, Type, int, int, Comm, Request*);
 int MPI_Recv(void*, int, Type, int, int, Comm, Status*);
 int MPI_Irecv(void*, int, Type, int, int, Comm, Request*), MPI_Recv_init(void*, int, Type, int, int, Comm, Request*);
 int MPI_Probe(int, int, Comm, Status*), MPI_Iprobe(int, int, Comm, int*, Status*);

@@ -51,19 +51,18 @@ typedef struct Event {
 
 static _Thread_local Call next;
 static _Thread_local Event** events;
-static _Thread_local int has_started;  // Whether this thread has called a derivative.
 
+void EXPORT(at)(const char* where) { next.where = where; }
 void EXPORT(record)(Event** list) { *(events = list) = 0; }
 
-OUTLINED void stop(const Call* call, const char* reason) {
-    fprintf(stderr, "%.*s %s\n", (int)strlen(call->where) - 1, call->where, reason);
-    MPI_Abort(WORLD, 1);
-    abort();
+static void say(const char* where, const char* text) {
+    fprintf(stderr, "%.*s %s\n", (int)strlen(where) - 1, where, text);
 }
 
-void EXPORT(at)(const char* where) {
-    next.where = where;
-    if (!has_started) stop(&next, "runs on a worker thread: call it under `omp master`, or outside the parallel region");
+OUTLINED void stop(const Call* call, const char* reason) {
+    say(call->where, reason);
+    MPI_Abort(WORLD, 1);
+    abort();
 }
 
 void EXPORT(lane)(int is_backward, int is_strict, char* sent, char* received) {

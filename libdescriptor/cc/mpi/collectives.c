@@ -14,10 +14,12 @@ OUTLINED int* packed_counts(const Event* event, const Side* side) {
 
 // The collective, or its transpose, on each lane. Every reduction is a sum.
 OUTLINED void exchange(const Event* event, int is_backward) {
-    const Side *from = is_backward ? &event->received : &event->sent, *to = is_backward ? &event->sent : &event->received;
+    const Side* from = is_backward ? &event->received : &event->sent;
+    const Side* to = is_backward ? &event->sent : &event->received;
     const Type type = event->width == 8 ? DOUBLE : FLOAT;
     const Comm comm = event->comm;
-    const int given = from->bytes / event->width, taken = to->bytes / event->width, root = event->root, n = event->ranks;
+    const int given = from->bytes / event->width, taken = to->bytes / event->width;
+    const int root = event->root, n = event->ranks;
     EACH_LANE(&event->call, is_backward) {
         void* mark = __ld_mark();
         char *in = scratch(from->bytes), *out = scratch(to->bytes);
@@ -81,8 +83,10 @@ int EXPORT(Bcast)(void* buffer, int count, Type type, int root, Comm comm) {
 OUTLINED void reduce(int kind, const void* values, void* buffer, int count, Counts counts, Type type, Op op, int root,
                      Comm comm) {
     Event event = begin(kind, root, comm);
-    event.sent = side(values == IN_PLACE ? RECEIVED : SENT, type, kind == REDUCE_SCATTER ? event.ranks : 1, count, counts, 0);
-    if (kind != REDUCE || event.rank == root) event.received = whole(RECEIVED, type, counts ? counts[event.rank] : count);
+    const int pieces = kind == REDUCE_SCATTER ? event.ranks : 1;
+    event.sent = side(values == IN_PLACE ? RECEIVED : SENT, type, pieces, count, counts, 0);
+    if (kind != REDUCE || event.rank == root)
+        event.received = whole(RECEIVED, type, counts ? counts[event.rank] : count);
     derive(&event, values, buffer, op);
 }
 
@@ -109,7 +113,8 @@ int EXPORT(Reduce_scatter_block)(const void* values, void* buffer, int count, Ty
 OUTLINED void gather(int kind, const void* values, int count, Type type, void* buffer, int each, Counts counts,
                      Counts starts, Type wanted, int root, Comm comm) {
     Event event = begin(kind, root, comm);
-    if (kind == ALLGATHER || event.rank == root) event.received = side(RECEIVED, wanted, event.ranks, each, counts, starts);
+    if (kind == ALLGATHER || event.rank == root)
+        event.received = side(RECEIVED, wanted, event.ranks, each, counts, starts);
     event.sent = values == IN_PLACE ? piece_of(event.received, event.rank) : whole(SENT, type, count);
     derive(&event, values, buffer, SUM);
 }
@@ -144,7 +149,8 @@ OUTLINED void scatter(const void* values, int each, Counts counts, Counts starts
     derive(&event, values, buffer, SUM);
 }
 
-int EXPORT(Scatter)(const void* values, int each, Type type, void* buffer, int count, Type wanted, int root, Comm comm) {
+int EXPORT(Scatter)(const void* values, int each, Type type, void* buffer, int count, Type wanted, int root,
+                    Comm comm) {
     scatter(values, each, 0, 0, type, buffer, count, wanted, root, comm);
     return MPI_Scatter(values, each, type, buffer, count, wanted, root, comm);
 }

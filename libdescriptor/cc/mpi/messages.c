@@ -5,7 +5,7 @@
 // Tangents and adjoints travel as *notes*, under the largest tag, and the program's wildcards never see them.
 #include <sched.h>
 
-enum { SEND = -1, RECEIVE = -2 };
+enum { SEND = -1, RECEIVE = -2, SECONDS_BEFORE_NOTICE = 60 };
 
 typedef struct Note {
     struct Note* next;
@@ -18,6 +18,7 @@ typedef struct Outgoing {
     struct Outgoing* next;
     Request request;
     void* memory;
+    const char* where;
 } Outgoing;
 
 // `token` is the request that the program holds. A probe has no datatype.
@@ -48,23 +49,35 @@ OUTLINED void* memory(long bytes) {
     return made;
 }
 
+// A rank that runs the plain function never answers, and only a long wait can show that.
+OUTLINED void keep_waiting(const char* where, double* due) {
+    if (!*due) *due = MPI_Wtime() + SECONDS_BEFORE_NOTICE;
+    if (MPI_Wtime() < *due) return;
+    say(where, "has waited a minute for the other rank, which must be in a derivative of the same mode too");
+    *due = __builtin_inf();
+}
+
 OUTLINED void retire_sends(int waits) {
-    for (int is_done = 1; outgoing;) {
-        waits ? MPI_Wait(&outgoing->request, NO_STATUS) : MPI_Test(&outgoing->request, &is_done, NO_STATUS);
-        if (!is_done) return;
-        Outgoing* done = outgoing;
-        outgoing = done->next;
-        free(done->memory), free(done);
+    for (double due = 0; outgoing;) {
+        Outgoing* first = outgoing;
+        int is_done;
+        MPI_Test(&first->request, &is_done, NO_STATUS);
+        if (!is_done && !waits) return;
+        if (is_done)
+            outgoing = first->next, free(first->memory), free(first);
+        else
+            keep_waiting(first->where, &due);
     }
 }
 
-// It frees `data` later.
-OUTLINED int post(void* data, int count, Type type, int rank, int tag, Comm comm) {
+// It frees `data` later. An adjoint must be taken, or it would stay behind and pass for a later one.
+OUTLINED int post(const Event* event, void* data, int count, Type type, int tag, int is_adjoint) {
     Outgoing* sending = memory(sizeof *sending);
-    *sending = (Outgoing){0, NO_REQUEST, data};
+    *sending = (Outgoing){0, NO_REQUEST, data, event->call.where};
     *(outgoing ? &last_outgoing->next : &outgoing) = sending;
     last_outgoing = sending;
-    const int error = MPI_Isend(data, count, type, rank, tag, comm, &sending->request);
+    const int error =
+        (is_adjoint ? MPI_Issend : MPI_Isend)(data, count, type, event->root, tag, event->comm, &sending->request);
     retire_sends(0);
     return error;
 }
@@ -81,7 +94,7 @@ OUTLINED void post_note(const Event* event, int is_backward) {
         (is_backward ? give_adjoints : give_tangents)(event, lane, packed);
         packed += each;
     }
-    post(note, sizeof *note + bytes, BYTE, event->root, note_tag(), event->comm);
+    post(event, note, sizeof *note + bytes, BYTE, note_tag(), is_backward);
 }
 
 OUTLINED void set_aside(const Status* found, Comm comm) {
@@ -99,16 +112,17 @@ OUTLINED void take_note(const Event* event, int is_backward) {
     const long each = is_backward ? event->sent.bytes : event->received.bytes;
     const long bytes = each * lanes(&event->call, is_backward);
     for (Note** link = &early; bytes; link = &(*link)->next) {
-        if (!*link) {
+        for (double due = 0; !*link;) {
             Status found;
-            MPI_Probe(event->root, note_tag(), event->comm, &found);
-            set_aside(&found, event->comm);
+            int is_there;
+            MPI_Iprobe(event->root, note_tag(), event->comm, &is_there, &found);
+            is_there ? set_aside(&found, event->comm) : keep_waiting(event->call.where, &due);
         }
         Note* note = *link;
         if (note->comm != event->comm || note->source != event->root || note->tag != event->tag ||
             note->is_backward != is_backward)
             continue;
-        if (note->bytes != bytes) stop(&event->call, "meets a rank that takes another derivative: take the same on both");
+        if (note->bytes != bytes) stop(&event->call, "meets a rank in another kind of derivative: take the same");
         char* packed = note->data;
         EACH_LANE(&event->call, is_backward) {
             is_backward ? take_adjoints(event, lane, packed) : take_tangents(event, lane, packed);
@@ -119,7 +133,8 @@ OUTLINED void take_note(const Event* event, int is_backward) {
     }
 }
 
-OUTLINED int send(const Call* call, int buffer, const void* values, int count, Type type, int rank, int tag, Comm comm) {
+OUTLINED int send(const Call* call, int buffer, const void* values, int count, Type type, int rank, int tag,
+                  Comm comm) {
     if (rank == PROC_NULL) return 0;
     if (tag == note_tag()) stop(call, "uses the tag MPI_TAG_UB, which derivatives need: use a smaller one");
     Event event = {.mark = __ld_mark(), .kind = SEND, .root = rank, .tag = tag, .comm = comm, .call = *call};
@@ -127,7 +142,7 @@ OUTLINED int send(const Call* call, int buffer, const void* values, int count, T
     const int is_carrying = carries(&event, values), is_plain = event.sent.is_plain;
     char* copy = memory(event.sent.bytes);
     pack(&event.sent, values, copy);
-    const int error = post(copy, is_plain ? count : event.sent.bytes, is_plain ? type : PACKED, rank, tag, comm);
+    const int error = post(&event, copy, is_plain ? count : event.sent.bytes, is_plain ? type : PACKED, tag, 0);
     if (is_carrying) post_note(&event, 0);
     conclude(&event, is_carrying);
     return error;
@@ -267,7 +282,9 @@ OUTLINED int finish_some(int count, Request* requests, int most, int* indices, S
     for (int done = 0, active = 0;; sched_yield()) {
         for (int i = 0; i < count && done < most; i++) {
             active += requests[i] != NO_REQUEST;
-            if (requests[i] != NO_REQUEST && is_ready(requests[i])) wait_for(requests + i, statuses, done), indices[done++] = i;
+            if (requests[i] == NO_REQUEST || !is_ready(requests[i])) continue;
+            wait_for(requests + i, statuses, done);
+            indices[done++] = i;
         }
         if (done || !active || !waits) return active ? done : UNDEFINED;
     }

@@ -43,5 +43,5 @@ void EXPORT(finish)(int is_last) {
         first->release(&first->handle);
         free(first);
     }
-    events = 0, has_started = 1;
+    events = 0;
 }

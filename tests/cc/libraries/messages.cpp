@@ -56,7 +56,8 @@ static double wildcards(const double* x) {
     double y[N], z[N], sum = 0;
     if (rank == 0 && ranks > 1) MPI_Send(x, 2, MPI_DOUBLE, ranks - 1, 9, WORLD);
     if (rank) MPI_Send(x, rank, MPI_DOUBLE, 0, rank, WORLD), MPI_Send(x + 1, rank, MPI_DOUBLE, 0, rank, WORLD);
-    if (rank && rank == ranks - 1) MPI_Recv(y, N, MPI_DOUBLE, 0, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE), sum = weighed(y, 2);
+    if (rank && rank == ranks - 1)
+        MPI_Recv(y, N, MPI_DOUBLE, 0, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE), sum = weighed(y, 2);
     for (int k = 1, seen[MOST] = {}; rank == 0 && k < ranks; k++) {
         MPI_Request request;
         MPI_Status statuses[2];
@@ -113,7 +114,8 @@ static double constants(const double* x) {
     double y[2];
     MPI_Sendrecv(rank % 2 ? table : x, 2, MPI_DOUBLE, right, 0, y, 2, MPI_DOUBLE, left, 0, WORLD, MPI_STATUS_IGNORE);
     int count = 1;
-    MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_PROD, WORLD), MPI_Scan(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_PROD, WORLD);
+    MPI_Scan(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, WORLD);
     return y[0] * y[1] * x[3] * count;
 }
 
@@ -144,7 +146,8 @@ static double reductions(const double* x) {
 }
 
 static double gathers(const double* x) {
-    const int counts[MOST] = {2, 0, 1, 2}, starts[MOST] = {5, 0, 3, 0}, overlapping[MOST] = {1, 0, 2, 2}, root = ranks - 1;
+    const int counts[MOST] = {2, 0, 1, 2}, starts[MOST] = {5, 0, 3, 0}, overlapping[MOST] = {1, 0, 2, 2};
+    const int root = ranks - 1;
     int each[MOST], places[MOST];
     for (int r = 0; r < ranks; r++) each[r] = (r + rank) % 2 + 1, places[r] = 2 * (ranks - 1 - r);
     double sum = 0;
@@ -219,14 +222,16 @@ template <class Function> static double difference(Function function, const Arra
 
 static void expect(int which, const char* what, double found, double right, double tolerance) {
     const bool holds = std::fabs(found - right) <= tolerance * (1 + std::fabs(right));
-    if (!rank) std::printf("%s %s %s: %.17g, expected %.17g\n", holds ? "right" : "WRONG", NAMES[which], what, found, right);
+    if (!rank)
+        std::printf("%s %s %s: %.17g, expected %.17g\n", holds ? "right" : "WRONG", NAMES[which], what, found, right);
 }
 
 int main() {
     MPI_Init(0, 0), MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &ranks);
     left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
     Array x(N), u(N), v(N);
-    for (int i = 0; i < N; i++) x[i] = std::sin(1.7 * i + 2.3 * rank + 0.4), u[i] = std::cos(i + 5 * rank), v[i] = std::sin(3 * i - rank);
+    for (int i = 0; i < N; i++)
+        x[i] = std::sin(1.7 * i + 2.3 * rank + 0.4), u[i] = std::cos(i + 5 * rank), v[i] = std::sin(3 * i - rank);
     for (int which = 0; which < 10; which++) {
         const double h = which ? 1e-6 : 1e-2, tolerance = which ? 1e-7 : 1e-3, rounding = which ? 1e-13 : 1e-6;
         Array bar(N);

@@ -36,8 +36,8 @@ void BLAS(dot)(), BLAS(nrm2)(), BLAS(asum)(), BLAS(scal)(), BLAS(copy)(), BLAS(a
 #define CASE(number, name, ...) case number: call<int>(name, __VA_ARGS__); break
 
 // Each of a, b and c has `length` numbers.
-extern "C" void apply(int routine, const int* sizes, const int* flags, int* pivots, int length, real* s, real* a, real* b,
-                      real* c) {
+extern "C" void apply(int routine, const int* sizes, const int* flags, int* pivots, int length, real* s, real* a,
+                      real* b, real* c) {
     const int m = sizes[0], n = sizes[1], k = sizes[2], lda = sizes[3], ldb = sizes[4], ldc = sizes[5];
     const int ib = sizes[6], ic = sizes[7];
     const auto trans = FLAG(1, "NTc", 111), other = FLAG(2, "ntC", 111), uplo = FLAG(3, "uL", 121);

@@ -193,6 +193,53 @@ def test_fortran(shop):
     np.testing.assert_array_equal(ad.grad(ad.load("trace.f90", flags="-lopenblas").trace)(a, 2), 4 * a)
 
 
+@SLOW
+def test_threads_and_aliases(shop, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    shop.write(
+        main_c="""#include <cblas.h>
+        #include <stdio.h>
+        double __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...); extern int enzyme_const;
+        double aliased(double* x, double* y) { cblas_dscal(4, 2, x, 1); return cblas_ddot(2, y, -1, x, 1); }
+        double shared(double* x) {
+            double sum = 0;
+            #pragma omp parallel for reduction(+ : sum)
+            for (int i = 0; i < 3000; i++) {
+                double y[20] = {i};
+                cblas_daxpy(20, 1, x, 1, y, 1), sum += cblas_ddot(20, y, 1, y, 1);
+            }
+            return sum;
+        }
+        int main() {
+            double x[20] = {1, 2}, bar[20] = {0}, u[20] = {1, 1};
+            __enzyme_autodiff(shared, x, bar);
+            printf("%.0f %.0f %.0f", bar[0], bar[1], __enzyme_fwddiff(shared, x, u)), fflush(stdout);
+            for (int i = 4; i > 2; i--) __enzyme_autodiff(aliased, x, bar, enzyme_const, x + i), perror("ran");
+        }"""
+    )
+    shop.cc("-O2 -fopenmp main.c -lopenblas")
+    done = shop.run("./a.out", check=False)
+    assert done.stdout == "9003000 12000 9015000"
+    assert done.stderr.count("ran") == 1 and "main.c:4:" in done.stderr
+
+
+def test_wide_integers_and_decorated_names(shop):
+    """NumPy's own OpenBLAS has both."""
+    libraries = list(Path(np.__file__).parents[1].glob("numpy.libs/libscipy_openblas64_*"))
+    if not libraries:
+        pytest.skip("needs NumPy's wheel")
+    shop.write(
+        solve_c="""void scipy_dgesv_64_(long*, long*, double*, long*, long*, double*, long*, long*);
+        void solve(double* a, double* b, long n) {
+            long pivots[n], one = 1, info;
+            scipy_dgesv_64_(&n, &one, a, &n, pivots, b, &n, &info);
+        }"""
+    )
+    a, (b, seed) = np.random.default_rng(0).normal(size=(5, 5)), np.arange(10.0).reshape(2, 5)
+    found = ad.vjp(ad.load("solve.c", libraries[0]).solve, "a", "b")(a, b, 5, seed)
+    np.testing.assert_allclose(found, -np.outer(np.linalg.solve(a.T, b), np.linalg.solve(a, seed)), 1e-10)
+
+
 def test_short_arrays_and_routines_without_rules_are_refused(shop):
     shop.write(
         both_c="""double ddot_(int*, double*, int*, double*, int*); void dgetri_(int*, double*);
