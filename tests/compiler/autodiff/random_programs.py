@@ -242,3 +242,98 @@ def kernel(seed):
     helpers = writer.helpers_text()
     body = writer.body(Scope(["u", "w"], ["n", "center"], ["h", "(h + 2)"], ["p[4]", "zero", "one"]), 3)
     return helpers, f"{{\n{start}\n{body}\n}}\n"
+
+
+class ParallelWriter(Writer):
+    """OpenMP regions without races, on the arrays a and b of 88 numbers and c of 40. n is at most 20."""
+
+    def __init__(self, seed):
+        super().__init__(seed, is_kernel=True)  # Its helpers then leave the global alone.
+        self.has_shortcuts = seed % 4 == 3
+
+    def at_equality(self, s, x):
+        return super().at_equality(s, x) if self.has_shortcuts else x
+
+    def skip(self, s, depth, ends):
+        return (super().skip if self.has_shortcuts else self.assign)(s, depth, ends)
+
+    def reads(self, source, i):
+        """Where other threads read too: mostly at places that can be foreseen."""
+        near = [f"{i} + {self.rng.randrange(4)}" for _ in range(4)]
+        far = [f"({i} + 1) % n", f"{i} ? {i} - 1 : n", f"n - {i}", f"{i} / 2", f"places[{i}]", "n", f"2 * {i}"]
+        return [f"{source}[{x}]" for x in near + self.rng.sample(far, self.rng.randrange(3))] + ["u", "w"]
+
+    def formula(self, reads, depth=2):
+        """Without libm, so that its loop can run on SIMD lanes."""
+        if depth == 0:
+            return self.rng.choice(reads)
+        x, y = (self.formula(reads, self.rng.randrange(depth)) for _ in range(2))
+        return self.pick(f"({x} - {y})", f"({x} * {y})", f"soft({x} + {y})", f"({x} / (2 + {y} * {y}))")
+
+    def work(self, source, target, spare, i):
+        """A loop's body, and the clauses that it needs."""
+        reads, j, term = self.reads(source, i), self.fresh("j"), self.fresh("t")
+        kind = self.rng.randrange(5)
+        if kind == 0 and target != "c":
+            s = Scope([term], [i, "n"], [f"({target} + 4 * {i})"], [*reads, "zero", "one"])
+            return f"real {term} = u; sum += [&]() -> real {{ {self.body(s, 2)} }}();", "reduction(+ : sum)"
+        text = f"real {term} = soft({self.formula([*reads, f'{target}[{i}]'], 3)});"
+        if kind == 1:
+            pairs = [f"{source}[{j}]", f"{source}[2 * {j}] * {source}[2 * {j} + 1]", *reads[:2]]
+            text += f" for (int {j} = 0; {j} < {self.pick('n', i)}; ++{j}) {term} += {self.formula(pairs)} / 8;"
+        text += f" {target}[{i}] {self.pick('=', '=', '+=', '*=')} soft({term});"
+        place = f"{spare}[{self.pick(f'places[{i}]', '1', f'{i} / 3')}]"
+        return self.pick(
+            *[(text, "")] * 3,
+            (f"{text} sum += {term} * {self.rng.choice(reads)};", "reduction(+ : sum)"),
+            (f"{text}\n#pragma omp atomic\n{place} += {term};", ""),
+            (f"{text}\n#pragma omp critical\n{place} *= 1 + soft({term}) / 4;", ""),
+        )
+
+    def shared_loop(self, directive):
+        i, k = self.fresh("i"), self.fresh("k")
+        schedule = self.pick("static", "static", "static", "static, 2", "dynamic", "dynamic, 9", "guided")
+        body, clauses = self.work(*self.rng.sample("abc", 3), i)
+        head = self.pick(
+            f"for (int {i} = 0; {i} < n; ++{i}) {{",
+            f"for (long {i} = n - 1; {i} >= 0; --{i}) {{",
+            f"for (int {k} = 0; {k} < n / 3; ++{k}) for (int {k}k = 0; {k}k < 3; ++{k}k) {{ int {i} = 3 * {k} + {k}k;",
+        )
+        clauses += " collapse(2)" * (k in head)
+        waits = self.pick("", " nowait") if directive == "for" else ""
+        return f"#pragma omp {directive} schedule({schedule}) {clauses}{waits}\n{head} {body} }}\n" + (
+            "#pragma omp barrier\n" if waits else ""
+        )
+
+    def steps(self, parts, depth):
+        """All threads must take the same way through these."""
+        step, text = self.fresh("s"), "".join(self.pick(*parts) for _ in range(self.rng.randint(1, 2)))
+        text += self.steps(parts, depth - 1) if depth and self.rng.random() < 0.5 else ""
+        return self.pick(text, f"for (int {step} = 0; {step} < 2 + n % 2; ++{step}) {{\n{text}}}\n", f"if (n > 3) {{\n{text}}}\n")
+
+    def region(self):
+        def shared():
+            return self.shared_loop("for")
+
+        once = "#pragma omp single\nw = soft(w + sum * a[1]);\n"
+        own = "u = soft(u + b[2]);\n#pragma omp barrier\n"
+        text = self.steps([shared, shared, once, own], 1)
+        return f"{{ const real first = u; real u = first;\n#pragma omp parallel firstprivate(u)\n{{\n{text}}}}}\n"
+
+
+def parallel_program(seed):
+    """For tests/cc/openmp/threads.hpp."""
+    writer = ParallelWriter(seed)
+    helpers = writer.helpers_text()
+    parts = [writer.region, lambda: writer.shared_loop("parallel for")] * 2 + ["u = soft(u * w + sum);\n"]
+    return f"""{helpers}static real random{seed}(real* x, int n) {{
+        real u = x[0], w = x[5], zero = x[6], one = x[7], sum = 0, a[88], *c = x + 8;
+        real* b = (real*)malloc(88 * sizeof(real));
+        int places[20];
+        for (int i = 0; i < 88; ++i) a[i] = x[i % 6] * x[8 + i % 40], b[i] = x[8 + 3 * i % 40];
+        for (int i = 0; i < n; ++i) places[i] = i * i % 7;
+        {writer.steps(parts, 1)}
+        for (int i = 0; i < 88; ++i) sum += (a[i] - b[i]) * sin(1.0 + i);
+        free(b);
+        return sum * w;
+    }}\n"""
