@@ -171,9 +171,9 @@ def test_scratch_grows_up_to_a_limit_and_loops_end(device, faulty):
 
 
 def test_a_number_out_of_line_is_an_error(device):
-    text = "ENERGY { char c[n + 32]; std::memset(c, 1, n + 32);\n return p[0] * *(const int*)(c + n); }"
+    text = "ENERGY {\n return *(const double*)((const char*)p + n); }"
     kernel = kernels(text, device)[0]
-    assert kernel.values(kernel.neighbors_of([dimer(9.0)]))[0] == PARAMETERS[0] * 0x01010101
+    assert kernel.values(kernel.neighbors_of([dimer(9.0)]))[0] == PARAMETERS[0]
     with pytest.raises(KernelError, match=r"case.cpp:2:.*isn't aligned"):
         kernel.values(kernel.neighbors_of([dimer(2.0)]))
 
