@@ -15,7 +15,7 @@ import numpy as np
 
 from libdescriptor.bindings.functions import Arrays
 from libdescriptor.engine.evaluator import Evaluator
-from libdescriptor.engine.neighbors import _flags
+from libdescriptor.engine.neighbors import flags_of
 from libdescriptor.errors import InputError
 from libdescriptor.support.arrays import Floats, floats, integers
 
@@ -43,7 +43,7 @@ class Structures:
             raise InputError(f"batch holds {outside[0]}, but there are {len(cells)} cells")
         self._order = np.argsort(batch, kind="stable") if (np.diff(batch) < 0).any() else None
         self._sizes = np.bincount(batch, minlength=len(cells))
-        self._positions, self._cells, self._pbc = self.sorted(positions), cells, _flags(pbc, len(cells)) != 0
+        self._positions, self._cells, self._pbc = self.sorted(positions), cells, flags_of(pbc, len(cells)) != 0
         self.neighbors = kernel.neighbors(
             self._positions, self.sorted(numbers), cells, self._pbc, self._sizes
         )
