@@ -43,7 +43,8 @@ class Structures:
             raise InputError(f"batch holds {outside[0]}, but there are {len(cells)} cells")
         self._order = np.argsort(batch, kind="stable") if (np.diff(batch) < 0).any() else None
         self._sizes = np.bincount(batch, minlength=len(cells))
-        self._positions, self._cells, self._pbc = self.sorted(positions), cells, flags_of(pbc, len(cells)) != 0
+        self._positions, self._cells = self.sorted(positions), cells
+        self._pbc = flags_of(pbc, len(cells)) != 0
         self.neighbors = kernel.neighbors(
             self._positions, self.sorted(numbers), cells, self._pbc, self._sizes
         )

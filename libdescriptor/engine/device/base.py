@@ -28,17 +28,14 @@ class Array:
     `owner` keeps the memory alive. On a GPU it is a `cupy.ndarray` of this shape, or another library's array.
     """
 
-    __slots__ = ("address", "device", "dtype", "owner", "shape")
+    __slots__ = ("address", "device", "dtype", "nbytes", "owner", "shape")
 
     def __init__(
         self, device: Device, address: int, shape: tuple[int, ...], dtype: DTypeLike, owner: Any
     ) -> None:
         self.device, self.address, self.owner = device, address, owner
         self.shape, self.dtype = shape, np.dtype(dtype)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        self.nbytes = math.prod(shape) * self.dtype.itemsize
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("this array is on a device: copy it with `download`")
@@ -102,12 +99,11 @@ class Device:
         )
 
     def _checked(self, value: Any, name: str, type: str) -> Any:
-        if not type.endswith("*"):
+        if (element := _element_of(type)) is None:
             return np.float64(value) if type == "double" else np.int64(value.__index__())
-        element = _ELEMENTS.get(type.removeprefix("const ")[:-1], "u1")
         if value is None or (isinstance(value, Array) and value.device is self and value.dtype == element):
             return value
-        raise TypeError(f"'{name}' must be an array of {np.dtype(element)} on device {self.name!r}")
+        raise TypeError(f"'{name}' must be an array of {element} on device {self.name!r}")
 
     # What a kind of device gives.
 
@@ -125,6 +121,12 @@ class Device:
 
     def _load(self, code: ThreadCode) -> dict[str, Launch]:
         raise NotImplementedError
+
+
+@cache
+def _element_of(type: str) -> np.dtype[Any] | None:
+    """None unless it is a pointer."""
+    return np.dtype(_ELEMENTS.get(type.removeprefix("const ")[:-1], "u1")) if type.endswith("*") else None
 
 
 @cache
