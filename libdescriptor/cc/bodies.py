@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from libdescriptor.cc.eigenvalues import perturbation_flags
+from libdescriptor.cc.eigen import eigen_bodies
 from libdescriptor.cc.openmp.calls import uses_openmp
 from libdescriptor.compiler.backend.machine import Program
 from libdescriptor.compiler.backend.target import host_target
@@ -41,7 +41,7 @@ def runtime(name: str = "runtime.c", *flags: str) -> str:
 def library_bodies(used: Collection[str], callers: Sequence[str]) -> list[str]:
     texts = [_compiled("containers.c")] if any(map(_CONTAINERS.match, used)) else []
     texts += [_compiled("openmp/kmpc.c")] if uses_openmp(used) else []
-    texts += [_compiled("eigenvalues.c", *flags) for flags in perturbation_flags(callers)]
+    texts += [_compiled(*arguments) for arguments in eigen_bodies(callers)]
     if any(name.startswith("_Fortran") for name in used):
         texts.append(_compiled("fortran.c"))
         # Flang 19 has its subroutines return an empty struct.

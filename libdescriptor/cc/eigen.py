@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from libdescriptor.cc.eigenvalues import ITERATIONS, with_perturbations
 from libdescriptor.cc.hints import edit_functions
+from libdescriptor.cc.products import with_plain_products
 from libdescriptor.compiler.frontend.reader import LlvmModule
 
 # It asks the processor once for the sizes of its caches, in hundreds of instructions that no trial can run.
 _CACHE_SIZES = "_ZN5Eigen8internal20manage_caching_sizesE"
+_FILES = {"follow": "eigenvalues.c"} | dict.fromkeys(["matrices", "vector", "solve"], "products.c")
+_OURS = re.compile(rf"@__ld_eigen_(\w+)_({'|'.join(_FILES)})\(")
 _PEELED = re.compile(r"store i64 %[\w.]+(, ptr %peeled_kc,)")
 _ITERATIVE = (
     r"_ZN5Eigen(9JacobiSVD|9RealSchur|22SelfAdjointEigenSolver)INS_6MatrixI\w+E(7compute|12compute_impl)[EI]"
@@ -34,13 +37,27 @@ def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -
     """`module` is the whole unit, of which `text` may lack some bodies."""
     if "@_ZN5Eigen8internal" not in text:
         return text
-    text = with_perturbations(_with_plain_packets(text), module, natives)
+    text = with_perturbations(with_plain_products(_with_plain_packets(text)), module, natives)
     if any(name.startswith("_ZN5Eigen8internal4pabsIDv") for name in module.definitions):
         text = edit_functions(text, _ITERATIVE, _refusing)
-    # A matrix product has each loop twice: unrolled eightfold, then plain for the rest. Leave all to that.
+    # Its other products have each loop twice: unrolled eightfold, then plain for the rest. Leave all to that.
     return edit_functions(
         text, "_ZN5Eigen8internal11gebp_kernelI", lambda found: _PEELED.sub(r"store i64 0\1", found[0])
     )
+
+
+def eigen_bodies(texts: Sequence[str]) -> list[list[str]]:
+    """The C file and the flags for each kind of function that these edited texts call."""
+    used = {(_FILES[name], scalar) for text in texts for scalar, name in _OURS.findall(text)}
+    return [
+        [
+            file,
+            f"-DREAL={'double' if 'd' in scalar else 'float'}",
+            f"-DCOMPLEX={int('complex' in scalar)}",
+            f"-DNAME(x)=__ld_eigen_{scalar}_##x",
+        ]
+        for file, scalar in sorted(used)
+    ]
 
 
 def _refusing(solver: re.Match[str]) -> str:

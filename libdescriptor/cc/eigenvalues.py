@@ -8,7 +8,7 @@ eigenvalues.c.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from libdescriptor.cc.hints import edit_functions
 from libdescriptor.compiler.frontend.llvm_types import LlvmType
@@ -104,16 +104,4 @@ def _count(solver: LlvmType, this: str) -> list[str]:
     return [
         f"%ld.n.at = getelementptr i8, ptr {this}, i64 {stored[0]}",
         "%ld.n = load i64, ptr %ld.n.at, align 8",
-    ]
-
-
-def perturbation_flags(texts: Sequence[str]) -> list[list[str]]:
-    """For each version of eigenvalues.c that these texts call."""
-    return [
-        [
-            f"-DREAL={'double' if 'd' in name else 'float'}",
-            f"-DCOMPLEX={int('complex' in name)}",
-            f"-DNAME(x)=__ld_eigen_{name}_##x",
-        ]
-        for name in sorted({name for text in texts for name in _USED.findall(text)})
     ]
