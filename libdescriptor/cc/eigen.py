@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from libdescriptor.cc.eigenvalues import ITERATIONS, with_perturbations
-from libdescriptor.cc.hints import edit_functions
+from libdescriptor.cc.hints import PADDED_FREE, PADDED_NEW, edit_functions, parameters, with_body
 from libdescriptor.cc.products import with_plain_products
 from libdescriptor.compiler.frontend.reader import LlvmModule
 
@@ -30,7 +31,7 @@ _PACKET_FUNCTION = re.compile(
 
 def is_native(name: str) -> bool:
     """Whether objects must keep a function, so that derivatives can call it as it is."""
-    return name.startswith(_CACHE_SIZES) or ITERATIONS.match(name) is not None
+    return name.startswith((_CACHE_SIZES, PADDED_NEW, PADDED_FREE)) or ITERATIONS.match(name) is not None
 
 
 def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -> str:
@@ -38,6 +39,10 @@ def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -
     if "@_ZN5Eigen8internal" not in text:
         return text
     text = with_perturbations(with_plain_products(_with_plain_packets(text)), module, natives)
+    for new in (name for name in module.definitions if name.startswith(PADDED_NEW) and name in natives):
+        text = edit_functions(
+            text, "_ZN5Eigen8internal24handmade_aligned_reallocEPvmm", partial(_moving, new)
+        )
     if any(name.startswith("_ZN5Eigen8internal4pabsIDv") for name in module.definitions):
         text = edit_functions(text, _ITERATIVE, _refusing)
     # Its other products have each loop twice: unrolled eightfold, then plain for the rest. Leave all to that.
@@ -58,6 +63,19 @@ def eigen_bodies(texts: Sequence[str]) -> list[list[str]]:
         ]
         for file, scalar in sorted(used)
     ]
+
+
+def _moving(new: str, reallocation: re.Match[str]) -> str:
+    """LLVM knows its own intrinsics without a declaration."""
+    old, size, old_size = (name for _, name in parameters(reallocation)[:3])
+    return with_body(
+        reallocation,
+        f"%ld.new = call ptr @{new}(i64 {size}{', i64 64' * new.endswith('mm')})",
+        f"%ld.kept = call i64 @llvm.umin.i64(i64 {size}, i64 {old_size})",
+        f"call void @llvm.memcpy.p0.p0.i64(ptr %ld.new, ptr {old}, i64 %ld.kept, i1 false)",
+        f"call void @{PADDED_FREE}(ptr {old})",
+        "ret ptr %ld.new",
+    )
 
 
 def _refusing(solver: re.Match[str]) -> str:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from libdescriptor.cc.hints import edit_functions
+from libdescriptor.cc.hints import edit_functions, parameters
 from libdescriptor.compiler.frontend.llvm_types import LlvmType
 from libdescriptor.compiler.frontend.reader import LlvmModule
 from libdescriptor.compiler.frontend.syntax import NAME, Tokens, symbol_name
@@ -43,7 +43,7 @@ def with_perturbations(text: str, module: LlvmModule, natives: Collection[str]) 
     """`natives` are the functions that objects define. A call of one that is left as it was is refused."""
 
     def edit(found: re.Match[str]) -> str:
-        head, body = found[0][: found.end("parameters") - found.start()], found["body"]
+        head, body = found[0].removesuffix(found["body"]), found["body"]
         calls = [call for call in _CALL.finditer(body) if ITERATIONS.match(symbol_name(call[2]))]
         names = [symbol_name(call[2]) for call in calls]
         if len(calls) != 1 + (found["method"] == "7computeI") or not all(x in natives for x in names):
@@ -58,7 +58,7 @@ def with_perturbations(text: str, module: LlvmModule, natives: Collection[str]) 
             lines = [*before * (call is calls[0]), *lines, *after * (call is calls[-1])]
             body = body.replace(call[0], "".join(f"\n  {line}{place}" for line in lines))
         # Even the eigenvalues' derivatives need the eigenvectors.
-        options = _parameters(found)[-1]
+        options = parameters(found)[-1][1]
         body = re.sub(rf"{re.escape(options)}(?![\w.])", str(_COMPUTE_EIGENVECTORS), body)
         return head + body.replace("%ld.options", options)
 
@@ -66,13 +66,9 @@ def with_perturbations(text: str, module: LlvmModule, natives: Collection[str]) 
     return text + "".join(_DECLARATIONS.format(name) for name in sorted(set(_USED.findall(text))))
 
 
-def _parameters(method: re.Match[str]) -> list[str]:
-    return re.findall(r"(%[\w.]+)[,)]", method["parameters"])
-
-
 def _halves(method: re.Match[str], solver: LlvmType) -> tuple[list[str], list[str]]:
     """The instructions before the iteration, and those after it."""
-    (this, matrix, *_), stem = _parameters(method), f"@__ld_eigen_{method['scalar']}"
+    ((_, this), (_, matrix), *_), stem = parameters(method), f"@__ld_eigen_{method['scalar']}"
     before = [*_count(solver, this), *_data(solver, this, 0, "vectors"), *_data(solver, this, 1, "values")]
     known = "i64 %ld.n, ptr %ld.values, ptr %ld.vectors"
     if method["method"] == "22computeFromTridiagonalE":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from libdescriptor.compiler.autodiff.orders import ORDER
 from libdescriptor.compiler.ir.build import apply, effect, emit, offset
@@ -18,6 +19,11 @@ _DECLARATIONS = {
 }
 _BUCKET = re.compile(r"(%[\w.]+) = getelementptr inbounds (?:nuw )?ptr, (ptr %[\w.]+), i64 (%[\w.]+)")
 _REHASH_POLICY = "_ZNKSt8__detail20_Prime_rehash_policy"
+# With AVX, Eigen pads a block and keeps its true start among the numbers, which would confuse their type.
+PADDED_NEW, PADDED_FREE = (
+    "_ZN5Eigen8internal23handmade_aligned_mallocEm",
+    "_ZN5Eigen8internal21handmade_aligned_freeEPv",
+)
 # No derivative passes through these. What they write is scratch, or has just been written by our code too.
 _REPEATABLE = re.compile(r"__ld_native$|_ZSt11_Hash_bytes|_ZN5Eigen8internal20manage_caching_sizes")
 
@@ -25,6 +31,15 @@ _REPEATABLE = re.compile(r"__ld_native$|_ZSt11_Hash_bytes|_ZN5Eigen8internal20ma
 def edit_functions(text: str, name: str, edit: Callable[[re.Match[str]], str]) -> str:
     """Replace each definition whose name starts with a pattern. The match has `parameters` and a `body`."""
     return re.sub(rf'\ndefine [^@\n]*@"?{name}[^(\n]*(?P<parameters>.*)(?P<body>(?s:.*?)\n\}})', edit, text)
+
+
+def parameters(function: re.Match[str]) -> list[tuple[str, str]]:
+    """The type and the name of each, for a match of `edit_functions`."""
+    return re.findall(r"[(,] ?(\w+) [^%]*(%[\w.]+)(?=[,)])", function["parameters"])
+
+
+def with_body(function: re.Match[str], *lines: str) -> str:
+    return "\n  ".join([function[0].removesuffix(function["body"]), *lines]) + "\n}"
 
 
 def declared(text: str) -> str:
@@ -48,10 +63,10 @@ def settle(module: Module) -> None:
     """In place."""
     for function in module.functions.values():
         if any(op.name == "call" for op in function.body.walk()):
-            expand(function.body, _meaning)
+            expand(function.body, partial(_meaning, module))
 
 
-def _meaning(op: Op) -> Sequence[Value] | None:
+def _meaning(module: Module, op: Op) -> Sequence[Value] | None:
     if op.name != "call" or not isinstance(op.args[0], Symbol):
         return None
     name, args = op.args[0].name, op.args[1:]
@@ -63,6 +78,11 @@ def _meaning(op: Op) -> Sequence[Value] | None:
         what = "this decomposition of Eigen's, whose iteration stops before its derivative has converged"
         fix = "use SelfAdjointEigenSolver, or a QR, LU or Cholesky decomposition"
         return [emit("intrinsic", args, F64, name="llvm.canonicalize", what=what, fix=fix)]
+    if name.startswith(PADDED_NEW) and name not in module.functions:
+        return [emit("alloc", args, PTR, space="heap", align=16, via=name)]
+    if name == PADDED_FREE and name not in module.functions:
+        effect("free", args, via=name, padded=True)
+        return []
     if name == ORDER:
         op.attrs["aside"] = True
     elif name == "__ld_notice":

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from libdescriptor.cc.hints import edit_functions
+from libdescriptor.cc.hints import edit_functions, parameters, with_body
 
 _REAL = "(?P<real>[df])"
 _MAPPER = r"NS0_22const_blas_data_mapperI[df]lLi(?P<a>[01])EEE"
@@ -36,7 +36,6 @@ _KERNELS: dict[str, tuple[str, int, Callable[[re.Match[str]], Sequence[str | int
         lambda name: [name["side"], name["mode"], name["t"], int(name["step"] == "1")],
     ),
 }
-_PARAMETER = re.compile(r"[(,] ?(\w+) [^%]*(%[\w.]+)(?=[,)])")
 _CALLS_BLAS = re.compile(r"@[sd](gemm|gemv|trsm)_\(")
 
 
@@ -45,11 +44,11 @@ def with_plain_products(text: str) -> str:
 
     def replace(kernel: str, found: re.Match[str]) -> str:
         _, count, flags = _KERNELS[kernel]
-        passed = [*_PARAMETER.findall(found["parameters"])[:count], *(("i32", x) for x in flags(found))]
+        passed = [*parameters(found)[:count], *(("i32", x) for x in flags(found))]
         callee = f"void @__ld_eigen_{found['real']}_{kernel}"
         declarations[f"\ndeclare {callee}({', '.join(type for type, _ in passed)})\n"] = None
         call = f"call {callee}({', '.join(f'{type} {x}' for type, x in passed)})"
-        return f"{found[0].removesuffix(found['body'])}\n  {call}\n  ret void\n}}"
+        return with_body(found, call, "ret void")
 
     for kernel, (name, *_) in {} if _CALLS_BLAS.search(text) else _KERNELS.items():
         text = edit_functions(text, f"_ZN5Eigen8internal{name}", partial(replace, kernel))

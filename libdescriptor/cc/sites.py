@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from libdescriptor.cc.markers import with_constant_markers
 from libdescriptor.cc.text import linkage, symbols
 from libdescriptor.compiler.backend.syntax import symbol
-from libdescriptor.compiler.frontend.calls import is_maths
+from libdescriptor.compiler.frontend.calls import is_libm
 from libdescriptor.compiler.frontend.operands import read_attributes
 from libdescriptor.compiler.frontend.reader import Header, LlvmModule, Parameter
 from libdescriptor.compiler.frontend.syntax import NAME, Tokens, symbol_name
@@ -29,7 +29,7 @@ _CALL = re.compile(
     rf"^(  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) )([^@\n]*)(@{NAME})(\(.*(?:\n +to label .*)?)",
     re.MULTILINE,
 )
-_ON_NUMBERS = re.compile(r"(double|float) @\w+\(((?:(?:double|float|i32)(?:, )?)+)\)")
+_ON_NUMBERS = re.compile(r"(double|float|x86_fp80) @\w+\(((?:(?:double|float|x86_fp80|i32|i64)(?:, )?)+)\)")
 _DISCARDABLE = {"internal", "private", "linkonce", "linkonce_odr"}
 _LONGEST_GETTER = 16  # Instructions.
 _DEEPEST_WRAPPER = 16
@@ -190,7 +190,7 @@ def _with_maths_wrapped(text: str, entries: set[str]) -> str:
         name = _read(module, call, "").target if symbol_name(call[3]) in entries else ""
         line = module.declarations[name][0] if name in module.declarations else ""
         declared = _ON_NUMBERS.search(re.sub(r" noundef| nofpclass\(.*?\)", "", line))
-        if not declared or not (is_maths(name) or is_maths(name.removesuffix("f"))):
+        if not declared or not is_libm(name):
             return call[0]
         result, listed = declared[1], ", ".join(f"{x} %x{i}" for i, x in enumerate(declared[2].split(", ")))
         wrappers[name] = (

@@ -5,6 +5,10 @@
 #include <cstring>
 #include <vector>
 
+#ifndef ROUNDING
+#define ROUNDING 0  // Of values, where products may fuse or sums be reordered.
+#endif
+
 struct Pair {
     double value, tangent;
 };
@@ -40,7 +44,7 @@ template <double f(double*), bool second> static void check(const char* name, co
     Point z = x, dz = u;
     const Pair pair = __enzyme_fwddiff((void*)f, enzyme_primal_return, z.data(), dz.data());
     expect(name, "forward", pair.tangent, slope, 1e-7);
-    expect(name, "values", std::fabs(reversed - value) + std::fabs(pair.value - value), 0, 0);
+    expect(name, "values", std::fabs(reversed - value) + std::fabs(pair.value - value), 0, ROUNDING);
     if constexpr (second) {
         Point w = x, dw = u, seed(x.size()), change(x.size());
         __enzyme_fwddiff_void((void*)gradient<f>, w.data(), dw.data(), seed.data(), change.data());

@@ -211,6 +211,18 @@ def test_long_double_and_other_names_from_python(tmp_path):
     assert ad.jvp(module.narrow)(0.5, 1.0) == pytest.approx(right, rel=1e-6)
 
 
+def test_a_function_of_libm_by_its_own_name(shop):
+    shop.write(
+        main_c="""#include <math.h>
+        #include <stdio.h>
+        long double __enzyme_autodiff(void*, ...);
+        int main(void) {
+            printf("%.20Lg %.20Lg", __enzyme_autodiff(sinhl, 0.5L), __enzyme_autodiff(jnl, 2, 0.5L)); }"""
+    )
+    right = [np.cosh(0.5), float(mp.besselj(2, 0.5, derivative=1))]
+    assert list(map(float, shop.output("main.c").split())) == pytest.approx(right, rel=1e-15)
+
+
 def test_a_function_of_the_users_is_not_taken_for_libms(shop):
     shop.write(
         mine_c="double gamma(double x) { return x * x; }",

@@ -1,4 +1,4 @@
-"""The C++ library's containers and Eigen's eigenproblems, against differences."""
+"""The C++ library's containers and streams, and Eigen, against differences."""
 
 import os
 from pathlib import Path
@@ -20,36 +20,46 @@ def test_containers_that_move_their_nodes(shop):
 
 @needs_eigen
 def test_eigenproblems_that_need_no_iteration_or_have_repeated_values(shop):
-    shop.cc("-O0 -I/usr/include/eigen3", HERE / "eigenvalues.cpp")
+    shop.cc("-O0 -march=native -I/usr/include/eigen3", HERE / "eigenvalues.cpp")
     done = shop.run("./a.out")
-    assert_all_right(done.stdout, 60)
+    assert_all_right(done.stdout, 64)
     assert done.stderr.count("found a repeated eigenvalue") == 1
 
 
 @needs_eigen
-def test_eigen_for_this_processor_from_python():
-    module = ad.load(HERE / "products.cpp", flags="-march=native -DNDEBUG -I/usr/include/eigen3")
-    n, rng = 21, np.random.default_rng(0)
-    x, (y, dy), dx = (
-        rng.normal(size=(n, n)) / 8 + 2 * np.eye(n),
-        rng.normal(size=(2, n - 2, n)),
-        rng.normal(size=(n, n)),
+def test_eigenvectors_of_a_diagonal_matrix_from_python(tmp_path):
+    (tmp_path / "axis.cpp").write_text(
+        """#include <Eigen/Eigenvalues>
+        double slope(const double* x) {
+            Eigen::SelfAdjointEigenSolver<Eigen::Matrix2f> solver;
+            solver.computeDirect(Eigen::Matrix2d(x).cast<float>());
+            return solver.eigenvectors()(1, 0) / solver.eigenvectors()(0, 0); }"""
     )
+    slope = ad.load(tmp_path / "axis.cpp", flags="-I/usr/include/eigen3").slope
+    assert list(ad.grad(slope)(np.array([1.0, 0, 0, 3]))) == pytest.approx([0, -0.5, 0, 0], abs=1e-6)
 
-    def products(x, y):
-        a, b = x.T, y.T
-        lower, unit = np.tril(a), np.triu(a.T, 1) + np.eye(n)
-        parts = [np.linalg.solve(lower @ unit, b), b.T @ np.linalg.inv(lower), a @ b, b.T @ a.T]
-        return np.concatenate([part.T.ravel() for part in (*parts, a @ a[1], b.T @ a[:, 2])])
 
-    right = products(x + 1e-30j * dx, y + 1e-30j * dy).imag * 1e30
-    seed = rng.normal(size=len(right))
-    by_x, by_y = ad.vjp(module.products, wrt=(0, 1))(x, y, np.zeros_like(seed), n, seed)
-    assert np.vdot(by_x, dx) + np.vdot(by_y, dy) == pytest.approx(seed @ right, rel=1e-12)
-
-    def lowest(x):
-        values, vectors = np.linalg.eigh(x)
-        return abs(values).min() + abs(vectors[:, 0]).max() + abs(vectors).sum()
-
-    right = (lowest(x + 1e-7 * dx) - lowest(x - 1e-7 * dx)) / 2e-7
-    assert ad.jvp(module.lowest)(x, n, dx) == pytest.approx(right, rel=1e-6)
+def test_streams_beside_active_data(shop):
+    shop.write(
+        streams_cpp="""#include <fstream>
+        #include <iostream>
+        #include <memory>
+        #include <sstream>
+        double __enzyme_autodiff(void*, double);
+        double f(double x) {
+            std::stringstream settings("3 0.5 rest");
+            double scale; float weight; char word[8];
+            settings >> scale >> weight;
+            settings.ignore(), settings.get(word, 4, ' ');
+            std::ofstream("offset.bin", std::ios::binary).write((char*)&scale, 8);
+            auto buffer = std::make_unique<std::filebuf>();
+            double offset = 0;
+            buffer->open("offset.bin", std::ios::in), buffer->sgetn((char*)&offset, 8);
+            std::ostringstream line;
+            line << word << std::endl;
+            std::wcerr.imbue(std::locale());
+            std::cerr << line.str() << x * x << std::flush;
+            return *std::make_shared<double>(x * x) * scale * weight + offset * x; }
+        int main() { std::cout << __enzyme_autodiff((void*)f, 2.0); }"""
+    )
+    assert shop.output("-O1 -ffast-math -fno-exceptions streams.cpp") == "9"

@@ -292,7 +292,7 @@ class Shadows:
 
     def free(self, op: Op) -> None:
         op.attrs["deferred"] = True  # The reverse sweep may still read it.
-        watched = self._frees_callers_floats(op)
+        watched = not op.attrs.get("padded") and self._frees_callers_floats(op)
         if watched:
             self.where_shadowed(op.args[0], lambda shadow: _require_no_seed(shadow, ops.freed_size(op)))
         self.free_shadow(op, watched=watched)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from libdescriptor.compiler.frontend.library import HYPOT3
+from libdescriptor.compiler.frontend.maths import has_body
 from libdescriptor.compiler.frontend.operands import resize
 from libdescriptor.compiler.ir import libm, ops
 from libdescriptor.compiler.ir.build import apply, cast, clear, compare, effect, emit, load, select, store
@@ -162,10 +163,6 @@ def _rounded(name: str) -> Expansion:
     return lambda types, x: [emit("fptosi", [apply(name, x)], types[0])]
 
 
-def _extreme(predicate: str) -> Expansion:
-    return lambda types, a, b: [select(compare(predicate, a, b), a, b)]
-
-
 def _same(types: Sequence[Type], x: Value, *rest: Value) -> list[Value]:
     return [x]
 
@@ -195,8 +192,6 @@ _INTRINSICS: dict[str, Expansion] = {
     **dict.fromkeys(["launder.invariant.group", "strip.invariant.group", "threadlocal.address"], _same),
     **dict.fromkeys(["ptr.annotation", "annotation", "ssa.copy"], _same),
     **dict.fromkeys(["trap", "ubsantrap"], _trap),
-    **dict.fromkeys(["x86.sse2.min.pd", "x86.sse.min.ps", "x86.avx.min.pd.256"], _extreme("olt")),
-    **dict.fromkeys(["x86.sse2.max.pd", "x86.sse.max.ps", "x86.avx.max.pd.256"], _extreme("ogt")),
     "fmuladd": lambda types, a, b, c: [a * b + c],
     "sincos": lambda types, x: [apply("sin", x), apply("cos", x)],
     "modf": lambda types, x: _modf(x),
@@ -238,6 +233,11 @@ def vanishes(callee: str) -> bool:
 def is_maths(name: str) -> bool:
     """Whether this is libm's or LLVM's name for one of the IR's functions of floats."""
     return _RENAMED.get(name, name) in ops.MATHS
+
+
+def is_libm(name: str) -> bool:
+    """Whether this is the name, at any type, of a function of libm that can be differentiated."""
+    return has_body(name) or any(is_maths(libm.stem(name, bits)) for bits in libm.SUFFIXES)
 
 
 def is_query(name: str) -> bool:

@@ -20,6 +20,7 @@ from libdescriptor.compiler.frontend.operands import (
 )
 from libdescriptor.compiler.frontend.reader import Header, LlvmModule, Parameter
 from libdescriptor.compiler.frontend.syntax import Tokens, Unsupported
+from libdescriptor.compiler.frontend.x86 import x86_intrinsic
 from libdescriptor.compiler.ir import build, ops
 from libdescriptor.compiler.ir.nodes import (
     I1,
@@ -338,8 +339,8 @@ class FunctionReader:
             return []
         if name.startswith("vector.reduce."):
             return [calls.reduction(name.removeprefix("vector.reduce."), args)]
-        if name.startswith(("x86.sse3.addsub.", "x86.avx.addsub.")):
-            return [a + b if lane % 2 else a - b for lane, (a, b) in enumerate(zip(*groups, strict=True))]
+        if (known := x86_intrinsic(name, groups)) is not None:
+            return known
         width = max(map(len, groups), default=1)
         lanes = []
         for lane in range(width):
