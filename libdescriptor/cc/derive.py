@@ -38,7 +38,7 @@ from libdescriptor.compiler.ir.build import into, offset, store
 from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Op, Symbol, Value, append
 from libdescriptor.compiler.ir.rewrite import clone_function, operands, substitute
 from libdescriptor.compiler.ir.simplify import simplify
-from libdescriptor.compiler.ir.symbols import readable
+from libdescriptor.compiler.ir.symbols import is_system_file, readable
 from libdescriptor.errors import CompileError, NotDifferentiableError
 
 
@@ -163,6 +163,9 @@ class Derivatives:
         if site.mode == "iter":
             return passed[0].values
         target = self.function(site.target, site.location)
+        for op in target.body.walk() if target.location and is_system_file(target.location.file) else ():
+            if op.location and is_system_file(op.location.file):
+                op.location = site.location
         if site.mode == "batch":
             batch = Batch(site, self.sources, passed)
             return batch.deliver(batch.results())

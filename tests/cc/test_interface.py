@@ -59,6 +59,17 @@ def test_the_header_refuses_a_gradient_that_would_be_lost(shop, capfd):
 
 
 @pytest.mark.slow
+def test_a_refusal_through_the_header_names_the_callers_line(shop):
+    shop.write(
+        blind_cpp="""#include <enzyme/enzyme>
+        double hidden(double);
+        int main() { enzyme::autodiff<enzyme::Reverse>(hidden, enzyme::Active{1.0}); }"""
+    )
+    with pytest.raises(NotDifferentiableError, match=r"^blind\.cpp:3:.*'hidden'"):
+        shop.cc("blind.cpp")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source, message",
     [
