@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from libdescriptor.cc.driver import cc
+from tests.compiler.autodiff import random_programs
 
 HERE = Path(__file__).parent
 LOOPS = "registers until leaves_early allocates reallocates grid called nested callers second".split()
@@ -84,3 +85,42 @@ def test_the_example_prints_once_in_little_memory(shop):
         "sh", "-c", f"export LIBDESCRIPTOR_TAPE_BUDGET=1000; {limited}", program, check=False
     ).returncode
     assert "not a number of megabytes" in launch(program, 100, budget="much").stderr
+
+
+RANDOM_HEAD = """
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+typedef double real;
+#define SHORTCUT(test) 0
+#define APART __attribute__((noinline))
+#define PROGRAM(name) static real name(real* x, int n)
+double __enzyme_autodiff(void*, double, int), __enzyme_fwddiff(void*, double, double, int);
+template <real step(real*, int)> real evolve(real a, int steps) {
+    real x[8], sum = 0;
+    for (int i = 0; i < 8; ++i) x[i] = a * cos(i + 1);
+    for (int t = 0; t < steps; ++t) {
+        sum += step(x, t % 7);
+        for (int i = 0; i < 8; ++i) x[i] = 0.4 * sin(x[i] + i) + 0.3 * a * cos(t + i);
+    }
+    return sum + x[3];
+}
+#define BOTH(step) printf("%.17g %.17g\\n", __enzyme_autodiff((void*)evolve<step>, 0.7, 60), \\
+                          __enzyme_fwddiff((void*)evolve<step>, 0.7, 1.0, 60));
+"""
+FIRST_SEED, LAST_SEED = map(int, os.environ.get("LIBDESCRIPTOR_TEST_PROGRAMS", "0-6").split("-"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST_SEED, LAST_SEED, 6))
+def test_random_programs_as_steps(shop, first):
+    seeds = range(first, first + 6)
+    # A loop that reads volatile memory keeps its tape.
+    steps = "".join(map(random_programs.program, seeds)).replace("volatile ", "")
+    calls = "".join(f"BOTH(random{seed})" for seed in seeds)
+    shop.write(main_cpp=f"{RANDOM_HEAD}{random_programs.SHARED}{steps}int main() {{ {calls} }}")
+    shop.cc("-O2 -w main.cpp -o program")
+    for line in launch(shop.folder / "program", budget="0").stdout.splitlines():
+        reverse, forward = map(float, line.split())
+        assert reverse == pytest.approx(forward, rel=1e-9, abs=1e-11)
