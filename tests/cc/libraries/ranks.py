@@ -1,6 +1,7 @@
 """Run on each rank: the gradient of diffusion.c from `ad`, many times, against the serial program's."""
 
 import ctypes
+import os
 import sys
 
 import numpy as np
@@ -18,5 +19,5 @@ for steps in range(30):
     first = rng.normal(size=12)
     expected = serial(first, 12, steps)[own]
     np.testing.assert_allclose(shared(first[own], 12 // ranks, steps), expected, rtol=1e-13, atol=1e-13)
-print("right", flush=True)
+os.write(1, b"right\n")
 mpi.MPI_Finalize()
