@@ -18,9 +18,10 @@ typedef struct {
     int is_backward, is_strict;
 } Lane;
 
+// With `rewinds`, the reverse sweep puts back what the call overwrites, also in the lanes from `first_rewound` on.
 typedef struct {
     const char* where;
-    int count;
+    int count, rewinds, first_rewound;
     Lane lanes[MOST_LANES];
 } Call;
 
@@ -45,7 +46,7 @@ typedef struct Event {
     int kind, root, tag, rank, ranks, width;
     Comm comm;
     Side sent, received;
-    char* chosen;
+    char *chosen, *buffer, *old;
     Call call;
 } Event;
 
@@ -53,7 +54,11 @@ static _Thread_local Call next;
 static _Thread_local Event** events;
 
 void EXPORT(at)(const char* where) { next.where = where; }
-void EXPORT(record)(Event** list) { *(events = list) = 0; }
+
+void EXPORT(record)(Event** list, int rewinds) {
+    *(events = list) = 0;
+    next.rewinds = rewinds, next.first_rewound = next.count;
+}
 
 static void say(const char* where, const char* text) {
     fprintf(stderr, "%.*s %s\n", (int)strlen(where) - 1, where, text);
@@ -72,7 +77,7 @@ void EXPORT(lane)(int is_backward, int is_strict, char* sent, char* received) {
 
 OUTLINED Call take_call(void) {
     const Call call = next;
-    next.count = 0;
+    next.count = next.rewinds = 0;
     return call;
 }
 
@@ -166,6 +171,23 @@ OUTLINED void unpack(const Side* side, char* buffer, const char* packed) {
             MPI_Unpack(packed, bytes, &(int){0}, buffer + piece->start, piece->count, side->type, WORLD);
         packed += bytes;
     }
+}
+
+// Between the receiving buffers and `old`.
+OUTLINED void move_old(const Event* event, int restores) {
+    const Call* call = &event->call;
+    char* old = event->old;
+    for (int i = call->first_rewound - 1; old && i < call->count; i++, old += event->received.bytes) {
+        char* buffer = i < call->first_rewound ? event->buffer : call->lanes[i].buffers[RECEIVED];
+        if (buffer) restores ? unpack(&event->received, buffer, old) : pack(&event->received, buffer, old);
+    }
+}
+
+OUTLINED void keep_old(Event* event, void* buffer) {
+    if (!event->call.rewinds || event->received.buffer != RECEIVED) return;
+    event->buffer = buffer;
+    event->old = scratch(event->received.bytes * (1 + event->call.count - event->call.first_rewound));
+    move_old(event, 0);
 }
 
 static double entry(const char* packed, int width, long i) {

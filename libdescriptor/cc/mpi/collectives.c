@@ -62,11 +62,12 @@ OUTLINED Event begin(int kind, int root, Comm comm) {
 }
 
 // Before the program's own call, which may overwrite the values.
-OUTLINED void derive(Event* event, const void* values, const void* buffer, Op op) {
+OUTLINED void derive(Event* event, const void* values, void* buffer, Op op) {
     event->width = event->sent.count ? event->sent.width : event->received.width;
     if (event->width && op != SUM && op != MIN && op != MAX) event->width = MIXED;
     if (!event->sent.bytes || values == IN_PLACE) values = buffer;
     const int is_carrying = carries(event, values);
+    if (is_carrying) keep_old(event, buffer);
     if (is_carrying && op != SUM) choose(event, values, op);
     if (is_carrying) exchange(event, 0);
     conclude(event, is_carrying);

@@ -151,15 +151,15 @@ OUTLINED int send(const Call* call, int buffer, const void* values, int count, T
 OUTLINED void deliver(Receive* r, const Status* found) {
     r->is_done = 1, r->status = *found;
     if (r->type == NO_TYPE) return;
-    r->error = MPI_Recv(r->buffer, r->count, r->type, found->source, found->tag, r->comm, &r->status);
-    if (r->source == PROC_NULL || r->error) return;
-    int count;
-    MPI_Get_count(&r->status, r->type, &count);
+    int count = 0;
+    if (r->source != PROC_NULL) MPI_Get_count(found, r->type, &count);
     Event event = {.mark = __ld_mark(), .kind = RECEIVE, .root = found->source, .tag = found->tag, .comm = r->comm};
-    event.call = r->call, event.received = whole(RECEIVED, r->type, count < 0 ? 1 : count);
+    event.call = r->call, event.received = whole(RECEIVED, r->type, count < 0 ? 1 : count > r->count ? 0 : count);
     event.width = event.received.width;
     const int is_carrying = carries(&event, r->buffer);
     if (is_carrying && count < 0) stop(&r->call, "receives only part of an item of its datatype: receive whole ones");
+    if (is_carrying) keep_old(&event, r->buffer);
+    r->error = MPI_Recv(r->buffer, r->count, r->type, found->source, found->tag, r->comm, &r->status);
     if (is_carrying) take_note(&event, 0);
     conclude(&event, is_carrying);
 }

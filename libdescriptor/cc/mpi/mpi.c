@@ -29,6 +29,7 @@ void EXPORT(undo)(Event** list, char* sent, char* received) {
     for (const Event* event = list ? *list : 0; event; event = event->previous) {
         void* mark = __ld_mark();
         event->kind == SEND ? take_note(event, 1) : event->kind == RECEIVE ? post_note(event, 1) : exchange(event, 1);
+        move_old(event, 1);
         __ld_release(mark);
     }
 }

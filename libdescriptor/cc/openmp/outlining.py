@@ -18,14 +18,19 @@ from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
 _ALONE, _DOWNWARDS, _GUARDED, _WAITS = 1, 2, 4, 8  # As in teams.c.
-_THREAD_SAFE = ("__ld_omp_", "__ld_guard_")  # The rest of the runtime keeps its state in one thread.
+_THREAD_SAFE = (
+    "__ld_omp_",
+    "__ld_guard_",
+    "__ld_blas_",
+)  # The rest of the runtime keeps its state in one thread.
 
 
 def outline_phases(module: Module, exports: Sequence[Function], target: Target) -> None:
-    """In place."""
+    """In place. The loops of MPI's ranks go on SIMD lanes here too."""
     functions = list(dict.fromkeys([*exports, *used_functions(module, exports)]))
     teams = {op: with_callees(module, op) for op in _teams(functions)}
-    if not teams:
+    ranks = [f for f in functions if any("rank" in op.attrs for op in f.body.walk())]
+    if not teams and not ranks:
         return
     for op, inside in teams.items():
         if any(callee(x).startswith("__ld_") and not callee(x).startswith(_THREAD_SAFE) for x in inside):
@@ -44,8 +49,14 @@ def outline_phases(module: Module, exports: Sequence[Function], target: Target) 
             expand(
                 function.body, lambda op: _outlined(module, op, teams[op], target) if op in teams else None
             )
+    for function in ranks:
+        vectorise(function.body, _register(target))
     for function in functions:
         make_atomic(function.body, const(I1, 1))
+
+
+def _register(target: Target) -> int:
+    return 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16
 
 
 def _teams(functions: Iterable[Function]) -> list[Op]:
@@ -69,7 +80,7 @@ def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> lis
     if not loop.attrs.get("alone"):
         keep_apart(body, size, set(inside).difference(body.walk()))
     simplify(body)
-    vectorise(body, 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16)
+    vectorise(body, _register(target))
     is_shared = compare("sgt", size, 1) if not loop.attrs.get("alone") else const(I1, "nested" in loop.attrs)
     make_atomic(body, is_shared)
     simplify(body)

@@ -75,11 +75,11 @@ def reverse(
     if not any(isinstance(x, Custom) for x in adjoint.shadows.rules.values()):  # They may read the outputs.
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
-    sweeps.steps = Steps(activity) if strict and not adjoint.threads.teams else None
+    sweeps.steps = Steps(activity) if strict and not adjoint.threads.keeps_tapes else None
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)
-    separate_sums([function, *made.values()] if adjoint.threads.teams else [])
+    separate_sums([function, *made.values()] if adjoint.threads.keeps_tapes else [])
     publish(module, made, function)
     simplify(body)
     return function, sweeps.decisions

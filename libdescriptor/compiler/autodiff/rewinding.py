@@ -14,6 +14,7 @@ from typing import NamedTuple
 from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Region, accesses
+from libdescriptor.compiler.autodiff.libraries.mpi import rewindable
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import load, store
 from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
@@ -25,10 +26,12 @@ _REWOUND = "rewound"
 
 class _Use(NamedTuple):
     op: Op
+    pointers: list[Value]
+    writes: bool
     block: Block
     time: int
     since: int  # The time of the outermost loop around it.
-    in_team: bool
+    in_team: bool  # Or in a loop of one of MPI's ranks.
 
 
 def _uses(body: Block) -> Iterator[_Use]:
@@ -38,10 +41,15 @@ def _uses(body: Block) -> Iterator[_Use]:
         for op in block.ops:
             start = times[op] if since is None else since
             if accesses(op):
-                yield _Use(op, block, times[op], start, in_team)
+                pointers = [x.pointer for x in accesses(op)]
+                yield _Use(op, pointers, op.name in ops.WRITES, block, times[op], start, in_team)
+            for buffer in (x for x, writes in rewindable(op) if writes):
+                yield _Use(op, [buffer], True, block, times[op], start, False)
             for inner in op.blocks:
                 yield from visit(
-                    inner, start if op.name in ops.LOOPS else since, in_team or "team" in op.attrs
+                    inner,
+                    start if op.name in ops.LOOPS else since,
+                    in_team or bool(op.attrs.keys() & {"team", "rank"}),
                 )
 
     return visit(body, None, False)
@@ -78,13 +86,14 @@ class Rewinding:
         body = pointers.root.body
         uses: defaultdict[Region, list[_Use]] = defaultdict(list)
         for use in _uses(body):
-            for region in {r for access in accesses(use.op) for r in pointers[access.pointer]}:
+            for region in {r for pointer in use.pointers for r in pointers[pointer]}:
                 uses[region].append(use)
         given = [
             x
             for op in body.walk()
             if op.name in ("call", "opaque") and not op.attrs.get("aside")
             for x in op.args
+            if x not in dict(rewindable(op))
         ]
         given += [x for function in pointers.functions[1:] for x in operands(function.body)]
         outside = (
@@ -103,17 +112,19 @@ class Rewinding:
                 written.update(self._rewound(region, reads, own))
 
         def keep_old(op: Op) -> None:
-            if op in written:
+            if op in written and op.name == "call":
+                op.attrs["rewinds"] = True
+            elif op in written:
                 self.olds[op] = load(op.args[1].type, op.args[0], op.attrs["align"])
 
         expand(body, keep_old)
 
     def _rewound(self, region: Region, reads: list[_Use], uses: list[_Use]) -> list[Op]:
         """Mark the reads that can be repeated, and return the writes to undo for their sake."""
-        writes = [x for x in uses if x.op.name in ops.WRITES]
+        writes = [x for x in uses if x.writes]
 
         def is_alone(use: _Use) -> bool:
-            return list(self.pointers[use.op.args[0]]) == [region] and not use.op.attrs.keys() & {
+            return list(self.pointers[use.pointers[0]]) == [region] and not use.op.attrs.keys() & {
                 "volatile",
                 "atomic",
             }
@@ -126,7 +137,8 @@ class Rewinding:
         reads = [x for x in reads if x.op.result.type.is_float and is_alone(x) and lasts(x)]
         writes = [x for x in writes if any(x.time >= read.since for read in reads)]
         if not all(
-            x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float and is_alone(x)
+            (x.op.name == "call" or (x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float))
+            and is_alone(x)
             for x in writes
         ):
             return []

@@ -147,7 +147,7 @@ class Tape:
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         taped: set[Op | None] = set()
-        teams = (op.blocks[0] for op in self.forward.walk() if "team" in op.attrs)
+        teams = (op.blocks[0] for op in self.forward.walk() if op.attrs.keys() & {"team", "rank"})
         in_teams = {block for body in teams for block in body.blocks()}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)

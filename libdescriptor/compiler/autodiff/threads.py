@@ -3,6 +3,8 @@
 Its mirror is a team too. Accesses to shadows that threads share are marked, for `cc/openmp/` to keep apart:
 `adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address, and so is
 `reaches`, which any access in a team may have.
+
+The ranks of MPI share the way to memory as threads do, so their loops, marked `rank`, fare alike.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from collections.abc import Iterable
 
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import used_functions
+from libdescriptor.compiler.analysis.libraries import communicates
 from libdescriptor.compiler.analysis.pointers import Region, accesses
 from libdescriptor.compiler.autodiff.rewinding import Rewinding, forget_rewinding
 from libdescriptor.compiler.ir import ops
@@ -47,13 +50,22 @@ class Threads:
         self.activity, self.pointers = activity, activity.pointers
         self.kinds: dict[Op, frozenset[int]] = {}
         self.teams = [op for op in activity.walk() if op.attrs.get("team")]
+        self.has_ranks = any(map(communicates, activity.walk()))
+        for op in activity.walk() if self.has_ranks else ():
+            self._note_reach(op)
+            op.attrs |= {"rank": True} if op.name in ops.LOOPS else {}
         for team in self.teams:
             self._survey(team)
         self.events = {op for op in activity.walk() if op.args == [_NOTE, _NO_RECORD]}
         for function in activity.functions if self.events else ():
             expand(function.body, self._record)
         is_ordered = any(op.args[:1] == [_NOTE] for op in activity.walk())
-        self.rewinding = Rewinding(activity) if self.teams and not is_ordered else None
+        # Rewinding rules out checkpoints, which a loop that communicates can't have anyway.
+        loops = (op for op in activity.walk() if "rank" in op.attrs)
+        self.keeps_tapes = bool(self.teams) or any(
+            communicates(x) for op in loops for x in op.blocks[0].walk()
+        )
+        self.rewinding = Rewinding(activity) if self.keeps_tapes and not is_ordered else None
 
     def _record(self, op: Op) -> None:
         if op in self.events:
@@ -82,16 +94,19 @@ class Threads:
             if is_ordered or any(map(self.activity.has_shadow, reached)):
                 team.attrs["alone"] = True
 
+    def _note_reach(self, op: Op) -> None:
+        regions = self.pointers[op.args[0]] if op.name in ("load", "store", "accumulate") else {}
+        op.attrs.pop("reaches", None)
+        if regions and all(r.kind != "forged" for r in regions):
+            op.attrs["reaches"] = _kinds(regions)
+
     def _mark(self, block: Block, private: set[Region], owned: set[Value]) -> None:
         """No other thread reads where this one writes."""
         owned = owned | {op.args[0] for op in block.ops if op.name == "store"}
         for op in block.ops:
             for inner in op.blocks:
                 self._mark(inner, private, owned)
-            regions = self.pointers[op.args[0]] if op.name in ("load", "store", "accumulate") else {}
-            op.attrs.pop("reaches", None)
-            if regions and all(r.kind != "forged" for r in regions):
-                op.attrs["reaches"] = _kinds(regions)
+            self._note_reach(op)
             if accesses(op) and not (op.name == "load" and op.args[0] in owned):
                 shared = [r for r in self.pointers[op.args[0]] if r not in private]
                 kinds = _kinds(filter(self.activity.has_shadow, shared))
@@ -103,8 +118,10 @@ class Threads:
             effect("call", [_UNDO, op.args[1]], **op.attrs)
         elif op.name in ops.LOOPS:
             mirror = next(x for x in made if x.attrs.get("mirror") is op)
-            mirror.attrs |= {key: op.attrs[key] for key in ("team", "alone", "chunks") if key in op.attrs}
-        elif self.teams and accesses(op):
+            mirror.attrs |= {
+                key: op.attrs[key] for key in ("team", "alone", "chunks", "rank") if key in op.attrs
+            }
+        elif (self.teams or self.has_ranks) and accesses(op):
             adjoint = Block()
             adjoint.ops = made
             for new in filter(accesses, adjoint.walk()) if self.kinds.get(op) else ():

@@ -171,6 +171,23 @@ static double gathers(const double* x) {
     return sum;
 }
 
+// The reverse sweep puts this array back as it was, messages included, in place of taping its reads.
+static double stencil(const double* x) {
+    const int n = 20 + ranks;
+    double u[26], v[26];
+    for (int i = 0; i < n + 2; i++) u[i] = x[i % N] + 0.1 * i;
+    for (int step = 0; step < 2 + ranks % 2; step++) {
+        MPI_Request request;
+        MPI_Irecv(u, 1, MPI_DOUBLE, left, 0, WORLD, &request);
+        MPI_Sendrecv(u + 1, 1, MPI_DOUBLE, left, 1, u + n + 1, 1, MPI_DOUBLE, right, 1, WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(u + n, 1, MPI_DOUBLE, right, 0, WORLD), MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Allreduce(MPI_IN_PLACE, u + 3, 2, MPI_DOUBLE, MPI_SUM, WORLD);
+        for (int i = 1; i <= n; i++) v[i] = (u[i - 1] * u[i + 1] + 1) / (2 + u[i] * u[i]);
+        for (int i = 1; i <= n; i++) u[i] += 0.1 * v[i];
+    }
+    return weighed(v + 1, n);
+}
+
 static double floats(const double* x) {
     float y[2] = {float(x[0] * x[1] + rank % 3), float(x[2])}, z[2];
     MPI_Sendrecv(y, 2, MPI_FLOAT, right, 0, z, 2, MPI_FLOAT, left, 0, WORLD, MPI_STATUS_IGNORE);
@@ -179,8 +196,8 @@ static double floats(const double* x) {
     return y[0] * y[1] * z[0] + z[1] * x[3];
 }
 
-static const char* const NAMES[] = {"floats",    "blocking", "nonblocking", "wildcards",  "polling",
-                                    "constants", "columns",  "tree",        "reductions", "gathers"};
+static const char* const NAMES[] = {"floats",  "blocking", "nonblocking", "wildcards", "polling", "constants",
+                                    "columns", "tree",     "reductions",  "stencil",   "gathers"};
 
 static double f(const double* x, int which) {
     switch (which) {
@@ -193,6 +210,7 @@ static double f(const double* x, int which) {
         case 6: return columns(x);
         case 7: return tree(x[0] * x[1], 1);
         case 8: return reductions(x);
+        case 9: return stencil(x);
         default: return gathers(x);
     }
 }
@@ -232,7 +250,7 @@ int main() {
     Array x(N), u(N), v(N);
     for (int i = 0; i < N; i++)
         x[i] = std::sin(1.7 * i + 2.3 * rank + 0.4), u[i] = std::cos(i + 5 * rank), v[i] = std::sin(3 * i - rank);
-    for (int which = 0; which < 10; which++) {
+    for (int which = 0; which < 11; which++) {
         const double h = which ? 1e-6 : 1e-2, tolerance = which ? 1e-7 : 1e-3, rounding = which ? 1e-13 : 1e-6;
         Array bar(N);
         gradient(x.data(), bar.data(), which);

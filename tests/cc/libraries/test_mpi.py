@@ -23,7 +23,7 @@ def assert_all_right(output, count):
 
 @SLOW
 @pytest.mark.parametrize(
-    ("mpi", "flags", "count"), [("mpich", "-O0", 20), ("openmpi", "-O2 -DNESTED", 50)], indirect=["mpi"]
+    ("mpi", "flags", "count"), [("mpich", "-O0", 22), ("openmpi", "-O2 -DNESTED", 55)], indirect=["mpi"]
 )
 def test_every_call_on_one_to_four_ranks(mpi, flags, count):
     mpi.build(*flags.split(), HERE / "messages.cpp")

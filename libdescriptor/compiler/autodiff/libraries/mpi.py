@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from libdescriptor.compiler.analysis.libraries import Effects, Extent, Span, communicates
 from libdescriptor.compiler.analysis.pointers import Region
 from libdescriptor.compiler.autodiff.guards import Guards
-from libdescriptor.compiler.ir.build import allocate, cast, compare, into, select
+from libdescriptor.compiler.ir.build import allocate, apply, cast, compare, into, select
 from libdescriptor.compiler.ir.nodes import (
     F32,
     F64,
@@ -167,12 +167,15 @@ def effects(call: Op) -> Effects | None:
 
     def extents(args: list[Value]) -> dict[int, Extent]:
         one = const(I64, 1)
-        return {
-            i: Extent(
-                args[i], one, one, select(compare("sgt", args[n], 0), cast("sext", args[n], I64) * size, 0)
-            )
-            for i, (n, size) in sizes.items()
-        }
+        found = {}
+        for i, (n, size) in sizes.items():
+            is_used = compare("sgt", args[n], 0)
+            if name in MESSAGES and words[i] != "both":  # Any address will do for MPI_PROC_NULL.
+                is_used = apply(
+                    "and", is_used, compare("ne", args[n + 2], -2 if args[n + 1].type == PTR else -1)
+                )
+            found[i] = Extent(args[i], one, one, select(is_used, cast("sext", args[n], I64) * size, 0))
+        return found
 
     return Effects(tuple(found), extents, name in MESSAGES or any(x[3] == "floats" for x in _buffers(call)))
 
@@ -183,6 +186,12 @@ def _is_handle(value: Value) -> bool:
 
 def is_mpi(call: Op) -> bool:
     return bool(_name(call))
+
+
+def rewindable(call: Op) -> list[tuple[Value, bool]]:
+    """The buffers of floats, and whether a call writes each. With `rewinds`, its reverse undoes that."""
+    buffers = _buffers(call) if communicates(call) else []
+    return [(call.args[i], _parameters(call)[i] != "sent") for i, *_, kind in buffers if kind == "floats"]
 
 
 def _library(call: Op) -> str | None:
@@ -302,7 +311,7 @@ class MessageRule:
             self._lane()
         if self.shadows.is_reverse and self.name not in ("lane", "finish"):
             self.events = allocate(8, "arena", name="the tape")
-            _runtime(self.library, "record", self.events)
+            _runtime(self.library, "record", self.events, self.call.attrs.pop("rewinds", False))
         append(self.call)
 
     def forward(self) -> list[Value]:
