@@ -76,6 +76,16 @@ def _plainly(op: Op) -> list[Value]:
     return [old]
 
 
+def is_busy_waiting(loop: Op) -> bool:
+    """Whether a loop only watches a flag. Threads must also be able to run one after another."""
+    if loop.name != "while":
+        return False
+    steps, inside = list(loop.blocks[0].walk()), set(definitions(loop.blocks[0]))
+    watches = (op for op in steps if _kind(op) == "load" or (op.name == "load" and op.attrs.get("volatile")))
+    works = (op for op in steps if op.name in ops.WRITES or _kind(op) not in ("", "load"))
+    return any(inside.isdisjoint(op.args) for op in watches) and not any(works)
+
+
 def _without_retrying(loop: Op) -> list[Value] | None:
     """A loop that updates a number until nobody else has, as a critical section that does so once."""
     body = loop.blocks[0] if loop.name == "while" else None

@@ -22,7 +22,6 @@ _DECLARATION = re.compile(rf"^(declare .*@{FORK}\(.*\)(?: (?:local_)?unnamed_add
 _PLAINER = "use 'parallel for' or 'sections'"
 _REFUSED = {
     r"omp_target|__tgt_": ("'target'", "run this part on the CPU"),
-    r"taskloop": ("'taskloop'", _PLAINER),
     r"task": ("tasks", _PLAINER),
     r"teams|dist_": ("'teams'", _PLAINER),
     r"threadprivate": ("'threadprivate'", "declare the variable inside the region"),
@@ -30,7 +29,7 @@ _REFUSED = {
     r"ordered|doacross|dispatch_fini": ("'ordered'", "move the ordered part into a serial loop"),
     r"cancel": ("'cancel'", "skip the remaining iterations with a flag"),
     r"flush": ("'flush'", "wait at a barrier, or use 'critical'"),
-    r"omp_test_": ("a lock that is only tested", "use omp_set_lock"),
+    r"omp_test_|(try|timed|clock)\w*lock": ("a lock that is only tried", "wait for it, or use 'critical'"),
     r"alloc|free": ("allocators", "use malloc or new"),
     r"serialized_parallel|fork_call_if": (
         "an 'if' clause in code that is already optimised",

@@ -36,7 +36,9 @@ def _is_atomic(access: Op) -> bool:
 
 
 def _may_meet(a: Op, b: Op) -> bool:
-    return "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
+    return (
+        "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
+    )
 
 
 class Loop:
@@ -75,7 +77,12 @@ class Loop:
         """Accesses that between them cover an array of structs, in the order of the fields."""
         found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
         for op in self.body.ops:
-            if op.name in _MEMORY and self.addresses[op.args[0]] == 1 and moved(op).is_float and not _is_atomic(op):
+            if (
+                op.name in _MEMORY
+                and self.addresses[op.args[0]] == 1
+                and moved(op).is_float
+                and not _is_atomic(op)
+            ):
                 record, field = record_and_field(op.args[0])
                 found[record, op.name, moved(op)][field] = op
         records = []
@@ -92,7 +99,9 @@ class Loop:
 
     def is_worthwhile(self) -> bool:
         count, work = number(self.op.args[0]), [x for x in self.body.walk() if x.name in ops.PURE]
-        whole = [x for x in self.accesses if self.is_dense(x) or x in self.records or self.step(x.args[0]) == 0]
+        whole = [
+            x for x in self.accesses if self.is_dense(x) or x in self.records or self.step(x.args[0]) == 0
+        ]
         scattered = len(self.accesses) - len(whole)
         if not self.accesses or sum(x.result.type.is_float for x in work) < 2 * scattered:
             return False
@@ -136,7 +145,9 @@ class Loop:
             one, other = covering(i), covering(k)
             if i == k or one is None or other is None:
                 return None
-            holds = apply("and", holds, apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0])))
+            holds = apply(
+                "and", holds, apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0]))
+            )
         return apply("and", holds, spans.are_valid)
 
     def postponed(self) -> list[Op]:

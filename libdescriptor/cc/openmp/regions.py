@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from libdescriptor.cc.openmp import calls
-from libdescriptor.cc.openmp.atomics import lower_atomics
+from libdescriptor.cc.openmp.atomics import is_busy_waiting, lower_atomics
 from libdescriptor.cc.openmp.calls import FORK, callee, hook, refusal, runtime
 from libdescriptor.cc.openmp.phases import BARRIERS, cut_into_phases, escaping
 from libdescriptor.compiler.analysis.calls import direct_callee, parallel_library, used_functions
@@ -40,7 +40,12 @@ from libdescriptor.compiler.ir.symbols import readable
 _SHARING = (*BARRIERS, "sharers", "deal", "next")
 _NUMBER = re.compile(r"__ld_omp_thread$|omp_get_thread_num_?$")
 _COUNT = re.compile(r"__ld_omp_sharers$|omp_get_num_threads_?$")
-_LOCKING = re.compile(r"__ld_omp_(un)?lock$|omp_(un)?set(_nest)?_lock_?$")
+_LOCKING = re.compile(
+    r"__ld_omp_(un)?lock$|omp_(un)?set(_nest)?_lock_?$|(pthread_[a-z]+|mtx)_(un|rd|wr)?lock$"
+)
+_WAITING = re.compile(
+    r"pthread_(\w+_(try|timed|clock)|cond_|barrier_wait)|(sem|cnd)_\w*wait|_ZNSt(3__1)?18condition_variable"
+)
 _HARMLESS = re.compile(r"omp_(get_|set_|in_|init_|destroy_)")
 _ORPHAN = (
     "shares work among threads whose region the derivative can't see: differentiate the function that holds "
@@ -59,13 +64,17 @@ def lower_openmp(module: Module) -> None:
         if is_openmp and name not in (FORK, "__kmpc_global_thread_num"):
             raise calls.unsupported(op)
     threaded = _threaded(module)
-    _refuse_private_globals(module, threaded)
+    for op in (op for function in functions if function in threaded for op in function.body.walk()):
+        _refuse_in_regions(module, op)
     lower_atomics(functions, threaded)
     regions = _Regions(module)
     for function in functions:
         regions.lower(function)
     for function in functions:
-        if any(hook(op) or callee(op).startswith(("omp_", "__kmpc_")) for op in function.body.walk()):
+        if any(
+            hook(op) or callee(op).startswith(("omp_", "__kmpc_", "pthread_", "mtx_"))
+            for op in function.body.walk()
+        ):
             _share_no_work(function.body)
             expand(function.body, _library_call)
             simplify(function.body)
@@ -82,12 +91,16 @@ def _threaded(module: Module) -> set[Function]:
     return set(found)
 
 
-def _refuse_private_globals(module: Module, threaded: set[Function]) -> None:
-    for op in (op for function in threaded for op in function.body.walk()):
-        for name in (x.name for x in op.args if x.name in module.globals):
-            if module.globals[name].thread_local:
-                what = f"the 'threadprivate' or thread-local variable '{readable(name)}'"
-                raise refusal(what, op, "declare it inside the region")
+def _refuse_in_regions(module: Module, op: Op) -> None:
+    for name in (x.name for x in op.args if x.name in module.globals):
+        if module.globals[name].thread_local:
+            what = f"the 'threadprivate' or thread-local variable '{readable(name)}'"
+            raise refusal(what, op, "declare it inside the region")
+    if _WAITING.match(callee(op)):
+        raise calls.unsupported(op)
+    if is_busy_waiting(op):
+        fix = "wait at a barrier; if this is in Eigen's products, define EIGEN_DONT_PARALLELIZE"
+        raise refusal("a loop that waits for another thread", op, fix)
 
 
 def _inlined(function: Function, arguments: Sequence[Value]) -> list[Value]:
@@ -241,10 +254,11 @@ def _library_call(op: Op) -> list[Value] | None:
     if _LOCKING.match(name) and "aside" not in op.attrs:
         if is_leaving := "un" in name:
             event()
-        effect("call", op.args, aside=True, threads=True, skipped=True)
+        call = append(clone_op(op, {}))
+        call.attrs |= {"aside": True, "threads": True, "skipped": True}
         if not is_leaving:
             event()
-        return []
+        return call.results
     if _HARMLESS.match(name):
         op.attrs |= {"aside": True, "skipped": not op.results and not name.startswith("omp_set_")}
     return None

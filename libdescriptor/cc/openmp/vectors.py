@@ -14,7 +14,20 @@ from libdescriptor.cc.openmp.loops import Loop, is_plain, moved
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
-    accumulate, allocate, apply, branch, cast, compare, effect, emit, into, load, offset, repeat, select, store
+    accumulate,
+    allocate,
+    apply,
+    branch,
+    cast,
+    compare,
+    effect,
+    emit,
+    into,
+    load,
+    offset,
+    repeat,
+    select,
+    store,
 )
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, undef
@@ -53,7 +66,13 @@ class _Builder:
     def _fills_tape(self, op: Op) -> bool:
         """Whether it writes an array of the tape from its start, which is then put on a cache line."""
         array, position = made_by(op.args[0], "ptradd") or (None, None)
-        if op.name != "store" or array is None or position is None or array.op is None or not array.op.attrs.get("once"):
+        if (
+            op.name != "store"
+            or array is None
+            or position is None
+            or array.op is None
+            or not array.op.attrs.get("once")
+        ):
             return False
         if not self.loop.is_dense(op) or made_by(position, "mul")[:1] != self.body.params[:1]:
             return False
@@ -81,7 +100,9 @@ class _Builder:
         shift_index(self.body, done)
         for inner in self.body.walk():
             inner.attrs.pop("unordered", None)
-        return append(Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], op.attrs)).results
+        return append(
+            Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], op.attrs)
+        ).results
 
     def _strip(self, first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
         last = apply("smax", length - 1, 0)
@@ -105,7 +126,9 @@ class _Builder:
             repeat(length, partial(add, op))
         return results[: len(sums)]
 
-    def _iteration(self, number: Value, place: Value, sums: Sequence[Value], started: Sequence[Value]) -> list[Value]:
+    def _iteration(
+        self, number: Value, place: Value, sums: Sequence[Value], started: Sequence[Value]
+    ) -> list[Value]:
         """It tries plain products first. A NaN can't vanish on its way out, so a result without one is right."""
         lanes = _Lanes(self, number, sums, place)
         if not self.risky:
@@ -126,7 +149,9 @@ class _Builder:
         while len(terms) > 1:
             terms = [*terms[2:], terms[0] + terms[1]]
         has_nan = emit("reduce", [compare("uno", terms[0], 0)], I1, by="or")
-        for value, vector in zip(self.risky, branch(has_nan, carefully, lambda: quick, rare=True), strict=True):
+        for value, vector in zip(
+            self.risky, branch(has_nan, carefully, lambda: quick, rare=True), strict=True
+        ):
             lanes.define(value, vector)
         lanes.run([op for op in self.body.ops if op.name in ops.WRITES])
         return list(map(lanes.vector, self.body.yields))
@@ -151,7 +176,9 @@ def _joined(scalars: Sequence[Value]) -> Value:
 class _Lanes:
     """One iteration of the vector loop. Each value is made both whole and lane by lane, and most then die."""
 
-    def __init__(self, builder: _Builder, number: Value, sums: Sequence[Value] = (), place: Value | None = None) -> None:
+    def __init__(
+        self, builder: _Builder, number: Value, sums: Sequence[Value] = (), place: Value | None = None
+    ) -> None:
         self.builder, self.loop, self.lanes, self.place = builder, builder.loop, builder.loop.lanes, place
         self.vectors: dict[Value, Value] = {}
         self.scalars: dict[Value, list[Value]] = {}

@@ -1,4 +1,6 @@
 // Each program has the same result on any number of threads, to rounding. x has 48 numbers, and n is at most 20.
+#include <mutex>
+
 #include "threads.hpp"
 
 static real in_place(real* x, int n) {
@@ -154,10 +156,120 @@ static real shortcuts(real* x, int n) {
     return 0;
 }
 
+struct Law {
+    virtual real at(real r) const = 0;
+};
+
+struct Spring : Law {
+    real k;
+    real at(real r) const override { return k * r * r; }
+};
+
+struct Wall : Law {
+    real at(real r) const override { return exp(r); }
+};
+
+struct Mesh {
+    std::vector<real> places, forces;
+    std::vector<int> neighbours;
+    real step;
+
+    void move(const Law& law) {
+#pragma omp parallel for
+        for (size_t i = 0; i < places.size(); ++i) forces[i] = law.at(places[neighbours[i]] - places[i]);
+#pragma omp parallel for simd
+        for (size_t i = 0; i < places.size(); ++i) places[i] += step * forces[i];
+    }
+};
+
+static real objects(real* x, int n) {
+    Mesh mesh = {{x, x + n}, {x, x + n}, {}, x[40] / 4};
+    for (int i = 0; i < n; ++i) mesh.neighbours.push_back(7 * i % n);
+    Spring spring;
+    Wall wall;
+    spring.k = x[41];
+    for (int step = 0; step < 3; ++step) mesh.move(step == n % 3 ? (Law&)spring : wall);
+    std::copy(mesh.places.begin(), mesh.places.end(), x);
+    return 0;
+}
+
+static real global[20];
+
+static real with_mutex(real* x, int n) {
+    std::mutex mutex;
+    std::vector<real> found;
+    real product = 1, sum = 0;
+#pragma omp parallel for
+    for (int i = 0; i < n; ++i) {
+        global[i] = sin(x[i]) * x[30];
+        const std::lock_guard<std::mutex> held(mutex);
+        found.push_back(global[i] * x[i + 1]), product *= 1 + global[i] / 3;
+    }
+    for (real each : found) sum += each * each;
+#pragma omp parallel for reduction(+ : sum)
+    for (int i = 1; i < n; ++i) sum += global[i] * global[i - 1];
+    return sum * product;
+}
+
+// Each thread's array outlives a barrier, and only a run tells its size and when the loop ends.
+static real own_arrays(real* x, int n) {
+    real total = 0;
+    volatile int size = n + 2;
+#pragma omp parallel
+    {
+        real own[size], seen;
+        for (int k = 0; k < n + 2; ++k) own[k] = x[k] * x[k + 1];
+        int round = 0;
+        do {
+#pragma omp single
+            total = 0;
+#pragma omp for reduction(+ : total) schedule(runtime)
+            for (int i = 0; i < n; ++i) total += own[i] * own[i + 1];
+            own[round] *= seen = total;
+#pragma omp barrier
+        } while (seen * seen > 1e-9 && ++round < 2);
+    }
+    return total;
+}
+
+// One function allocates both a shared array and private ones.
+static real* filled(const real* x, int depth) {
+    real* array = (real*)malloc(4 * sizeof(real));
+    for (int i = 0; i < 4; ++i) array[i] = x[i] * x[i + 1];
+    for (int k = 0; k < depth; ++k) {
+        real* inner = filled(x + 1, k);
+        array[k] += inner[3], free(inner);
+    }
+    return array;
+}
+
+static real one_allocator(real* x, int n) {
+    real *shared = filled(x, n % 3), sum = 0;
+#pragma omp parallel for firstprivate(shared) reduction(+ : sum)
+    for (int i = 0; i < 500 * n; ++i) {
+        real* own = filled(x + i % 9, n % 2);
+        sum += own[0] * shared[i % 2] / 1000, free(own);
+    }
+    free(shared);
+    return sum;
+}
+
+// Equality skips a write that another thread makes too, and only the function's outputs show that it may.
+static real far_shortcut(real* x, int n) {
+#pragma omp parallel for
+    for (int i = 0; i < 8; ++i)
+        for (int k = 0; k < 100 * n; ++k) {
+            const real weight = i ? x[6] : x[5];
+            if (SHORTCUT(weight == 0)) break;
+            x[20 + k % 2] += weight * x[i] / 1000;
+        }
+    return 0;
+}
+
 int main() {
 #if PART == 0
     CHECK(in_place, 1);
-    CHECK(stencil, 2);
+    CHECK(stencil, 1);
     CHECK(all_pairs, 1);
     CHECK(one_region, 1);
     CHECK(scattered, 1);
@@ -167,7 +279,14 @@ int main() {
     CHECK(calls, 1);
     CHECK(array_sums, 1);
     CHECK(shortcuts, 1);
+#elif PART == 2
+    CHECK(objects, 1);
+    CHECK(with_mutex, 1);
+    CHECK(own_arrays, 1);
+    CHECK(one_allocator, 1);
+    CHECK(far_shortcut, 1);
 #else
+    CHECK(stencil, 2);
     CHECK(all_pairs, 3);
     CHECK(in_order, 3);
     CHECK(scattered, 3);

@@ -31,7 +31,17 @@ def rows(printed):
 def compare(shop, source, flags, rounds):
     if shutil.which("g++") is None:
         pytest.skip("g++ is not installed")
-    shop.run("g++", "-std=c++17", "-w", "-DORACLE", f"-I{HERE}", *(x for x in flags if x[:2] == "-D"), source, "-o", "oracle")
+    shop.run(
+        "g++",
+        "-std=c++17",
+        "-w",
+        "-DORACLE",
+        f"-I{HERE}",
+        *(x for x in flags if x[:2] == "-D"),
+        source,
+        "-o",
+        "oracle",
+    )
     right = {key: numbers for key, _, numbers in rows(shop.run("./oracle").stdout)}
     shop.cc("-fopenmp -std=c++17 -w -o program", f"-I{HERE}", *flags, source)
     found = list(rows(shop.run("env", f"ROUNDS={rounds}", "OMP_WAIT_POLICY=passive", "./program").stdout))

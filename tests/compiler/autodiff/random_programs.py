@@ -260,7 +260,15 @@ class ParallelWriter(Writer):
     def reads(self, source, i):
         """Where other threads read too: mostly at places that can be foreseen."""
         near = [f"{i} + {self.rng.randrange(4)}" for _ in range(4)]
-        far = [f"({i} + 1) % n", f"{i} ? {i} - 1 : n", f"n - {i}", f"{i} / 2", f"places[{i}]", "n", f"2 * {i}"]
+        far = [
+            f"({i} + 1) % n",
+            f"{i} ? {i} - 1 : n",
+            f"n - {i}",
+            f"{i} / 2",
+            f"places[{i}]",
+            "n",
+            f"2 * {i}",
+        ]
         return [f"{source}[{x}]" for x in near + self.rng.sample(far, self.rng.randrange(3))] + ["u", "w"]
 
     def formula(self, reads, depth=2):
@@ -280,7 +288,9 @@ class ParallelWriter(Writer):
         text = f"real {term} = soft({self.formula([*reads, f'{target}[{i}]'], 3)});"
         if kind == 1:
             pairs = [f"{source}[{j}]", f"{source}[2 * {j}] * {source}[2 * {j} + 1]", *reads[:2]]
-            text += f" for (int {j} = 0; {j} < {self.pick('n', i)}; ++{j}) {term} += {self.formula(pairs)} / 8;"
+            text += (
+                f" for (int {j} = 0; {j} < {self.pick('n', i)}; ++{j}) {term} += {self.formula(pairs)} / 8;"
+            )
         text += f" {target}[{i}] {self.pick('=', '=', '+=', '*=')} soft({term});"
         place = f"{spare}[{self.pick(f'places[{i}]', '1', f'{i} / 3')}]"
         return self.pick(
@@ -309,7 +319,11 @@ class ParallelWriter(Writer):
         """All threads must take the same way through these."""
         step, text = self.fresh("s"), "".join(self.pick(*parts) for _ in range(self.rng.randint(1, 2)))
         text += self.steps(parts, depth - 1) if depth and self.rng.random() < 0.5 else ""
-        return self.pick(text, f"for (int {step} = 0; {step} < 2 + n % 2; ++{step}) {{\n{text}}}\n", f"if (n > 3) {{\n{text}}}\n")
+        return self.pick(
+            text,
+            f"for (int {step} = 0; {step} < 2 + n % 2; ++{step}) {{\n{text}}}\n",
+            f"if (n > 3) {{\n{text}}}\n",
+        )
 
     def region(self):
         def shared():
