@@ -113,13 +113,14 @@ class Loop:
             return (count is None or count >= self.lanes) and self._carries_sums() and self.test() is not None
 
     def _carries_sums(self) -> bool:
-        """Only those of adjoints, whose order is free."""
+        """Only those whose order is free: of adjoints, or under `omp simd`."""
+        is_free = self.op.attrs.get("reverse") or self.op.attrs.get("simd")
         uses = use_counts(self.body)
         users = {x: op for op in self.body.ops for x in op.args}
         for value, after in zip(ops.carried(self.op), self.body.yields, strict=True):
             while value is not after:
                 user = users.get(value)
-                if user is None or uses[value] > 1 or user.name != "fadd" or not self.op.attrs.get("reverse"):
+                if user is None or uses[value] > 1 or user.name != "fadd" or not is_free:
                     return False
                 value = user.result
             if uses[after] > 1:

@@ -31,6 +31,7 @@ class Node:
     edges: list[Edge] = field(default_factory=list)
     loop: Loop | None = None  # The innermost one around it.
     tag: int | None = None  # That of the loop whose way back it is.
+    is_simd: bool = False
 
     def successors(self) -> list[Node]:
         return [edge.target for edge in self.edges]

@@ -107,7 +107,8 @@ class FunctionReader:
         self.label, self.node = label, self.nodes[label]
         lines = [Tokens(line) for line in self.blocks[label][len(self.phis[label]) :]]
         places = [self.module.metadata.location(tokens.after("!dbg")) for tokens in lines]
-        self.node.tag = self.module.metadata.loop_tag(lines[-1].after("!llvm.loop"))
+        self.node.tag = self.module.metadata.loop_tag(hints := lines[-1].after("!llvm.loop"))
+        self.node.is_simd = self.module.metadata.is_simd(hints)
         # An instruction that LLVM moved or merged has no line, so it borrows a neighbour's.
         place: Location | None = next(filter(None, places), self.location)
         for tokens, own in zip(lines, places, strict=True):

@@ -46,6 +46,10 @@ class Metadata:
         found = reference and re.search(rf'"{re.escape(LOOP_TAG)}(\d+)"', self.loop_hints(reference))
         return int(found[1]) if found else None
 
+    def is_simd(self, reference: str | None) -> bool:
+        """Whether a pragma, such as `omp simd`, lets a loop's sums be added in any order."""
+        return bool(reference and 'vectorize.enable", i1 true' in self.loop_hints(reference))
+
     def loop_hints(self, reference: str) -> str:
         return "".join(self.nodes[x] for x in re.findall(r"!\d+", self.nodes[reference]))
 

@@ -165,6 +165,8 @@ class _Folder:
         for node in loop.nodes:
             if node.tag is not None and header in node.successors():
                 results.op.attrs["tag"] = node.tag
+            if node.is_simd and header in node.successors():
+                results.op.attrs["simd"] = True
         if not state:  # The loop would go, if it has no effect.
             block.ops.append(
                 Op("fail", [], attrs={"message": "never leaves a loop", "kind": "endless"}, location=place)

@@ -57,6 +57,7 @@ Control
     `for(count: i64, *initial)` runs its block `count` times, or never if count <= 0. The block's
     parameters are (index: i64, *carried), and it yields the next carried values. The index runs
     from 0 up, or down to 0 with `reverse` set. The results are the last carried values.
+    With `simd` set, the source lets its sums be added in any order.
     `while(*initial)` runs its block at least once. The parameters are (index: i64, *carried), and
     it yields (again: i1, *next). The results are the last `next`.
 
