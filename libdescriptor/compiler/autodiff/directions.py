@@ -40,7 +40,8 @@ class Directed:
         self.activity = activity
         self.bodies = [f.body for f in (activity.pointers.root, *activity.involved)]
         self.counts = {body: (len(body.params), len(body.yields)) for body in self.bodies}
-        self.own: set[Value | Op] = {x for body in self.bodies for x in (*definitions(body), *body.walk())}
+        self.own: set[Value | Op] = {x for body in self.bodies for x in definitions(body)}
+        self.own.update(op for body in self.bodies for op in body.walk())
         self.values: set[Value] = set()
 
     def find(self, shadows: Shadows, backward: Sequence[Block] = ()) -> None:
