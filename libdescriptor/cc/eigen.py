@@ -8,12 +8,12 @@ from functools import partial
 
 from libdescriptor.cc.eigenvalues import ITERATIONS, with_perturbations
 from libdescriptor.cc.hints import PADDED_FREE, PADDED_NEW, edit_functions, parameters, with_body
-from libdescriptor.cc.products import with_plain_products
+from libdescriptor.cc.products import KERNELS, with_plain_products
 from libdescriptor.compiler.frontend.reader import LlvmModule
 
 # It asks the processor once for the sizes of its caches, in hundreds of instructions that no trial can run.
 _CACHE_SIZES = "_ZN5Eigen8internal20manage_caching_sizesE"
-_FILES = {"follow": "eigenvalues.c"} | dict.fromkeys(["matrices", "vector", "solve"], "products.c")
+_FILES = {"follow": "eigenvalues.c"} | dict.fromkeys(KERNELS, "products.c")
 _OURS = re.compile(rf"@__ld_eigen_(\w+)_({'|'.join(_FILES)})\(")
 _PEELED = re.compile(r"store i64 %[\w.]+(, ptr %peeled_kc,)")
 _ITERATIVE = (

@@ -1,5 +1,8 @@
 // Plain loops that stand for Eigen's products and triangular solves in a derivative (see products.py).
 // REAL is float or double, and NAME(x) tells the two apart. Flags and unit steps are constants once inlined.
+#include <stdlib.h>
+
+enum { LOWER = 1, UNIT_DIAGONAL = 4, ZERO_DIAGONAL = 8 };
 
 // Entry (i, j) is at `down` * i + `across` * j.
 typedef struct {
@@ -47,6 +50,33 @@ void NAME(matrices)(long rows, long columns, long depth, REAL* a, long a_step, R
     add_product(rows, columns, depth, stored(a, a_step, a_by_rows), stored(b, b_step, b_by_rows), result, factor, !a_by_rows);
 }
 
+// One of the factors is a triangle, or a trapezium.
+void NAME(triangle)(long rows, long columns, long depth, REAL* a, long a_step, REAL* b, long b_step, REAL* c, long down,
+                    long across, const REAL* factor, int a_by_rows, int b_by_rows, int is_dense, int mode, int is_left) {
+    const View left = stored(a, a_step, a_by_rows), right = stored(b, b_step, b_by_rows);
+    const long height = is_left ? rows : depth, width = is_left ? depth : columns;
+    const View given = is_left ? left : right, whole = {malloc(height * width * sizeof(REAL)), 1, height};
+    for (long j = 0; j < width; j++)
+        for (long i = 0; i < height; i++) {
+            const int is_stored = i == j ? !(mode & (UNIT_DIAGONAL | ZERO_DIAGONAL)) : (i > j) == (mode & LOWER);
+            AT(whole, i, j) = is_stored ? AT(given, i, j) : i == j && mode & UNIT_DIAGONAL;
+        }
+    add_product(rows, columns, depth, is_left ? whole : left, is_left ? right : whole, (View){c, is_dense ? 1 : down, across},
+                *factor, is_left || !a_by_rows);
+    free(whole.start);
+}
+
+// Only one triangle of the result is wanted.
+void NAME(half)(long size, long depth, REAL* a, long a_step, REAL* b, long b_step, REAL* c, long down, long across,
+                const REAL* factor, int a_by_rows, int b_by_rows, int is_dense, int mode) {
+    const View result = {c, is_dense ? 1 : down, across};
+    for (long j = 0; j < size; j++) {
+        const long first = mode & LOWER ? j : 0, rows = mode & LOWER ? size - j : j + 1;
+        add_columns(1, rows, depth, from(stored(a, a_step, a_by_rows), first, 0), from(stored(b, b_step, b_by_rows), 0, j),
+                    from(result, first, j), *factor, !a_by_rows);
+    }
+}
+
 struct Mapper {
     REAL* start;
     long step;
@@ -61,7 +91,7 @@ void NAME(vector)(long rows, long depth, struct Mapper* a, struct Mapper* x, REA
 // Solve t x = b or x t = b in place, for `count` right-hand sides, a panel of unknowns at a time.
 void NAME(solve)(long size, long count, REAL* triangle, long step, REAL* sides, long down, long across, int side, int mode,
                  int by_rows, int is_dense) {
-    enum { ON_THE_LEFT = 1, LOWER = 1, UNIT_DIAGONAL = 4, PANEL = 16 };
+    enum { ON_THE_LEFT = 1, PANEL = 16 };
     const int is_left = side == ON_THE_LEFT, is_lower = is_left == !!(mode & LOWER);
     View t = stored(triangle, step, by_rows), b = {sides, is_dense ? 1 : down, across};
     if (!is_left) t = transposed(t), b = transposed(b);

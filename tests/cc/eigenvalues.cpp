@@ -1,4 +1,4 @@
-// Eigen's SIMD code, its products, and eigenproblems that its iteration solves too soon for their derivatives.
+// Eigen's SIMD code, and eigenproblems that its iteration solves too soon for their derivatives.
 #include <Eigen/Eigenvalues>
 
 #define ROUNDING 1e-11
@@ -17,23 +17,6 @@ double absolute(double* x) {
 double single(float* x) {
     const VectorXf sizes = Map<VectorXf>(x, 9 * size).cwiseAbs();
     return sizes.sum() + sizes.maxCoeff();
-}
-
-// With each order of storage and each side, and large enough for two panels.
-double products(double* x) {
-    const int n = 17 + size;
-    MatrixXd a(n, n), b = MatrixXd::Zero(n, 1);
-    b.conservativeResize(n, n - 2);
-    for (int i = 0; i < n * n; ++i) a.data()[i] = std::sin(i * 0.7 + x[i % 8]) / 8 + 2 * (i % (n + 1) == 0);
-    for (int i = n; i < b.size(); ++i) b.data()[i] = std::cos(i * 0.3 + x[i % 9]) / 4;
-    MatrixXd right = b.transpose(), both(n - 2, n - 2);
-    a.transpose().triangularView<UnitUpper>().solveInPlace(b);
-    a.triangularView<Lower>().solveInPlace<OnTheRight>(right);
-    both.noalias() = b.transpose() * right.transpose();
-    VectorXd column(n), row(n);
-    column.noalias() = a * a.row(1).transpose();
-    row.noalias() = a.transpose() * column;
-    return both.col(3).squaredNorm() + both.row(18).sum() + row[5];
 }
 
 // Of all the eigenvalues and eigenvectors, but not of their signs.
@@ -78,7 +61,7 @@ double lowest(double* x) {
 #define REPEATED 3, 1, 0, 0, 3, 0, 0, 0, 4
 
 int main() {
-    FIRST(absolute, FULL), FIRST(products, FULL);
+    FIRST(absolute, FULL);
     VectorXf floats = VectorXf::LinSpaced(36, -2, 1.3), slopes = VectorXf::Zero(36);
     __enzyme_autodiff((void*)single, floats.data(), slopes.data());
     expect("single", "reverse", (slopes - floats.cwiseSign() + VectorXf::Unit(36, 0)).norm(), 0, 0);

@@ -19,10 +19,15 @@ def test_containers_that_move_their_nodes(shop):
 
 
 @needs_eigen
+def test_eigens_products(shop):
+    assert_all_right(shop.output("-O0 -march=native -I/usr/include/eigen3", HERE / "products.cpp"), 4)
+
+
+@needs_eigen
 def test_eigenproblems_that_need_no_iteration_or_have_repeated_values(shop):
     shop.cc("-O0 -march=native -I/usr/include/eigen3", HERE / "eigenvalues.cpp")
     done = shop.run("./a.out")
-    assert_all_right(done.stdout, 64)
+    assert_all_right(done.stdout, 56)
     assert done.stderr.count("found a repeated eigenvalue") == 1
 
 
