@@ -152,7 +152,7 @@ class Loop:
         return apply("and", holds, spans.are_valid)
 
     def postponed(self) -> list[Op]:
-        """Additions to an array that is added to already: a load waits for a store that it overlaps in part."""
+        """Second additions to an array, as a load waits for a store that it overlaps in part."""
         sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
         free = [(i, x) for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1]
         return [x for i, x in free if any(_may_meet(x, earlier) for earlier in sums[:i])]
@@ -167,7 +167,7 @@ class Loop:
         return True
 
     def at_risk(self) -> list[Value]:
-        """The outputs in which a NaN would show, if plain products stood for `smul`. Empty if one could hide."""
+        """The outputs where a NaN would show, if plain products stood for `smul`. Empty if one may hide."""
         tainted: set[Value] = set()
         for op in self.body.ops:
             meets = not tainted.isdisjoint(op.args)

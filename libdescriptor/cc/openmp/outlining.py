@@ -18,11 +18,8 @@ from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
 _ALONE, _DOWNWARDS, _GUARDED, _WAITS = 1, 2, 4, 8  # As in teams.c.
-_THREAD_SAFE = (
-    "__ld_omp_",
-    "__ld_guard_",
-    "__ld_blas_",
-)  # The rest of the runtime keeps its state in one thread.
+# The rest of the runtime, such as the trial of a shortcut, keeps its state in one thread.
+_THREAD_SAFE = ("__ld_omp_", "__ld_guard_", "__ld_blas_")
 
 
 def outline_phases(module: Module, exports: Sequence[Function], target: Target) -> None:
@@ -37,8 +34,6 @@ def outline_phases(module: Module, exports: Sequence[Function], target: Target) 
             op.attrs["alone"] = True
         for nested in (x for x in inside if x in teams):
             nested.attrs |= {"alone": True, "nested": True}
-    for export in exports:
-        _keep_general_paths_alone([export, *used_functions(module, [export])], teams)
     # A backward sweep on one thread can't follow the order of a forward sweep on several.
     ordered = [op for op, inside in teams.items() if any(hook(x) in ("note", "undo") for x in inside)]
     if any(op.attrs.get("alone") and not op.attrs.get("nested") for op in ordered):
@@ -61,14 +56,6 @@ def _register(target: Target) -> int:
 
 def _teams(functions: Iterable[Function]) -> list[Op]:
     return [op for function in functions for op in function.body.walk() if op.attrs.get("team")]
-
-
-def _keep_general_paths_alone(functions: list[Function], teams: dict[Op, list[Op]]) -> None:
-    """The general path of a shortcut may write where another thread does, as the shortcut didn't."""
-    if any(callee(op) == "__ld_trial_open" for function in functions for op in function.body.walk()):
-        for op in _teams(functions):
-            if any(x.name == "fcmp" and x.attrs.get("settled") for x in teams[op]):
-                op.attrs["alone"] = True
 
 
 def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> list[Value]:

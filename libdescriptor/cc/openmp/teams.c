@@ -80,7 +80,7 @@ struct Team {
 };
 
 static _Thread_local struct Member* member;
-static _Thread_local int requested;
+static _Thread_local int requested, reasons_to_be_alone;
 static _Thread_local struct Seat {
     int number, size;  // As the program sees them. The size is 0 outside a phase.
 } seat;
@@ -108,6 +108,7 @@ static void release(char* lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
 int __ld_omp_seat(void) { return seat.size ? seat.number : omp_get_thread_num(); }
 int __ld_omp_seats(void) { return seat.size ? seat.size : omp_get_num_threads(); }
 void __ld_omp_ask(int threads) { requested = threads; }
+void __ld_omp_alone(int change) { reasons_to_be_alone += change; }
 
 // How many threads libomp would give to a region that started here.
 int64_t __ld_omp_size(void) {
@@ -218,7 +219,7 @@ static int has_long_tape(void) {
 
 void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int flags) {
     struct Team team = {phase, frame, size, flags & ~(guards ? 0 : GUARDED), .guards = guards};
-    if (size == 1 || member) team.flags |= ALONE;
+    if (size == 1 || member || reasons_to_be_alone) team.flags |= ALONE;
     if (team.flags & ALONE) return take_seats(&team, 0, 1);
     struct Member members[size];
     for (int i = 0; i < size; i++) members[i].team = &team, members[i].holds = 0;

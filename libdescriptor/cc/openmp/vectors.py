@@ -129,7 +129,7 @@ class _Builder:
     def _iteration(
         self, number: Value, place: Value, sums: Sequence[Value], started: Sequence[Value]
     ) -> list[Value]:
-        """It tries plain products first. A NaN can't vanish on its way out, so a result without one is right."""
+        """It tries plain products first. A NaN can't vanish, so a result without one is right."""
         lanes = _Lanes(self, number, sums, place)
         if not self.risky:
             return lanes.block(self.body)

@@ -1,8 +1,8 @@
 """Putting an array back as it was, in place of taping each read of it.
 
-A stencil reads each number several times for each time that it is written. So the forward sweep keeps what a write
-destroys, the backward sweep writes that back, and the reads can then be repeated. Only the function's own arrays are
-rewound, as the caller wants its own as the forward sweep left them.
+A stencil reads each number several times for each time that it is written. So the forward sweep keeps what a
+write destroys, the backward sweep writes that back, and the reads can then be repeated. Only the function's
+own arrays are rewound, as the caller wants its own as the forward sweep left them.
 """
 
 from __future__ import annotations

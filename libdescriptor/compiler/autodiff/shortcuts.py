@@ -23,6 +23,7 @@ from libdescriptor.compiler.analysis.equalities import (
 )
 from libdescriptor.compiler.autodiff.guards import enclose
 from libdescriptor.compiler.autodiff.program import unused_name
+from libdescriptor.compiler.autodiff.threads import keep_alone
 from libdescriptor.compiler.autodiff.trials import Context, State, Trial, Trials, runtime, trial_call
 from libdescriptor.compiler.autodiff.verdicts import (
     Judge,
@@ -74,6 +75,7 @@ class Detour:
     verdict: Verdict | None = None
     memory: Memory | None = None
     is_guarded: bool = False
+    has_teams: bool = False
     seeds: dict[Value, Value] = field(default_factory=dict)  # Stand-ins for lists of arguments' shadows.
 
     def wrap(
@@ -86,6 +88,12 @@ class Detour:
         body = function.body
         if self.is_guarded:
             enclose(function)
+        if self.verdict is not None and self.has_teams:
+            # A general path may write where another thread does, as its shortcut didn't.
+            with into(self.before, function.location):
+                keep_alone(is_general := compare("ne", self.verdict.mask, 0), 1)
+            with into(body, function.location):
+                keep_alone(is_general, -1)
         body.ops[:0] = self.before
         if self.choice is None or self.verdict is None or self.memory is None:
             return
@@ -279,6 +287,7 @@ class _Rewriter:
 
             detour.verdict = self._outlined(decide, rare=False) if logged else decide()
         detour.choice, detour.memory = choice, memory
+        detour.has_teams = any("team" in op.attrs for op in self.homes)
 
     def _may_hit(self, op: Op) -> bool:
         inside = [op, *(x for block in op.blocks for x in block.walk())]

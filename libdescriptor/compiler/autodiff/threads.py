@@ -1,8 +1,8 @@
 """What reverse mode does for a `for` loop with `team` set, whose iterations are threads.
 
 Its mirror is a team too. Accesses to shadows that threads share are marked, for `cc/openmp/` to keep apart:
-`adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address, and so is
-`reaches`, which any access in a team may have.
+`adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address,
+and so is `reaches`, which any access in a team may have.
 
 The ranks of MPI share the way to memory as threads do, so their loops, marked `rank`, fare alike.
 """
@@ -17,11 +17,23 @@ from libdescriptor.compiler.analysis.libraries import communicates
 from libdescriptor.compiler.analysis.pointers import Region, accesses
 from libdescriptor.compiler.autodiff.rewinding import Rewinding, forget_rewinding
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import allocate, effect, into, load, offset, repeat, store
-from libdescriptor.compiler.ir.nodes import PTR, Block, Function, Module, Op, Symbol, Value, append, const
-from libdescriptor.compiler.ir.rewrite import expand, substitute
+from libdescriptor.compiler.ir.build import allocate, cast, effect, into, load, offset, repeat, store
+from libdescriptor.compiler.ir.nodes import (
+    I32,
+    PTR,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    append,
+    const,
+)
+from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute
 
 _NOTE, _UNDO = Symbol("__ld_omp_note"), Symbol("__ld_omp_undo")
+_ALONE = Symbol("__ld_omp_alone")
 _NO_RECORD = const(PTR, 0)
 _RECORD_SIZE = 16  # As in teams.c.
 
@@ -29,6 +41,11 @@ _RECORD_SIZE = 16  # As in teams.c.
 def event() -> None:
     """At the cursor: a point that the threads must pass backwards in the opposite order."""
     effect("call", [_NOTE, _NO_RECORD], aside=True, threads=True, skipped=True)
+
+
+def keep_alone(condition: Value, change: int) -> None:
+    """At the cursor. Between a change of 1 and one of -1, each team's threads run one after another."""
+    effect("call", [_ALONE, cast("zext", condition, I32) * change], aside=True, skipped=True)
 
 
 def with_callees(module: Module, team: Op) -> list[Op]:
@@ -39,7 +56,7 @@ def with_callees(module: Module, team: Op) -> list[Op]:
 
 
 def _kinds(regions: Iterable[Region]) -> frozenset[int]:
-    """Memory of different kinds can't overlap. All that the caller may hold under two names is of one kind."""
+    """Memory of different kinds can't overlap. What the caller may hold under two names is of one kind."""
     return frozenset(0 if region.external else id(region) for region in regions)
 
 
@@ -56,6 +73,9 @@ class Threads:
             op.attrs |= {"rank": True} if op.name in ops.LOOPS else {}
         for team in self.teams:
             self._survey(team)
+        # An inner derivative's choice to run alone is over before this backward sweep starts.
+        for team in self.teams if any(op.args[:1] == [_ALONE] for op in activity.walk()) else ():
+            team.attrs["alone"] = True
         self.events = {op for op in activity.walk() if op.args == [_NOTE, _NO_RECORD]}
         for function in activity.functions if self.events else ():
             expand(function.body, self._record)
@@ -78,8 +98,11 @@ class Threads:
             blocks += [body for body in dict.fromkeys(callees) if body not in blocks]
         inside = {op for block in blocks for op in block.walk()}
         private = {r for op, r in pointers.allocations.items() if op in inside or op.attrs.get("private")}
-        # A pointer that waits in private memory for the next phase may be a copy of a shared one.
-        holders = [r for r in pointers.contents if r.op not in inside]
+        # A callee that allocates for a thread may have done so for the whole team before.
+        given = {r for x in free_values(team.blocks[0]) for r in pointers[x] if r.op in inside}
+        private -= given
+        # And a pointer that waits in private memory for the next phase may be a copy of a shared one.
+        holders = [*given, *(r for r in pointers.contents if r.op not in inside)]
         for region in holders:
             held = {r for targets in pointers.contents.get(region, {}).values() for r in targets} & private
             private -= held
@@ -91,7 +114,9 @@ class Threads:
             is_ordered = op.name == "call" and op.args[0] in (_NOTE, _UNDO) and op.args[1] != _NO_RECORD
             is_ruled = op.name == "call" and not is_inactive(op) and not self.activity.callees(op)
             reached = pointers.reachable(op.args) - private if is_ruled else ()
-            if is_ordered or any(map(self.activity.has_shadow, reached)):
+            # The general path of a shortcut may write where another thread does.
+            is_tried = op.name == "call" and op.args[0].name.startswith(("trial.", "__ld_trial_"))
+            if is_ordered or is_tried or any(map(self.activity.has_shadow, reached)):
                 team.attrs["alone"] = True
 
     def _note_reach(self, op: Op) -> None:

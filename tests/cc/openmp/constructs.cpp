@@ -146,13 +146,14 @@ static real array_sums(real* x, int n) {
     return bins[0] * bins[1];
 }
 
-// x[6] is 0, and only the general path says how the sums depend on it.
+// x[6] is 0, so only one thread writes. On the general path, which gives the slopes, all do.
 static real shortcuts(real* x, int n) {
 #pragma omp parallel for
-    for (int i = 0; i < n; ++i) {
-        if (SHORTCUT(x[i] == 0)) continue;
-        x[24 + i] += x[i] * x[i + 1];
-    }
+    for (int i = 0; i < 8; ++i)
+        for (int k = 0; k < 20 * n; ++k) {
+            const real weight = x[i ? 6 : 5];
+            if (!SHORTCUT(weight == 0)) x[20 + k % 2] *= 1 + weight * x[k % 5] / 100;
+        }
     return 0;
 }
 
@@ -254,15 +255,18 @@ static real one_allocator(real* x, int n) {
     return sum;
 }
 
-// Equality skips a write that another thread makes too, and only the function's outputs show that it may.
+// Only the outputs show that the general path does no harm. On it, all threads write to one place.
 static real far_shortcut(real* x, int n) {
 #pragma omp parallel for
-    for (int i = 0; i < 8; ++i)
-        for (int k = 0; k < 100 * n; ++k) {
-            const real weight = i ? x[6] : x[5];
-            if (SHORTCUT(weight == 0)) break;
-            x[20 + k % 2] += weight * x[i] / 1000;
+    for (int i = 0; i < 8; ++i) {
+        real sign = 1, sum = 0;
+        const real weight = i ? x[6] : x[5];
+        if (!SHORTCUT(weight == 0)) {
+            sign = -1;
+            for (int k = 0; k < 500 * n; ++k) sum -= weight * x[k % 5] / 1000, x[20 + k % 2] += weight * x[i] / 1000;
         }
+        x[30 + i] = sign * sum;
+    }
     return 0;
 }
 

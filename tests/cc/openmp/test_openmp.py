@@ -88,7 +88,7 @@ def in_a_region(shop, lines, before=""):
 
 REFUSED = {
     "tasks": "#pragma omp task\nx[0] *= x[1];",
-    "'ordered'": "#pragma omp for ordered\nfor (int i = 1; i < 9; ++i)\n#pragma omp ordered\nx[i] *= x[i - 1];",
+    "'ordered'": "#pragma omp for ordered\nfor (int i = 1; i < 9; ++i)\n#pragma omp ordered\nx[0] *= x[i];",
     "'flush'": "#pragma omp flush\n",
     "'copyprivate'": "double y;\n#pragma omp single copyprivate(y)\ny = x[0];",
     "'cancel'": "#pragma omp cancel parallel\n",

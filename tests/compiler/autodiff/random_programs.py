@@ -307,7 +307,8 @@ class ParallelWriter(Writer):
         head = self.pick(
             f"for (int {i} = 0; {i} < n; ++{i}) {{",
             f"for (long {i} = n - 1; {i} >= 0; --{i}) {{",
-            f"for (int {k} = 0; {k} < n / 3; ++{k}) for (int {k}k = 0; {k}k < 3; ++{k}k) {{ int {i} = 3 * {k} + {k}k;",
+            f"for (int {k} = 0; {k} < n / 3; ++{k}) for (int {k}k = 0; {k}k < 3; ++{k}k) "
+            f"{{ int {i} = 3 * {k} + {k}k;",
         )
         clauses += " collapse(2)" * (k in head)
         waits = self.pick("", " nowait") if directive == "for" else ""
@@ -332,7 +333,8 @@ class ParallelWriter(Writer):
         once = "#pragma omp single\nw = soft(w + sum * a[1]);\n"
         own = "u = soft(u + b[2]);\n#pragma omp barrier\n"
         text = self.steps([shared, shared, once, own], 1)
-        return f"{{ const real first = u; real u = first;\n#pragma omp parallel firstprivate(u)\n{{\n{text}}}}}\n"
+        copy = "const real first = u; real u = first;"  # Which the serial program changes.
+        return f"{{ {copy}\n#pragma omp parallel firstprivate(u)\n{{\n{text}}}}}\n"
 
 
 def parallel_program(seed):
