@@ -180,7 +180,7 @@ def test_bad_command_lines(files, line, message):
 def test_damaged_and_newer_objects(files):
     files.cc("-c main.c model.c inner.c")
     whole = Path("inner.o").read_bytes()
-    start = whole.index(b"libdescriptor unit 1\n")
+    start = whole.index(b"libdescriptor unit 2\n")
     for data, message in [
         (whole[: len(whole) // 2], "damaged object"),
         (whole[: start + 40] + bytes(8) + whole[start + 48 :], "damaged"),
