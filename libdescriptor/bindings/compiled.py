@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from libdescriptor import ad
 from libdescriptor.ad.arguments import label
+from libdescriptor.ad.julia import Generic
 from libdescriptor.ad.plan import RETURN, Plan
 from libdescriptor.bindings.functions import Arrays, ByInput
 from libdescriptor.errors import InputError
@@ -26,13 +27,21 @@ class Compiled:
             )
         if not isinstance(out, int | str | None):
             raise InputError(f"out must choose one result, not {out!r:.80}")
-        self._function, self._out, self._signature = function, out, function._signature
-        (self._result,) = Plan(function, (), out, ()).out
+        self._signature = None if isinstance(function, Generic) else function._signature
+        if self._signature is not None:
+            (self._result,) = Plan(function, (), out, ()).out
+        elif isinstance(out, int) and out >= 0:
+            self._result = out
+        elif out in (None, "return"):  # Its types aren't known yet, so nothing tells what it writes.
+            self._result, out = RETURN, "return"
+        else:
+            raise InputError(f"for a function in Julia, out must be an argument's position, not {out!r:.80}")
+        self._function, self._out = function, out
         self._evaluate = ad.evaluate(function, out)
         self._derivatives: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def inputs(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        if len(arguments) != len(self._signature.parameters):
+        if self._signature is not None and len(arguments) != len(self._signature.parameters):
             count = len(self._signature.parameters)
             raise InputError(f"{self._function!r} takes {count} arguments, but got {len(arguments)}")
         return arguments
@@ -41,7 +50,10 @@ class Compiled:
         return () if self._result == RETURN else tuple(shapes[self._result])
 
     def value(self, inputs: Arrays) -> Floats:
-        return np.array(self._evaluate(*self._arguments(inputs)))
+        result = self._evaluate(*self._arguments(inputs))
+        if isinstance(result, tuple):
+            raise InputError(f"{self._function!r} returns a tuple: have it write to an array instead")
+        return np.array(result)
 
     def vjp(self, inputs: Arrays, cotangent: NDArray[Any], wanted: Sequence[int]) -> list[Floats]:
         return list(self._derivative(ad.vjp, wanted)(*self._arguments(inputs), cotangent=cotangent))
@@ -65,6 +77,8 @@ class Compiled:
         return self._derivatives[key]
 
     def _arguments(self, inputs: Arrays) -> list[Any]:
+        if self._signature is None:
+            return list(inputs)
         arguments = []
         for position, (parameter, array) in enumerate(zip(self._signature.parameters, inputs, strict=True)):
             declared = np.dtype(array.dtype if parameter.dtype in ("", "V") else parameter.dtype)

@@ -1,5 +1,6 @@
 """Julia through `ad`. The oracles are the same functions in NumPy and mpmath, and their differences."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -180,3 +181,26 @@ def test_julia_is_loaded_alone():
         ad.load(SOURCE, flags="-O2")
     with pytest.raises(InputError, match="no such file"):
         ad.load(SOURCE.with_name("absent.jl"))
+
+
+@slow
+@needs_julia
+def test_the_page_runs_as_written(monkeypatch):
+    root = SOURCE.parents[2]
+    page = (root / "docs" / "languages.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(root / "examples" / "any_code")
+    assert Path("rosenbrock.jl").read_text() in page
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert (names["value"], *names["gradient"]) == (101.0, 802.0, -200.0)
+    assert_allclose(names["slopes"], -names["x"] * np.exp(-0.5), rtol=1e-15)
+
+
+@slow
+def test_pytorch_differentiates_it(module):
+    torch = pytest.importorskip("torch")
+    from libdescriptor.torch import wrap
+
+    x = torch.tensor(X, requires_grad=True)
+    y = wrap(module["layer!"], out=0)(torch.zeros(2, dtype=torch.float64), torch.tensor(A), x, 0.1)
+    y.sum().backward()
+    assert_allclose(x.grad, complex_step(lambda z: layer(A, z).sum(), X), rtol=1e-13)
