@@ -1,7 +1,5 @@
 """Narrowed kernels against the same in double precision. No audit runs here, as it would hide a fault."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -12,8 +10,7 @@ from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.engine.results import Tangents
 from libdescriptor.errors import KernelError
 from tests.compiler.kernels.gangs import PARAMETERS, source
-
-CASES = sorted((Path(__file__).parent / "cases").glob("*.cpp"))
+from tests.compiler.kernels.test_kernels_differentiate import CASES, LENGTH
 
 # Terms of one neighbour at the distance d, from 1.2 to 3, that plain floats would get wrong.
 TRAPS = {
@@ -25,7 +22,8 @@ TRAPS = {
     "SI units": "(1.602e-19 * d) * (1.602e-19 * d) * 1e-3 / (1e-40 * (1 + d))",
     "a steep logistic function": "std::exp(25 * d) * d / (1 + std::exp(25 * d))",
     "a limit on an exponent": "d + 1 / (1 + std::exp(std::fmin(100 * d, 300.0)))",
-    "a clamp by a hair": "1e-3 * std::acos(std::fmin(d - 1, 1 - 1e-12)) + 1e-6 / (1 - std::fmin(d, 1 - 1e-6))",
+    "a clamp by a hair": "1e-12 * d / (1 - std::fmin(d, 1 - 1e-12))",
+    "a clamp by a thick hair": "1e-6 * d / (1 - std::fmin(d, 1 - 1e-6))",
     "rounding by a large term": "d * ((d + 6755399441055744.0) - 6755399441055744.0)",
     "Tersoff's angular term": "1 + p[1] * p[1] / 263 - p[1] * p[1] / (263 + 0.01 * d * d)",
     "a shortcut at equality": "(s == 0 ? d : (std::exp(s * d) - 1) / s)",
@@ -46,9 +44,9 @@ def both(text, parameters=PARAMETERS, outputs=3):
 
 def over_neighbours(*terms):
     sums = "".join(f"out[{k}] += {term};\n" for k, term in enumerate(terms))
-    return f"""constexpr double STEPS[] = {{1, 2, 3, 4}};
+    return f"""{LENGTH} constexpr double STEPS[] = {{1, 2, 3, 4}};
     DESCRIBE {{ for (int j = 0; j < n; ++j) {{
-        const double d = std::sqrt(r[3 * j] * r[3 * j] + r[3 * j + 1] * r[3 * j + 1] + r[3 * j + 2] * r[3 * j + 2]);
+        const double d = length(r + 3 * j);
         const double s = p[2];
         {sums} }} }}"""
 
@@ -61,7 +59,9 @@ def assert_near(mixed, double, tolerance=1e-5):
 def trapped():
     kernels = both(over_neighbours(*TRAPS.values()), [2.0**24 + 1, 1e5, 0.0, 0, 0, 3.0], len(TRAPS))
     neighbors = surroundings()
-    found = [(x.values(neighbors), x.jacobian(neighbors).toarray().reshape(37, len(TRAPS), -1)) for x in kernels]
+    found = [
+        (x.values(neighbors), x.jacobian(neighbors).toarray().reshape(37, len(TRAPS), -1)) for x in kernels
+    ]
     assert kernels[1].audit.repeats == 0
     assert not np.array_equal(found[0][0], found[1][0])
     return found
@@ -85,7 +85,9 @@ def test_an_offset_does_not_swamp_the_energy():
     assert 0 < np.abs(mixed - double).max() < 1e-6
 
 
-@pytest.mark.parametrize("term", ["std::exp(40 * d) * std::exp(-39 * d)", "std::pow(1 + std::pow(20 * d, p[0]), -1 / p[0])"])
+@pytest.mark.parametrize(
+    "term", ["std::exp(40 * d) * std::exp(-39 * d)", "std::pow(1 + std::pow(20 * d, p[0]), -1 / p[0])"]
+)
 def test_a_call_that_overflows_is_repeated_in_double(term):
     double, mixed = both(over_neighbours(term), [22.956, 0, 0, 0, 0, 3.0], 1)
     neighbors = surroundings()
@@ -107,7 +109,9 @@ def test_a_float_that_was_never_set_is_found():
 
 
 def test_subnormals_are_flushed_only_inside_the_kernel():
-    mixed = both(over_neighbours("std::exp(-20 * d) * std::exp(-p[0] * d * d)"), [50.0, 0, 0, 0, 0, 3.0], 1)[1]
+    mixed = both(over_neighbours("std::exp(-20 * d) * std::exp(-p[0] * d * d)"), [50.0, 0, 0, 0, 0, 3.0], 1)[
+        1
+    ]
     values = mixed.values(surroundings())
     assert mixed.info(VALUES).is_mixed
     assert not ((values > 0) & (values < 1e-38)).any()
@@ -115,12 +119,14 @@ def test_subnormals_are_flushed_only_inside_the_kernel():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-def test_every_style_of_kernel(path):
-    double, mixed = both(path.read_text())
+@pytest.mark.parametrize("name", CASES)
+def test_every_style_of_kernel(name):
+    double, mixed = both(LENGTH + CASES[name])
     neighbors = surroundings()
     weights = np.random.default_rng(0).normal(size=(37, double.outputs))
-    for found, expected in zip(*(x.vjp(neighbors, weights, parameters=True) for x in (mixed, double)), strict=True):
+    for found, expected in zip(
+        *(x.vjp(neighbors, weights, parameters=True) for x in (mixed, double)), strict=True
+    ):
         assert_near(found, expected, 1e-4)
 
 
@@ -128,7 +134,10 @@ def test_every_style_of_kernel(path):
 @pytest.mark.parametrize("environment", [("TARGET", "sse2"), ("WIDTH", "1")])
 def test_other_widths(environment, monkeypatch):
     monkeypatch.setenv(f"LIBDESCRIPTOR_{environment[0]}", environment[1])
-    double, mixed = both((CASES[0].parent / "bond_order.cpp").read_text())
-    neighbors, direction = surroundings(), Tangents(np.random.default_rng(0).normal(size=(37, 3)), None, np.ones(6))
+    double, mixed = both(LENGTH + CASES["bond_order"])
+    neighbors, direction = (
+        surroundings(),
+        Tangents(np.random.default_rng(0).normal(size=(37, 3)), None, np.ones(6)),
+    )
     assert mixed.info(VALUES).width == (4 if environment[0] == "TARGET" else 1)
     assert_near(*(x.vjp_tangent(neighbors, direction)[1].positions for x in (mixed, double)), 1e-4)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from libdescriptor.compiler.analysis.pointers import START, Pointers, Region
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.nodes import F32, F64, Const, Op, Value, const, number
+from libdescriptor.compiler.ir.nodes import F64, Const, Op, Value, number
 from libdescriptor.compiler.ir.rewrite import definitions
 from libdescriptor.compiler.kernels.mixed.cells import Cell, moves_double
 from libdescriptor.compiler.kernels.safety.unset import PATTERN
@@ -37,6 +37,7 @@ _NARROWABLE = (ops.FLOAT | ops.MATHS | _COPIES | {"sitofp", "uitofp"}) - _DISCRE
 _LEAST, _MOST = 2.0**-126, 2.0**127
 _LARGEST_FACTOR = 2.0**60  # The square of a larger one is near the end of the range.
 _LARGEST_TERM = 2.0**16  # A larger one leaves a float no third decimal.
+_THICKEST_HAIR = 2.0**-15
 _LARGEST_SAFE_POWER = 16
 
 
@@ -59,7 +60,7 @@ class Choices:
             if kind in _SUMS and any(self._kinds.get(x) in ops.LOOPS for x in self._sources[node])
         )
         tests = [op for op in self._ops if op.name == "fcmp" and op.args[0].type == F64]
-        decisive = self._behind([*self._indices(), *self._fine_tests(tests)])
+        decisive = self._behind([*self._indices(), *self._fine_tests(tests), *self._endings()])
         extreme = self._extreme()
         telling = decisive | extreme
         self.exact = {op for op in tests if any(x in telling or _is_unusual(x) for x in op.args)}
@@ -118,6 +119,23 @@ class Choices:
         tipped = _closure(filter(_is_hair, list(self._users)), onward)
         fine = (op for op in tests if all(map(self._is_steady, op.args)) or not tipped.isdisjoint(op.args))
         return [x for op in fine for x in op.args]
+
+    def _endings(self) -> list[Value]:
+        """What decides that a `while` loop ends. Floats might never meet its tolerance."""
+        chosen: dict[Node, list[Value]] = {
+            value: [*sources, *op.args[: op.name == "if"]]
+            for op in self._ops
+            if op.blocks
+            for value, sources in ops.merges(op)
+        }
+
+        def back(node: Node) -> list[Value]:
+            if isinstance(node, Cell) or node.type.is_float:
+                return []
+            return chosen.get(node) or (node.op.args if node.op and node.op.name in ops.PURE else [])
+
+        found = _closure([op.blocks[0].yields[0] for op in self._ops if op.name == "while"], back)
+        return [x for x in found if isinstance(x, Value) and x.type == F64]
 
     def _extreme(self) -> set[Node]:
         """What may be out of a float's range: from an unusual constant, until it meets ordinary numbers."""
@@ -258,14 +276,9 @@ def _size(node: Node) -> float:
 
 
 def _is_hair(node: Node) -> bool:
-    """Whether a constant is meant to differ from a whole number, which a float would make of it."""
+    """Whether a constant is a hair from a whole number. The last bits of a folded one mean nothing."""
     size = _size(node)
-    # The last bits of a folded constant mean nothing.
-    return (
-        0.5 < size < _LARGEST_TERM
-        and abs(size - round(size)) > 1e-15 * size
-        and const(F32, size).value == round(size)
-    )
+    return size > 0.5 and 1e-15 * size < abs(size - round(size)) < _THICKEST_HAIR
 
 
 def _is_unusual(node: Node) -> bool:
