@@ -3,18 +3,20 @@
 Where threads read the same number, their backward sweeps add to the same adjoint. So each thread runs its
 share of a loop in a few blocks, and first works out which addresses a block adds to. It holds those
 meanwhile, which neighbours in a stencil never notice. Where another thread holds them, or all will want them,
-it adds to a copy of its own, and hands that in afterwards. Only additions at addresses that can't be
-foreseen are atomic, with those that may meet them.
+it adds to a copy of its own, and hands that in afterwards. Addresses that follow from a table of indices are
+found by a run through it. Additions are atomic only where they are spread too thinly for a copy, or can't be
+foreseen at all, or may meet such ones.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from libdescriptor.cc.openmp.calls import runtime
-from libdescriptor.cc.openmp.spans import Spans, streams_of
-from libdescriptor.cc.openmp.vectors import shift_index
+from libdescriptor.cc.openmp.inspection import Extent, inspect
+from libdescriptor.cc.openmp.spans import Spans, shift_index, streams_of
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
@@ -35,10 +37,10 @@ from libdescriptor.compiler.ir.build import (
 from libdescriptor.compiler.ir.dead_code import has_effect
 from libdescriptor.compiler.ir.fold import record_and_field
 from libdescriptor.compiler.ir.nodes import I32, I64, Block, Op, Value, append, const
-from libdescriptor.compiler.ir.rewrite import expand
+from libdescriptor.compiler.ir.rewrite import clone_op, expand
 
 _BLOCKS = 4  # So a thread has long left one end of its share when its neighbour comes to the other side.
-_STREAM, _SHIFT = 40, 32  # The size of teams.c's Stream, and the place of its last field.
+_STREAM, _SHIFT = 48, 40  # The size of teams.c's Stream, and the place of its last field.
 
 
 def _units(block: Block) -> Iterator[Op]:
@@ -67,13 +69,7 @@ def _as_loop(op: Op) -> Op:
 def keep_apart(body: Block, size: Value, elsewhere: Iterable[Op]) -> None:
     """In place, for a phase of `size` threads, whose callees hold the ops `elsewhere`."""
     units = {op: _as_loop(op) for op in _units(body)}
-    foreseen: set[Op] = set()
-    for loop in units.values():
-        with into([]):
-            spans = Spans(loop, (const(I64, 0), loop.args[0]))
-            foreseen.update(
-                op for op in loop.blocks[0].walk() if "adds" in op.attrs and _is_foreseen(op, spans)
-            )
+    foreseen = {op for loop in units.values() for op in _foreseen(loop)}
     atomic = [op for op in (*body.walk(), *elsewhere) if "adds" in op.attrs and op not in foreseen]
     while met := [op for op in foreseen if any(op.attrs["adds"] & x.attrs["adds"] for x in atomic)]:
         foreseen.difference_update(atomic := met)
@@ -85,70 +81,88 @@ def keep_apart(body: Block, size: Value, elsewhere: Iterable[Op]) -> None:
     expand(body, rule)
 
 
-def _is_foreseen(op: Op, spans: Spans) -> bool:
-    size = op.args[1].type.size
-    return size in (4, 8) and op.attrs["align"] >= size and spans.of(op.args[0]) is not None
+def _foreseen(loop: Op) -> list[Op]:
+    adds = [op for op in loop.blocks[0].walk() if "adds" in op.attrs]
+    adds = [op for op in adds if op.args[1].type.size in (4, 8) and op.attrs["align"] >= op.args[1].type.size]
+    with into([]):
+        spans = Spans(loop, (const(I64, 0), loop.args[0]))
+        regular, irregular = _added(adds, spans)
+        return [
+            op for stream in regular + [x for x in irregular if inspect(loop, [x], spans)] for op in stream
+        ]
 
 
-def _describe(streams: list[list[Op]], table: Value, spans: Spans) -> None:
-    """Fill in teams.c's Streams. Where one can't be bounded, it covers all memory."""
+def _added(adds: list[Op], spans: Spans) -> tuple[list[list[Op]], list[list[Op]]]:
+    """The streams whose bounds can be computed, and the others."""
+    irregular: defaultdict[Value, list[Op]] = defaultdict(list)
+    for op in (op for op in adds if spans.of(op.args[0]) is None):
+        irregular[record_and_field(op.args[0])[0]].append(op)
+    alike = [x for x in irregular.values() if len({op.args[1].type for op in x}) == 1]
+    return streams_of(op for op in adds if spans.of(op.args[0]) is not None), alike
+
+
+def _extents(streams: list[list[Op]], spans: Spans) -> list[Extent]:
+    """Where a stream can't be bounded, it covers all memory."""
     ranges = [spans.covering(stream) or (const(I64, 0), const(I64, -1)) for stream in streams]
-    for position, (stream, (start, end)) in enumerate(zip(streams, ranges, strict=True)):
-        size = const(I64, accesses(stream[0])[0].size or 1)
-        is_common = const(I64, not _depends(stream[0].args[0], spans.body.params[0], spans.loops))
-        fields = select(spans.are_valid, start, 0), select(spans.are_valid, end, -1), size, is_common
-        for at, field in enumerate(fields):
-            store(offset(table, position * _STREAM + 8 * at), field)
-
-
-def _depends(value: Value, index: Value, loops: dict[Value, Op]) -> bool:
-    found = {value: None}
-    pending = [value]
-    for x in pending:
-        more = [y for y in (x.op.args if x.op else loops[x].args[:1] if x in loops else ()) if y not in found]
-        found.update(dict.fromkeys(more))
-        pending += more
-    return index in found
+    works = [reduce(lambda a, b: a + b, map(spans.repeats, stream)) for stream in streams]
+    return [
+        Extent(select(spans.are_valid, start, 0), select(spans.are_valid, end, -1), work)
+        for (start, end), work in zip(ranges, works, strict=True)
+    ]
 
 
 def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
-    body, count, is_reversed = loop.blocks[0], loop.args[0], bool(loop.attrs.get("reverse"))
-    kinds = frozenset().union(*(op.attrs.pop("adds") for op in adds))
-    added, taken = (
-        streams_of(adds),
-        streams_of(op for op in body.walk() if op.attrs.get("takes", set()) & kinds),
-    )
+    body, count, is_shared = loop.blocks[0], loop.args[0], compare("sgt", size, 1)
+    kinds = frozenset().union(*(op.attrs["adds"] for op in adds))
+    taken = streams_of(op for op in body.walk() if op.attrs.get("takes", set()) & kinds)
+    with into([]):
+        regular, irregular = _added(adds, Spans(loop, (const(I64, 0), count)))
+    added = regular + irregular
     table = allocate(_STREAM * len(added + taken), "stack")
-    blocks = apply("smin", count, select(compare("sgt", size, 1), const(I64, _BLOCKS), 1))
+    blocks = apply("smin", count, select(is_shared, const(I64, _BLOCKS), 1))
+
+    def enter(spans: Spans) -> list[Value]:
+        """Whether the block's additions must be atomic, and each stream's shift."""
+        known = _extents(regular + taken, spans)
+        found = (inspect(loop, irregular, spans) or []) if irregular else []
+        extents = known[: len(regular)] + found + known[len(regular) :]
+        for position, (stream, extent) in enumerate(zip(added + taken, extents, strict=True)):
+            facts = accesses(stream[0])[0].size or 1, stream in irregular
+            for at, field in enumerate([*extent, *(const(I64, x) for x in facts)]):
+                store(offset(table, position * _STREAM + 8 * at), field)
+        answer = runtime("enter", [table, const(I32, len(added)), const(I32, len(extents))], I32)
+        return answer + [load(I64, offset(table, i * _STREAM + _SHIFT)) for i in range(len(added))]
 
     def block(number: Value, *carried: Value) -> list[Value]:
         first, end = (apply("sdiv", x * count, blocks) for x in (number, number + 1))
-        spans = Spans(loop, (first, end - 1))
-        work = reduce(lambda a, b: a + b, map(spans.repeats, adds))
-        _describe(added + taken, table, spans)
-        runtime("enter", [table, const(I32, len(added)), const(I32, len(added + taken)), work])
-        shifts = {
-            op: shift for i, stream in enumerate(added) for shift in [_shift(table, i)] for op in stream
-        }
-
-        def shifted(op: Op) -> None:
-            if op in shifts:
-                record, field = record_and_field(op.args[0])
-                op.args[0] = offset(offset(record, shifts[op]), field)
-
-        expand(body, shifted)
+        alone = [const(I32, 0), *[const(I64, 0)] * len(added)]
+        is_atomic, *shifts = branch(is_shared, lambda: enter(Spans(loop, (first, end - 1))), lambda: alone)
         shift_index(body, first)
-        results = append(
-            Op("for", [end - first, *carried], [x.type for x in carried], [body], loop.attrs)
-        ).results
-        runtime("leave", [table, const(I32, len(added))])
+        plain = Op(
+            "for", [end - first, *carried], [x.type for x in carried], [body], loop.attrs, loop.location
+        )
+        atomic = clone_op(plain, {})
+        _redirect(body, {op: shift for stream, shift in zip(added, shifts, strict=True) for op in stream})
+        if irregular:
+            results = branch(
+                compare("ne", is_atomic, 0), lambda: append(atomic).results, lambda: append(plain).results
+            )
+        else:
+            results = append(plain).results
+        branch(is_shared, lambda: runtime("leave", [table, const(I32, len(added))]))
         return results
 
-    return repeat(blocks, block, ops.initial(loop), is_reversed)
+    return repeat(blocks, block, ops.initial(loop), bool(loop.attrs.get("reverse")))
 
 
-def _shift(table: Value, stream: int) -> Value:
-    return load(I64, offset(table, stream * _STREAM + _SHIFT))
+def _redirect(body: Block, shifts: dict[Op, Value]) -> None:
+    def rule(op: Op) -> None:
+        if op in shifts:
+            record, field = record_and_field(op.args[0])
+            op.args[0] = offset(offset(record, shifts[op]), field)
+            del op.attrs["adds"]
+
+    expand(body, rule)
 
 
 def make_atomic(body: Block, is_shared: Value) -> None:

@@ -35,7 +35,7 @@ def _is_atomic(access: Op) -> bool:
     return bool(access.attrs.keys() & {"adds", "atomic"})
 
 
-def _may_meet(a: Op, b: Op) -> bool:
+def may_meet(a: Op, b: Op) -> bool:
     return (
         "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
     )
@@ -136,7 +136,7 @@ class Loop:
         for a, b in combinations(self.accesses, 2):
             size = max(moved(a).size, moved(b).size)
             is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= size
-            if {a.name, b.name} not in ({"load"}, {"accumulate"}) and _may_meet(a, b) and not is_own:
+            if {a.name, b.name} not in ({"load"}, {"accumulate"}) and may_meet(a, b) and not is_own:
                 pairs.add((index[a], index[b]))
         regular = [x for x in self.accesses if self.step(x.args[0])]
         if len(pairs) > _MOST_TESTS or any(spans.of(x.args[0]) is None for x in regular):
@@ -155,7 +155,7 @@ class Loop:
         """Second additions to an array, as a load waits for a store that it overlaps in part."""
         sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
         free = [(i, x) for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1]
-        return [x for i, x in free if any(_may_meet(x, earlier) for earlier in sums[:i])]
+        return [x for i, x in free if any(may_meet(x, earlier) for earlier in sums[:i])]
 
     def reads_first(self) -> bool:
         """Whether an iteration could do all its writing last."""

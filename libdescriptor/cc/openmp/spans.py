@@ -8,11 +8,11 @@ from functools import cache, reduce
 
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import apply, branch, cast, compare, emit, select
+from libdescriptor.compiler.ir.build import apply, branch, cast, compare, emit, into, select
 from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import I1, I64, PTR, Block, Op, Value, const, number
-from libdescriptor.compiler.ir.rewrite import definitions
+from libdescriptor.compiler.ir.rewrite import definitions, substitute
 
 Span = tuple[Value, Value]
 
@@ -42,6 +42,15 @@ def _without_constant(value: Value) -> Hashable:
     return frozenset(terms.items())
 
 
+def shift_index(body: Block, first: Value) -> None:
+    """Let a loop's body count from `first`."""
+    index, start = body.params[0], list[Op]()
+    body.params[0] = Value(I64)
+    with into(start):
+        substitute(body, {index: apply("add", first, body.params[0], flags="nsw nuw")})
+    body.ops[:0] = start
+
+
 def streams_of(steps: Iterable[Op]) -> list[list[Op]]:
     """Accesses, in groups that lie close together."""
     found: defaultdict[Hashable, list[Op]] = defaultdict(list)
@@ -64,11 +73,11 @@ class Spans:
         self.loops = {inner.params[0]: op for inner, op in self.around.items() if op.name == "for"}
         others = (op for op in self.body.walk() if op.name in ops.WRITES and "takes" not in op.attrs)
         self.changes_indices = any(
-            not op.args[1].type.is_float and not self._is_local(op.args[0]) for op in others
+            not op.args[1].type.is_float and not self.is_local(op.args[0]) for op in others
         )
         self.of, self.fixed, self._runs = cache(self._span), cache(self._fixed), cache(self._condition)
 
-    def _is_local(self, pointer: Value) -> bool:
+    def is_local(self, pointer: Value) -> bool:
         base = base_pointer(pointer)
         return base in self.inside and bool(made_by(base, "alloc"))
 

@@ -63,8 +63,8 @@ struct Range {
 
 struct Member {
     _Alignas(64) struct Team* team;
-    int holds;
-    struct Range held[MOST_HELD];  // Where it alone may add to adjoints.
+    int holds, is_atomic;
+    struct Range held[MOST_HELD];  // Where it alone adds to adjoints, or else with others whose additions are atomic.
 };
 
 struct Team {
@@ -222,7 +222,7 @@ void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int 
     if (size == 1 || member || reasons_to_be_alone) team.flags |= ALONE;
     if (team.flags & ALONE) return take_seats(&team, 0, 1);
     struct Member members[size];
-    for (int i = 0; i < size; i++) members[i].team = &team, members[i].holds = 0;
+    for (int i = 0; i < size; i++) members[i].team = &team, members[i].holds = members[i].is_atomic = 0;
     void* start = __ld_mark();
     team.members = members, team.lender = arena, team.is_long = has_long_tape();
     const int is_dynamic = omp_get_dynamic();
@@ -270,10 +270,10 @@ void __ld_omp_undo(struct Event* event) {
 
 // Adding to adjoints that other threads add to (see contention.py).
 
-// Addresses that a block of iterations may use. If they are `common` to all blocks, every thread will want them.
+// Addresses that a block of iterations may use, about `work` times, for numbers of this `size`.
 struct Stream {
     struct Range range;
-    uintptr_t size, common;
+    uintptr_t work, size, is_irregular;
     uintptr_t shift;  // From there to a private copy, or 0.
 };
 
@@ -283,7 +283,7 @@ static int is_held(struct Range range) {
     const struct Team* team = member->team;
     for (const volatile struct Member* other = team->members; other != team->members + team->size; other++)
         for (int i = other == member ? 0 : __atomic_load_n(&other->holds, __ATOMIC_SEQ_CST); i--;)
-            if (overlap(range, other->held[i])) return 1;
+            if (overlap(range, other->held[i]) && !(other->is_atomic && member->is_atomic)) return 1;
     return 0;
 }
 
@@ -316,40 +316,57 @@ static void hold(const struct Stream* streams, int count) {
     release(&member->team->queue);
 }
 
-// The first `adds` streams are added to, about `work` times in all, and the rest are read or cleared.
-void __ld_omp_enter(struct Stream* streams, int adds, int count, uintptr_t work) {
-    enum { SPARSEST = 8 };  // A copy may have this many entries for each addition.
-    for (int i = 0; i < adds; i++) streams[i].shift = 0;
-    if (!member) return;
-    int may_copy = 1;
-    for (int i = 0; i < adds; i++)
+static uintptr_t entries(const struct Stream* stream) { return (stream->range.end - stream->range.start) / stream->size; }
+
+// The first `adds` streams are added to, and the rest are read or cleared. Returns whether to add atomically.
+int __ld_omp_enter(struct Stream* streams, int adds, int count) {
+    // A copy is cheap if each entry gets this many additions, and too dear if it has that many entries for each.
+    enum { DENSE = 8, SPARSE = 8 };
+    uintptr_t work = 0;
+    int may_copy = 1, is_atomic = 0;
+    for (int i = 0; i < adds; i++) {
+        streams[i].range.start &= -streams[i].size;
+        streams[i].shift = 0, work += streams[i].work;
         for (int k = adds; k < count; k++) may_copy &= !overlap(streams[i].range, streams[k].range);
-    for (struct Stream* each = streams; each != streams + adds && may_copy; each++) {
-        const uintptr_t start = each->range.start & -each->size, entries = (each->range.end - start) / each->size;
-        if (entries / SPARSEST > work || !(each->common || is_held(each->range))) continue;
-        void* copy = calloc(entries + 1, each->size);
-        if (copy) each->range.start = start, each->shift = (uintptr_t)copy - start;
+    }
+    if (!member) return 0;
+    for (int i = 0; i < adds; i++) is_atomic |= streams[i].is_irregular && entries(&streams[i]) / SPARSE > work;
+    member->is_atomic = is_atomic;
+    for (struct Stream* each = streams; each != streams + adds && may_copy && !is_atomic; each++) {
+        if (entries(each) / SPARSE > work || (entries(each) > each->work / DENSE && !is_held(each->range))) continue;
+        void* copy = calloc(entries(each) + 1, each->size);
+        if (copy) each->shift = (uintptr_t)copy - each->range.start;
     }
     hold(streams, adds);
+    return is_atomic;
 }
 
 // A range may be wider than what the program has, but there the copy is still zero.
-#define ADD_COPY(Type)                                                                   \
-    for (uintptr_t at = whole.range.start; at < whole.range.end; at += sizeof(Type))     \
-        if (*(Type*)(at + each->shift) != 0) *(Type*)at += *(Type*)(at + each->shift)
+#define ADD_COPY(Type)                                                                \
+    for (Type* at = (Type*)piece.range.start; at < (Type*)piece.range.end; at++)      \
+        if (*(Type*)((char*)at + stream->shift) != 0) *at += *(Type*)((char*)at + stream->shift)
 
-void __ld_omp_leave(struct Stream* streams, int adds) {
-    if (member) let_go();
-    for (struct Stream* each = streams; each != streams + adds; each++) {
-        if (!each->shift) continue;
-        const struct Stream whole = {each->range};
-        hold(&whole, 1);
-        if (each->size == sizeof(double)) {
+// Piece by piece, and each thread starts at another, so that they seldom wait.
+static void hand_in(const struct Stream* stream) {
+    enum { PIECE = 1 << 15 };
+    const struct Range whole = stream->range;
+    const uintptr_t pieces = (whole.end - whole.start + PIECE - 1) / PIECE;
+    for (uintptr_t i = 0; i < pieces; i++) {
+        const uintptr_t start = whole.start + (i + pieces * seat.number / seat.size) % pieces * PIECE;
+        const struct Stream piece = {{start, whole.end - start > PIECE ? start + PIECE : whole.end}};
+        hold(&piece, 1);
+        if (stream->size == sizeof(double)) {
             ADD_COPY(double);
         } else {
             ADD_COPY(float);
         }
         let_go();
-        free((void*)(whole.range.start + each->shift));
     }
+    free((void*)(whole.start + stream->shift));
+}
+
+void __ld_omp_leave(struct Stream* streams, int adds) {
+    if (member) let_go();
+    for (int i = 0; i < adds; i++)
+        if (streams[i].shift) hand_in(&streams[i]);
 }

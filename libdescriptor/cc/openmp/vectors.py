@@ -11,6 +11,7 @@ from functools import partial
 
 from libdescriptor.cc.openmp.calls import runtime
 from libdescriptor.cc.openmp.loops import Loop, is_plain, moved
+from libdescriptor.cc.openmp.spans import shift_index
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
@@ -22,7 +23,6 @@ from libdescriptor.compiler.ir.build import (
     compare,
     effect,
     emit,
-    into,
     load,
     offset,
     repeat,
@@ -31,7 +31,7 @@ from libdescriptor.compiler.ir.build import (
 )
 from libdescriptor.compiler.ir.fold import made_by
 from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, undef
-from libdescriptor.compiler.ir.rewrite import expand, substitute
+from libdescriptor.compiler.ir.rewrite import expand
 
 _STRIP = 16  # Vectors of terms that wait for their turn to be added.
 _LINE = 64
@@ -155,15 +155,6 @@ class _Builder:
             lanes.define(value, vector)
         lanes.run([op for op in self.body.ops if op.name in ops.WRITES])
         return list(map(lanes.vector, self.body.yields))
-
-
-def shift_index(body: Block, first: Value) -> None:
-    """Let a loop's body count from `first`."""
-    index, start = body.params[0], list[Op]()
-    body.params[0] = Value(I64)
-    with into(start):
-        substitute(body, {index: apply("add", first, body.params[0], flags="nsw nuw")})
-    body.ops[:0] = start
 
 
 def _joined(scalars: Sequence[Value]) -> Value:

@@ -270,15 +270,52 @@ static real far_shortcut(real* x, int n) {
     return 0;
 }
 
+// Long loops, so that threads do meet: at the ends of their shares, on a few numbers, and on a few far apart.
+static real crowded(real* x, int n) {
+    const int count = 200 * n + 1, far = 40000;
+    std::vector<real> u(count + 1), v(count), wide(2 * far + 1, x[0]);
+    std::vector<int> near(count), apart(count);
+    for (int i = 0; i < count; ++i) u[i] = x[i % 48], near[i] = i % 5, apart[i] = i % 3 * far;
+    u[count] = x[1];
+#pragma omp parallel for schedule(static, 16)
+    for (int i = 0; i < count; ++i) v[i] = u[i] * u[i + 1] + x[3] * x[i % 2];
+#pragma omp parallel for
+    for (int i = 0; i < count; ++i) v[i] *= x[near[i]];
+#pragma omp parallel for
+    for (int i = 0; i < count; ++i) v[i] *= wide[apart[i]] + wide[1];
+#pragma omp parallel for
+    for (int i = 0; i < count; ++i) v[i] += wide[i % 2 * far] * v[i];
+    real sum = 0;
+    for (real each : v) sum += each / count;
+    return sum;
+}
+
+// Records on SIMD lanes. x[6] is 0, so a zero seed meets an infinite slope there.
+static real on_lanes(real* x, int n) {
+    real out[4];
+#pragma omp parallel for
+    for (int k = 0; k < 4; ++k) {
+        real sum = 0;
+        for (int i = 0; i < n * 4 / 5; ++i) {
+            const real a = x[3 * i], b = x[3 * i + 1], c = x[3 * i + 2];
+            sum += x[k] * a * b / sqrt(1 + c * c + a * a) + (a * a < 1e-9 ? real(0) : b / a);
+        }
+        out[k] = sum;
+    }
+    return out[0] * out[1] + out[2] * out[3];
+}
+
 int main() {
 #if PART == 0
-    CHECK(in_place, 1);
     CHECK(stencil, 1);
     CHECK(all_pairs, 1);
     CHECK(one_region, 1);
-    CHECK(scattered, 1);
-    CHECK(in_order, 1);
+    CHECK(crowded, 1);
 #elif PART == 1
+    CHECK(on_lanes, 1);
+    CHECK(scattered, 1);
+    CHECK(in_place, 1);
+    CHECK(in_order, 1);
     CHECK(atomic_product, 1);
     CHECK(calls, 1);
     CHECK(array_sums, 1);

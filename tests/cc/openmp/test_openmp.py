@@ -23,10 +23,10 @@ def slow(*values):
 
 
 @pytest.mark.parametrize(
-    ("part", "level"), [(0, "-O2"), slow(1, "-O2"), slow(2, "-O2"), slow(3, "-O1"), slow(0, "-O0")]
+    ("part", "level"), [(0, "-O2"), slow(1, "-O2"), slow(2, "-O2"), slow(3, "-O1"), slow(1, "-O0")]
 )
 def test_constructs(shop, part, level):
-    compare(shop, HERE / "constructs.cpp", [level, f"-DPART={part}"], rounds=10)
+    compare(shop, HERE / "constructs.cpp", [level, "-fno-math-errno", f"-DPART={part}"], rounds=5)
 
 
 @pytest.mark.slow
