@@ -65,7 +65,7 @@ OUTLINED Event begin(int kind, int root, Comm comm) {
 OUTLINED void derive(Event* event, const void* values, void* buffer, Op op) {
     event->width = event->sent.count ? event->sent.width : event->received.width;
     if (event->width && op != SUM && op != MIN && op != MAX) event->width = MIXED;
-    if (!event->sent.bytes || values == IN_PLACE) values = buffer;
+    if (!event->sent.bytes || values == IN_PLACE || (event->received.bytes && !buffer)) values = buffer;
     const int is_carrying = carries(event, values);
     if (is_carrying) keep_old(event, buffer);
     if (is_carrying && op != SUM) choose(event, values, op);
