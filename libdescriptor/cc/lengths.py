@@ -94,7 +94,7 @@ def _touch_operands(op: Op) -> None:
             load(I8, offset(start, end))
 
     for extent in op.attrs["library"].extents(op.args).values() if "library" in op.attrs else ():
-        branch(compare("sgt", apply("smin", extent.count, extent.size), 0), partial(touch, *extent))
+        branch(compare("sgt", apply("smin", extent.pieces, extent.size), 0), partial(touch, *extent))
 
 
 def _is_foreign(op: Op, pointers: Pointers) -> bool:

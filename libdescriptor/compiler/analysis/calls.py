@@ -46,7 +46,7 @@ _MPI_APART = re.compile(
     r"""P?MPI_( Scan | Exscan | Alltoallw | Neighbor_\w+ | Reduce_local | Pack\w* | Unpack\w*
     | I(barrier|bcast|(all)?(gather|reduce)\w*|scatter\w*|alltoall\w*|(ex)?scan|neighbor_\w+)
     | (Type|Op|Info)_\w+ | Comm_[gs]et_\w+ | File_(open|close|write\w*|set_\w+|sync)
-    | (Dist_g|G)raph_\w+ )$""",
+    | (Dist_g|G)raph_\w+ | Wtime | Comm_(rank|size) | Abort )$""",
     re.VERBOSE,
 )
 

@@ -32,11 +32,11 @@ class Span(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """`count` pieces of `size` bytes, `stride` apart."""
+    """`pieces` of `size` bytes, `stride` apart."""
 
     start: Value
     stride: Value
-    count: Value
+    pieces: Value
     size: Value
 
 

@@ -83,6 +83,7 @@ def _accesses(guards: Guards) -> Iterator[_Access]:
         for op in block.ops:
             for inner in op.blocks:
                 yield from visit(inner, (*around, op))
+            found: list[tuple[Value, Value | None, bool]]
             found = [(x, op.args[2] if n is None else const(I64, n), w) for x, n, w in accesses(op)]
             found += [(x, None, span.writes) for x, span in spans(op) if span.type]
             for pointer, size, writes in found:

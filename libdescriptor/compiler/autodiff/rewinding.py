@@ -7,6 +7,7 @@ own arrays are rewound, as the caller wants its own as the forward sweep left th
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,28 +32,28 @@ class _Use(NamedTuple):
     block: Block
     time: int
     since: int  # The time of the outermost loop around it.
-    in_team: bool  # Or in a loop of one of MPI's ranks.
+    depth: float  # In the loops of one of MPI's ranks. In a team, it is infinite.
 
 
 def _uses(body: Block) -> Iterator[_Use]:
     times = {op: time for time, op in enumerate(body.walk())}
 
-    def visit(block: Block, since: int | None, in_team: bool) -> Iterator[_Use]:
+    def visit(block: Block, since: int | None, depth: float) -> Iterator[_Use]:
         for op in block.ops:
             start = times[op] if since is None else since
             if accesses(op):
                 pointers = [x.pointer for x in accesses(op)]
-                yield _Use(op, pointers, op.name in ops.WRITES, block, times[op], start, in_team)
+                yield _Use(op, pointers, op.name in ops.WRITES, block, times[op], start, depth)
             for buffer in (x for x, writes in rewindable(op) if writes):
-                yield _Use(op, [buffer], True, block, times[op], start, False)
+                yield _Use(op, [buffer], True, block, times[op], start, 0)
             for inner in op.blocks:
                 yield from visit(
                     inner,
                     start if op.name in ops.LOOPS else since,
-                    in_team or bool(op.attrs.keys() & {"team", "rank"}),
+                    math.inf if "team" in op.attrs else depth + ("rank" in op.attrs),
                 )
 
-    return visit(body, None, False)
+    return visit(body, None, 0)
 
 
 def _in_slopes(activity: Activity) -> set[Value]:
@@ -142,7 +143,9 @@ class Rewinding:
             for x in writes
         ):
             return []
-        if sum(x.in_team for x in reads) < _LEAST_READS * max(1, sum(x.in_team for x in writes)):
+        deepest = max([1, *(x.depth for x in reads)])
+        read_count, write_count = (sum(x.depth >= deepest for x in group) for group in (reads, writes))
+        if read_count < _LEAST_READS * max(1, write_count):
             return []
         for read in reads:
             read.op.attrs["settled"] = _REWOUND

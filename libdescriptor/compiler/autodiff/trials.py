@@ -422,7 +422,7 @@ class Trial:
 
         for pointer, span in spans(op):
             if span.position in extents:
-                self._resume(repeat(extents[span.position].count, partial(piece, pointer, span), self.state))
+                self._resume(repeat(extents[span.position].pieces, partial(piece, pointer, span), self.state))
             elif span.size:
                 self._access(op, pointer, const(I64, span.size), span.writes)
             elif span.writes and not (self.how.is_private(pointer) or base_pointer(pointer) in self._own):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.libraries import Span
 from libdescriptor.compiler.autodiff.libraries.linear import Pivots, Scalar
-from libdescriptor.compiler.autodiff.libraries.matrices import ALL, FIELDS, ONE, YES, ZERO, Matrix
+from libdescriptor.compiler.autodiff.libraries.matrices import ALL, FIELDS, ONE, ZERO, Matrix
 from libdescriptor.compiler.ir.build import apply, cast, compare, load, negate, select
 from libdescriptor.compiler.ir.nodes import I1, I8, I32, I64, PTR, Type, Value, const
 
@@ -133,4 +133,4 @@ class Arguments:
     def view(self, name: str) -> Matrix:
         """An operand of a step."""
         position = self._positions[name]
-        return self._note(name, Matrix(*self._args[position : position + FIELDS], YES))  # type: ignore[arg-type]
+        return self._note(name, Matrix(*self._args[position : position + FIELDS]))  # type: ignore[arg-type]

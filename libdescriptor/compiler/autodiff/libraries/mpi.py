@@ -8,7 +8,8 @@ records what was sent and received, and the backward sweep has it undone. A lane
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from libdescriptor.compiler.analysis.libraries import Effects, Extent, Span, communicates
 from libdescriptor.compiler.analysis.pointers import Region
@@ -100,7 +101,7 @@ def _handle(value: Value) -> str | int | None:
 
 
 def _kind(datatype: Value) -> str:
-    """ "integers", "bytes" that have no derivative but may hold floats, or else perhaps "floats"."""
+    """Either "integers", or "bytes" that have no derivative but may hold floats, or else perhaps "floats"."""
     handle = _handle(datatype)
     if isinstance(handle, str):
         return (
@@ -122,66 +123,74 @@ def _parameters(call: Op) -> list[str]:
     return ["callee", *(MESSAGES | COLLECTIVES).get(_name(call), "").split()]
 
 
-def _buffers(call: Op) -> list[tuple[int, int | None, int, str]]:
-    """The position of each buffer, of its count and of its datatype, and the kind of what it holds."""
+class _Buffer(NamedTuple):
+    position: int
+    role: str  # As in the table.
+    kind: str
+    real: Type | None
+    items: int | None  # The position of its count, if that is the whole buffer's.
+
+
+def _buffers(call: Op) -> list[_Buffer]:
     words, found = _parameters(call), []
     operation = _handle(call.args[words.index("op")]) if "op" in words else None
     for position in (i for i, word in enumerate(words) if word in ("sent", "received", "both")):
-        datatype = words.index("type", position)
-        kind = _kind(call.args[datatype])
+        at = words.index("type", position)
+        kind, real = _kind(call.args[at]), _FLOATS.get(_handle(call.args[at]) or 0)
         kind = "bytes" if kind == "floats" and operation not in (None, *_OPERATIONS) else kind
-        found.append((position, datatype - 1 if words[datatype - 1] == "count" else None, datatype, kind))
+        found.append(
+            _Buffer(position, words[position], kind, real, at - 1 if words[at - 1] == "count" else None)
+        )
+    return found
+
+
+def _span(call: Op, buffer: _Buffer) -> Span:
+    position, role, kind, real, items = buffer
+    count = number(call.args[items]) if items else None
+    size = max(count, 1) * real.size if real and count is not None else None
+    source = "ranks" if kind == "floats" and role != "sent" else "itself"
+    return Span(position, kind != "integers", role != "received", role != "sent", real, size, source)
+
+
+def _extents(name: str, buffers: list[_Buffer], args: list[Value]) -> dict[int, Extent]:
+    """Of the buffers that every rank must have."""
+    found, one = {}, const(I64, 1)
+    for position, role, _, real, items in buffers:
+        if not (real and items and (name in MESSAGES or name in ("Bcast", "Allreduce"))):
+            continue
+        count, datatype, rank = args[items : items + 3]
+        is_used = compare("sgt", count, 0)
+        if name in MESSAGES and role != "both":  # Any address will do for MPI_PROC_NULL.
+            is_used = apply("and", is_used, compare("ne", rank, -2 if datatype.type == PTR else -1))
+        size = select(is_used, cast("sext", count, I64) * real.size, 0)
+        found[position] = Extent(args[position], one, one, size)
     return found
 
 
 def effects(call: Op) -> Effects | None:
     name, words = _name(call), _parameters(call)
+    if name == "lane" and number(call.args[1]):
+        return Effects(tuple(Span(i, True, True, False, source="always") for i in (3, 4)))
     if name == "lane":
-        is_backward = number(call.args[1])
-        sent = Span(3, True, True, False, source="always" if is_backward else "call")
-        return Effects(
-            (sent, Span(4, True, is_backward, not is_backward, source="always" if is_backward else "ranks"))
-        )
+        return Effects((Span(3, True, True, False), Span(4, True, False, True, source="ranks")))
     if name in ("at", "record", "undo", "finish"):
         return Effects((), communicates=name == "finish")
     if _QUERIES.fullmatch(name):
-        first = (
-            1 if re.match(r"Initialized|Finalized|Query|Is_|Get_", name) else 2
-        )  # The rest start with an input.
-        written = (i for i, x in enumerate(call.args) if i >= first and x.type == PTR and not _is_handle(x))
-        return Effects(tuple(Span(i, False, True, True) for i in written))
-    if len(words) == 1 or len(words) != len(call.args):
+        first = 2 if re.match(r"Barrier|Abort|Comm_|Cart|Topo", name) else 1  # After the communicator.
+        words = ["out" if i >= first and _is_address(x) else "-" for i, x in enumerate(call.args)]
+    elif len(words) == 1 or len(words) != len(call.args):
         return None
-    found = [Span(i, False, True, True) for i, word in enumerate(words) if word == "out"]
-    sizes: dict[int, tuple[int, int]] = {}
-    for position, count, datatype, kind in _buffers(call):
-        word, real = words[position], _FLOATS.get(_handle(call.args[datatype]) or 0)
-        known = number(call.args[count]) if count and real else None
-        size = max(known, 1) * real.size if real and known is not None else None
-        source = "ranks" if kind == "floats" and word != "sent" else "itself"
-        found.append(
-            Span(position, kind != "integers", word != "received", word != "sent", real, size, source)
-        )
-        if count and real and (name in MESSAGES or name in ("Bcast", "Allreduce")):
-            sizes[position] = count, real.size
-
-    def extents(args: list[Value]) -> dict[int, Extent]:
-        one = const(I64, 1)
-        found = {}
-        for i, (n, size) in sizes.items():
-            is_used = compare("sgt", args[n], 0)
-            if name in MESSAGES and words[i] != "both":  # Any address will do for MPI_PROC_NULL.
-                is_used = apply(
-                    "and", is_used, compare("ne", args[n + 2], -2 if args[n + 1].type == PTR else -1)
-                )
-            found[i] = Extent(args[i], one, one, select(is_used, cast("sext", args[n], I64) * size, 0))
-        return found
-
-    return Effects(tuple(found), extents, name in MESSAGES or any(x[3] == "floats" for x in _buffers(call)))
+    buffers = _buffers(call)
+    spans = [Span(i, False, True, True) for i, word in enumerate(words) if word == "out"]
+    return Effects(
+        (*spans, *(_span(call, x) for x in buffers)),
+        partial(_extents, name, buffers),
+        name in MESSAGES or any(x.kind == "floats" for x in buffers),
+    )
 
 
-def _is_handle(value: Value) -> bool:
-    return isinstance(value, Symbol) and value.name.startswith("ompi_")
+def _is_address(value: Value) -> bool:
+    return value.type == PTR and not (isinstance(value, Symbol) and value.name.startswith("ompi_"))
 
 
 def is_mpi(call: Op) -> bool:
@@ -191,7 +200,7 @@ def is_mpi(call: Op) -> bool:
 def rewindable(call: Op) -> list[tuple[Value, bool]]:
     """The buffers of floats, and whether a call writes each. With `rewinds`, its reverse undoes that."""
     buffers = _buffers(call) if communicates(call) else []
-    return [(call.args[i], _parameters(call)[i] != "sent") for i, *_, kind in buffers if kind == "floats"]
+    return [(call.args[x.position], x.role != "sent") for x in buffers if x.kind == "floats"]
 
 
 def _library(call: Op) -> str | None:
@@ -246,16 +255,14 @@ class MessageRule:
         self.shadows, self.call, self.name = shadows, call, _name(call)
         self.library = _library(call) or ""
         self.events: Value = _NULL
-        self.buffers = {"sent": _NULL, "received": _NULL}  # Those that may hold floats.
+        self.buffers: dict[str, Value] = {"sent": _NULL, "received": _NULL}  # Those that may hold floats.
         if self.name == "lane":
             self.buffers = dict(zip(self.buffers, call.args[3:], strict=True))
-        for position, count, _, kind in _buffers(call):
+        for position, role, kind, _, items in _buffers(call):
             if kind == "floats":
-                self.buffers["sent" if _parameters(call)[position] == "sent" else "received"] = call.args[
-                    position
-                ]
+                self.buffers["sent" if role == "sent" else "received"] = call.args[position]
             else:
-                self._require_constant(call.args[position], call.args[count] if count else None, kind)
+                self._require_constant(call.args[position], call.args[items] if items else None, kind)
         self.is_needed = call.args[0].name.startswith("__ld_") and self.name not in ("at", "record")
 
     def _require_constant(self, buffer: Value, count: Value | None, kind: str) -> None:
@@ -284,21 +291,18 @@ class MessageRule:
         for buffer in (sent, received) if is_backward else (sent,):
             if error := shadows.missing_shadow(self.call, buffer):
                 raise error
-        # Reading such memory is refused, so what it receives doesn't matter.
         regions = [r for r in activity.pointers[received] if not activity.has_shadow(r) or r.indirect]
-        is_strict: Value = const(I32, not regions or not all(map(self._is_refused, regions)))
+        is_strict: Value = const(I32, not regions or not all(map(self._is_ignored, regions)))
         if self.name == "lane":
             is_strict = select(compare("eq", received, _NULL), self.call.args[2], is_strict)
-        _runtime(
-            self.library,
-            "lane",
-            shadows.is_reverse or is_backward,
-            is_strict,
-            *map(self._shadow, (sent, received)),
-        )
+        lane = self._shadow(sent), self._shadow(received)
+        _runtime(self.library, "lane", shadows.is_reverse or is_backward, is_strict, *lane)
 
-    def _is_refused(self, region: Region) -> bool:
-        return self.shadows.activity.region_varies(region) and not self.shadows.activity.has_shadow(region)
+    def _is_ignored(self, region: Region) -> bool:
+        """Whether reading it is refused, or else it is registered as inactive."""
+        activity = self.shadows.activity
+        is_exempt = region.kind == "global" and region.name in self.shadows.module.inactive
+        return is_exempt or (activity.region_varies(region) and not activity.has_shadow(region))
 
     def augment(self) -> None:
         if self.shadows.is_reverse and self.name == "undo":
@@ -307,7 +311,7 @@ class MessageRule:
                 self.call.location,
                 "use forward mode for one of the two derivatives",
             )
-        if self.name == "lane" or any(kind == "floats" for *_, kind in _buffers(self.call)):
+        if self.name == "lane" or any(x.kind == "floats" for x in _buffers(self.call)):
             self._lane()
         if self.shadows.is_reverse and self.name not in ("lane", "finish"):
             self.events = allocate(8, "arena", name="the tape")

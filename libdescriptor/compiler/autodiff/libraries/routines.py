@@ -40,8 +40,8 @@ class _Known(NamedTuple):
 @cache
 def _look_up(name: str) -> _Known | None:
     if found := STEP.fullmatch(name):
-        routine, real = STEPS[found[1]], F64 if found[3] in "dD" else F32
-        return _Known(routine, Signature(routine.parameters, Convention(OURS, real)), found[2])
+        step, real = STEPS[found[1]], F64 if found[3] in "dD" else F32
+        return _Known(step, Signature(step.parameters, Convention(OURS, real)), found[2])
     if not (found := _NAME.fullmatch(name)):
         return None
     lead, style, index, letter, base, suffix = found.groups("")
