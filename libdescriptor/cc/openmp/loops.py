@@ -11,7 +11,7 @@ from libdescriptor.cc.openmp.spans import Spans, streams_of
 from libdescriptor.compiler.backend.arithmetic import calls_libm
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into
-from libdescriptor.compiler.ir.fold import record_and_field
+from libdescriptor.compiler.ir.fold import made_by, record_and_field
 from libdescriptor.compiler.ir.nodes import I1, I64, PTR, Op, Type, Value, const, number
 from libdescriptor.compiler.ir.rewrite import definitions, use_counts
 
@@ -178,12 +178,7 @@ class Loop:
         found = [x for x in dict.fromkeys(outputs) if x in tainted]
         return found if len(found) < sum(op.name == "smul" for op in self.body.ops) else []
 
-    def slow_start(self) -> list[Op]:
-        """The roots and divisions, and all that they need."""
-        slow = [op for op in self.body.ops if op.name in ("sqrt", "fdiv") and self.step(op.result) != 0]
-        found = set(slow)
-        for op in slow:
-            needed = [*(x.op for x in op.args if x in self.inside and x.op), *self.records.get(op, ())]
-            slow += [x for x in dict.fromkeys(needed) if x not in found]
-            found.update(needed)
-        return [op for op in self.body.ops if op in found]
+    def term(self, output: Value) -> Value:
+        """The part of an output that this iteration makes, less its sign."""
+        parts = made_by(output, "fneg") or [x for x in made_by(output, "fadd") if x not in self.body.params]
+        return self.term(parts[0]) if len(parts) == 1 else output

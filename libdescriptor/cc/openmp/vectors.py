@@ -55,11 +55,6 @@ class _Builder:
         self.size = loop.lanes * max(moved(x).size for x in loop.accesses)
         self.notes = {op: allocate(2 * _STRIP * self.size, "stack", self.size) for op in loop.postponed()}
         self.risky = loop.at_risk() if loop.reads_first() else []
-        # The processor would wait for these, so each iteration starts those of the next.
-        self.early = loop.slow_start() if self.risky and not self.notes else []
-        later = {x for op in self.body.ops if op not in self.early for x in op.args}
-        handed = (op.result for op in self.early if op.result in later and loop.step(op.result) != 0)
-        self.handed = [x for x in handed if x.type.is_float]
         self.tapes = [op for op in loop.accesses if self._fills_tape(op)]
         self.bypasses = compare("ne", runtime("is_long", [], I32)[0], 0) if self.tapes else const(I1, 0)
 
@@ -105,30 +100,19 @@ class _Builder:
         ).results
 
     def _strip(self, first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
-        last = apply("smax", length - 1, 0)
-
-        def start(i: Value) -> list[Value]:
-            lanes = _Lanes(self, first + i)
-            lanes.run(self.early)
-            return list(map(lanes.vector, self.handed))
-
         def iteration(i: Value, *carried: Value) -> list[Value]:
-            ahead = start(apply("smax", i - 1, 0) if self.is_reversed else apply("smin", i + 1, last))
-            return self._iteration(first + i, i, carried[: len(sums)], carried[len(sums) :]) + ahead
+            return self._iteration(first + i, i, carried)
 
         def add(op: Op, i: Value) -> None:
             note, type = offset(self.notes[op], i * (2 * self.size)), moved(op).wide(self.loop.lanes)
             accumulate(load(PTR, offset(note, self.size)), load(type, note), op.attrs["align"])
 
-        started = start(last if self.is_reversed else const(I64, 0))
-        results = repeat(length, iteration, [*sums, *started], self.is_reversed)
+        results = repeat(length, iteration, sums, self.is_reversed)
         for op in self.notes:
             repeat(length, partial(add, op))
-        return results[: len(sums)]
+        return results
 
-    def _iteration(
-        self, number: Value, place: Value, sums: Sequence[Value], started: Sequence[Value]
-    ) -> list[Value]:
+    def _iteration(self, number: Value, place: Value, sums: Sequence[Value]) -> list[Value]:
         """It tries plain products first. A NaN can't vanish, so a result without one is right."""
         lanes = _Lanes(self, number, sums, place)
         if not self.risky:
@@ -140,12 +124,12 @@ class _Builder:
             again.run(reading)
             return list(map(again.vector, self.risky))
 
-        lanes.run(self.early)
-        for value, vector in zip(self.handed, started, strict=True):
-            lanes.define(value, vector)
-        lanes.run([op for op in reading if op not in self.early], is_careful=False)
+        lanes.run(reading, is_careful=False)
         quick = list(map(lanes.vector, self.risky))
-        terms = [cast("fpext", x, max(x.type for x in self.risky)) for x in quick]
+        widest = max(x.type for x in self.risky)
+        terms = [
+            cast("fpext", lanes.vector(x), widest) for x in dict.fromkeys(map(self.loop.term, self.risky))
+        ]
         while len(terms) > 1:
             terms = [*terms[2:], terms[0] + terms[1]]
         has_nan = emit("reduce", [compare("uno", terms[0], 0)], I1, by="or")
@@ -162,6 +146,30 @@ def _joined(scalars: Sequence[Value]) -> Value:
     for lane, scalar in enumerate(scalars):
         vector = emit("insert", [vector, scalar, const(I32, lane)], vector.type)
     return vector
+
+
+def _interleaved(fields: list[Value]) -> list[Value]:
+    """Vectors of the first lane of each field, then the second, and so on. Halving takes the fewest shuffles."""
+    if len(fields) == 1:
+        return fields
+    half, lanes = len(fields) // 2, fields[0].type.lanes
+    parts = _interleaved(fields[:half]), _interleaved(fields[half:])
+    places = [
+        (part, lane * len(part) + k) for lane in range(lanes) for part in parts for k in range(len(part))
+    ]
+    sources = [(part[at // lanes], at % lanes) for part, at in places]
+    vectors = []
+    for wanted in (sources[at : at + lanes] for at in range(0, len(sources), lanes)):
+        vector, *others = dict.fromkeys(x for x, _ in wanted)
+        picked = [lane for _, lane in wanted]
+        for other in others:
+            picked = [lane + lanes * (x is other) for (x, _), lane in zip(wanted, picked, strict=True)]
+            vector = emit("shuffle", [vector, other], vector.type, lanes=picked)
+            picked = [
+                lane if x in others[others.index(other) + 1 :] else k for k, (x, lane) in enumerate(wanted)
+            ]
+        vectors.append(vector if others else emit("shuffle", [vector, vector], vector.type, lanes=picked))
+    return vectors
 
 
 class _Lanes:
@@ -229,10 +237,9 @@ class _Lanes:
                     field.result, emit("shuffle", [whole, whole], type.wide(self.lanes), lanes=picked)
                 )
             return
-        terms = [self.lane(x.args, lane)[1] for lane in range(self.lanes) for x in fields]
-        for at in range(0, count, self.lanes):
-            args = [offset(start, at * type.size), _joined(terms[at : at + self.lanes])]
-            effect(op.name, args, align=min(align, type.size))
+        for position, vector in enumerate(_interleaved([self.vector(x.args[1]) for x in fields])):
+            at = position * self.lanes * type.size
+            effect(op.name, [offset(start, at), vector], align=min(align, type.size))
 
     def _compute(self, op: Op) -> None:
         value, wide = op.result, op.result.type.wide(self.lanes)
