@@ -149,7 +149,7 @@ def _joined(scalars: Sequence[Value]) -> Value:
 
 
 def _interleaved(fields: list[Value]) -> list[Value]:
-    """Vectors of the first lane of each field, then the second, and so on. Halving takes the fewest shuffles."""
+    """The first lane of each field, then the second, and so on. Halving takes the fewest shuffles."""
     if len(fields) == 1:
         return fields
     half, lanes = len(fields) // 2, fields[0].type.lanes
