@@ -43,6 +43,13 @@ _VISIBILITY = re.compile(
     rf"^(declare (?:!\w+ !\d+ )*|@{NAME} = external )((?:dso_local|hidden) )+", re.MULTILINE
 )
 _STRING = re.compile(r"\ndefine available_externally [^@]*@_ZNK?(Ss|St(7__cxx11|3__1)12basic_string)")
+# From C++20 on, GCC's headers define these too, but its library still has them.
+_STRING_CORE = re.compile(
+    r"""_ZNK?St7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE( (C[12]|aS)E(RK|O)S4_$ | D[12]Ev$
+    | 12_Alloc_hiderC | \d+_S_(copy|copy_chars|move|assign)E
+    | \d+_M_(data|local_data|length|set_length|capacity|create|dispose|assign|append|replace|mutate)E )""",
+    re.VERBOSE,
+)
 _LIBM = "|".join(sorted(ops.MATHS))
 _LIBM_DECLARATION = re.compile(
     rf"^(declare [^@\n]*(?:double|float) @(?:{_LIBM})f?\((?:double|float)[^()]*\)).*", re.MULTILINE
@@ -307,7 +314,7 @@ def _is_library_string(module: LlvmModule, name: str) -> bool:
     """Whether it is a method of std::string that the C++ library defines. It lacks those always inlined."""
     line = module.definitions[name][0]
     if not _STRING.match(line):
-        return False
+        return _STRING_CORE.match(name) is not None
     group = re.search(r" (#\d+)", line)
     return not group or " alwaysinline" not in module.groups[group[1]]
 

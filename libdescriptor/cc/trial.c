@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { BYTES, INTEGER, POINTER, FLOAT = 32, DOUBLE = 64 };
+enum { BYTES, INTEGER, POINTER, FLOAT = 32, DOUBLE = 64, LONG_DOUBLE = 80 };
 // When a float that is left in memory has a derivative that the caller sees.
 enum { ALWAYS, IF_SEEDED, NEVER };
 enum { MOST_ARGUMENTS = 16, PAGE = 4096, KNOWN_PAGES = 256, MARGIN = 64, CHUNKS = 18 };
@@ -247,6 +247,14 @@ int __ld_trial_agrees(struct Log* log, int is_good, double relative, double abso
         if (word->kind == FLOAT || word->kind == DOUBLE) {
             const double a = as_number(word->first, word->kind), b = as_number(bits, word->kind);
             is_good = fabs(a - b) <= relative * fabs(a) + absolute || (a != a && b != b) || !matters(log, word);
+        } else if (word->kind == LONG_DOUBLE) {
+            char* start = word->size == 8 ? word->address : word->address - 8;
+            const struct Word* digits = &log->words[*slot_of(log, start, 8) - 1];
+            const struct Word* exponent = &log->words[*slot_of(log, start + 8, 2) - 1];
+            const union { uint64_t words[2]; long double value; } a = {{digits->first, exponent->first}};
+            long double b = 0;
+            memcpy(&b, start, 10);
+            is_good = fabsl(a.value - b) <= relative * fabsl(a.value) + absolute || !matters(log, digits);
         } else {
             // A count of calls may differ, as it will be put back.
             is_good = word->kind == INTEGER && !log->is_strict && !log->moves_memory;

@@ -198,6 +198,8 @@ def test_long_double_and_other_names_from_python(tmp_path):
             memcpy(copy, x, sizeof copy);
             for (int i = 0; i < n; i++) sum += sinhl(a * copy[i]);
             return sum; }
+        void nudge(long double* y, long double x) {
+            for (int i = 0; i < 50; i++) if (x != 0) y[i] = (y[i] / 41 + x) * 41; }
         double narrow(double x) { return fmul(x, x) + ddivl(1, x) + sinf64(x) + cosf32x(x) + expf64x(x); }"""
     )
     module, third = ad.load(tmp_path / "long.c"), np.longdouble(1) / 3
@@ -207,6 +209,9 @@ def test_long_double_and_other_names_from_python(tmp_path):
     np.testing.assert_allclose([*by_x, by_a], [*third * np.cosh(third * x), x @ np.cosh(third * x)], **close)
     found = ad.hvp(module.total, wrt="a")(x, third, 2, third)
     np.testing.assert_allclose(found, third * x**2 @ np.sinh(third * x), **close)
+    y = np.arange(1, 51, dtype=np.longdouble)
+    assert (y / 41 * 41 != y).any()  # So the general path is only right to rounding.
+    assert list(ad.jvp(module.nudge, wrt="x")(y, 0, 1)) == [41] * 50
     right = 1 - 4 + np.cos(0.5) - np.sin(0.5) + np.exp(0.5)
     assert ad.jvp(module.narrow)(0.5, 1.0) == pytest.approx(right, rel=1e-6)
 

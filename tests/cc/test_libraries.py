@@ -15,7 +15,7 @@ needs_eigen = pytest.mark.skipif(not os.path.isdir("/usr/include/eigen3"), reaso
 
 
 def test_containers_that_move_their_nodes(shop):
-    assert_all_right(shop.output("-O2", HERE / "containers.cpp"), 20)
+    assert_all_right(shop.output("-O2 -std=c++20", HERE / "containers.cpp"), 20)
 
 
 @needs_eigen
