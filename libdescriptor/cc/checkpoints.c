@@ -306,7 +306,8 @@ static uintptr_t cut_piece(struct Run* run, struct Sheet* sheet) {
         memcpy(extend(runs, end - at), sheet->bytes + at, end - at);
     }
     if (!runs->used) return 0;
-    const int is_new = !sheet->last || sheet->last->size != runs->used || memcmp(sheet->last->runs, runs->start, runs->used);
+    const struct Piece* last = sheet->last;
+    const int is_new = !last || last->size != runs->used || memcmp(last->runs, runs->start, runs->used);
     if (is_new) {
         struct Piece* piece = sheet->last = malloc(sizeof *piece + runs->used);
         if (!piece) out_of_memory(runs->used);

@@ -11,17 +11,21 @@ const NUMBERS = Dict{String,Any}(
     "u1" => UInt8, "u2" => UInt16, "u4" => UInt32, "u8" => UInt64,
 )
 
-json(io, x::Union{Integer,Bool}) = print(io, x)
+# Text and bytes follow the JSON, which only says where they are. Escaping them would take seconds.
+const APPENDIX = IOBuffer()
+
+json(io, x::Integer) = print(io, x)
 json(io, x::Symbol) = json(io, String(x))
-function json(io, x::String)
-    escaped(text) = "\\u" * string(Int(text[1]); base=16, pad=4)
-    print(io, '"', replace(x, r"[\x00-\x09\x0b-\x1f]" => escaped, "\\" => "\\\\", "\"" => "\\\"", "\n" => "\\n"), '"')
+function json(io, x::Union{String,Vector{UInt8}})
+    print(io, x isa String ? "{\"#text\":[" : "{\"#bytes\":[", position(APPENDIX), ',')
+    write(APPENDIX, x)
+    print(io, position(APPENDIX), "]}")
 end
-function json(io, items::Union{Vector,Dict})
+function json(io, items::Union{Vector{Any},Dict})
     print(io, items isa Dict ? '{' : '[')
     for (i, item) in enumerate(items)
         i > 1 && print(io, ',')
-        items isa Dict && (json(io, item.first); print(io, ':'))
+        items isa Dict && print(io, '"', item.first, "\":")
         json(io, items isa Dict ? item.second : item)
     end
     print(io, items isa Dict ? '}' : ']')
@@ -66,7 +70,8 @@ function returning(type)
         return :($T(result)), code(T)
     end
     type <: Array && isconcretetype(type) && return :(Ptr{Cvoid}(pointer(result))), "pointer"
-    if type <: Union{Tuple,NamedTuple} && isconcretetype(type) && fieldcount(type) > 0 && all(is_real, fieldtypes(type))
+    is_tuple = type <: Union{Tuple,NamedTuple} && isconcretetype(type)
+    if is_tuple && fieldcount(type) > 0 && all(is_real, fieldtypes(type))
         stores = [:(unsafe_store!(out, $exactly(result[$i]), $i)) for i in 1:fieldcount(type)]
         return :($(stores...); nothing), Any[code(T) for T in fieldtypes(type)]
     end
@@ -96,7 +101,8 @@ function specialise(f, arguments, report)
     returned = Base.infer_return_type(f, Tuple{types...}; interp=interpreter(Base.get_world_counter()))
     report["throws"] = returned === Union{}
     finish, report["result"] = returning(returned)
-    entry = Core.eval(Module(), :(entry($(parameters...), out::Ptr{Float64}) = (result = @inline $f($(values...)); $finish)))
+    body = :(result = @inline $f($(values...)); $finish)
+    entry = Core.eval(Module(), :(entry($(parameters...), out::Ptr{Float64}) = $body))
     signature = Tuple{typeof(entry),(parameter.args[2] for parameter in parameters)...,Ptr{Float64}}
     compile(signature, types, report)
 end
@@ -105,8 +111,9 @@ end
 generate(handles, @nospecialize(instance), @nospecialize(source), options) = @ccall jl_get_llvmf_defn(
     handles::Ptr{Cvoid}, instance::Any, source::Any, false::Bool, true::Bool, options::Base.CodegenParams
 )::Cvoid
-printed(handles) = @ccall jl_dump_function_ir(handles::Ptr{Cvoid}, false::Bool, true::Bool, "none"::Ptr{UInt8})::Ref{String}
-address(@nospecialize(object)) = UInt(@ccall jl_value_ptr(object::Any)::Ptr{Cvoid})
+printed(handles) =
+    @ccall jl_dump_function_ir(handles::Ptr{Cvoid}, false::Bool, true::Bool, "none"::Ptr{UInt8})::Ref{String}
+address(@nospecialize(object)) = @ccall jl_value_ptr(object::Any)::UInt
 leave() = @ccall _exit(0::Cint)::Cvoid
 
 # Julia would not specialise on a function that is only handed on, and dispatch on it later.
@@ -122,15 +129,16 @@ function compile(signature, types, report)
     )
     instances = Any[Base.specialize_method(Base._which(signature; world))]
     modules, objects = report["modules"], report["objects"] = Any[], Dict{String,Any}()
-    report["tags"] = Any[describe!(objects, T) for type in types if type <: Array for T in (Memory{eltype(type)}, type)]
-    report["nothing"] = describe!(objects, nothing)
+    tagged = [T for type in types if type <: Array for T in (Memory{eltype(type)}, type)]
+    report["tags"] = Any[describe!(objects, string(address(T))) for T in tagged]
+    report["nothing"] = describe!(objects, string(address(nothing)))
     for instance in instances
         source = Base.Compiler.typeinf_code(interpreter(world), instance, true)
         handles = Ref{NTuple{2,Ptr{Cvoid}}}((C_NULL, C_NULL))
         source === nothing || generate(handles, instance, source, options)
         text = handles[][2] == C_NULL ? "" : printed(handles)
         for found in eachmatch(r"alias ptr, inttoptr \(i64 (\d+) to ptr\)", text)
-            describe!(objects, unsafe_pointer_to_objref(Ptr{Cvoid}(parse(UInt, found[1]))), found[1])
+            describe!(objects, String(found[1]))
         end
         callees = Any[]
         for callee in (text == "" ? () : invoked(source))
@@ -179,9 +187,10 @@ function is_opaque(object)
     return ismutable(object) && Base.moduleroot(parentmodule(typeof(object))) in (Core, Base) || object isa Type
 end
 
-# A constant that the code names, as bytes and the pointers among them. Its type's tag comes before it.
-function describe!(objects, object, key=string(address(object)))
+# The constant at an address, as bytes and the pointers among them. Its type's tag comes before it.
+function describe!(objects, key)
     haskey(objects, key) && return key
+    object = unsafe_pointer_to_objref(Ptr{Cvoid}(parse(UInt, key)))
     type = typeof(object)
     kind = object isa String ? "string" : object isa Core.Binding ? "binding" : "other"
     entry = objects[key] = Dict{String,Any}("text" => spelt(object), "kind" => kind)
@@ -189,10 +198,13 @@ function describe!(objects, object, key=string(address(object)))
     start, pointers = parse(UInt, key), Any[]
     tag = unsafe_load(Ptr{UInt}(start - 8)) & ~UInt(15)
     size = object isa Array ? 16 + 8ndims(object) : object isa Memory ? 16 : Core.sizeof(object)
-    bytes = [reinterpret(UInt8, [UInt(0), tag]); unsafe_wrap(Array, Ptr{UInt8}(start), size)]
-    tag >= 1024 && push!(pointers, Any[8, describe!(objects, type), 0])
+    buffer = IOBuffer()
+    write(buffer, UInt(0), tag)
+    unsafe_write(buffer, Ptr{UInt8}(start), UInt(size))
+    bytes = take!(buffer)
+    tag >= 1024 && push!(pointers, Any[8, describe!(objects, string(address(type))), 0])
     if object isa Array
-        memory = describe!(objects, object.ref.mem)
+        memory = describe!(objects, string(address(object.ref.mem)))
         push!(pointers, Any[16, memory * ".data", Int(pointer(object) - pointer(object.ref.mem))], Any[24, memory, 0])
     elseif object isa Memory
         data, inside, T = UInt(pointer(object)), Any[], eltype(object)
@@ -201,19 +213,20 @@ function describe!(objects, object, key=string(address(object)))
             follow!(objects, inside, T, data, i * Base.elsize(object), Base.allocatedinline(T))
         end
         content = unsafe_wrap(Array, Ptr{UInt8}(data), length(object) * Base.elsize(object))
-        objects[key*".data"] = Dict{String,Any}("text" => "Memory", "kind" => "data", "bytes" => bytes2hex(content), "pointers" => inside)
+        objects[key*".data"] =
+            Dict{String,Any}("text" => "Memory", "kind" => "data", "bytes" => copy(content), "pointers" => inside)
         push!(pointers, Any[24, key * ".data", 0])
     else
         follow!(objects, pointers, type, start - 16, 16, true)
     end
-    entry["bytes"], entry["pointers"] = bytes2hex(bytes), pointers
+    entry["bytes"], entry["pointers"] = bytes, pointers
     return key
 end
 
 function follow!(objects, pointers, type, start, at, is_inline)
     if !is_inline
         target = unsafe_load(Ptr{UInt}(start + at))
-        target == 0 || push!(pointers, Any[at, describe!(objects, unsafe_pointer_to_objref(Ptr{Cvoid}(target)), string(target)), 0])
+        target == 0 || push!(pointers, Any[at, describe!(objects, string(target)), 0])
     elseif type isa DataType && !isbitstype(type)
         for (i, field) in enumerate(fieldtypes(type))
             follow!(objects, pointers, field, start, at + Int(fieldoffset(type, i)), Base.allocatedinline(field))
@@ -230,6 +243,10 @@ end
 function main(path, name, arguments, files...)
     report = Dict{String,Any}()
     home = Core.eval(Main, :(module Model end))
+    # Each function has a run of its own, and all must see the same `const weights = randn(3)`.
+    for i in 0:4
+        setfield!(current_task(), Symbol(:rngState, i), hash(i))
+    end
     Base._track_dependencies[] = true
     set_compiling(true)
     try
@@ -250,12 +267,15 @@ function main(path, name, arguments, files...)
         Base.include(Main, joinpath(@__DIR__, "plain.jl"))
         specialise(found[name], arguments, report)
     end
-    open(io -> json(io, report), path, "w")
+    open(path, "w") do io
+        json(io, report)
+        write(io, '\n', take!(APPENDIX))
+    end
     flush(stdout)
     leave()
 end
 
 end
 
-VERSION >= v"1.12" || (println(stderr, "this is Julia $VERSION, but 1.12 is needed"); exit(1))
+v"1.12" <= VERSION < v"1.13-" || (println(stderr, "this is Julia $VERSION, but 1.12 is needed"); exit(1))
 Emit.main(ARGS...)

@@ -5,6 +5,7 @@ Julia's constants are copied into it. An array that the entry is given gets Juli
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -56,7 +57,7 @@ class Linker:
         self._entry = self._entry_text(self._instance(0, self.place), arguments)
 
     def _tidied(self, text: str) -> str:
-        users = {quoted(path.encode())[1:-1] for path in self.report["sources"]}
+        users = {quoted(os.fsencode(path))[1:-1] for path in self.report["sources"]}
         text = _FILE.sub(lambda x: f'{x[1]}{SYSTEM_HEADERS * (x[2] not in users)}{x[2]}"', text)
         text = _DROPPED.sub("", _WRAPPER.sub("", text))
         for found in list(_ALIAS.finditer(text)):
@@ -149,7 +150,7 @@ class Linker:
         result = "void" if isinstance(code, list) or code[0] == "?" else _scalar(code)
         call = f"call {result} @{root}({', '.join(passed)}, ptr %out), !dbg !4"
         lines += [call, "ret void"] if result == "void" else [f"%result = {call}", f"ret {result} %result"]
-        file, line = quoted(self.report["place"][0].encode()), self.report["place"][1]
+        file, line = quoted(os.fsencode(self.report["place"][0])), self.report["place"][1]
         body = "\n  ".join(lines)
         return f"""
 @{JUMP} = thread_local global [128 x i64] zeroinitializer, align 16
@@ -175,7 +176,7 @@ spFlags: DISPFlagDefinition, unit: !1)
         entry, name = self.objects[key], f"@julia.object.{key}"
         if "bytes" not in entry:
             return f"{name} = constant [32 x i8] zeroinitializer, align 16" if is_final else _external(name)
-        data, at, fields = bytes.fromhex(entry["bytes"]), 0, list[tuple[str, str]]()
+        data, at, fields = entry["bytes"], 0, list[tuple[str, str]]()
         for position, target, addend in [*sorted(entry["pointers"]), (len(data), "", 0)]:
             fields.append((f"[{position - at} x i8]", "c" + quoted(data[at:position])))
             fields += [("ptr", f"getelementptr (i8, ptr {_address(target)}, i64 {addend})")] * bool(target)
@@ -201,11 +202,20 @@ spFlags: DISPFlagDefinition, unit: !1)
             raise CompileError(f"LLVM cannot read Julia's code: {error}", self.place) from None
 
 
+def _types(module: llvm.ModuleRef) -> dict[str, str]:
+    return {
+        f.name: str(f.global_value_type) for f in module.functions if f.name.startswith("julia.function.")
+    }
+
+
 def _joined(texts: list[str], is_final: bool) -> str:
     with llvm.create_context() as context, llvm.parse_assembly(texts[0], context) as module:
         for text in texts[1:]:
             with llvm.parse_assembly(text, context) as other:
                 other.triple, other.data_layout = module.triple, module.data_layout
+                ours, theirs = _types(module), _types(other)
+                if any(ours.get(name, type) != type for name, type in theirs.items()):
+                    raise RuntimeError("a function is called with other types than it has")
                 module.link_in(other)
         module.verify()
         for symbol in (*module.functions, *module.global_variables):

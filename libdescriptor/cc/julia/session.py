@@ -48,6 +48,17 @@ def _digests(paths: Iterable[str]) -> dict[str, str]:
     return {path: digest(path) for path in sorted(paths)}
 
 
+def _report(data: bytes) -> dict[str, Any]:
+    listing, _, appendix = data.partition(b"\n")
+
+    def filled(entry: dict[str, Any]) -> Any:
+        if "#text" in entry:
+            return appendix[slice(*entry["#text"])].decode(errors="surrogateescape")
+        return appendix[slice(*entry["#bytes"])] if "#bytes" in entry else entry
+
+    return dict(json.loads(listing, object_hook=filled))
+
+
 class Session:
     def __init__(self, paths: Sequence[str]) -> None:
         for path in paths:
@@ -97,7 +108,7 @@ class Session:
                         *self.paths,
                     ]
                 )
-                report: dict[str, Any] = json.loads(output.read_text(errors="replace"))
+                report = _report(output.read_bytes())
             except ToolFailed as failure:
                 raise CompileError(f"Julia failed: {failure}", self.paths[0]) from None
             except FileNotFoundError:
