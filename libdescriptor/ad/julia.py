@@ -86,7 +86,7 @@ class Generic(Function):
             if array.ndim == 1 and 0 < len(value) <= _LONGEST_TUPLE and code in _REALS:
                 return f"{code}*{len(value)}", array
         elif array.ndim and code in (*_REALS, "c16", "c8"):
-            return f"{code}:{array.ndim}", np.require(array, code, "FA")
+            return f"{code}:{array.ndim}", np.require(array, code, ["F", "A"])
         raise InputError(
             f"argument {position} of {self.__name__} must be a real number, an array of numbers, "
             f"or a tuple of up to {_LONGEST_TUPLE} real numbers, not {value!r:.80}"

@@ -390,7 +390,8 @@ void __ld_checkpoint_run(Stepper* stepper, struct Frame* frame, uintptr_t size, 
         largest = run->touched > largest ? run->touched : largest;
         kept += bytes, noted += segment->notes.used, dropped += run->tape;
         // Where checkpoints turn out larger than the tapes that they replace, the rest keeps its tape.
-        if (segment->previous && bytes + segment->notes.used > run->tape && kept + noted > 16 * least) run->pass = TAPING;
+        const int is_useless = segment->previous && bytes + segment->notes.used > run->tape;
+        if (is_useless && kept + noted > 16 * least) run->pass = TAPING;
     }
     forget_sheets(run);
     EACH(struct Freed, freed, run->freed) freed->free(freed->pointer, freed->size, freed->align, 1);

@@ -53,7 +53,8 @@ function sources()
         for (folder, _, files) in walkdir(dirname(origin.path)), file in files
             endswith(file, ".jl") && push!(paths, joinpath(folder, file))
         end
-        manifest = Base.project_file_manifest_path(something(Base.active_project(), ""))
+        project = something(Base.active_project(), "")
+        manifest = isfile(project) ? Base.project_file_manifest_path(project) : nothing
         manifest === nothing || push!(paths, manifest)
     end
     return unique!(paths)

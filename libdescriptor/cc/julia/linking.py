@@ -189,9 +189,9 @@ spFlags: DISPFlagDefinition, unit: !1)
         keys = list(dict.fromkeys(OBJECT.findall("".join([self._entry, *self._texts.values()]))))
         known = set(keys)
         for key in keys:
-            keys += [
-                x for _, x, _ in self.objects[key].get("pointers", ()) if not (x in known or known.add(x))
-            ]
+            more = dict.fromkeys(x for _, x, _ in self.objects[key].get("pointers", ()) if x not in known)
+            known.update(more)
+            keys += more
         texts = ["\n".join([self._entry, *(self._object(key, is_final) for key in keys)])]
         for text in self._texts.values():
             outside = [f"@{TASK}", "@julia.address", *{x[0]: None for x in OBJECT.finditer(text)}]
