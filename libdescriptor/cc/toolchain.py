@@ -62,7 +62,8 @@ class Toolchain:
         self.chosen = os.environ.get("LIBDESCRIPTOR_CLANG", "")
         self.bundled = not self.chosen and ("-stdlib=libc++" in flags or not _system_has_gcc())
         self._has_libcxx = "-stdlib=libc++" in flags
-        self._headers = [f"-I{_HEADERS}", *libomp.header_flags(flags)]
+        # Another clang finds its own libomp.
+        self._headers = [f"-I{_HEADERS}", *([] if self.chosen else libomp.header_flags(flags))]
 
     def clang(self, language: str = "c++") -> list[str]:
         if self.chosen or self.bundled:
@@ -77,7 +78,7 @@ class Toolchain:
 
     def link(self, arguments: Sequence[str], *, cxx: bool, quiet: bool = True) -> None:
         """One command serves C and C++, so the C++ library and libm are added where they are needed."""
-        arguments = libomp.linking(arguments)
+        arguments = arguments if self.chosen else libomp.linking(arguments)
         bare = {"-nostdlib", "-nodefaultlibs", "-nostdlib++", "-r"}.intersection(arguments)
         if not self.bundled:
             standard = ["-lc++" if self._has_libcxx else "-lstdc++", "-lm"]

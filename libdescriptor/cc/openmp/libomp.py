@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from libdescriptor.errors import MissingDependencyError
 
 _FLAGS = ("-fopenmp", "-fopenmp=libomp", "-fopenmp=libiomp5")
-_NAMES = ("libomp.so", "libomp.so.5", "libiomp5.so")
+_NAMES = ("libomp.so", "libomp.so.5", "libiomp5.so", "libomp.a")
 _SYSTEM = (
     "/usr/local/lib",
     "/usr/lib/llvm*/lib",
@@ -44,7 +44,8 @@ def _folders(arguments: Sequence[str]) -> list[str]:
 
 
 def _library(arguments: Sequence[str]) -> str | None:
-    paths = (os.path.join(folder, name) for folder in _folders(arguments) for name in _NAMES)
+    names = _NAMES[-1:] if "-static" in arguments else _NAMES
+    paths = (os.path.join(folder, name) for folder in _folders(arguments) for name in names)
     return next(map(os.path.abspath, filter(os.path.isfile, paths)), None)
 
 

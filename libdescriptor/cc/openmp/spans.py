@@ -66,7 +66,8 @@ class Spans:
     """
 
     def __init__(self, loop: Op, indices: Span) -> None:
-        self.body, self.indices, self.are_valid = loop.blocks[0], indices, _YES
+        self.body, self.indices = loop.blocks[0], indices
+        self.are_valid: Value = _YES
         self.inside = set(definitions(self.body))
         self.around = {inner: op for op in self.body.walk() for inner in op.blocks}
         self.homes = {op: block for block in self.body.blocks() for op in block.ops}
