@@ -44,9 +44,9 @@ def c_value(value: Any) -> Any:
 def python_number(value: Any) -> Any:
     """A float, unless NumPy's or ctypes's value is a long double. Anything else is left as it is."""
     if isinstance(value, LongDouble):
-        return np.frombuffer(value, np.longdouble)[0]
+        return np.frombuffer(bytes(value), np.longdouble)[0]
     if isinstance(value, np.ndarray | np.floating):
-        return value.reshape(())[()] if value.dtype == np.longdouble else value.item()
+        return value.flat[0] if value.dtype == np.longdouble else value.item()
     return value
 
 

@@ -201,7 +201,7 @@ class Plan:
         self.entry(*map(c_value, passed), memory)
         for slot, ((kind, i), code) in enumerate(self.results):
             if code[0] == "f":
-                found[kind][i] = python_number(np.frombuffer(memory, code, 1, 16 * slot))
+                found[kind][i] = python_number(np.frombuffer(bytes(memory), code, 1, 16 * slot))
         if self.modes == ("forward",):
             return self.outputs(found["value"]), self.outputs(found["value dot"])
         gradients = found["bar dot" if "forward" in self.modes else "bar"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import math
 import os
 import re
 import subprocess
@@ -71,9 +72,10 @@ class Program:
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = vectorise
         # Unrolling and strength reduction take a time that grows as the square of a function's length.
-        self._is_huge = vectorise and _longest_function(first) > _HUGE
-        options.loop_unrolling = not self._is_huge
-        options.loop_interleaving = vectorise and not self._is_huge
+        lengths = _lengths(first) if vectorise else []
+        self._is_huge = math.hypot(*lengths) > _HUGE
+        options.loop_unrolling = max(lengths, default=0) <= _HUGE
+        options.loop_interleaving = vectorise and options.loop_unrolling
         original = self._module.clone() if vectorise else None
         builder = llvm.create_pass_builder(self._machine, options)
         builder.getModulePassManager().run(self._module, builder)
@@ -111,8 +113,8 @@ class Program:
             return bytes(self._machine.emit_object(self._module.clone()))
 
 
-def _longest_function(text: str) -> int:
-    return max((part.count("\n", 0, part.find("\n}")) for part in text.split("\ndefine ")[1:]), default=0)
+def _lengths(text: str) -> list[int]:
+    return [part.count("\n", 0, part.find("\n}")) for part in text.split("\ndefine ")[1:]]
 
 
 @contextmanager
