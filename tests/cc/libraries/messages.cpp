@@ -146,7 +146,8 @@ static double reductions(const double* x) {
 }
 
 static double gathers(const double* x) {
-    const int counts[MOST] = {2, 0, 1, 2}, starts[MOST] = {5, 0, 3, 0}, overlapping[MOST] = {1, 0, 2, 2};
+    // On one rank, the MPI_Allgatherv of MPICH 4.0 ignores the start.
+    const int counts[MOST] = {2, 0, 1, 2}, starts[MOST] = {5 * (ranks > 1), 0, 3, 0}, overlapping[MOST] = {1, 0, 2, 2};
     const int root = ranks - 1;
     int each[MOST], places[MOST];
     for (int r = 0; r < ranks; r++) each[r] = (r + rank) % 2 + 1, places[r] = 2 * (ranks - 1 - r);
