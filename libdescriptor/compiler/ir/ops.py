@@ -25,6 +25,7 @@ Memory
     `memmove(to, from, bytes)` and `memset(to, byte: i8, bytes)` carry `align`, and `volatile` where
     the source has it. `layout`, a tuple of `Field`, is what the source's types say of the bytes
     moved, where it says anything. An `inert` integer access is known to move no float or pointer.
+    A `whole_array` `ptradd` moves only a pointer to the start of an allocation, and adds 0 to any other.
     An `inert` `inttoptr` only moves bits, which need not be an address.
     A `wild` load may give an infinity or NaN, though the kernel's inputs are finite.
     An `unmasked` store goes where no lane that skips it will read.
@@ -43,6 +44,7 @@ Calls
     `effects` is "none" or "reads" where LLVM knows that the callee writes nothing.
     No derivative passes through an `inactive` call. An `own` callee isn't the library's of that name.
     A call `aside`, such as a trial or a `guard`, leaves the program's memory as it was, to within rounding.
+    A `repeatable` call may run in a trial: it writes only scratch, or what the code has just written too.
     `opaque` is an instruction that no pass understands (inline assembly, an atomic, `va_arg`).
     It carries `what` for messages and `text`, its LLVM spelling with `{0}`, `{1}` ... for operands.
     `fail` never returns. It carries `message`, and follows any call that throws or aborts. The
