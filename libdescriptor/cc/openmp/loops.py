@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import cache, reduce
 from itertools import combinations
 
 from libdescriptor.cc.openmp.spans import Spans, streams_of
@@ -13,7 +13,8 @@ from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into
 from libdescriptor.compiler.ir.fold import made_by, record_and_field
 from libdescriptor.compiler.ir.nodes import I1, I64, PTR, Op, Type, Value, const, number
-from libdescriptor.compiler.ir.rewrite import definitions, use_counts
+from libdescriptor.compiler.ir.rewrite import Renaming, clone_op, definitions, substitute, use_counts
+from libdescriptor.compiler.ir.simplify import simplify
 
 _MEMORY = ("load", "store", "accumulate")
 _WIDE = (ops.PURE - ops.LANES - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
@@ -36,9 +37,42 @@ def _is_atomic(access: Op) -> bool:
 
 
 def may_meet(a: Op, b: Op) -> bool:
-    return (
-        "reaches" not in a.attrs or "reaches" not in b.attrs or bool(a.attrs["reaches"] & b.attrs["reaches"])
+    known = [op.attrs["reaches"] for op in (a, b) if "reaches" in op.attrs]
+    return not known or bool(frozenset.intersection(*known))
+
+
+def _bases(a: Value, b: Value) -> tuple[Value, Value]:
+    """Two pointers, less the offsets that they share."""
+    while (one := made_by(a, "ptradd")) and (other := made_by(b, "ptradd")) and one[1] == other[1]:
+        a, b = one[0], other[0]
+    return a, b
+
+
+def assuming_shadows(loop: Op) -> tuple[Op, Callable[[], Value]]:
+    """A copy of a loop that takes no pointer to be its own shadow, and what builds the test of that."""
+    tests = {
+        op: _bases(*op.args)
+        for op in loop.blocks[0].walk()
+        if op.name == "icmp" and op.args[0].type == PTR and op.attrs["predicate"] in ("eq", "ne")
+    }
+    with into([]):
+        spans = Spans(loop, (const(I64, 0), loop.args[0]))
+        tests = {
+            op: pair for op, pair in tests.items() if all(map(spans.fixed, pair)) and pair != tuple(op.args)
+        }
+    renaming = Renaming()
+    copy = clone_op(loop, renaming)
+    substitute(
+        copy.blocks[0], {renaming[op.result]: const(I1, op.attrs["predicate"] == "ne") for op in tests}
     )
+    simplify(copy.blocks[0])
+
+    def test() -> Value:
+        spans = Spans(loop, (const(I64, 0), loop.args[0]))
+        differ = [compare("ne", spans.fixed(a) or a, spans.fixed(b) or b) for a, b in tests.values()]
+        return reduce(lambda x, y: apply("and", x, y), differ) if differ else const(I1, 1)
+
+    return copy, test
 
 
 class Loop:

@@ -6,11 +6,11 @@ additions may happen in any order. Other accesses must not meet, which a test be
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from libdescriptor.cc.openmp.calls import runtime
-from libdescriptor.cc.openmp.loops import Loop, is_plain, moved
+from libdescriptor.cc.openmp.loops import Loop, assuming_shadows, is_plain, moved
 from libdescriptor.cc.openmp.spans import shift_index
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
@@ -35,14 +35,18 @@ from libdescriptor.compiler.ir.rewrite import expand
 
 _STRIP = 16  # Vectors of terms that wait for their turn to be added.
 _LINE = 64
+_NO = const(I1, 0)
 
 
 def vectorise(body: Block, size: int) -> None:
     """In place, for registers of `size` bytes."""
 
     def rule(op: Op) -> list[Value] | None:
-        loop = Loop(op, size) if op.name == "for" and all(map(is_plain, op.blocks[0].walk())) else None
-        return _Builder(loop).build() if loop and loop.is_worthwhile() else None
+        if op.name != "for" or not all(is_plain(x) or x.name == "fail" for x in op.blocks[0].walk()):
+            return None
+        usual, is_usual = assuming_shadows(op)
+        loop = Loop(usual, size) if all(map(is_plain, usual.blocks[0].walk())) else None
+        return _Builder(loop).build(op, is_usual) if loop and loop.is_worthwhile() else None
 
     expand(body, rule)
 
@@ -74,11 +78,12 @@ class _Builder:
         array.op.attrs["align"] = _LINE
         return moved(op).is_float
 
-    def build(self) -> list[Value]:
-        op, lanes, count = self.loop.op, self.loop.lanes, self.loop.op.args[0]
+    def build(self, op: Op, is_usual: Callable[[], Value]) -> list[Value]:
+        lanes, count = self.loop.lanes, op.args[0]
 
         def run() -> list[Value]:
-            vectors = select(self.loop.test() or const(I1, 0), apply("sdiv", count, lanes), 0)
+            (is_free,) = branch(is_usual(), lambda: [self.loop.test() or _NO], lambda: [_NO])
+            vectors = select(is_free, apply("sdiv", count, lanes), 0)
 
             def step(k: Value, *sums: Value) -> list[Value]:
                 return self._strip(k * _STRIP, apply("smin", vectors - k * _STRIP, _STRIP), sums)
@@ -92,11 +97,11 @@ class _Builder:
             return [vectors * lanes, *(x + total for x, total in zip(ops.initial(op), totals, strict=True))]
 
         done, *firsts = branch(compare("sge", count, lanes), run, lambda: [const(I64, 0), *ops.initial(op)])
-        shift_index(self.body, done)
-        for inner in self.body.walk():
+        shift_index(op.blocks[0], done)
+        for inner in op.blocks[0].walk():
             inner.attrs.pop("unordered", None)
         return append(
-            Op("for", [count - done, *firsts], [x.type for x in firsts], [self.body], op.attrs)
+            Op("for", [count - done, *firsts], [x.type for x in firsts], op.blocks, op.attrs)
         ).results
 
     def _strip(self, first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:

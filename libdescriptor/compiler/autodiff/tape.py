@@ -14,7 +14,18 @@ from typing import NamedTuple
 from libdescriptor.compiler.analysis.pointers import Pointers, Region
 from libdescriptor.compiler.autodiff.cut import cheapest_cut
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import allocate, apply, cast, into, load, offset, store
+from libdescriptor.compiler.ir.build import (
+    allocate,
+    apply,
+    cast,
+    effect,
+    emit,
+    into,
+    load,
+    natural_alignment,
+    offset,
+    store,
+)
 from libdescriptor.compiler.ir.nodes import I1, I8, PTR, Block, Location, Op, Value, const, number, undef
 from libdescriptor.compiler.ir.rewrite import operands, substitute
 
@@ -228,10 +239,14 @@ class Tape:
         for position, value in enumerate(values):
             block, type = self.home[value], I8 if value.type == I1 else value.type
             at = start + sum(slot_size(x) for x in values[:position])
+            attrs: dict[str, object] = {"reaches": frozenset()} if self.roomy else {}  # See threads.py.
+            attrs["align"] = natural_alignment(type)
             with into(block):
-                store(offset(there, at), cast("zext", value, type))
+                effect("store", [offset(there, at), cast("zext", value, type)], **attrs)
             with into(self.heads[self._mirror(block)]):
-                self.renaming[value] = cast("trunc", load(type, offset(here, at)), value.type)
+                self.renaming[value] = cast(
+                    "trunc", emit("load", [offset(here, at)], type, **attrs), value.type
+                )
             self.pointers.alias(self.renaming[value], value)
 
     def _export(self, value: Value, block: Block) -> None:

@@ -58,6 +58,15 @@ static void neighbours(double* to, const double* from, const double* weights) {
     for (int i = 0; i < N - 1; ++i) to[i] = weights[i] * from[i] * from[i + 1];
 }
 
+struct Arrays {
+    double *to, *from, *weights;
+};
+
+static void in_a_struct(const struct Arrays* arrays) {
+#pragma omp parallel for
+    for (int i = 0; i < N - 1; ++i) arrays->to[i] = arrays->weights[i] * arrays->from[i] * arrays->from[i + 1];
+}
+
 int main(void) {
     float a[N], b[N], da[N], db[N];
     double c[N], dc[N], d[N], dd[N], e[2][N] = {{0}}, de[2][N], weights[N];
@@ -81,6 +90,17 @@ int main(void) {
     __enzyme_autodiff(neighbours, enzyme_width, 2, d, de[0], de[1], c, e[0], e[1], enzyme_const, weights);
     for (int i = 1; i < N - 1; ++i)
         for (int k = 0; k < 2; ++k) expect("two directions", e[k][i], (k + 1) * ((i + 1) * (i + 1) + i * (i - 1)));
+
+    // A shadow may share the weights, which are then constants.
+    for (int shares = 0; shares < 2; ++shares) {
+        for (int i = 0; i < N; ++i) dd[i] = 1, dc[i] = e[0][i] = 0;
+        const struct Arrays arrays = {d, c, weights}, shadows = {dd, dc, shares ? weights : e[0]};
+        __enzyme_autodiff(in_a_struct, &arrays, &shadows);
+        for (int i = 1; i < N - 1; ++i) {
+            expect("in a struct", dc[i], (i + 1) * (i + 1) + i * (i - 1));
+            expect("its weights", weights[i] + e[0][i], i + 1 + !shares * i * (i + 1));
+        }
+    }
 
     // The caller's own threads may each take a derivative that starts a region.
 #pragma omp parallel for
