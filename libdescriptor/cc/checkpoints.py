@@ -65,6 +65,10 @@ def _is_marked(op: Op, is_mirror: bool) -> bool:
     return "steps" in op.attrs and bool(op.attrs.get("reverse")) == is_mirror and bool(chains(op))
 
 
+def _has_plain_chains(loop: Op) -> bool:
+    return len(chains(loop)) == sum(bool(op.attrs.get("link")) for op in loop.blocks[0].ops)
+
+
 def add_checkpoints(module: Module, exports: Sequence[Function]) -> None:
     """In place, in the exports and all that they call."""
     functions = list(dict.fromkeys([*exports, *used_functions(module, exports)]))
@@ -89,7 +93,7 @@ def _checkpoint(pointers: Pointers, shared: Collection[Function]) -> None:
     ]
 
     def possible() -> Iterator[tuple[_Loop, Repeats]]:
-        for loop in [x for x in loops if x.mirrors]:
+        for loop in [x for x in loops if x.mirrors and all(map(_has_plain_chains, [x.op, *x.mirrors]))]:
             repeats = Repeats(loop.op, loop.mirrors, pointers)
             if repeats.obstacle is None and loop.function not in repeats.functions:
                 yield loop, repeats

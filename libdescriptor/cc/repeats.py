@@ -73,8 +73,12 @@ def reached(block: Block, pointers: Pointers) -> tuple[list[Op], list[Function]]
     return found, list(functions)
 
 
+def _name(call: Op) -> str:
+    return call.args[0].name if isinstance(call.args[0], Symbol) else ""
+
+
 def is_capacity(op: Op) -> bool:
-    return op.name == "call" and op.args[0].name == "malloc_usable_size"
+    return op.name == "call" and _name(op) == "malloc_usable_size"
 
 
 class Repeats:
@@ -95,6 +99,7 @@ class Repeats:
         self.foreign = {pointers.unknown}
         self.streams = {pointers.unknown}
         self.doubtful: set[Region] = set()  # Active memory, of which only the floats are sure to stay.
+        self.lent: set[Region] = set()  # What unseen code in the loop may have been handed earlier.
         self.is_open = False  # Whether any of the caller's memory may change unseen.
         self.obstacle = next(filter(self._is_obstacle, self.ops), None)
         if self.obstacle is None:
@@ -122,14 +127,14 @@ class Repeats:
         if op not in self.once or op.attrs.get("guard") or is_capacity(op):
             return False
         # Our own runtime may use the arena, and a function that is handed on may be a derivative.
-        name = op.args[0].name or ""
+        name = _name(op)
         is_handed_code = any(r.kind == "function" for x in op.args[1:] for r in self.pointers[x])
         is_ours = op.attrs.get("aside") or name.startswith(("__ld_", "pthread_")) or "jmp" in name
         return bool(is_ours or is_handed_code or parallel_library(op))
 
     def _changed(self, call: Op) -> tuple[set[Region], str]:
         """What a call may change through its arguments, and its kind: "stream", "contained" or "open"."""
-        name, given = call.args[0].name or "", [x for x in call.args[1:] if self.pointers[x]]
+        name, given = _name(call), [x for x in call.args[1:] if self.pointers[x]]
         is_own = name in self.pointers.module.functions
         if call.attrs.get("effects") or call.attrs.get("aside") or (_QUIET.match(name) and not is_own):
             return set(), "contained"
@@ -146,7 +151,7 @@ class Repeats:
     def _is_logger(self, function: Function) -> bool:
         def is_quiet(op: Op) -> bool:
             if op.name == "call":
-                return bool(_QUIET.match(op.args[0].name or "") or op.args[0].name.startswith("llvm.va_"))
+                return bool(_QUIET.match(_name(op)) or _name(op).startswith("llvm.va_"))
             owner = base_pointer(op.args[0]).op if op.name in ops.WRITES else None
             return op.name not in ops.WRITES or (owner is not None and owner.name == "alloc")
 
@@ -159,8 +164,14 @@ class Repeats:
         used = (r for op in self.ops for x in accesses(op) for r in pointers[x.pointer])
         behind_globals = {r for r in used if r.kind == "unknown"}
         for call in calls:
-            if _STREAM.match(call.args[0].name or ""):
+            if _STREAM.match(_name(call)):
                 self.streams |= self._changed(call)[0]
+        unseen = {
+            call: regions for call in calls for regions, kind in [self._changed(call)] if kind == "open"
+        }
+        if not self.once.isdisjoint(unseen):
+            self.lent = set().union(*unseen.values()) - self.varied
+            self.foreign |= self.lent
         for call in calls:
             regions, kind = self._changed(call)
             if call in self.once:
@@ -214,7 +225,7 @@ class Repeats:
         """Whether a replay must be told what a load or a copy found."""
         pointer = accesses(read)[-1].pointer
         regions = self.pointers[pointer]
-        if self.is_steady(read) and self.allocated.isdisjoint(regions):
+        if self.is_steady(read) and self.allocated.isdisjoint(regions) and self.lent.isdisjoint(regions):
             return False
         if self.is_foreign(pointer):
             return True

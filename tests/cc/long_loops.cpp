@@ -140,8 +140,10 @@ double draws(double a, long n) {
 // Code that can't be seen changes what the loop reads, and a rule counts its calls.
 double forcing;
 long counted;
-extern "C" void force(long step) { forcing = 1 + step % 3, counted++; }
-void* __enzyme_inactive_fn = (void*)force;
+static long* lent;
+extern "C" void lend(long* counter) { lent = counter; }
+extern "C" void force(long step) { forcing = 1 + step % 3, counted++, *lent = step % 5; }
+void *__enzyme_inactive_fn = (void*)force, *__enzyme_inactive_fn2 = (void*)lend;
 extern "C" double square(double x) { return x * x; }
 static double square_first(double x) { return counted++, x * x; }
 static double square_back(double x, double seed) { return 2 * x * seed; }
@@ -149,7 +151,9 @@ void* __enzyme_register_gradient_square[] = {(void*)square, (void*)square_first,
 
 double unseen(double a, long n) {
     Vector y = {0.3, 0.4};
-    for (long i = 0; i < n / 4; ++i) force(i), y = moved(y, a * forcing);
+    long phase = 0;
+    lend(&phase);
+    for (long i = 0; i < n / 4; ++i) force(i), y = moved(y, a * forcing), y[0] += 1e-6 * phase;
     return y[0];
 }
 
