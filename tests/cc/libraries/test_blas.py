@@ -214,7 +214,8 @@ def test_threads_and_aliases(shop, monkeypatch):
             double x[20] = {1, 2}, bar[20] = {0}, u[20] = {1, 1};
             __enzyme_autodiff(shared, x, bar);
             printf("%.0f %.0f %.0f", bar[0], bar[1], __enzyme_fwddiff(shared, x, u)), fflush(stdout);
-            for (int i = 4; i > 2; i--) __enzyme_autodiff(aliased, x, bar, enzyme_const, x + i), perror("ran");
+            for (int i = 4; i > 2; i--)
+                __enzyme_autodiff(aliased, x, bar, enzyme_const, x + i), perror("ran");
         }"""
     )
     shop.cc("-O2 -fopenmp main.c -lopenblas")
