@@ -94,8 +94,8 @@ class Choices:
                 regions = self._pointers[op.args[0]]
                 is_steady = bool(regions) and all(x.constant or is_named(x, "parameters") for x in regions)
             else:
-                sources = self._sources[op.result]
-                is_steady = op.name in ops.PURE and bool(sources) and all(map(self._is_steady, sources))
+                inputs = self._sources[op.result]
+                is_steady = op.name in ops.PURE and bool(inputs) and all(map(self._is_steady, inputs))
             self._steady.update([op.result] if is_steady else ())
 
     def _is_steady(self, node: Node) -> bool:
