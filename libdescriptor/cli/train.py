@@ -29,7 +29,7 @@ from libdescriptor.training.anchors import Anchors
 from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.checkpoint import Checkpoint, Fit
 from libdescriptor.training.ensemble import Ensemble
-from libdescriptor.training.first_guess import Survey, first_guess
+from libdescriptor.training.first_guess import CUTOFF_PER_BOND, Survey, first_guess
 from libdescriptor.training.frames import Frame, title
 from libdescriptor.training.loss import Weights
 from libdescriptor.training.names import Ask
@@ -86,11 +86,14 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     if options.length_unit is not None or options.energy_unit is not None:
         raise InputError("--length-unit and --energy-unit are an n2p2 model's: labels must be in eV and Å")
     files, plot = _outputs(options)
-    if files is not None and not options.restart:
-        _follow_checkpoint(options, files.checkpoint)
+    is_old = files is not None and not options.restart and _is_of_version_1(files.checkpoint)
+    if is_old:  # Such a fit had no free atoms, no embedding and a longer cutoff, and goes on so.
+        options.e0 = options.e0 or ["none"]
+        if options.descriptor == "cluster" and options.embedding is None:
+            options.embedding = 0
     given = None if options.e0 == ["none"] else free_atoms.parse(options.e0 or ())
     frames, test = train_data.read(options, say, ask)
-    survey = Survey(frames)
+    survey = Survey(frames, 3.0 if is_old else CUTOFF_PER_BOND)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
         raise InputError(f"{title(test)} holds {', '.join(sorted(absent))}, which the training data lacks")
     fitted, validation = held_out(frames, options.validation, options.seed)
@@ -112,7 +115,7 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
             members, own = [], threads if len(seeds) == 1 else 1
             for descriptor, seed in zip(descriptors, seeds, strict=True):
                 model = first_guess(descriptor, fitted, survey, options.hidden, seed, free, threads=own)
-                anchors = Anchors(fitted, free, seed)
+                anchors = Anchors(fitted, free, descriptor.reach, seed)
                 members.append(Training(model, fitted, validation, settings._replace(seed=seed), anchors))
             ensemble = Ensemble(members, threads)
             if files is None:
@@ -153,13 +156,10 @@ def _plot_and_tell(
         say(f"Wrote {' and '.join(written)}")
 
 
-def _follow_checkpoint(options: argparse.Namespace, path: Path) -> None:
-    """A fit of version 1 had no free atoms and no embedding, and goes on so."""
+def _is_of_version_1(checkpoint: Path) -> bool:
     with contextlib.suppress(FileFormatError):  # Restoring says what is wrong.
-        if path.exists() and "--e0" not in model_file.read(path, model_file.CHECKPOINT)[0]:
-            options.e0 = options.e0 or ["none"]
-            if options.descriptor == "cluster" and options.embedding is None:
-                options.embedding = 0
+        return checkpoint.exists() and "--e0" not in model_file.read(checkpoint, model_file.CHECKPOINT)[0]
+    return False
 
 
 def _identity(options: argparse.Namespace, settings: Settings, descriptor: DescriptorBase) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""Made-up frames that hold a model to rough physics between its data and the free atoms.
+"""Made-up frames that hold a model to rough physics outside its data.
 
-Each is a training frame that was stretched, cleft, or cut down to a fragment. A bond weakens along Rose's
-universal binding curve. An atom's binding follows a power of the bonds that it keeps: the root among many
-neighbours, as the second-moment rule has it for metals, and their plain share among few.
-Such energies are good to some tenths of an eV an atom, so they weigh little.
+Each is a training frame that was stretched, cleft, squeezed, or cut down to a fragment. A bond weakens along
+Rose's universal binding curve. An atom's binding follows a power of the bonds that it keeps: the root among
+many neighbours, as the second-moment rule has it for metals, and their plain share among few.
+Such energies are good to some tenths of an eV an atom. So they weigh little, and a model that comes as near
+as that is left alone.
 """
 
 from __future__ import annotations
@@ -19,25 +20,38 @@ from libdescriptor.support.arrays import Floats
 from libdescriptor.training.frame_weights import FrameWeights
 from libdescriptor.training.frames import Frame
 from libdescriptor.training.free_atoms import COHESIVE
-from libdescriptor.training.pair_model import pairs_of
+from libdescriptor.training.pair_model import PAIR_CUTOFF, pairs_of
 
 _WEIGHT = 0.01  # Of an anchor's energy, for each of its atoms.
-_SOURCES, _FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 16
-_ATOMS_IN_WHOLES = 150  # About so many, for each source, are in its stretched or cleft copies.
+_SOURCES, _FRAGMENTS, _SQUEEZED_FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 2, 16
+# About so many atoms, for each source, are in its stretched or cleft copies, and in its squeezed ones.
+_ATOMS_IN_WHOLES, _ATOMS_SQUEEZED = 150, 40
+_MOST_NEIGHBORS = 800  # In a squeezed frame.
 # Of a bond's energy and of its share in an atom's binding, by relative length. Most elements are near these.
 _STIFFNESS, _DECAY = 4.9, 4.6
+_LEEWAY = 0.3  # An atom that keeps the share s of its binding may be off by this times s (1 - s) of it.
+_SOFTEST = 0.1  # Even an alkali metal resists squeezing with this share of a Morse potential.
 
 
 class Anchors:
     """`free` has the free atoms' energies. Frames with other elements are not used."""
 
-    def __init__(self, frames: Sequence[Frame], free: Mapping[str, float], seed: int) -> None:
+    def __init__(self, frames: Sequence[Frame], free: Mapping[str, float], reach: float, seed: int) -> None:
         energies = {atomic_numbers[symbol]: energy for symbol, energy in free.items()}
         self._alone = {z: Frame(Atoms([z]), x, None, None, "a free atom") for z, x in energies.items()}
         usable = [x for x in frames if x.energy is not None and set(x.atoms.numbers) <= energies.keys()]
         generator = np.random.default_rng([seed, 4])
-        sources = (_Bonds(usable[k], energies) for k in generator.permutation(len(usable))[:_SOURCES])
-        made = [anchor for source in sources for anchor in source.anchors(generator)]
+        sources = (Bonds(usable[k], energies) for k in generator.permutation(len(usable))[:_SOURCES])
+        made: list[Frame] = []
+        squeezed: list[tuple[float, Frame]] = []
+        self.molecules: list[Bonds] = []  # The sources that have no cell.
+        for source in filter(Bonds.is_bound, sources):
+            made += source.loosened(generator)
+            squeezed += source.squeezed(reach, generator)
+            self.molecules += [] if source.frame.atoms.pbc.any() else [source]
+        # To squeeze what is further apart than usual may well lower its energy.
+        usual = np.median([gap for gap, _ in squeezed] or [0.0])
+        made += [frame for gap, frame in squeezed if gap < 1.05 * usual]
         self._made = [made[k] for k in generator.permutation(len(made))]
 
     def beside(self, frames: Sequence[Frame], step: int) -> list[Frame]:
@@ -47,73 +61,94 @@ class Anchors:
         return [*alone, self._made[step % len(self._made)]] if self._made else alone
 
 
-class _Bonds:
+class Bonds:
     """How a frame's binding is shared among its atoms, and theirs among their neighbours."""
 
     def __init__(self, frame: Frame, free: Mapping[int, float]) -> None:
         assert frame.energy is not None
-        self._frame, self._pairs, numbers = frame, pairs_of(frame.atoms), frame.atoms.numbers
-        self._free = np.array([free[z] for z in numbers])
-        self._binding = (self._free.sum() - frame.energy) * COHESIVE[numbers] / COHESIVE[numbers].sum()
-        i, j = self._pairs.i, self._pairs.j
-        self._strengths = _strength(self._pairs.lengths, numbers[i], numbers[j])
+        self.frame, self.pairs, numbers = frame, pairs_of(frame.atoms), frame.atoms.numbers
+        self.energy, self._free = frame.energy, np.array([free[z] for z in numbers])
+        self.binding = (self._free.sum() - frame.energy) * COHESIVE[numbers] / COHESIVE[numbers].sum()
+        i, j = self.pairs.i, self.pairs.j
+        self._strengths = _strength(self.pairs.lengths, numbers[i], numbers[j])
         self._totals, squares = (np.bincount(i, self._strengths**n, len(numbers)) + 1e-99 for n in (1, 2))
-        self._powers = np.clip(1.5 * np.sqrt(squares) / self._totals, 0.5, 1)
+        self.powers = np.clip(1.5 * np.sqrt(squares) / self._totals, 0.5, 1)
 
-    def anchors(self, generator: np.random.Generator) -> Iterator[Frame]:
-        atoms, pairs = self._frame.atoms, self._pairs
-        if self._binding.sum() <= 0 or not len(pairs.i):
-            return
+    def is_bound(self) -> bool:
+        return self.binding.sum() > 0 and len(self.pairs.i) > 0
+
+    def loosened(self, generator: np.random.Generator) -> Iterator[Frame]:
+        atoms, pairs = self.frame.atoms, self.pairs
         for center in generator.choice(pairs.i, _FRAGMENTS):
-            size = int(_LARGEST_FRAGMENT ** generator.uniform())
-            yield self._fragment(center, size, 1 + 1.5 * generator.uniform() ** 2)
+            members, places = self._fragment(center, generator)
+            factor = 1 + 1.5 * generator.uniform() ** 2
+            shares = self._shares(members, places) * _weakened(factor)
+            yield self._labelled(Atoms(atoms.numbers[members], places * factor), members, shares)
         for _ in range(min(int(_ATOMS_IN_WHOLES / len(atoms) + generator.uniform()), _FRAGMENTS)):
             if atoms.pbc.any():
-                yield self._stretched(1.12 + generator.uniform() ** 2)
+                factor, members = 1.12 + generator.uniform() ** 2, np.arange(len(atoms))
+                yield self._labelled(_scaled(atoms, factor), members, np.full(len(atoms), _weakened(factor)))
             else:
                 bond = generator.choice(len(pairs.i), p=self._strengths / self._strengths.sum())
                 yield self._cleft(bond, 0.3 + 2.5 * generator.uniform() ** 2)
 
-    def _stretched(self, factor: float) -> Frame:
-        own = self._frame.atoms
-        atoms = Atoms(own.numbers, own.positions * factor, cell=own.cell * factor, pbc=own.pbc)
-        return self._labelled(atoms, np.arange(len(own)), np.full(len(own), _weakened(factor)))
+    def squeezed(self, reach: float, generator: np.random.Generator) -> Iterator[tuple[float, Frame]]:
+        """Frames with only a least energy, each after the gap that it had before, in covalent bonds."""
+        atoms, pairs = self.frame.atoms, self.pairs
+        for center in generator.choice(pairs.i, _SQUEEZED_FRAGMENTS):
+            members, places = self._fragment(center, generator)
+            whole = self._labelled(
+                Atoms(atoms.numbers[members], places), members, self._shares(members, places)
+            )
+            yield pairs.gaps[center], self._squeezed(whole, members, generator.uniform(0.55, 0.85))
+        factor = generator.uniform(0.6, 0.85)
+        neighbors = np.bincount(pairs.i).max() * (reach / factor / PAIR_CUTOFF) ** 3
+        if generator.uniform() < _ATOMS_SQUEEZED / len(atoms) and neighbors < _MOST_NEIGHBORS:
+            yield float(np.median(pairs.gaps)), self._squeezed(self.frame, np.arange(len(atoms)), factor)
+
+    def made(self, atoms: Atoms, energy: float, leeway: tuple[float, float]) -> Frame:
+        origin, weight = f"a frame made from {self.frame.origin}", _WEIGHT * min(len(atoms), 30)
+        return Frame(atoms, energy, None, None, origin, FrameWeights(weight), leeway=leeway)
+
+    def _squeezed(self, frame: Frame, members: NDArray[np.intp], factor: float) -> Frame:
+        assert frame.energy is not None
+        binding = self._free[members].sum() - frame.energy
+        rise = _SOFTEST * binding * (np.expm1(_DECAY * (1 - factor)) ** 2 - 2)
+        return self.made(_scaled(frame.atoms, factor), frame.energy + rise, (frame.leeway[0], np.inf))
 
     def _cleft(self, bond: int, gap: float) -> Frame:
         """The atoms beyond the middle of a bond move along it, so that no distance shrinks."""
-        own, (i, j, vectors, lengths, *_) = self._frame.atoms, self._pairs
+        own, (i, j, vectors, lengths, *_) = self.frame.atoms, self.pairs
         axis = vectors[bond] / lengths[bond]
         is_beyond = (own.positions - own.positions[i[bond]]) @ axis > lengths[bond] / 2
         atoms = Atoms(own.numbers, own.positions + gap * np.outer(is_beyond, axis))
         factors = np.linalg.norm(atoms.positions[j] - atoms.positions[i], axis=1) / lengths
-        kept = np.bincount(i, self._strengths * _weakened(factors) ** (1 / self._powers[i]), len(own))
-        shares = np.where(np.bincount(i, minlength=len(own)), (kept / self._totals) ** self._powers, 1)
+        kept = np.bincount(i, self._strengths * _weakened(factors) ** (1 / self.powers[i]), len(own))
+        shares = np.where(np.bincount(i, minlength=len(own)), (kept / self._totals) ** self.powers, 1)
         return self._labelled(atoms, np.arange(len(own)), shares)
 
-    def _fragment(self, center: int, neighbors: int, factor: float) -> Frame:
-        pairs = self._pairs
+    def _fragment(self, center: int, generator: np.random.Generator) -> tuple[NDArray[np.intp], Floats]:
+        """An atom and some of its nearest neighbours, and their places."""
+        pairs, count = self.pairs, int(_LARGEST_FRAGMENT ** generator.uniform())
         near = np.flatnonzero(pairs.i == center)
-        near = near[np.argsort(pairs.lengths[near], kind="stable")[:neighbors]]
-        members, places = np.append(center, pairs.j[near]), np.vstack([np.zeros(3), pairs.vectors[near]])
-        numbers, lengths = (
-            self._frame.atoms.numbers[members],
-            np.linalg.norm(places[:, None] - places, axis=2),
-        )
+        near = near[np.argsort(pairs.lengths[near], kind="stable")[:count]]
+        return np.append(center, pairs.j[near]), np.vstack([np.zeros(3), pairs.vectors[near]])
+
+    def _shares(self, members: NDArray[np.intp], places: Floats) -> Floats:
+        numbers, lengths = self.frame.atoms.numbers[members], np.linalg.norm(places[:, None] - places, axis=2)
         np.fill_diagonal(lengths, np.inf)
-        kept = np.minimum(
-            _strength(lengths, numbers[:, None], numbers).sum(axis=1) / self._totals[members], 1
-        )
-        shares = kept ** self._powers[members] * _weakened(factor)
-        return self._labelled(Atoms(numbers, places * factor), members, shares)
+        kept = _strength(lengths, numbers[:, None], numbers).sum(axis=1) / self._totals[members]
+        return np.minimum(kept, 1) ** self.powers[members]
 
     def _labelled(self, atoms: Atoms, members: NDArray[np.intp], shares: Floats) -> Frame:
         """Its atoms are these of the frame, and keep these shares of their binding."""
-        energy = float(self._free[members].sum() - self._binding[members] @ shares)
-        origin, weights = (
-            f"a frame made from {self._frame.origin}",
-            FrameWeights(_WEIGHT * min(len(atoms), 30)),
-        )
-        return Frame(atoms, energy, None, None, origin, weights)
+        binding = self.binding[members]
+        leeway = _LEEWAY * float(binding @ np.abs(shares * (1 - shares)))
+        return self.made(atoms, float(self._free[members].sum() - binding @ shares), (leeway, leeway))
+
+
+def _scaled(atoms: Atoms, factor: float) -> Atoms:
+    return Atoms(atoms.numbers, atoms.positions * factor, cell=atoms.cell * factor, pbc=atoms.pbc)
 
 
 def _strength(lengths: Floats, first: NDArray[np.intp], second: NDArray[np.intp]) -> Floats:

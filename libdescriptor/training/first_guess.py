@@ -20,7 +20,7 @@ from libdescriptor.training.free_atoms import COHESIVE, is_isolated
 from libdescriptor.training.loss import predictions
 
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
-_CUTOFF_PER_BOND = 3.0
+CUTOFF_PER_BOND = 2.6
 _LONGEST_BOND = 6.0
 _FIRING = 4.0
 SAMPLED_ATOMS = 4000  # Of each element.
@@ -29,7 +29,7 @@ SAMPLED_ATOMS = 4000  # Of each element.
 class Survey:
     """The species of some frames, and the distances between them. It refuses frames that can't be used."""
 
-    def __init__(self, frames: Sequence[Frame]) -> None:
+    def __init__(self, frames: Sequence[Frame], cutoff_per_bond: float = CUTOFF_PER_BOND) -> None:
         numbers = np.unique(np.concatenate([frame.atoms.numbers for frame in frames]))
         self.species = [chemical_symbols[number] for number in numbers]
         self._closest = np.full((len(numbers),) * 2, np.inf)
@@ -51,7 +51,7 @@ class Survey:
                 if len(atoms) > 1 or len(i):  # An isolated atom says nothing of bonds.
                     nearest[kind].append(np.median(own[kinds == kind]))
         bond = max((float(np.median(lengths)) for lengths in nearest if lengths), default=0.0)
-        self.cutoff = round(float(np.clip(_CUTOFF_PER_BOND * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1)
+        self.cutoff = round(float(np.clip(cutoff_per_bond * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1)
 
     def closest(self, descriptor: DescriptorBase) -> Floats:
         """For each pair of its species, where the data ends: at most a covalent bond, and within reach."""

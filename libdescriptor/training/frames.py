@@ -46,6 +46,7 @@ class Frame(NamedTuple):
     names: tuple[tuple[str, str], ...] = ()  # Each quantity or "weights", and the name that it came from.
     source: str = ""  # Its file.
     config_type: str = ""
+    leeway: tuple[float, float] = (0.0, 0.0)  # An energy up to so far below and above this one is no error.
 
 
 def read_labelled(

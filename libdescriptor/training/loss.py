@@ -45,7 +45,8 @@ class Prediction:
         energies = [
             own if x.energy is None else x.energy for x, own in zip(frames, result.energy, strict=True)
         ]
-        self.energy_errors = (result.energy - energies) / self.sizes
+        misses, (below, above) = result.energy - energies, np.transpose([frame.leeway for frame in frames])
+        self.energy_errors = (misses - np.clip(misses, -below, above)) / self.sizes
         self.force_errors, self.stress_errors = result.forces, result.virial
         self._volumes = np.abs(np.linalg.det([frame.atoms.cell.array for frame in frames]))
         start = 0

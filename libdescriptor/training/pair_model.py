@@ -14,7 +14,7 @@ from scipy.sparse import csr_matrix
 from libdescriptor.engine.neighbors import Neighbors
 from libdescriptor.support.arrays import Floats, Integers
 
-_SHORTEST, _CUTOFF, _FUNCTIONS = 0.3, 6.0, 50
+_SHORTEST, PAIR_CUTOFF, _FUNCTIONS = 0.3, 6.0, 50
 _RIDGES = (1e-6, 1e-4, 3e-3)
 
 
@@ -29,7 +29,7 @@ class Pairs(NamedTuple):
 
 def pairs_of(atoms: Atoms) -> Pairs:
     neighbors = Neighbors(atoms.positions, np.zeros(len(atoms), int), atoms.cell.array, atoms.pbc)
-    i, j, shift = neighbors.pairs(_CUTOFF, 1)
+    i, j, shift = neighbors.pairs(PAIR_CUTOFF, 1)
     vectors = atoms.positions[j] - atoms.positions[i] + shift @ atoms.cell.array
     lengths, radii = np.linalg.norm(vectors, axis=1), covalent_radii[atoms.numbers]
     nearest, gaps = np.full((2, len(atoms)), np.inf)
@@ -45,9 +45,9 @@ class PairModel:
         self.elements = np.unique(np.concatenate([atoms.numbers for atoms in structures]))
         self.pairs = [pairs_of(atoms) for atoms in structures]
         # The pair force is a sum of Gaussians in log r, each damped towards the cutoff.
-        centres, step = np.linspace(np.log(_SHORTEST), np.log(_CUTOFF), _FUNCTIONS, retstep=True)
-        r = np.geomspace(_SHORTEST, _CUTOFF, 8 * _FUNCTIONS)[:, None]
-        table = np.exp(-0.5 * ((np.log(r) - centres) / step) ** 2) * (1 / r - 1 / _CUTOFF) ** 2
+        centres, step = np.linspace(np.log(_SHORTEST), np.log(PAIR_CUTOFF), _FUNCTIONS, retstep=True)
+        r = np.geomspace(_SHORTEST, PAIR_CUTOFF, 8 * _FUNCTIONS)[:, None]
+        table = np.exp(-0.5 * ((np.log(r) - centres) / step) ** 2) * (1 / r - 1 / PAIR_CUTOFF) ** 2
         self._basis = CubicSpline(r[:, 0], table).antiderivative()
         by_force, by_energy, by_virial, by_stiffness = zip(
             *map(self._columns, structures, self.pairs), strict=True
@@ -83,7 +83,7 @@ class PairModel:
         directions, ones = pairs.vectors.T / r, np.ones(len(r))
         return (
             np.stack([by_atom(u, slope) for u in directions], axis=1).reshape(3 * len(atoms), -1),
-            by_atom(ones / 2, value - self._basis(_CUTOFF)).mean(axis=0),
+            by_atom(ones / 2, value - self._basis(PAIR_CUTOFF)).mean(axis=0),
             np.array([by_atom(u * v * r / 2, slope).mean(axis=0) for u in directions for v in directions]),
             by_atom(ones / 3, curvature + 2 * slope / r[:, None]),
         )

@@ -15,6 +15,7 @@ from libdescriptor.training.blocks import common_blocks, is_shared, own_blocks, 
 from libdescriptor.training.frames import Frame, heaviest
 from libdescriptor.training.loss import Prediction, Weights, batches, predictions
 from libdescriptor.training.optimizer import Block, Optimizer
+from libdescriptor.training.scouts import Scouts
 
 _WARM_UP_STEPS = 100
 _OWN_RATE = 0.3  # An element's departure from the common weights learns at this share of their rate.
@@ -62,7 +63,8 @@ class Training:
         anchors: Anchors,
     ) -> None:
         self._potential, self._frames, self._validation, self._settings = model, frames, validation, settings
-        self._anchors, descriptor = anchors, model.descriptor
+        self._anchors, self._scouts = anchors, Scouts(anchors.molecules, settings.seed)
+        descriptor = model.descriptor
         self._model = model.fitting_model(trained_names(descriptor))
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
         self._places, common = np.zeros((1, 0), int), list[Block]()
@@ -75,6 +77,7 @@ class Training:
             **{name: np.zeros(()) for name in ("epoch", "batch", "gradient_length")},
             "best_loss": np.array(np.inf),
             **self._optimizer.state,
+            **{f"scouts.{name}": x for name, x in self._scouts.state.items()},
         }
         if common:
             self.state["common"] = self.state["parameters"][self._places].mean(axis=0)
@@ -131,7 +134,8 @@ class Training:
         self._model.set_parameters(self._whole())
         # Forces hold most of the information, so they shape the model first.
         weights = settings.weights._replace(energy=settings.weights.energy * (0.1 + 0.9 * progress))
-        batch = [*frames, *self._anchors.beside(frames, int(state["steps"]))]
+        done = int(state["steps"])
+        batch = [*frames, *self._anchors.beside(frames, done), *self._scouts.beside(self._model, done)]
         gradient = Prediction(self._model, batch).gradient(weights, self._typical_size)
 
         # A gradient that is long because its frames weigh much is no accident, and must not be cut.
@@ -141,7 +145,7 @@ class Training:
             gradient *= _LONGEST_STEP * recent / length
         state["gradient_length"][...] = 0.98 * recent + 0.02 * min(length, _LONGEST_STEP * recent)
 
-        steps = int(state["steps"]) + 1
+        steps = done + 1
         rate = settings.learning_rate * min(steps / _WARM_UP_STEPS, 1 - progress)
         if "common" in state:
             self._common_optimizer.step(state["common"], gradient[self._places].sum(axis=0), rate)
