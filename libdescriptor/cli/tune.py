@@ -18,9 +18,9 @@ from libdescriptor.calculators.base import ModelCalculator
 from libdescriptor.calculators.loading import STYLES
 from libdescriptor.calculators.n2p2 import N2P2
 from libdescriptor.calculators.neural import NeuralPotential
-from libdescriptor.cli import models, outputs, train, train_data, train_options
+from libdescriptor.cli import fitting, models, outputs, train_data, train_options
 from libdescriptor.errors import Error, InputError
-from libdescriptor.formats import detect, model_file
+from libdescriptor.formats import detect
 from libdescriptor.support.output import OutputError, check_writable, checked_path
 from libdescriptor.training import report
 from libdescriptor.training.calibration import calibrated
@@ -37,7 +37,7 @@ _OF_NEW_MODELS = (
 _N2P2_FILES = ("input.nn", "scaling.data", "weights.*.data")
 
 
-def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]) -> train.Outcome:
+def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]) -> fitting.Outcome:
     calc = _start(options)
     files, plot = _outputs(options, calc)
     frames, test = train_data.read(options, say, ask)
@@ -47,8 +47,8 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
                 f"{frame.origin} holds {', '.join(absent)}, but the model only {', '.join(calc.species)}"
             )
     fitted, validation = held_out(frames, options.validation, options.seed)
-    settings = train._settings(options, fitted)
-    train._check_units(options, settings, frames, test)
+    settings = fitting.settings(options, fitted)
+    fitting.check_units(options, settings, frames, test)
     parts = {name: x for name, x in (("Training", fitted), ("Validation", validation), ("Test", test)) if x}
 
     say(f"Going on from the {type(calc).__name__}. Compiling takes a moment on first use.")
@@ -56,12 +56,18 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
         tuning, last = Tuning(calc, fitted, validation, settings), list(parts)[-1]
         before = {f"{last}, at the start": report.compare(tuning.best_model().to_model(), parts[last])}
         if files is None:
-            train._run(tuning, settings.epochs, None, options.quiet)
+            fitting.run(tuning, settings.epochs, None, options.quiet)
         else:
             identity = {name: getattr(settings, name) for name in ("weights", "seed")}
             identity |= {"validation": options.validation, "starting model": _digest(calc)}
-            _run_with_files(
-                tuning, settings.epochs, files, Checkpoint(files.checkpoint, frames, identity), options, say
+            checkpoint = Checkpoint(files.checkpoint, frames, identity)
+
+            def write(path: Path) -> None:
+                _write(tuning.best_model(), path)
+
+            # Other programs' formats can't mark a model as unfinished, so it never gets the output's name.
+            fitting.run_resumably(
+                tuning, settings.epochs, checkpoint, files.output, files.spare, write, options
             )
 
     model, doubts = tuning.best_model(), list(tuning.doubts())
@@ -79,9 +85,9 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
             )
     comparisons = {name: report.compare(model.to_model(), part) for name, part in parts.items()}
     say(report.table(before | comparisons))
-    train._plot_and_tell(files, plot, comparisons, say)
+    fitting.plot_and_tell(files, plot, comparisons, say)
     doubts += report.doubts(model.to_model(), tuning.frames, comparisons["Training"])
-    return train.Outcome(model, before | comparisons, doubts)
+    return fitting.Outcome(model, before | comparisons, doubts)
 
 
 def _start(options: argparse.Namespace) -> ModelCalculator:
@@ -109,10 +115,10 @@ def _start(options: argparse.Namespace) -> ModelCalculator:
     return calc
 
 
-def _outputs(options: argparse.Namespace, calc: ModelCalculator) -> tuple[train._Files | None, Path | None]:
+def _outputs(options: argparse.Namespace, calc: ModelCalculator) -> tuple[fitting.Files | None, Path | None]:
     """The model's files and the plot, refused now if they would fail later."""
     if options.output is None:
-        return train._outputs(options)
+        return None, fitting.checked_plot(options, None, "", options.init)
     output, is_folder = Path(os.path.abspath(checked_path(options.output))), isinstance(calc, N2P2)
     if not output.name or (is_folder and output.suffix == ".nn"):
         raise InputError(
@@ -122,23 +128,16 @@ def _outputs(options: argparse.Namespace, calc: ModelCalculator) -> tuple[train.
         output = checked_path(options.output)
     stem, suffix = (output.name, "") if is_folder else (output.stem, output.suffix)
     whole = output.name.removesuffix(".npz")
-    files = train._Files(
+    files = fitting.Files(
         output, output.with_name(f"{whole}.checkpoint.npz"), output.with_name(f"{stem}.unfinished{suffix}")
     )
-    plot = output.with_name(f"{stem}.parity.png") if options.plot is None else checked_path(options.plot)
-    report.plot_format(plot)
-
-    inputs = (*options.structures, *(options.test or ()), options.init)
-    taken = [checked_path(name) for name in inputs if isinstance(name, str | os.PathLike)]
-    if is_folder and not isinstance(options.init, ModelCalculator) and taken[-1].is_file():
-        taken.append(taken[-1].parent)
-    for path in (*files, plot):
-        for other in taken:
-            if os.path.realpath(path) == os.path.realpath(other):
-                raise InputError(f"the output would overwrite '{other}'")
-        if not (is_folder and path.is_dir() and path in (output, files.spare)):
+    inputs = [options.init]
+    if is_folder and not isinstance(options.init, ModelCalculator) and checked_path(options.init).is_file():
+        inputs.append(checked_path(options.init).parent)
+    plot = fitting.checked_plot(options, files, stem, *inputs)
+    for path in (output, files.spare):
+        if not (is_folder and path.is_dir()):
             check_writable(path)
-        taken.append(path)
 
     with tempfile.TemporaryDirectory() as folder:  # A writer may refuse a name.
         try:
@@ -154,10 +153,6 @@ def _outputs(options: argparse.Namespace, calc: ModelCalculator) -> tuple[train.
             files.checkpoint.exists() and _is_replaceable(files.spare, sample)
         ):
             raise InputError(f"'{files.spare}' is in the way of this run's unfinished model: move it")
-    if outputs.kind_of(files.checkpoint):
-        outputs.check_replaceable(files.checkpoint, model_file.CHECKPOINT)
-    if options.resume and not files.checkpoint.exists():
-        raise InputError(f"there is nothing to resume: {files.checkpoint} doesn't exist")
     return files, plot
 
 
@@ -178,28 +173,6 @@ def _is_replaceable(path: Path, sample: Path) -> bool:
         )
     except Error:
         return False
-
-
-def _run_with_files(
-    tuning: Tuning,
-    epochs: int,
-    files: train._Files,
-    checkpoint: Checkpoint,
-    options: argparse.Namespace,
-    say: Callable[[str], None],
-) -> None:
-    """Other programs' formats can't mark a model as unfinished, so it never gets the output's name."""
-
-    def save() -> None:
-        checkpoint.save(tuning)
-        _write(tuning.best_model(), files.spare)
-
-    if checkpoint.path.exists() and not options.restart:
-        checkpoint.restore(tuning)
-        say(f"Resuming from {checkpoint.path}, after {tuning.epoch} epochs")
-    if number := train._run(tuning, epochs, save, options.quiet):
-        kept = f", and {files.output} is unchanged" if os.path.exists(files.output) else ""
-        raise train.Interrupted(f"{files.spare} holds the best model so far{kept}.", number)
 
 
 def _write(calc: Any, path: Path) -> None:

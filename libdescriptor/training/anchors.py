@@ -30,6 +30,7 @@ _MOST_NEIGHBORS = 800  # In a squeezed frame.
 # Of a bond's energy and of its share in an atom's binding, by relative length. Most elements are near these.
 _STIFFNESS, _DECAY = 4.9, 4.6
 _LEEWAY = 0.3  # An atom that keeps the share s of its binding may be off by this times s (1 - s) of it.
+_DIMER = 0.85  # A metal's dimer is about so much shorter than a bond of its crystal.
 _SOFTEST = 0.1  # Even an alkali metal resists squeezing with this share of a Morse potential.
 
 
@@ -100,6 +101,7 @@ class Bonds:
             whole = self._labelled(
                 Atoms(atoms.numbers[members], places), members, self._shares(members, places)
             )
+            whole.atoms.positions *= _DIMER if len(members) == 2 else 1
             yield pairs.gaps[center], self._squeezed(whole, members, generator.uniform(0.55, 0.85))
         factor = generator.uniform(0.6, 0.85)
         neighbors = np.bincount(pairs.i).max() * (reach / factor / PAIR_CUTOFF) ** 3

@@ -21,7 +21,7 @@ from libdescriptor.training.frames import Frame
 
 _STEPS_PER_SEARCH, _ATOMS_PER_SEARCH = 80, 96
 _KEPT, _PER_STEP = 200, 2  # Finds that are remembered, and that join a batch.
-# A search cools its molecules, heats them, and cools them again. All atoms have one mass, so steps can be long.
+# A search cools its molecules, heats them, and cools them again. Atoms have one mass, so steps can be long.
 _COOLING, _HEATING, _STEPS_PER_LOOK = 20, 90, 5
 _STEP, _MASS, _LARGEST_FORCE = 2.0 * units.fs, 12.0, 40.0
 _HEAT = 0.1  # kT, as a share of an atom's binding.
@@ -122,7 +122,7 @@ def _stakes(source: Bonds) -> Floats:
 
 
 def _strain(bonds: Floats, before: Floats) -> Floats:
-    """Morse's energy as a share of the binding: 1/4 for one broken bond of four, and as much for a new one."""
+    """Morse's energy as a share of the binding: 1/4 for one broken bond of four, and for a new one."""
     return np.minimum(np.sum((bonds - before) ** 2, axis=-1) / (np.sum(before**2, axis=-1) + 0.01), 1.5)
 
 

@@ -16,7 +16,7 @@ from ase.md.verlet import VelocityVerlet
 
 import libdescriptor as ld
 from libdescriptor import ClusterExpansion, InputError, NeuralPotential
-from libdescriptor.cli import main, train, train_options
+from libdescriptor.cli import fitting, main, train, train_options
 from libdescriptor.support import memory
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frame_weights import FrameWeights
@@ -164,7 +164,7 @@ def no_plot(monkeypatch):
 @pytest.fixture
 def trusting(monkeypatch, no_plot):
     """The check of units takes longer than a short fit, and other tests give it the same frames."""
-    monkeypatch.setattr(train, "check_sources", lambda *arguments: None)
+    monkeypatch.setattr(fitting, "check_sources", lambda *arguments: None)
 
 
 def test_a_stress_of_the_wrong_sign_stops_the_command_unless_it_is_trusted(capsys, no_plot):
@@ -205,7 +205,7 @@ def test_a_resumed_run_equals_an_unbroken_one(number, monkeypatch, capsys, trust
 def test_a_finished_model_stays_until_the_next_is_complete(monkeypatch, capsys, trusting):
     assert fit(epochs=1) == 0
     finished = Path("model.npz").read_bytes()
-    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
+    monkeypatch.setattr(fitting, "_SECONDS_PER_SAVE", 0)
     for _ in range(2):
         with monkeypatch.context() as patch:
             interrupt_at(patch, 5, lambda: signal.raise_signal(signal.SIGTERM))
@@ -213,7 +213,7 @@ def test_a_finished_model_stays_until_the_next_is_complete(monkeypatch, capsys, 
         assert "model.unfinished.npz holds the best model so far" in capsys.readouterr().err
         assert Path("model.npz").read_bytes() == finished
         assert weights("model.unfinished.npz") != weights("model.npz")
-    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 100)
+    monkeypatch.setattr(fitting, "_SECONDS_PER_SAVE", 100)
     assert fit("--seed", "1", epochs=1) == fit("--seed", "1", epochs=1, output="whole.npz") == 0
     assert weights("model.npz") == weights("whole.npz")
     assert sorted(os.listdir()) == ["model.npz", "test.xyz", "train.xyz", "whole.npz"]
@@ -285,12 +285,12 @@ def test_a_descriptor_to_train_on_is_smooth_where_a_neighbour_leaves(options):
 
 
 def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, trusting):
-    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 0)
+    monkeypatch.setattr(fitting, "_SECONDS_PER_SAVE", 0)
     steps = interrupt_at(monkeypatch, 6, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit(epochs=1)
     NeuralPotential.load("model.npz")
-    monkeypatch.setattr(train, "_SECONDS_PER_SAVE", 100)
+    monkeypatch.setattr(fitting, "_SECONDS_PER_SAVE", 100)
     saved = Path("model.checkpoint.npz").read_bytes()
     assert fit(epochs=1) == 0
     assert len(steps) == 2 * 19 + 2

@@ -171,7 +171,7 @@ def test_lammps_runs_a_tuned_n2p2_model(tmp_path, monkeypatch):
     teacher = altered(start, ["Si.w0", "Si.w1"], 0.2)
     ase.io.write("new.xyz", labelled(teacher, 12, ZEROS, symbols=["Si"]))
     units = [f"--{name.replace('_', '-')}={unit}" for name, unit in networks.UNITS.items()]
-    monkeypatch.setattr("libdescriptor.cli.train._SECONDS_PER_SAVE", 0)
+    monkeypatch.setattr("libdescriptor.cli.fitting._SECONDS_PER_SAVE", 0)
     for _ in range(2):
         assert tune(*units, init="start", output="tuned", species=()) == 0
     assert tune(*units, init="start/input.nn", output="start", species=()) == 1

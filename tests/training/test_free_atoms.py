@@ -62,15 +62,30 @@ def test_a_free_atom_below_its_crystal_is_refused():
 
 
 def made_from(frames, free, count):
-    anchors = Anchors(frames, free, 0)
+    anchors = Anchors(frames, free, 5.0, 0)
     return [anchors.beside(frames[:1], step)[-1] for step in range(count)]
 
 
 def test_made_up_energies_are_near_the_labels_own_method(frames):
-    made = made_from(frames, BY_EMT, 100)
+    made = [x for x in made_from(frames, BY_EMT, 100) if x.leeway[1] < np.inf]
     errors = [(x.energy - EMT().get_potential_energy(x.atoms)) / len(x.atoms) for x in made]
     assert {x.atoms.pbc.any() for x in made} == {False, True}
     assert np.sqrt(np.mean(np.square(errors))) < 0.4
+
+
+def test_a_squeezed_frame_has_only_a_least_energy(frames):
+    made = [x for x in made_from(frames, BY_EMT, 200) if x.leeway[1] == np.inf]
+    assert {x.atoms.pbc.any() for x in made} == {False, True}
+    spare = [(EMT().get_potential_energy(x.atoms) - x.energy + x.leeway[0]) / len(x.atoms) for x in made]
+    assert min(spare) > -0.1
+    assert max((x.energy - sum(BY_EMT[symbol] for symbol in x.atoms.symbols)) for x in made) > 0
+
+
+def test_an_expanded_frame_is_not_squeezed():
+    crystals = [bulk("Cu", a=a) for a in (3.5, 3.55, 3.6, 3.65, 3.7, 5.0, 5.5)]
+    frames = [frame(atoms, EMT().get_potential_energy(atoms)) for atoms in crystals]
+    made = [x for x in made_from(frames, {"Cu": BY_EMT["Cu"]}, 140) if x.leeway[1] == np.inf]
+    assert made and all(EMT().get_potential_energy(x.atoms) > x.energy - x.leeway[0] for x in made)
 
 
 def is_cleft(methane):
