@@ -25,7 +25,7 @@ from libdescriptor.training.anchors import Anchors
 from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.checkpoint import Checkpoint
 from libdescriptor.training.ensemble import Ensemble
-from libdescriptor.training.first_guess import CUTOFF_PER_BOND, Survey, first_guess
+from libdescriptor.training.first_guess import LENGTHS, LENGTHS_OF_VERSION_1, Survey, first_guess
 from libdescriptor.training.frames import title
 from libdescriptor.training.names import Ask
 from libdescriptor.training.training import Settings, Training, held_out
@@ -55,13 +55,13 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
         raise InputError("--length-unit and --energy-unit are an n2p2 model's: labels must be in eV and Å")
     files, plot = _outputs(options)
     is_old = files is not None and not options.restart and _is_of_version_1(files.checkpoint)
-    if is_old:  # Such a fit had no free atoms, no embedding and a longer cutoff, and goes on so.
+    if is_old:  # Such a fit had no free atoms, no embedding and other lengths, and goes on so.
         options.e0 = options.e0 or ["none"]
         if options.descriptor == "cluster" and options.embedding is None:
             options.embedding = 0
     given = None if options.e0 == ["none"] else free_atoms.parse(options.e0 or ())
     frames, test = train_data.read(options, say, ask)
-    survey = Survey(frames, 3.0 if is_old else CUTOFF_PER_BOND)
+    survey = Survey(frames, LENGTHS_OF_VERSION_1 if is_old else LENGTHS)
     if absent := set(Survey(test).species if test else ()) - set(survey.species):
         raise InputError(f"{title(test)} holds {', '.join(sorted(absent))}, which the training data lacks")
     fitted, validation = held_out(frames, options.validation, options.seed)

@@ -16,7 +16,6 @@ from libdescriptor.errors import InputError
 from libdescriptor.training.first_guess import Survey
 
 MAX_MEMBERS = 32
-_INNER_PER_CLOSEST = 0.75
 _LONGEST_EMBEDDING = 4
 
 _RESUMING = """An interrupted run leaves its best model and a checkpoint, and the same command then goes on
@@ -112,7 +111,7 @@ def descriptor(options: argparse.Namespace, survey: Survey, seed: int) -> Descri
         preferred["weighting"] = {"function": "poly", "r0": reach, "c": 1, "m": 1}
     made = _checked(descriptor_options.build(options, lambda: [Atoms(survey.species)], preferred), survey)
     if name == "cluster" and isinstance(made, ClusterExpansion):
-        made.set(inner=_INNER_PER_CLOSEST * survey.closest(made))
+        made.set(inner=survey.shares.inner_per_closest * survey.closest(made))
     return made
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols, covalent_radii
@@ -20,16 +20,26 @@ from libdescriptor.training.free_atoms import COHESIVE, is_isolated
 from libdescriptor.training.loss import predictions
 
 _SHORTEST_CUTOFF, _LONGEST_CUTOFF = 5.0, 8.0
-CUTOFF_PER_BOND = 2.6
 _LONGEST_BOND = 6.0
 _FIRING = 4.0
 SAMPLED_ATOMS = 4000  # Of each element.
 
 
+class Lengths(NamedTuple):
+    """A default descriptor's, as shares of the data's."""
+
+    cutoff_per_bond: float
+    inner_per_closest: float
+
+
+LENGTHS, LENGTHS_OF_VERSION_1 = Lengths(2.6, 0.4), Lengths(3.0, 0.75)
+
+
 class Survey:
     """The species of some frames, and the distances between them. It refuses frames that can't be used."""
 
-    def __init__(self, frames: Sequence[Frame], cutoff_per_bond: float = CUTOFF_PER_BOND) -> None:
+    def __init__(self, frames: Sequence[Frame], shares: Lengths = LENGTHS) -> None:
+        self.shares = shares
         numbers = np.unique(np.concatenate([frame.atoms.numbers for frame in frames]))
         self.species = [chemical_symbols[number] for number in numbers]
         self._closest = np.full((len(numbers),) * 2, np.inf)
@@ -51,7 +61,9 @@ class Survey:
                 if len(atoms) > 1 or len(i):  # An isolated atom says nothing of bonds.
                     nearest[kind].append(np.median(own[kinds == kind]))
         bond = max((float(np.median(lengths)) for lengths in nearest if lengths), default=0.0)
-        self.cutoff = round(float(np.clip(cutoff_per_bond * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1)
+        self.cutoff = round(
+            float(np.clip(shares.cutoff_per_bond * bond, _SHORTEST_CUTOFF, _LONGEST_CUTOFF)), 1
+        )
 
     def closest(self, descriptor: DescriptorBase) -> Floats:
         """For each pair of its species, where the data ends: at most a covalent bond, and within reach."""
