@@ -30,6 +30,7 @@ _REFUSED = {
     r"cancel": ("'cancel'", "skip the remaining iterations with a flag"),
     r"flush": ("'flush'", "wait at a barrier, or use 'critical'"),
     r"omp_test_|(try|timed|clock)\w*lock": ("a lock that is only tried", "wait for it, or use 'critical'"),
+    r"ancestor|team_size|level": ("the levels of nested regions", "pass each region's numbers down"),
     r"alloc|free": ("allocators", "use malloc or new"),
     r"serialized_parallel|fork_call_if": (
         "an 'if' clause in code that is already optimised",

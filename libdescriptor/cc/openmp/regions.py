@@ -46,6 +46,7 @@ _LOCKING = re.compile(
 _WAITING = re.compile(
     r"pthread_(\w+_(try|timed|clock)|cond_|barrier_wait)|(sem|cnd)_\w*wait|_ZNSt(3__1)?18condition_variable"
 )
+_NESTING = re.compile(r"omp_get_(ancestor_thread_num|team_size|(active_)?level)_?$")
 _HARMLESS = re.compile(r"omp_(get_|set_|in_|init_|destroy_)")
 _ORPHAN = (
     "shares work among threads whose region the derivative can't see: differentiate the function that holds "
@@ -96,7 +97,7 @@ def _refuse_in_regions(module: Module, op: Op) -> None:
         if module.globals[name].thread_local:
             what = f"the 'threadprivate' or thread-local variable '{readable(name)}'"
             raise refusal(what, op, "declare it inside the region")
-    if _WAITING.match(callee(op)):
+    if _WAITING.match(callee(op)) or _NESTING.match(callee(op)):
         raise calls.unsupported(op)
     if is_busy_waiting(op):
         fix = "wait at a barrier; if this is in Eigen's products, define EIGEN_DONT_PARALLELIZE"
@@ -251,6 +252,8 @@ def _library_call(op: Op) -> list[Value] | None:
         return runtime("ask", op.args[1:])
     if _NUMBER.match(name) or _COUNT.match(name):
         return runtime("seat" if _NUMBER.match(name) else "seats", [], I32, threads=True)
+    if name.rstrip("_") == "omp_in_parallel":
+        return runtime("has_company", [], I32, threads=True)
     if _LOCKING.match(name) and "aside" not in op.attrs:
         if is_leaving := "un" in name:
             event()

@@ -10,7 +10,7 @@ struct Location {
 };
 
 int omp_get_thread_num(void), omp_get_num_threads(void), omp_get_max_threads(void), omp_get_thread_limit(void);
-int omp_get_active_level(void), omp_get_max_active_levels(void), omp_get_dynamic(void);
+int omp_get_active_level(void), omp_get_max_active_levels(void), omp_get_dynamic(void), omp_in_parallel(void);
 void omp_set_dynamic(int);
 int __kmpc_global_thread_num(void*);
 void __kmpc_push_num_threads(void*, int, int), __kmpc_fork_call(void*, int, void*, ...), __kmpc_barrier(void*, int);
@@ -107,6 +107,7 @@ static void release(char* lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
 
 int __ld_omp_seat(void) { return seat.size ? seat.number : omp_get_thread_num(); }
 int __ld_omp_seats(void) { return seat.size ? seat.size : omp_get_num_threads(); }
+int __ld_omp_has_company(void) { return seat.size > 1 || omp_in_parallel(); }
 void __ld_omp_ask(int threads) { requested = threads; }
 void __ld_omp_alone(int change) { reasons_to_be_alone += change; }
 

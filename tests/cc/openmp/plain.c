@@ -6,7 +6,7 @@ double __enzyme_autodiff(void*, ...);
 double __enzyme_fwddiff(void*, ...);
 float __enzyme_fwddiff_float(void*, ...);
 void __enzyme_double(void*);
-extern int enzyme_const, enzyme_width, omp_get_max_threads();
+extern int enzyme_const, enzyme_width, omp_get_max_threads(), omp_in_parallel();
 
 enum { N = 21 };
 
@@ -58,6 +58,13 @@ static void neighbours(double* to, const double* from, const double* weights) {
     for (int i = 0; i < N - 1; ++i) to[i] = weights[i] * from[i] * from[i + 1];
 }
 
+// The shortcut has the threads take turns.
+static void in_turns(double* a) {
+#pragma omp parallel for
+    for (int i = 0; i < N; ++i)
+        if (a[i] != 0) a[i] *= 1 + omp_in_parallel();
+}
+
 struct Arrays {
     double *to, *from, *weights;
 };
@@ -90,6 +97,10 @@ int main(void) {
     __enzyme_autodiff(neighbours, enzyme_width, 2, d, de[0], de[1], c, e[0], e[1], enzyme_const, weights);
     for (int i = 1; i < N - 1; ++i)
         for (int k = 0; k < 2; ++k) expect("two directions", e[k][i], (k + 1) * ((i + 1) * (i + 1) + i * (i - 1)));
+
+    for (int i = 0; i < N; ++i) d[i] = dd[i] = 1;
+    __enzyme_autodiff(in_turns, d, dd);
+    expect("taking turns", dd[N - 1], 1 + (threads > 1));
 
     // A shadow may share the weights, which are then constants.
     for (int shares = 0; shares < 2; ++shares) {

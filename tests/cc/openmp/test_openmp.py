@@ -91,6 +91,7 @@ REFUSED = {
     "'ordered'": "#pragma omp for ordered\nfor (int i = 1; i < 9; ++i)\n#pragma omp ordered\nx[0] *= x[i];",
     "'flush'": "#pragma omp flush\n",
     "'copyprivate'": "double y;\n#pragma omp single copyprivate(y)\ny = x[0];",
+    "the levels of nested regions": "int omp_get_level(void); x[omp_get_level()] = 0;",
     "'cancel'": "#pragma omp cancel parallel\n",
     "a loop that waits for another thread": "static int flag; while (!__atomic_load_n(&flag, 5)) {}",
 }
