@@ -39,6 +39,15 @@ using Surface = std::function<void(Geometry&)>;
 // Multiplies [atom][3] numbers, in place, by the inverse of something like the Hessian.
 using Compliance = std::function<void(double*)>;
 
+// The steps that are remembered. A small structure keeps all that can help, and a large one what is cheap
+// beside its forces.
+size_t memory_depth(size_t coordinates);
+
+// Projects onto the span of the periodic vectors.
+Matrix periodic_span(const Matrix& cell, const Periodic& periodic);
+
+void check_pressure(double pressure, const Periodic& periodic);
+
 // `compliance` may be empty. `fixed` has a flag for each atom, which then keeps its fractional coordinates.
 // If `surface` throws, `geometry` and `descent` are those of the last step that was taken.
 void minimize(Geometry& geometry, const Periodic& periodic, const bool* fixed, const Goal& goal,

@@ -24,7 +24,7 @@ from libdescriptor.support.shipped import RUNTIME
 
 _TEMPLATES = Path(__file__).with_name("kim")
 # Parts of the runtime that would only lengthen the user's build.
-_UNUSED = ("minimize", "relax", "sparse", "tracker")
+_UNUSED = ("descent", "minimize", "relax", "sparse", "tracker")
 
 
 class _Template(string.Template):

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "../errors.hpp"
+#include "coupling.hpp"
 #include "normals.hpp"
 #include "quads.hpp"
 #include "tensor.hpp"
@@ -13,7 +14,7 @@ namespace {
 using namespace tensor;
 
 // Each block of atoms has its own sums and its own random numbers, so threads change neither.
-constexpr int64_t block_size = 512, noise_per_block = 6 * block_size + Normals::at_once;
+constexpr int64_t block_size = Normals::atoms_a_stream, noise_per_block = 6 * block_size + Normals::at_once;
 
 int64_t blocks_of(int64_t atoms) { return (atoms + block_size - 1) / block_size; }
 
@@ -86,12 +87,7 @@ void load_atoms(const Structures& structures, const double* masses, const double
                 double* padded) {
     for (int64_t i = 0, atoms = structures.atoms(); i < atoms; ++i) {
         const double* const p = momenta + 3 * i;
-        if (!(masses[i] > 0 && std::isfinite(masses[i] + p[0] + p[1] + p[2]))) {
-            throw InputError(structures.name(static_cast<int32_t>(i)) +
-                             (masses[i] > 0 && std::isfinite(masses[i])
-                                  ? " has a momentum that is not finite"
-                                  : " has a mass of " + show(masses[i]) + ", but needs a positive and finite one"));
-        }
+        check_atom(i, masses[i], p);
         inverse_masses[i] = 1 / masses[i];
         padded[4 * i] = p[0], padded[4 * i + 1] = p[1], padded[4 * i + 2] = p[2], padded[4 * i + 3] = 0;
     }
@@ -214,73 +210,29 @@ private:
         const int64_t builds = list.builds;
         list.move(run_.next_.positions.data(), &around_.cell, engine_.team);
         run_.find_forces(report_, flux_, engine_);
-        run_.skin_.follow(list, list.builds != builds);
-    }
-
-    // Half a step of the force on the cell.
-    void push_cell() {
-        const Matrix &squares = run_.squares_, &virial = run_.virial;
-        const double uniform = trace(squares) / (3 * run_.atoms_) - ensemble_.pressure * volume(around_.cell);
-        Matrix force = diagonal(uniform) + of([&](int i, int j) {
-                           return (squares[i][j] + squares[j][i] - virial[i][j] - virial[j][i]) / 2;
-                       });
-        if (ensemble_.barostat == Barostat::isotropic) force = diagonal(trace(force));
-        around_.cell_momenta = around_.cell_momenta + timestep_ / 2 * force;
-    }
-
-    // Half a step. Returns the factor for the atoms' momenta.
-    double thermostat_atoms() {
-        const double scale = around_.thermostat.advance(trace(run_.squares_), timestep_ / 2);
-        if (std::isfinite(scale) && around_.thermostat.is_finite()) return scale;
-        throw InputError(
-            "the thermostat has become unstable. Shorten the time step or lengthen tdamp, which is usually "
-            "100 time steps. Both are in ASE's unit of time: multiply femtoseconds by ase.units.fs");
-    }
-
-    [[noreturn]] static void refuse_barostat() {
-        throw InputError(
-            "the barostat has become unstable. Shorten the time step or lengthen pdamp, which is usually 1,000 "
-            "time steps, and check that pressure_au is in eV/Å³: multiply gigapascals by ase.units.GPa");
-    }
-
-    void thermostat_cell() {
-        Matrix& momenta = around_.cell_momenta;
-        const double squares = squared_norm(momenta) / (ensemble_.barostat == Barostat::isotropic ? 3 : 1);
-        momenta = around_.cell_thermostat.advance(squares / ensemble_.cell_mass, timestep_ / 2) * momenta;
-        if (!std::isfinite(squared_norm(momenta)) || !around_.cell_thermostat.is_finite()) refuse_barostat();
+        const auto centers = static_cast<double>(list.centers);
+        run_.skin_.follow(list.builds != builds, list.least_reach, list.entries / centers, list.slots / centers);
     }
 
     // Velocity Verlet, inside whichever of a thermostat and a barostat there are.
     template <bool full>
     void deterministic() {
-        const double half = timestep_ / 2;
-        const bool thermostat = !around_.thermostat.links.empty(), barostat = ensemble_.barostat != Barostat::none;
-        const double scale = thermostat_atoms();
-        Flow of_momenta{diagonal(1), diagonal(half)}, of_positions{diagonal(1), diagonal(timestep_)};
-        if (barostat) {
-            thermostat_cell();
-            run_.squares_ = scale * scale * run_.squares_;
-            push_cell();
-            const Matrix rate = 1 / ensemble_.cell_mass * around_.cell_momenta;
-            if (!(squared_norm(timestep_ * rate) < 1)) refuse_barostat();  // That is the strain of this step.
-            of_momenta = flow(-1 * (rate + diagonal(trace(rate) / (3 * run_.atoms_))), half);
-            of_positions = flow(rate, timestep_);
-            around_.cell = around_.cell * of_positions.carried;
-        }
+        const bool thermostat = !around_.thermostat.links.empty();
+        const Coupling coupling{ensemble_, around_, run_.atoms_};
+        const Coupling::Moves moves = coupling.open(run_.squares_, run_.virial);
         const auto kick = [&](const double* p, double factor) {
-            const Map<full> carried(factor * of_momenta.carried), driven(of_momenta.driven);
+            const Map<full> carried(factor * moves.of_momenta.carried), driven(moves.of_momenta.driven);
             return [=, f = run_.forces.data()](int64_t i) { return carried(p + 4 * i) + driven(f + 3 * i); };
         };
         double* const next = run_.next_.momenta.data();
-        kick_and(kick(run_.now_.momenta.data(), scale), drift<full>(of_positions));
+        kick_and(kick(run_.now_.momenta.data(), moves.scale), drift<full>(moves.of_positions));
         find_forces();
         const Sums sums = kick_and(kick(next, 1), [thermostat, square = squares<full>(next)](Range block) {
             return thermostat ? square(block) : Sums{};
         });
         if (!thermostat) return;
         set_squares(sums);
-        if (barostat) push_cell(), thermostat_cell();
-        measure(next, thermostat_atoms());
+        measure(next, coupling.close(run_.squares_, run_.virial));
     }
 
     // The atoms drift with momenta that include their random jumps, so that constraints act on those too.
@@ -335,8 +287,7 @@ private:
 void Run::start(Ensemble ensemble, const Surroundings& surroundings, const double* momenta, bool moved,
                 const Engine& engine) {
     const Structures& structures = engine.list.structures;
-    if (ensemble.barostat != Barostat::none && volume(surroundings.cell) == 0)
-        throw InputError("a barostat needs a cell that has a volume");
+    check_barostat(ensemble, surroundings);
     ensemble_ = std::move(ensemble);
     atoms_ = structures.atoms();
     now_.surroundings = surroundings;

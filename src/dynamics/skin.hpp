@@ -1,7 +1,8 @@
 // Chooses the skin of a run's neighbour list. It counts steps and never reads a clock, so runs repeat.
 #pragma once
 
-#include "../neighbor_list.hpp"
+#include <algorithm>
+#include <cstdint>
 
 namespace ld {
 
@@ -12,7 +13,8 @@ public:
     double next() const { return next_; }
 
     // After each step. A thick skin lengthens every step's lists, and a thin one needs many searches.
-    void follow(const NeighborList& list, bool rebuilt) {
+    // For each centre, the list has `listed` entries, and `ghosts` atoms and periodic images.
+    void follow(bool rebuilt, double cutoff, double listed, double ghosts) {
         ++age_;
         if (!rebuilt) return;
         const double used = std::max(built_, thinnest) / age_;
@@ -20,8 +22,6 @@ public:
         built_ = next_;
         age_ = 0;
         if (frozen_) return;
-        const double cutoff = list.least_reach, listed = double(list.entries) / list.centers;
-        const double ghosts = double(list.slots) / list.centers;
         const auto cost = [&](double skin) {
             const double growth = (cutoff + skin) / (cutoff + built_), count = listed * growth * growth * growth;
             return count + (search_per_slot * ghosts + search_per_entry * count) * std::min(pace_ / skin, 1.0);

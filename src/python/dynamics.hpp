@@ -1,7 +1,7 @@
 // The native half of engine/motion.py. Only tracker.cpp includes this, which spares the build a file of pybind11.
 #pragma once
 
-#include "../dynamics/run.hpp"
+#include "../dynamics/coupling.hpp"
 #include "module.hpp"
 
 namespace ld::python {
@@ -59,7 +59,7 @@ public:
     void take(const Run& run, int64_t& total, Body body) const {
         int64_t done = 0;
         const auto keep = [&] {
-            if (done) store(run);
+            if (done) run.store(positions_, momenta), store(run.surroundings());
             total += done;
         };
         try {
@@ -71,6 +71,21 @@ public:
         keep();
     }
 
+    void store(const double* positions, const double* moved_momenta, int64_t atoms) const {
+        std::copy_n(positions, 3 * atoms, positions_);
+        std::copy_n(moved_momenta, 3 * atoms, momenta);
+    }
+
+    void store(const Surroundings& now) const {
+        std::memcpy(cell_, now.cell.data(), sizeof(Matrix));
+        if (cell_momenta_) {
+            std::memcpy(cell_momenta_, now.cell_momenta.data(),
+                        ensemble.barostat == Barostat::isotropic ? sizeof(double) : sizeof(Matrix));
+        }
+        store_chain(now.thermostat, chains_[0]);
+        store_chain(now.cell_thermostat, chains_[1]);
+    }
+
     const int64_t steps;
     double* momenta;
     Ensemble ensemble;
@@ -80,18 +95,6 @@ private:
     struct ChainArrays {
         double *positions, *momenta;
     };
-
-    void store(const Run& run) const {
-        run.store(positions_, momenta);
-        const Surroundings& now = run.surroundings();
-        std::memcpy(cell_, now.cell.data(), sizeof(Matrix));
-        if (cell_momenta_) {
-            std::memcpy(cell_momenta_, now.cell_momenta.data(),
-                        ensemble.barostat == Barostat::isotropic ? sizeof(double) : sizeof(Matrix));
-        }
-        store_chain(now.thermostat, chains_[0]);
-        store_chain(now.cell_thermostat, chains_[1]);
-    }
 
     const double* readable(py::handle object, int64_t size) {
         held_.append(Doubles(py::reinterpret_borrow<py::object>(object)));
@@ -156,6 +159,52 @@ struct SharedRun {
     uint64_t results = 0;  // The serial number of the tracker's results that its last step gave.
     int64_t steps = 0;     // All that it has taken.
     Turns turns;
+};
+
+// A stretch whose atoms a device moves. No call changes the surroundings that it is given.
+class Coupled {
+public:
+    Coupled(py::handle given, int64_t atoms) : stretch_(given, atoms), atoms_(atoms) {
+        tensor::check_barostat(stretch_.ensemble, stretch_.surroundings);
+        for (int64_t i = 0; i < atoms; ++i) tensor::check_atom(i, stretch_.ensemble.masses[i], stretch_.momenta + 3 * i);
+    }
+
+    Surroundings start() const { return stretch_.surroundings; }
+
+    // The atoms that each constraint fixes, or None for the centre of mass.
+    py::list constraints() const {
+        py::list all;
+        for (const Constraint& each : stretch_.ensemble.constraints)
+            all.append(each.center_of_mass ? py::object(py::none()) : adopt(each.atoms));
+        return all;
+    }
+
+    // The new surroundings, the factor for the momenta, and [5][3][3]: the two flows, and the new cell.
+    py::tuple open(Surroundings around, const Matrix& squares, const Matrix& virial) const {
+        const auto [scale, p, x] = tensor::Coupling{stretch_.ensemble, around, atoms_}.open(squares, virial);
+        const Matrix all[] = {p.carried, p.driven, x.carried, x.driven, around.cell};
+        return py::make_tuple(std::move(around), scale, Doubles(Shape{5, 3, 3}, all[0][0].data()));
+    }
+
+    py::tuple close(Surroundings around, const Matrix& squares, const Matrix& virial) const {
+        const double scale = tensor::Coupling{stretch_.ensemble, around, atoms_}.close(squares, virial);
+        return py::make_tuple(std::move(around), scale);
+    }
+
+    // In one call, so that Ctrl-C can't part the atoms from their count of steps.
+    void store(SharedRun& shared, int64_t done, const Surroundings& around, const Doubles& positions,
+               const Doubles& momenta) const {
+        if (positions.size() != 3 * atoms_ || momenta.size() != 3 * atoms_)
+            throw InputError("an array of the dynamics has the wrong size");
+        stretch_.store(positions.data(), momenta.data(), atoms_);
+        stretch_.store(around);
+        shared.steps += done;
+        shared.results = 0;
+    }
+
+private:
+    const Stretch stretch_;
+    const int64_t atoms_;
 };
 
 }  // namespace ld::python

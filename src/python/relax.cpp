@@ -77,6 +77,11 @@ py::list relax_all(const std::vector<Program>& terms, const Elements& elements, 
 
 }  // namespace
 
-void define_relax(py::module_& module) { module.def("relax", relax_all); }
+void define_relax(py::module_& module) {
+    module.def("relax", relax_all);
+    module.def("memory_depth", memory_depth);
+    module.def("periodic_span", periodic_span);
+    module.def("check_pressure", check_pressure);
+}
 
 }  // namespace ld::python

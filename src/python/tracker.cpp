@@ -290,6 +290,19 @@ py::object heat_flux_of(const Terms& terms, SharedList& shared, const Doubles& m
 void define_tracker(py::module_& module) {
     py::class_<Terms>(module, "Terms").def(py::init<std::vector<Program>, uint64_t>());
     py::class_<SharedRun>(module, "Run").def(py::init()).def_readonly("steps", &SharedRun::steps);
+    py::class_<Surroundings>(module, "Surroundings");
+    py::class_<Coupled>(module, "Coupled")
+        .def(py::init<py::handle, int64_t>())
+        .def("start", &Coupled::start)
+        .def("constraints", &Coupled::constraints)
+        .def("open", &Coupled::open)
+        .def("close", &Coupled::close)
+        .def("store", &Coupled::store);
+    py::class_<Skin>(module, "Skin")
+        .def(py::init<double>())
+        .def("next", &Skin::next)
+        .def("follow", &Skin::follow)
+        .def("give_up", &Skin::give_up);
     module.def("advance_by_calls", advance_by_calls);
     module.def("heat_flux", heat_flux_of);
     py::class_<SharedTracker>(module, "Tracker")
