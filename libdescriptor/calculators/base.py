@@ -382,11 +382,11 @@ class ModelCalculator(Calculator):
 
     def can_sample(self) -> bool:
         """For the rest of the package: whether `advance` can sample the heat flux."""
-        return not self._model.has_long_range and not self._model.execution.is_on_device
+        return not self._model.has_long_range
 
     def advance(self, atoms: Atoms, run: Run, remaining: Callable[[], Stretch]) -> None:
         """For the rest of the package: `Tracker.advance`, which leaves the results of the moved `atoms`."""
-        if self._model.has_long_range or self._model.execution.is_on_device:
+        if self._model.has_long_range:
             moving = atoms.copy()
 
             def ask(positions: Floats, cell: Floats) -> tuple[Floats, Floats | None]:

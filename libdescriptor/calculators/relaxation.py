@@ -24,6 +24,7 @@ from libdescriptor.support.farm import Chunk
 
 # What a structure may be to blame for: our errors, and those of ASE's constraints and calculators.
 _FAULTS = (ValueError, RuntimeError, LookupError, ArithmeticError)
+_LIKE_A_DEVICE = 256  # Threads. Their chunk has 2,000 structures, or two million atoms.
 
 
 @overload
@@ -64,7 +65,7 @@ def relax(
     goal, batch, relaxed = goal_of(fmax, cell, pressure, steps), Batch(structures), list[Atoms]()
     if not isinstance(calc, BaseCalculator):
         raise InputError(f"expected a calculator, not {calc!r:.80}")
-    threads = calc._model.thread_count if isinstance(calc, ModelCalculator) else 1
+    threads = threads_of(calc)
     # It appears only on a terminal, and only in a long run.
     with tqdm(desc="Relaxing", total=len(batch.structures), unit=" structures", delay=2, disable=None) as bar:
         for _, chunk in chunks_for(threads, batch.structures):
@@ -94,6 +95,13 @@ def goal_of(fmax: float, cell: bool, pressure: float, steps: int) -> Goal:
     return goal
 
 
+def threads_of(calc: BaseCalculator) -> int:
+    """For `chunks_for`."""
+    if not isinstance(calc, ModelCalculator):
+        return 1
+    return _LIKE_A_DEVICE if calc._model.execution.is_on_device and calc._joins else calc._model.thread_count
+
+
 def chunks_for(threads: int, structures: Iterable[Atoms]) -> Iterator[Chunk]:
     """They start small, to show progress soon and to share a short list among workers, and then grow."""
     chunk, size, done = Chunk(0, []), 0, 0
@@ -113,7 +121,7 @@ def relax_chunk(structures: Sequence[Atoms], calc: BaseCalculator, goal: Goal) -
     outcomes: dict[int, Outcome] = {}
     if isinstance(calc, ModelCalculator):
         calc._follow_edits()
-        joins = calc._joins and not calc._model.execution.is_on_device
+        joins = calc._joins
         starts = {k: x for k, atoms in enumerate(structures) if joins and (x := _start(atoms, calc))}
         for _ in range(3):  # Past its tables, or its data, a kernel throws until the user has been warned.
             outcomes |= zip(starts, relax_on_model(calc._model, list(starts.values()), goal), strict=True)

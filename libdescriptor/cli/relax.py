@@ -15,12 +15,11 @@ from tqdm import tqdm
 
 from libdescriptor.bindings.fingerprint import digest, form_of
 from libdescriptor.calculators.base import ModelCalculator
-from libdescriptor.calculators.relaxation import chunks_for, goal_of, relax_chunk
+from libdescriptor.calculators.relaxation import chunks_for, goal_of, relax_chunk, threads_of
 from libdescriptor.cli import COMMANDS, executors, outputs
 from libdescriptor.cli.journal import TextJournal
 from libdescriptor.cli.models import add_model_options, model_from
 from libdescriptor.cli.relaxed_frames import relabelled, text_of
-from libdescriptor.engine.neighbors import thread_count
 from libdescriptor.engine.relax import Goal
 from libdescriptor.errors import InputError
 from libdescriptor.formats.structures import read_frames
@@ -48,7 +47,7 @@ def main(arguments: list[str]) -> int:
         frames = map(relabelled, read_frames(options.structures, options.format))
         bar = stack.enter_context(tqdm(desc="Relaxing", unit=" frames", disable=options.quiet))
         missing = itertools.dropwhile(lambda atoms: journal.reuse(atoms) and (bar.update() or True), frames)
-        chunks = chunks_for(1 if executor else thread_count(calc.threads), missing)
+        chunks = chunks_for(1 if executor else threads_of(calc), missing)
         results = farmed(functools.partial(_relaxed, goal), calc, chunks, executor)
         for chunk, texts in stack.enter_context(contextlib.closing(results)):
             for atoms, (text, error, mark) in zip(chunk.structures, texts, strict=True):

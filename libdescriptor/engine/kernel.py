@@ -333,15 +333,17 @@ class Kernel(Evaluator):
         )
 
     def _weights(self, neighbors: Neighbors, array: ArrayLike | None) -> Floats | None:
-        return None if array is None else finite(array, "the cotangent", neighbors.centers, self.outputs)
+        shape = neighbors.centers, self.outputs
+        return None if array is None else neighbors.checked(array, "the cotangent", *shape)
 
     def _direction(self, neighbors: Neighbors, tangents: Tangents) -> list[Floats | None]:
         if tangents.strain is not None and neighbors.structures == 1 and np.ndim(tangents.strain) == 2:
             tangents = tangents._replace(strain=np.asarray(tangents.strain)[None])
         shapes = (neighbors.atoms, 3), (neighbors.structures, 3, 3), (self.source.parameters,)
+        checks: Any = neighbors.checked, neighbors.checked, finite
         return [
-            None if array is None else finite(array, f"the tangent of the {name}", *shape)
-            for name, array, shape in zip(Tangents._fields, tangents, shapes, strict=True)
+            None if array is None else check(array, f"the tangent of the {name}", *shape)
+            for name, array, shape, check in zip(Tangents._fields, tangents, shapes, checks, strict=True)
         ]
 
 

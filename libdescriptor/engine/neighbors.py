@@ -8,7 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from libdescriptor.engine import _runtime
-from libdescriptor.support.arrays import Floats, Integers, floats, integers, length, numeric, positive_integer
+from libdescriptor.support.arrays import (
+    Floats,
+    Integers,
+    finite,
+    floats,
+    integers,
+    length,
+    numeric,
+    positive_integer,
+)
 
 MAX_NEIGHBORS = 2000
 
@@ -154,6 +163,10 @@ class Neighbors:
         cells = None if cell is None else cells_of(cell, self.structures)
         self.structure = None
         self._list.move(floats(positions, "positions", self.atoms, 3), cells, thread_count(threads))
+
+    def checked(self, array: ArrayLike, name: str, *shape: int) -> Floats:
+        """A kernel's input for each atom or each structure, as the list takes it."""
+        return finite(array, name, *shape)
 
     def reach_at_least(self, reach: float) -> None:
         """For terms that share the list, so that it is built once for the longest."""

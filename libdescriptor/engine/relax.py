@@ -79,7 +79,7 @@ def relax_on_surface(
     solve: Callable[[Floats], None] | None = None,
 ) -> Outcome:
     """An exception among `faults` ends the relaxation. Any other is raised. `solve` is a `Stiffness`'s."""
-    arrays = _Arrays([start])
+    arrays = Joined([start])
     totals = arrays.totals[0]
 
     def evaluate() -> str | None:
@@ -101,8 +101,10 @@ def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outco
     assert not model.has_long_range
 
     def run(chosen: Sequence[Start], request: Request) -> list[Outcome]:
+        if model.execution.is_on_device:
+            return _on_device(model, chosen, goal, request)
         terms = model.programs(request), model.elements, model.max_neighbors
-        return _Arrays(chosen).relaxed(goal, *terms, None, None, model.thread_count)
+        return Joined(chosen).relaxed(goal, *terms, None, None, model.thread_count)
 
     def mended(chosen: Sequence[Start], request: Request) -> list[Outcome]:
         outcomes = run(chosen, request)
@@ -114,6 +116,17 @@ def _in_runtime(model: Model, starts: Sequence[Start], goal: Goal) -> list[Outco
         return outcomes
 
     return mended(starts, model.audit.applied(FORCES))
+
+
+def _on_device(model: Model, starts: Sequence[Start], goal: Goal, request: Request) -> list[Outcome]:
+    from libdescriptor.engine.device.descent import Descent, bytes_for
+
+    room, outcomes = model.kernels[0].on_device.device.workspace, []
+    turns = np.cumsum([bytes_for(len(start.atoms)) for start in starts]) // room
+    for turn in np.unique(turns):
+        joined = Joined([starts[k] for k in np.flatnonzero(turns == turn)])
+        outcomes += joined.outcomes(Descent(model, request, joined, goal).run())
+    return outcomes
 
 
 def _may_go_on(outcome: Outcome, goal: Goal) -> bool:
@@ -153,7 +166,7 @@ def _finished(model: Model, start: Start, goal: Goal, outcome: Outcome) -> Outco
     return outcome
 
 
-class _Arrays:
+class Joined:
     """Structures joined end to end. The runtime writes to `positions`, `forces` and `totals`."""
 
     def __init__(self, starts: Sequence[Start]) -> None:
@@ -174,6 +187,9 @@ class _Arrays:
             k: KernelError(message, kind) if kind else InputError(message)
             for k, message, kind in _runtime.relax(*potential, tuple(goal), *arrays, threads)
         }
+        return self.outcomes(errors)
+
+    def outcomes(self, errors: dict[int, Error]) -> list[Outcome]:
         cells, virials = (self.totals[:, columns].reshape(-1, 3, 3) for columns in (_CELL, _VIRIAL))
         bounds = [0, *np.cumsum(self.sizes).tolist()]
         return [

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,12 +17,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from libdescriptor.compiler.backend.threads import ThreadCode
 from libdescriptor.compiler.kernels.device_code import compile_threads
 from libdescriptor.support.memory import TooLargeError
+from libdescriptor.support.shipped import RUNTIME
 
-_ELEMENTS = {"double": "f8", "long": "i8", "int": "i4", "char": "u1"}  # Any other C type is a struct.
+_ELEMENTS = {"double": "f8", "float": "f4", "long": "i8", "int": "i4"}  # Any other C type is bytes.
 _HERE = Path(__file__).parent
 
 # It takes the count of threads, then an Array, None or a NumPy scalar for each argument.
 Launch = Callable[[int, Sequence[Any]], None]
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], "Array"]
 
 
 class Array:
@@ -37,6 +42,10 @@ class Array:
         self.shape, self.dtype = shape, np.dtype(dtype)
         self.nbytes = math.prod(shape) * self.dtype.itemsize
 
+    def part(self, start: int, shape: tuple[int, ...]) -> Array:
+        """The same memory, from this element on."""
+        return Array(self.device, self.address + start * self.dtype.itemsize, shape, self.dtype, self.owner)
+
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("this array is on a device: copy it with `download`")
 
@@ -50,12 +59,26 @@ class Device:
 
     def __init__(self) -> None:
         self._launches: dict[tuple[str, str], Launch] = {}
+        self._guest = threading.local()
+
+    @contextmanager
+    def working_for(self, stream: int, allocate: Allocate) -> Iterator[None]:
+        """Meanwhile, this thread's work joins another library's stream, and new arrays are that library's.
+
+        `allocate` must give memory that is safe to use on that stream.
+        """
+        before, self._guest.allocate = getattr(self._guest, "allocate", None), allocate
+        try:
+            with self._on_stream(stream):
+                yield
+        finally:
+            self._guest.allocate = before
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = float) -> Array:
-        """Aligned to 256 bytes."""
+        """Aligned to 64 bytes at least."""
         shape = tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
         try:
-            return self._allocate(shape, np.dtype(dtype))
+            return (getattr(self._guest, "allocate", None) or self._allocate)(shape, np.dtype(dtype))
         except MemoryError:
             size = math.prod(shape) * np.dtype(dtype).itemsize
             raise self.too_little_memory(f"{size / 2**20:,.0f} MiB more") from None
@@ -110,6 +133,9 @@ class Device:
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         raise NotImplementedError
 
+    def _on_stream(self, stream: int) -> AbstractContextManager[Any]:
+        return nullcontext()
+
     def _clear(self, array: Array) -> None:
         raise NotImplementedError
 
@@ -131,6 +157,16 @@ def _element_of(type: str) -> np.dtype[Any] | None:
 
 @cache
 def kernels_in(file: str) -> ThreadCode:
-    """Those of a C++ file in this folder, which sees common.hpp. `compile_threads` has the rules."""
-    texts = [(_HERE / name).read_text(encoding="utf-8") for name in ("common.hpp", file)]
-    return compile_threads(f'{texts[0]}#line 1 "{file}"\n{texts[1]}', "common.hpp")
+    """Those of a C++ file in this folder. `compile_threads` has the rules.
+
+    It sees common.hpp, and may include those of the runtime's headers that include nothing.
+    """
+
+    def included(found: re.Match[str]) -> str:
+        text = (RUNTIME / found[1]).read_text(encoding="utf-8").replace("#pragma once", "")
+        line = found.string.count("\n", 0, found.start()) + 2
+        return f'#line 1 "{found[1]}"\n{text}#line {line} "{file}"'
+
+    common, own = ((_HERE / name).read_text(encoding="utf-8") for name in ("common.hpp", file))
+    own = re.sub(r'^#include "(.*)"$', included, own, flags=re.MULTILINE)
+    return compile_threads(f'{common}#line 1 "{file}"\n{own}', "common.hpp")

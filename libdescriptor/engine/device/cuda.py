@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,14 @@ def count_gpus() -> int:
     raise DeviceError(f'device="cuda" found the NVIDIA driver, but no GPU{hint}. {_NO_FALLBACK}')
 
 
+def describe_gpu(index: int) -> str:
+    """It opens no context there, so it takes none of that GPU's memory."""
+    found = import_cupy().cuda.runtime.getDeviceProperties(index)
+    name, capability = found["name"].decode(errors="replace"), 10 * found["major"] + found["minor"]
+    too_old = ", which is too old" * (capability < OLDEST_GPU)
+    return f"{name}, {found['totalGlobalMem'] / 2**30:.0f} GiB, sm_{capability}{too_old}"
+
+
 class Cuda(Device):
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -89,6 +98,17 @@ class Cuda(Device):
         with self._current():
             owner = self._cupy.empty(shape, dtype)
         return Array(self, owner.data.ptr, shape, dtype, owner)
+
+    @contextmanager
+    def _on_stream(self, stream: int) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        with self._current():
+            if hasattr(cuda.Stream, "from_external"):  # From CuPy 14 on.
+                joined = cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
+            else:
+                joined = cuda.ExternalStream(stream, self.index)
+            with joined:
+                yield
 
     def _clear(self, array: Array) -> None:
         with self._current():

@@ -28,7 +28,9 @@ class Client(Protocol):
 
 
 class DeviceList:
-    """B structures with N atoms in all. `species` (N,), `pbc` (B, 3) and `sizes` (B,) are the host's.
+    """B structures with N atoms in all. `pbc` (B, 3) and `sizes` (B,) are the host's.
+
+    So is `species` (N,), unless `kinds` is given, which is one more than the largest.
 
     Work on the list is only queued. If it turns out that atoms have used up the skin, or a kernel fails, the
     device sets STALE or FAULT in `flags`, and all later work on the list does nothing. `check` then tells the
@@ -38,35 +40,44 @@ class DeviceList:
     def __init__(
         self,
         device: Device,
-        species: Integers,
+        species: Integers | Array,
         pbc: Integers,
         sizes: Integers,
         skin: float = 0.0,
         max_neighbors: int = MAX_NEIGHBORS,
+        kinds: int = 0,
     ) -> None:
-        self.device, self.species, self.pbc, self.sizes = device, species, pbc, sizes
+        if not isinstance(species, Array):
+            species, kinds = device.upload(species, np.int32), int(species.max(initial=0)) + 1
+        self.device, self.pbc, self.sizes, self.kinds = device, pbc, sizes, kinds
         self.skin, self.max_neighbors = skin, max_neighbors
-        self.atoms, self.structures, self.builds = len(species), len(sizes), 0
-        self.kinds = int(species.max(initial=0)) + 1
+        self.atoms, self.structures, self.builds = species.shape[0], len(sizes), 0
         self.flags = device.zeros(4, np.int64)
         # The kernels' arguments, by name.
         self.arrays: dict[str, Any] = {
             "atoms": self.atoms,
             "flags": self.flags,
-            "species": device.upload(species, np.int32),
-            "owners": device.upload(np.repeat(np.arange(len(sizes)), sizes), np.int32),
+            "species": species,
+            "owners": device.empty(self.atoms, np.int32),
             "longest": 0,
         }
         self._reach = -1.0  # Negative while there is no list.
-        self._cutoff = -1.0  # That for which the present positions were followed.
+        self.cutoff = -1.0  # That for which the present positions were followed.
         self._clients: list[Client] = []
+        ends = device.upload(np.cumsum(sizes), np.int64)
+        self._launch("find_owner", self.atoms, ends=ends, structures=self.structures)
+
+    @property
+    def species(self) -> Integers:
+        """A copy on the host, for messages."""
+        return self.device.download(self.arrays["species"])
 
     def move(self, positions: Array, cells: Array) -> None:
         """(N, 3) and (B, 3, 3). They aren't copied: call this again whenever a kernel has changed them."""
         if (positions.shape, cells.shape) != ((self.atoms, 3), (self.structures, 3, 3)):
             raise InputError(f"positions {positions.shape} and cells {cells.shape} don't fit this list")
         self.arrays |= {"positions": positions, "cells": cells}
-        self._cutoff = -1.0
+        self.cutoff = -1.0
         if not self.skin:
             self._reach = -1.0
 
@@ -78,10 +89,10 @@ class DeviceList:
             return
         if self._reach < cutoff + 2e-6 or reach < 0.8 * self._reach:
             self._build(cutoff, reach)
-        elif cutoff > self._cutoff:
+        elif cutoff > self.cutoff:
             self._launch("deform", self.structures)
             self._launch("follow", self.atoms, cutoff=cutoff)
-            self._cutoff = cutoff
+            self.cutoff = cutoff
 
     def number_of(self, client: Client) -> int:
         """What its kernels give to `report`."""
@@ -127,7 +138,7 @@ class DeviceList:
 
     def _build(self, cutoff: float, reach: float) -> None:
         device, atoms, arrays = self.device, self.atoms, self.arrays
-        self._reach, self._cutoff = -1.0, cutoff
+        self._reach, self.cutoff = -1.0, cutoff
         try:
             cells = device.download(arrays["cells"])
             grids, bins = plan_grids(cells, self.pbc, self.sizes, reach, self.max_neighbors)
@@ -181,6 +192,6 @@ class DeviceList:
         positions, cells = (self.device.download(self.arrays[name]) for name in ("positions", "cells"))
         options: dict[str, Any] = {"skin": self.skin, "max_neighbors": self.max_neighbors}
         Neighbors(positions, self.species, cells, self.pbc, self.sizes, **options).pairs(
-            max(self._cutoff, 0.0)
+            max(self.cutoff, 0.0)
         )
         raise otherwise from None

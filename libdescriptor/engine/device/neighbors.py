@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from libdescriptor.compiler.kernels.request import Request
+from libdescriptor.engine.device.base import Array
 from libdescriptor.engine.device.lists import DeviceList
 from libdescriptor.engine.device.terms import DeviceTerm, Given, evaluate
 from libdescriptor.engine.neighbors import Neighbors, cells_of, flags_of
@@ -94,14 +95,20 @@ class DeviceNeighbors(Neighbors):
                 if not isinstance(error, KernelError):  # It may have stopped with its flags unread.
                     resident.listed = None
                 raise
-            found = Found._make(None if x is None else device.download(x) for x in on_device)
-        _require_finite(found, " or ".join(term.source.name for term in terms))
-        return found
+            return downloaded(on_device, terms)
 
 
-def _require_finite(found: Found, name: str) -> None:
-    """The device checks each atom's own results. These are sums."""
-    for totals, kind in ((found.sums, "value"), (found.strain_gradient, "derivative")):
+def downloaded(found: Any, terms: Sequence[DeviceTerm]) -> Found:
+    found = Found._make(None if x is None else terms[0].device.download(x) for x in found)
+    require_finite(found, terms)
+    return found
+
+
+def require_finite(found: Found, terms: Sequence[DeviceTerm]) -> None:
+    """The device checks each atom's own results. These are sums, which may be there or on the host."""
+    name = " or ".join(term.source.name for term in terms)
+    for given, kind in ((found.sums, "value"), (found.strain_gradient, "derivative")):
+        totals = given.device.download(given) if isinstance(given, Array) else given
         if totals is not None and not np.isfinite(totals).all():
             first = np.argwhere(~np.isfinite(totals))[0, 0]
             place = f"structure {first}: " * (len(totals) > 1)

@@ -12,7 +12,8 @@ struct Grid {
     long periodic[3], slices[3], bins[3], extent[3], first_bin;
 };
 
-static long floored(long a, long b) { return (a - (a < 0) * (b - 1)) / b; }
+// A GPU has no instruction to divide, and most slices need none.
+static long floored(long a, long b) { return a >= 0 && a < b ? 0 : (a - (a < 0) * (b - 1)) / b; }
 
 static long slice_of(const Grid& grid, int axis, double fraction) {
     const long slice = long(__builtin_floor(fraction * grid.scale[axis]));
@@ -29,6 +30,16 @@ static bool is_sane(const double* x) {
 
 static double along(const double* x, const double (*matrix)[3], int column) {
     return x[0] * matrix[0][column] + x[1] * matrix[1][column] + x[2] * matrix[2][column];
+}
+
+// For each atom. `ends` has the number of the atom after each structure's last.
+extern "C" void find_owner(long thread, const long* ends, long structures, int* owners) {
+    long low = 0, high = structures - 1;
+    while (low < high) {
+        const long middle = (low + high) >> 1;
+        ends[middle] > thread ? high = middle : low = middle + 1;
+    }
+    owners[thread] = int(low);
 }
 
 // For each structure. No vector has shrunk by more than Gershgorin's bound, which a rotation leaves at 1.

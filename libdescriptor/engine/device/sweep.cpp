@@ -82,12 +82,13 @@ static bool add_outputs(long thread, long atom, long outputs, double scale, cons
 // `r_bar` holds the adjoints that go to the atoms. If they are tangents, `r_bar_first` holds those that they are
 // tangents of. Where each pair is `mirrored`, its other end has the opposite adjoint, so neither adds to the other.
 // `totals` is [structure][TOTALS][column], with many columns so that few threads wait for one address.
+// A pair's virial goes to its centre, or for the heat flux `by_neighbor`.
 extern "C" void scatter(long thread, long term, const int* status, const int* atoms, const int* n, const int* others,
                         const int* owners, long stride, long rows, long outputs, const double* r, const double* out,
                         const double* out_dot, const double* r_bar, const double* r_bar_first,
                         const double* positions_dot, const double* strain_dot, double scale, double sign,
                         long mirrored, long columns, double* values, double* values_dot, double* gradient,
-                        double* totals, double* virials, double* atom_values_bar, long* flags) {
+                        double* totals, double* virials, long by_neighbor, double* atom_values_bar, long* flags) {
     if (status[thread] == SKIPPED) return;
     const long atom = atoms[thread], owner = owners[atom], start = lane_start(thread, 3 * rows);
     if (status[thread]) return report(flags, term, atom, status[thread]);
@@ -106,6 +107,9 @@ extern "C" void scatter(long thread, long term, const int* status, const int* at
         read(r, j, 1, d);
         read(r_bar, j, scale, bar);
         for (int k = 0; k < 9; ++k) sums[k] += d[k / 3] * bar[k % 3];
+        if (virials && by_neighbor && !mirrored) {
+            for (int k = 0; k < 9; ++k) atomic_add(virials + 9 * other + k, d[k / 3] * bar[k % 3]);
+        }
         if (r_bar_first) {
             read(r_bar_first, j, scale, first);
             for (int k = 0; k < 9; ++k) {
@@ -129,7 +133,7 @@ extern "C" void scatter(long thread, long term, const int* status, const int* at
     sums[TOTALS - 1] = out ? scale * out[lane_start(thread, outputs)] : 0;
     for (int k = 0; k < TOTALS; ++k) {
         atomic_add(totals + (TOTALS * owner + k) * columns + (thread & (columns - 1)), sums[k]);
-        if (virials && k < 9) virials[9 * atom + k] += sums[k];
+        if (virials && k < 9 && (mirrored || !by_neighbor)) virials[9 * atom + k] += sums[k];
     }
 }
 

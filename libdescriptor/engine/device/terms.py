@@ -148,11 +148,13 @@ def enqueue(
     *,
     sign: float = 1.0,
     virials: bool = False,
+    by_neighbor: bool = False,
     reach: float = 0.0,
 ) -> Found:
     """The sum of the terms' results, as new device arrays. They hold only if `listed.check()` then says so.
 
     `sign` multiplies the gradient. Only a single term can give derivatives by its parameters.
+    With `by_neighbor`, each pair's part of `virials` goes to the neighbour, as the heat flux needs.
     """
     device, atoms, structures, writes = listed.device, listed.atoms, listed.structures, request.writes
     for term in terms:
@@ -173,8 +175,9 @@ def enqueue(
     results: dict[str, Any] = {
         name: device.zeros(shape) if is_wanted else None for name, (is_wanted, shape) in shapes.items()
     }
+    options = {"sign": sign, "columns": columns, "by_neighbor": by_neighbor}
     for term in terms:
-        results |= _Sweep(term, request).run(listed, given, results | {"sign": sign, "columns": columns})
+        results |= _Sweep(term, request).run(listed, given, results | options)
     if has_gradient:
         results |= {"strain_gradient": device.empty((structures, 3, 3)), "sums": device.empty(structures)}
         device.launch(
@@ -214,7 +217,7 @@ class _Sweep:
         if request not in (sizes := term.compiled.scratch):  # A first guess, which `recover` doubles.
             sizes[request] = 64 * min(16 + rows, term.max_scratch // 64) * ("__ld_fresh" in self.code.text)
         arguments["scratch"] = sizes[request]
-        arguments["stop"] = Array(device, listed.flags.address + 8 * STOP, (1,), np.int64, None)
+        arguments["stop"] = listed.flags.part(STOP, (1,))
         arguments["term"] = listed.number_of(self)
         arguments["mirrored"] = term.place.pairs and not request.weighted
         size, copies = arguments["size"], self.info.parameter_lanes

@@ -156,7 +156,7 @@ def test_the_helpers_and_all_of_cmath_assemble():
     texts = f"ENERGY {{ double sum = 0; {' '.join(lines)} return sum; }}", HELPER + MEMORY
     requests = Request(values=True), Request(by=POSITIONS._replace(parameters=True), weighted=True)
     codes = [kernels(x, "cpu")[0].on_device.kernel(y).code for x, y in zip(texts, requests, strict=True)]
-    codes += [kernels_in("search.cpp"), kernels_in("sweep.cpp")]
+    codes += map(kernels_in, ("search.cpp", "sweep.cpp", "steps.cpp", "descent.cpp"))
     assemble(lambda arch: ptx_of(codes, arch))
 
 

@@ -81,6 +81,8 @@ def test_chunks_add_up(device, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_a_million_atoms(device):
+    if device == "emulated":
+        pytest.skip("it is for a GPU")
     assert_same_results(EnzymeSW(), device, [diamond(50, rattle=0.2)])
 
 

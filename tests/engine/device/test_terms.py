@@ -4,13 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from ase import units
-from ase.constraints import FixAtoms
 
 import libdescriptor as ld
-from libdescriptor.dynamics import VelocityVerlet
 from libdescriptor.engine.results import Tangents
-from tests.calculators.cases import MODELS, attach, diamond
+from tests.calculators.cases import MODELS, attach
 from tests.calculators.electrostatics import salt
 from tests.descriptors.cases import custom
 from tests.engine.device.twins import SHAPES, assert_same, assert_same_results, mixed, noise, on, results
@@ -62,17 +59,6 @@ def test_results_are_kept_and_the_option_is_stored(device):
     assert copy.device == device and "On a device" in copy.explain()
     copy.set(device="cpu")
     assert_same(copy.get_forces(atoms), atoms.get_forces())
-
-
-def test_dynamics_and_relaxation_use_the_device(device):
-    ends = []
-    for calc in (ld.EnzymeSW(), ld.EnzymeSW(device=device)):
-        atoms = attach(diamond(rattle=0.2), calc)
-        VelocityVerlet(atoms, 2 * units.fs).run(30)
-        atoms.set_constraint(FixAtoms([0]))
-        ends.append([atoms.positions, ld.relax(atoms, calc, fmax=1e-6, cell=False).get_potential_energy()])
-    assert not any(request.function == "kernel" for request in calc._model.kernels[0]._code)
-    assert_same(*ends)
 
 
 def test_a_sum_with_a_pair_term_and_a_mesh(device):
