@@ -62,6 +62,8 @@ class Model:
         self.defaults = self.current = self._copy.parameters if self._is_descriptor else self._copy.named()
         self.keep, self.cache_jacobian = positive_integer(keep, "keep"), cache_jacobian
         self.kept = Kept(self.keep)
+        self.device: str = original.device
+        self.on_device: Any = None  # What torch_device.py keeps.
         self.lock = threading.Lock()  # JAX and TensorFlow call from threads of their own.
         self._potential: Runnable | None = None
 
@@ -127,7 +129,7 @@ class Atomistic:
         return structures.unsorted(values).reshape(-1, *self.model.row_shape)
 
     def vjp(self, inputs: Arrays, cotangent: NDArray[Any], wanted: Sequence[int]) -> list[Floats]:
-        if not _all_finite([cotangent]):
+        if not self._all_finite([cotangent]):
             results = self.vjp(inputs, _zeroed(cotangent), wanted)
             return self._spoilt(inputs, [(POSITIONS, cotangent)], results, wanted)
         with self.model.lock:
@@ -140,8 +142,8 @@ class Atomistic:
         return self._by_input(adjoints, inputs, structures, wanted)
 
     def jvp(self, inputs: Arrays, tangents: ByInput) -> Floats:
-        tangents = _nonzero(tangents)
-        if not _all_finite(tangents.values()):
+        tangents = self._nonzero(tangents)
+        if not self._all_finite(tangents.values()):
             result = self.jvp(inputs, {i: _zeroed(x) for i, x in tangents.items()})
             return self._spoilt(inputs, tangents.items(), [result], [POSITIONS])[0]
         with self.model.lock:
@@ -156,8 +158,8 @@ class Atomistic:
     def vjp_tangent(
         self, inputs: Arrays, cotangent: NDArray[Any], tangents: ByInput, wanted: Sequence[int]
     ) -> list[Floats]:
-        tangents = _nonzero(tangents)
-        if not _all_finite([cotangent, *tangents.values()]):
+        tangents = self._nonzero(tangents)
+        if not self._all_finite([cotangent, *tangents.values()]):
             mended = {i: _zeroed(x) for i, x in tangents.items()}
             change, *results = self.vjp_tangent(inputs, _zeroed(cotangent), mended, wanted)
             given = [(POSITIONS, cotangent), *tangents.items()]
@@ -202,7 +204,20 @@ class Atomistic:
     def _bound(self, inputs: Arrays, varied: Iterable[int]) -> tuple[Runnable, Structures]:
         changes = dict(zip(self.names, inputs[FIRST_PARAMETER:], strict=True))
         kernel = self.model.kernel(changes, self.names if _has_parameters(varied) else ())
-        return kernel, self.model.kept.find(kernel, inputs[:FIRST_PARAMETER])
+        return kernel, self._find(kernel, inputs[:FIRST_PARAMETER])
+
+    def _find(self, kernel: Runnable, inputs: Arrays) -> Structures:
+        return self.model.kept.find(kernel, inputs)
+
+    def _all_finite(self, arrays: Iterable[NDArray[Any]]) -> bool:
+        return all(np.isfinite(array).all() for array in arrays)
+
+    def _doubles(self, array: NDArray[Any]) -> Floats:
+        return np.asarray(array, float, order="C")
+
+    def _nonzero(self, tangents: ByInput) -> ByInput:
+        """Frameworks fill in zeros for gradients that the loss doesn't use, and each kind costs a compile."""
+        return {i: self._doubles(tangent) for i, tangent in tangents.items() if tangent.any()}
 
     def _cached(self, method: str, kernel: Runnable, structures: Structures) -> Any:
         if structures.cache.get("parameters") is not self.model.current:
@@ -212,10 +227,10 @@ class Atomistic:
         return structures.cache[method]
 
     def _rows(self, cotangent: NDArray[Any], kernel: Runnable, structures: Structures) -> Floats:
-        return structures.sorted(np.ascontiguousarray(cotangent.reshape(-1, kernel.outputs), float))
+        return structures.sorted(self._doubles(cotangent.reshape(-1, kernel.outputs)))
 
     def _direction(self, tangents: ByInput, kernel: Runnable, structures: Structures) -> Tangents:
-        positions = structures.sorted(tangents.get(POSITIONS, np.zeros((structures.neighbors.atoms, 3))))
+        positions = structures.sorted(tangents[POSITIONS]) if POSITIONS in tangents else structures.at_rest()
         strain = parameters = None
         if CELL in tangents:
             strain = structures.strain_for(tangents[CELL])
@@ -239,15 +254,6 @@ class Atomistic:
         return [found[i] if i in found else np.zeros(inputs[i].shape) for i in wanted]
 
 
-def _nonzero(tangents: ByInput) -> ByInput:
-    """Frameworks fill in zeros for gradients that the loss doesn't use, and each kind costs a compile."""
-    return {i: np.asarray(tangent, float) for i, tangent in tangents.items() if tangent.any()}
-
-
-def _all_finite(arrays: Iterable[NDArray[Any]]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)
-
-
 def _zeroed(array: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isfinite(array), array, 0.0)
 
@@ -257,11 +263,11 @@ def _has_parameters(positions: Iterable[int]) -> bool:
 
 
 def _without_cross_terms(
-    adjoints: Adjoints, gradient: Floats, direction: Tangents, structures: Structures
+    adjoints: Adjoints, gradient: Floats, direction: Any, structures: Structures
 ) -> Adjoints:
     """x @ (1 + ε) has a curvature of its own, which the runtime's Hessian includes and ours must not."""
     positions = adjoints.positions
     if direction.strain is not None:
-        positions = positions - structures.strained(np.swapaxes(direction.strain, 1, 2), gradient)
-    strain = adjoints.strain - structures.outer(np.asarray(direction.positions), gradient)
+        positions = positions - structures.strained(direction.strain.swapaxes(1, 2), gradient)
+    strain = adjoints.strain - structures.outer(direction.positions, gradient)
     return Adjoints(positions, strain, adjoints.parameters)

@@ -8,8 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from libdescriptor.bindings.atomistic import Atomistic
 from libdescriptor.bindings.derivatives import Call, Derivative, sparse
 from libdescriptor.bindings.functions import Function, check_real, framework
 from libdescriptor.errors import InputError, NotDifferentiableError
@@ -62,10 +61,16 @@ def derivative(
     if torch._C._is_fwd_grad_enabled() and forward_ad._current_level >= 0:
         raise NotDifferentiableError("a compiled graph drops tangents: put forward mode inside it instead")
     models = _outputs(handle, wanted, moved, tensors)
-    arrays = [tensor.numpy(force=True) for tensor in tensors]
-    results = Derivative(tuple(wanted), tuple(moved)).evaluate(_find(handle).function, arrays)
+    function, operation, results = _find(handle).function, Derivative(tuple(wanted), tuple(moved)), None
+    if isinstance(function, Atomistic) and function.model.device != "cpu":
+        from libdescriptor.bindings.torch_device import evaluate_in_place
+
+        results = evaluate_in_place(function, operation, tensors)
+    if results is None:
+        results = operation.evaluate(function, [tensor.numpy(force=True) for tensor in tensors])
     return [
-        torch.as_tensor(np.reshape(result, model.shape), dtype=model.dtype, device=model.device).contiguous()
+        # Autograd forbids edits to a result that is a view.
+        torch.as_tensor(result, dtype=model.dtype, device=model.device).reshape(model.shape).contiguous().data
         for result, model in zip(results, models, strict=True)
     ]
 

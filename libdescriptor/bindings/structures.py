@@ -22,6 +22,12 @@ from libdescriptor.support.arrays import Floats, floats, integers
 KEPT_ATOMS = 200_000
 
 
+def cells_for(cell: Any, is_batch: bool) -> Floats:
+    if is_batch:
+        return floats(cell, "with batch=, the cell", None, 3, 3)
+    return floats(cell[0] if cell.shape == (1, 3, 3) else cell, "without batch=, the cell", 3, 3)[None]
+
+
 class Structures:
     """From positions, numbers, cell, pbc and batch. A `batch` with no axis stands for one structure.
 
@@ -32,13 +38,8 @@ class Structures:
         positions, numbers, cell, pbc, batch = (np.array(array) for array in inputs)
         positions = floats(positions, "positions", None, 3)
         numbers = integers(numbers, "numbers", len(positions))
-        if batch.ndim:
-            cells = floats(cell, "with batch=, the cell", None, 3, 3)
-            batch = integers(batch, "batch", len(positions))
-        else:
-            cell = cell[0] if cell.shape == (1, 3, 3) else cell
-            cells = floats(cell, "without batch=, the cell", 3, 3)[None]
-            batch = np.zeros(len(positions), int)
+        cells = cells_for(cell, bool(batch.ndim))
+        batch = integers(batch, "batch", len(positions)) if batch.ndim else np.zeros(len(positions), int)
         if (outside := batch[(batch < 0) | (batch >= len(cells))]).size:
             raise InputError(f"batch holds {outside[0]}, but there are {len(cells)} cells")
         self._order = np.argsort(batch, kind="stable") if (np.diff(batch) < 0).any() else None
@@ -55,6 +56,10 @@ class Structures:
 
     def unsorted(self, rows: Floats) -> Floats:
         return rows if self._order is None else rows[np.argsort(self._order)]
+
+    def at_rest(self) -> Floats:
+        """A tangent of the positions that is zero."""
+        return np.zeros_like(self._positions)
 
     def owners(self) -> Any:
         """The structure of each atom, in the framework's order."""

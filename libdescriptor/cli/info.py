@@ -12,9 +12,12 @@ from pathlib import Path
 
 import libdescriptor
 from libdescriptor.cli import COMMANDS
+from libdescriptor.compiler.backend import nvidia
 from libdescriptor.compiler.backend.target import host_target
 from libdescriptor.compiler.cache import cache_folder
+from libdescriptor.engine.device.cuda import count_gpus, describe_gpu
 from libdescriptor.engine.neighbors import thread_count
+from libdescriptor.errors import Error
 
 
 def main(arguments: list[str]) -> int:
@@ -29,6 +32,7 @@ def main(arguments: list[str]) -> int:
         "target": target.name,
         "lane width": f"{target.width} doubles",
         "threads": thread_count(None),
+        **_devices(),
         "cache": _cache(),
         **{name: value for name, value in sorted(os.environ.items()) if name.startswith("LIBDESCRIPTOR_")},
     }
@@ -57,6 +61,16 @@ def _processor() -> str:
         if model := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return f"{model[1]} ({platform.machine()})"
     return platform.machine()
+
+
+def _devices() -> dict[str, str]:
+    try:
+        gpus = {f"cuda:{index}": describe_gpu(index) for index in range(count_gpus())}
+        rows = gpus
+    except (Error, RuntimeError) as error:
+        gpus, rows = {}, {"cuda": "none: " + " ".join(str(error).split())}
+    ptxas = str(nvidia.ptxas() or "not installed")
+    return {"devices": ", ".join(["cpu", "emulated", *gpus]), **rows, "ptxas": ptxas}
 
 
 def _cache() -> str:

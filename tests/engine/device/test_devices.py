@@ -2,12 +2,14 @@
 
 import ctypes
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import libdescriptor as ld
+from libdescriptor.cli import main
 from libdescriptor.compiler.backend import nvidia
 from libdescriptor.compiler.kernels.device_code import compile_threads
 from libdescriptor.engine.device import cuda, opening
@@ -173,6 +175,46 @@ def test_a_launch_fits_the_kernels_parameters(cupy, monkeypatch):
     assert cupy.images[1].count(b".param .") >= 5 and b".version 7.8" in cupy.images[1]
 
 
+@pytest.mark.parametrize("release", [13, 14])
+def test_work_joins_another_librarys_stream(cupy, release):
+    streams, used = [0], []
+
+    @contextmanager
+    def joined(pointer, *_):
+        streams.append(pointer)
+        yield
+        streams.pop()
+
+    if release == 14:
+        cupy.cuda.Stream = SimpleNamespace(from_external=lambda x: joined(x.__cuda_stream__()[1]))
+    else:
+        cupy.cuda.Stream, cupy.cuda.ExternalStream = object, joined
+    cupy.cuda.get_current_stream = lambda: SimpleNamespace(ptr=streams[-1])
+    cupy.cuda.runtime.memsetAsync = lambda to, value, size, stream: used.append((to, stream))
+    gpu = open_device("cuda")
+    theirs = gpu.empty(1)
+    with gpu.working_for(77, lambda shape, dtype: theirs):
+        gpu.zeros(1)
+    ours = gpu.zeros(1)
+    assert used == [(theirs.address, 77), (ours.address, 0)] and ours is not theirs
+
+
+def test_info_lists_the_devices(cupy, capsys):
+    properties = {"name": b"A GPU", "major": 9, "minor": 0, "totalGlobalMem": 80 << 30}
+    cupy.cuda.runtime.getDeviceProperties = lambda index: properties | {"major": 9 - 3 * index}
+    main(["info"])
+    cupy.cuda.runtime.getDeviceCount = failing(35)
+    main(["info"])
+    lines = [" ".join(x.split()) for x in capsys.readouterr().out.splitlines() if x.startswith(("dev", "cu"))]
+    assert lines == [
+        "devices cpu, emulated, cuda:0, cuda:1",
+        "cuda:0 A GPU, 80 GiB, sm_90",
+        "cuda:1 A GPU, 80 GiB, sm_60, which is too old",
+        "devices cpu, emulated",
+        'cuda none: device="cuda" found no NVIDIA driver. Use device="cpu" on this machine',
+    ]
+
+
 @pytest.mark.slow
 def test_the_real_cupy_has_what_we_call():
     real = pytest.importorskip("cupy")
@@ -180,7 +222,7 @@ def test_the_real_cupy_has_what_we_call():
         assert hasattr(real.cuda.runtime, name)
     assert real.cuda.driver.CUDADriverError and real.cuda.get_current_stream and real.cuda.Stream.synchronize
     assert real.cuda.Module.load and real.cuda.Module.get_function and real.cuda.MemoryPool.free_bytes
-    assert real.cuda.MemoryPool.free_all_blocks
+    assert real.cuda.MemoryPool.free_all_blocks and real.cuda.runtime.getDeviceProperties
     assert real.cuda.Device.mem_info and real.cuda.Device.compute_capability
     assert issubclass(real.cuda.memory.OutOfMemoryError, MemoryError)
     if not real.cuda.runtime.driverGetVersion():
