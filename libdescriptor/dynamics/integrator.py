@@ -24,6 +24,7 @@ from libdescriptor.support.arrays import Floats
 from libdescriptor.support.methods import inherits
 
 _SECONDS_AT_A_TIME = 0.25  # Between two looks at the progress. Where they fall changes no result.
+_SECONDS_ON_A_DEVICE = 2.0  # There each look costs a copy of all the atoms.
 _UNWATCHED = contextlib.nullcontext()
 _ATOMS_METHODS = ("get_forces", "get_stress", "set_positions", "set_momenta")
 
@@ -51,7 +52,7 @@ class Integrator(MolecularDynamics):
                 before, start = self.nsteps, time.perf_counter()
                 self._advance(min(self._at_a_time, self._steps_unobserved()))
                 pace = (self.nsteps - before) / (time.perf_counter() - start + 1e-9)
-                self._at_a_time = math.ceil(pace * _SECONDS_AT_A_TIME)
+                self._at_a_time = math.ceil(pace * self._seconds_at_a_time())
                 progress.update()
                 self._observe()
         return bool(self.nsteps == self.max_steps)
@@ -82,6 +83,11 @@ class Integrator(MolecularDynamics):
         next(super().irun(steps))
         if self.nsteps == 0 and ase.__version__.startswith("3.22."):  # It yields before its observers.
             self._observe()
+
+    def _seconds_at_a_time(self) -> float:
+        calc = getattr(self.atoms, "calc", None)
+        is_on_device = isinstance(calc, ModelCalculator) and calc.device != "cpu"
+        return _SECONDS_ON_A_DEVICE if is_on_device else _SECONDS_AT_A_TIME
 
     def _observe(self) -> None:
         self.log()

@@ -50,6 +50,7 @@ def test_a_large_structure_forgets_old_steps_and_stays_on_the_device(device, cop
     assert end.info["converged"] and end.info["relax_steps"] > 20 and counts[0] == counts[1]
 
 
+@pytest.mark.slow
 def test_rough_starts_reach_a_minimum(device, monkeypatch):
     """Their searches reject steps, and meet ground that curves down."""
     monkeypatch.setattr(open_device(device), "workspace", 1 << 20)

@@ -115,6 +115,7 @@ def test_ctrl_c_at_any_launch_leaves_the_last_whole_step(device, name, monkeypat
     assert ours.nsteps > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
