@@ -57,7 +57,7 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     is_old = files is not None and not options.restart and _is_of_version_1(files.checkpoint)
     if is_old:  # Such a fit had no free atoms, no embedding and other lengths, and goes on so.
         options.e0 = options.e0 or ["none"]
-        if options.descriptor == "cluster" and options.embedding is None:
+        if str(options.descriptor).lower() == "cluster" and options.embedding is None:
             options.embedding = 0
     given = None if options.e0 == ["none"] else free_atoms.parse(options.e0 or ())
     frames, test = train_data.read(options, say, ask)
@@ -72,7 +72,10 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
     size = memory.estimate(descriptors[0], [*frames, *test], options.hidden, options.members, threads)
     with room_for(size.total, "this fit", size.advice):
         fitting.check_units(options, settings, frames, test)
-        free, summary = ({}, "") if given is None else free_atoms.free_atoms(frames, survey.species, given)
+        reach = descriptors[0].reach
+        free, summary = (
+            ({}, "") if given is None else free_atoms.free_atoms(frames, survey.species, given, reach)
+        )
         if free:
             say(f"Free atoms: {summary}")
         say(f"Descriptor: {repr(descriptors[0])[1:-1]}. Compiling takes a moment on first use.")
@@ -83,13 +86,15 @@ def run(options: argparse.Namespace, ask: Ask | None) -> Outcome:
             members, own = [], threads if len(seeds) == 1 else 1
             for descriptor, seed in zip(descriptors, seeds, strict=True):
                 model = first_guess(descriptor, fitted, survey, options.hidden, seed, free, threads=own)
-                anchors = Anchors(fitted, free, descriptor.reach, seed)
+                anchors = Anchors(fitted, free, reach, seed)
                 members.append(Training(model, fitted, validation, settings._replace(seed=seed), anchors))
             ensemble = Ensemble(members, threads)
             if files is None:
                 fitting.run(ensemble, settings.epochs, None, options.quiet)
             else:
-                identity = _identity(options, settings, descriptors[0]) | {"--e0": given}
+                identity = _identity(options, settings, descriptors[0])
+                if given is not None or not is_old:  # Its absence marks the next checkpoint as old too.
+                    identity["--e0"] = given
                 checkpoint = Checkpoint(files.checkpoint, frames, identity)
 
                 def write(path: Path) -> None:

@@ -21,8 +21,9 @@ from libdescriptor.calculators.neural import NeuralPotential
 from libdescriptor.cli import fitting, models, outputs, train_data, train_options
 from libdescriptor.errors import Error, InputError
 from libdescriptor.formats import detect
+from libdescriptor.support.memory import room_for
 from libdescriptor.support.output import OutputError, check_writable, checked_path
-from libdescriptor.training import report
+from libdescriptor.training import memory, report
 from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.checkpoint import Checkpoint
 from libdescriptor.training.names import Ask
@@ -52,7 +53,9 @@ def run(options: argparse.Namespace, ask: Ask | None, say: Callable[[str], None]
     parts = {name: x for name, x in (("Training", fitted), ("Validation", validation), ("Test", test)) if x}
 
     say(f"Going on from the {type(calc).__name__}. Compiling takes a moment on first use.")
-    with threadpool_limits(1, "blas"):
+    size = memory.estimate_of_tuning(calc.to_model(), [*frames, *test])
+    with room_for(size.total, "this fit", size.advice), threadpool_limits(1, "blas"):
+        say(f"Memory: about {size.total / 2**30:.1f} GiB")
         tuning, last = Tuning(calc, fitted, validation, settings), list(parts)[-1]
         before = {f"{last}, at the start": report.compare(tuning.best_model().to_model(), parts[last])}
         if files is None:

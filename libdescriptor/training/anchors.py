@@ -23,9 +23,11 @@ from libdescriptor.training.free_atoms import COHESIVE
 from libdescriptor.training.pair_model import PAIR_CUTOFF, pairs_of
 
 _WEIGHT = 0.01  # Of an anchor's energy, for each of its atoms.
-_SOURCES, _FRAGMENTS, _SQUEEZED_FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 2, 16
+SOURCES, _FRAGMENTS, _SQUEEZED_FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 2, 16
 # About so many atoms, for each source, are in its stretched or cleft copies, and in its squeezed ones.
 _ATOMS_IN_WHOLES, _ATOMS_SQUEEZED = 150, 40
+LARGEST_MOLECULE = 96  # That is searched for holes.
+_ATOMS_IN_LARGER = 5000  # Larger ones only show what the data covers, and their pairs take much memory.
 _MOST_NEIGHBORS = 800  # In a squeezed frame.
 # Of a bond's energy and of its share in an atom's binding, by relative length. Most elements are near these.
 _STIFFNESS, _DECAY = 4.9, 4.6
@@ -42,14 +44,18 @@ class Anchors:
         self._alone = {z: Frame(Atoms([z]), x, None, None, "a free atom") for z, x in energies.items()}
         usable = [x for x in frames if x.energy is not None and set(x.atoms.numbers) <= energies.keys()]
         generator = np.random.default_rng([seed, 4])
-        sources = (Bonds(usable[k], energies) for k in generator.permutation(len(usable))[:_SOURCES])
+        sources = (Bonds(_unboxed(usable[k]), energies) for k in generator.permutation(len(usable))[:SOURCES])
         made: list[Frame] = []
         squeezed: list[tuple[float, Frame]] = []
-        self.molecules: list[Bonds] = []  # The sources that have no cell.
+        self.molecules: list[Bonds] = []  # Sources that aren't periodic.
+        larger = 0
         for source in filter(Bonds.is_bound, sources):
             made += source.loosened(generator)
             squeezed += source.squeezed(reach, generator)
-            self.molecules += [] if source.frame.atoms.pbc.any() else [source]
+            if not (atoms := source.frame.atoms).pbc.any():
+                larger += len(atoms) * (len(atoms) > LARGEST_MOLECULE)
+                if len(atoms) <= LARGEST_MOLECULE or larger <= _ATOMS_IN_LARGER:
+                    self.molecules.append(source)
         # To squeeze what is further apart than usual may well lower its energy.
         usual = np.median([gap for gap, _ in squeezed] or [0.0])
         made += [frame for gap, frame in squeezed if gap < 1.05 * usual]
@@ -147,6 +153,20 @@ class Bonds:
         binding = self.binding[members]
         leeway = _LEEWAY * float(binding @ np.abs(shares * (1 - shares)))
         return self.made(atoms, float(self._free[members].sum() - binding @ shares), (leeway, leeway))
+
+
+def _unboxed(frame: Frame) -> Frame:
+    """A molecule in a periodic box, clear of its images, is made whole and loses the box."""
+    if not frame.atoms.pbc.any():
+        return frame
+    i, j, vectors, *_ = pairs_of(frame.atoms)
+    places, is_placed = frame.atoms.positions.copy(), np.arange(len(frame.atoms)) == 0
+    while (onward := is_placed[i] & ~is_placed[j]).any():
+        places[j[onward]] = places[i[onward]] + vectors[onward]
+        is_placed[j[onward]] = True
+    if not (is_placed.all() and np.allclose(places[j] - places[i], vectors, atol=1e-6)):
+        return frame
+    return frame._replace(atoms=Atoms(frame.atoms.numbers, places), stress=None)
 
 
 def _scaled(atoms: Atoms, factor: float) -> Atoms:

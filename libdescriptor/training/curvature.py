@@ -16,13 +16,15 @@ _MOST_SAMPLES, _FEWEST_SAMPLES, _MOST_NUMBERS = 1000, 50, 20_000_000
 _LEAST_DAMPING = 1e-6
 
 
+def sample_count(parameters: int) -> int:
+    return int(np.clip(min(3 * parameters, _MOST_NUMBERS // parameters), _FEWEST_SAMPLES, _MOST_SAMPLES))
+
+
 class InverseCurvature:
     """Of the parameters at these `places`. `firmness` is added to the diagonal."""
 
     def __init__(self, residuals: Residuals, places: NDArray[np.intp], firmness: Floats, seed: int) -> None:
-        count = int(
-            np.clip(min(3 * len(places), _MOST_NUMBERS // len(places)), _FEWEST_SAMPLES, _MOST_SAMPLES)
-        )
+        count = sample_count(len(places))
         generator, frames = np.random.default_rng([seed, 4]), len(residuals.frames)
         rows = np.empty((count, len(places)))
         for row, index in zip(rows, np.resize(generator.permutation(frames), count), strict=True):

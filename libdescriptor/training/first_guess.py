@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols, covalent_radii
 from scipy.special import expit
 
@@ -103,7 +104,8 @@ def first_guess(
             width = size
         last = ("linear", generator.normal(0, 0.1 * width**-0.5, (1, width)), [0.0])
         if element in free:
-            _raise_free_atom(layers, last[1][0], COHESIVE[atomic_numbers[element]] / unit)
+            alone = descriptor.compute(Atoms([element]))[0]
+            _raise_free_atom(layers, last[1][0], alone, COHESIVE[atomic_numbers[element]] / unit)
         networks[element] = [*layers, last, ("scale", [unit], [bound.get(element, 0.0)])]
     # The repulsion begins where the data ends. Any further out, the network would have to undo some of it.
     closest = survey.closest(descriptor)
@@ -123,13 +125,13 @@ def first_guess(
     return model
 
 
-def _raise_free_atom(layers: Sequence[Any], last: Floats, height: float) -> None:
+def _raise_free_atom(layers: Sequence[Any], last: Floats, alone: Floats, height: float) -> None:
     """Start with the free atom so far above a typical one, or a short fit would spend itself on that.
 
     The first neuron is made to fire only as the neighbours vanish, and `last` weighs what then changes.
     """
-    empty = layers[0][2]  # The standardised descriptor of no neighbours.
-    if not empty.any():
+    empty = layers[0][1] * alone + layers[0][2]  # The standardised descriptor of no neighbours.
+    if np.abs(empty).max() < 1e-6:
         return
     values = np.stack([empty, np.zeros_like(empty)])
     for index, (_, weight, bias) in enumerate(layers[1::2]):

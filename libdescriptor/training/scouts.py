@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from libdescriptor.engine.model import Model
 from libdescriptor.support.arrays import Floats
-from libdescriptor.training.anchors import Bonds
+from libdescriptor.training.anchors import LARGEST_MOLECULE, Bonds
 from libdescriptor.training.frames import Frame
 
-_STEPS_PER_SEARCH, _ATOMS_PER_SEARCH = 80, 96
+_STEPS_PER_SEARCH, _ATOMS_PER_SEARCH = 80, LARGEST_MOLECULE
 _KEPT, _PER_STEP = 200, 2  # Finds that are remembered, and that join a batch.
 # A search cools its molecules, heats them, and cools them again. Atoms have one mass, so steps can be long.
 _COOLING, _HEATING, _STEPS_PER_LOOK = 20, 90, 5

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libdescriptor.calculators.neural import NeuralPotential
+from libdescriptor.engine.neighbors import MAX_NEIGHBORS
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.anchors import Anchors
 from libdescriptor.training.blocks import common_blocks, is_shared, own_blocks, trained_names
@@ -66,6 +67,10 @@ class Training:
         self._anchors, self._scouts = anchors, Scouts(anchors.molecules, settings.seed)
         descriptor = model.descriptor
         self._model = model.fitting_model(trained_names(descriptor))
+        if self._model.max_neighbors < MAX_NEIGHBORS:  # The user's limit is not for made-up frames.
+            for _ in predictions(self._model, [*frames, *validation]):
+                pass
+            self._model.max_neighbors = MAX_NEIGHBORS
         self._typical_size = float(np.mean([len(frame.atoms) for frame in frames]))
         self._places, common = np.zeros((1, 0), int), list[Block]()
         if is_shared(descriptor):

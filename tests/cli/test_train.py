@@ -18,6 +18,7 @@ import libdescriptor as ld
 from libdescriptor import ClusterExpansion, InputError, NeuralPotential
 from libdescriptor.cli import fitting, main, train, train_options
 from libdescriptor.support import memory
+from libdescriptor.training import scouts
 from libdescriptor.training.first_guess import Survey, first_guess
 from libdescriptor.training.frame_weights import FrameWeights
 from libdescriptor.training.frames import read_labelled
@@ -300,10 +301,43 @@ def test_a_killed_run_has_saved_its_work(monkeypatch, capsys, trusting):
     assert fit("--restart", epochs=1) == 0
 
 
-def test_a_checkpoint_of_version_1_resumes(capsys, no_plot):
+def test_a_checkpoint_of_version_1_resumes_more_than_once(monkeypatch, capsys, trusting):
     Path("model.checkpoint.npz").write_bytes((DATA / "checkpoint-v1.npz").read_bytes())
-    assert fit("--resume", data=DATA / "alloys.xyz") == 0
+    interrupt_at(monkeypatch, 3, lambda: signal.raise_signal(signal.SIGTERM))
+    assert fit("--resume", data=DATA / "alloys.xyz") == 128 + signal.SIGTERM
     assert "after 1 epochs" in capsys.readouterr().out
+    assert fit("--resume", data=DATA / "alloys.xyz") == 0
+
+
+def test_a_fit_of_molecules_resumes_with_the_holes_that_it_found(monkeypatch, trusting):
+    frames = [Atoms("CuAu", [[0, 0, 0], [0, 0, r]], calculator=EMT()) for r in (2.2, 2.3)]
+    for atoms in frames:
+        atoms.get_forces()
+    ase.io.write("train.xyz", frames)
+    monkeypatch.setattr(scouts, "_STEPS_PER_SEARCH", 5)
+    assert fit("-q", output="whole.npz", epochs=11) == 0
+    interrupt_at(monkeypatch, 15, lambda: signal.raise_signal(signal.SIGTERM))
+    assert fit("-q", epochs=11) == 128 + signal.SIGTERM
+    with np.load("model.checkpoint.npz") as state:
+        assert state["0.scouts.found"] > 0
+    assert fit("-q", "--threads", "2", epochs=11) == 0
+    assert weights("model.npz") == weights("whole.npz")
+
+
+def test_a_limit_on_neighbours_is_for_the_data_alone(capsys, trusting):
+    assert fit("-q", "--max-neighbors", "50", data="test.xyz") == 0
+    assert fit("-q", "--max-neighbors", "20", data="test.xyz") == 1
+    assert "too many neighbours" in capsys.readouterr().err
+
+
+def test_a_free_atom_starts_at_its_height_where_its_descriptor_is_not_zero():
+    frames = [x._replace(energy=None) for x in read_labelled("test.xyz", {})[0]]
+    options = train_options.parse("a -o b --descriptor soap --n-max 3 --l-max 2".split())
+    descriptor = train_options.descriptor(options, survey := Survey(frames), 0)
+    networks = first_guess(descriptor, frames, survey, [9], 0, {"Cu": 1.0, "Au": 2.0}).networks
+    assert descriptor.compute(Atoms("Cu")).any()
+    # The height is from a typical atom, whose first neuron isn't quite silent.
+    assert np.sum(by_numpy(descriptor, networks, Atoms("Cu"))) == pytest.approx(1.0, abs=0.1)
 
 
 def test_free_atoms_can_be_given_or_left_loose(capsys, trusting):

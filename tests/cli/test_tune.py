@@ -8,6 +8,7 @@ import pytest
 
 import libdescriptor as ld
 from libdescriptor.cli import main
+from libdescriptor.support import memory
 from libdescriptor.training import report
 from libdescriptor.training.tuning import Tuning
 from tests.calculators import expansions, networks
@@ -64,6 +65,12 @@ def at_epoch(monkeypatch, epoch, action):
         advance(self, pause)
 
     monkeypatch.setattr(Tuning, "advance", disturbed)
+
+
+def test_tuning_that_is_too_large_for_the_memory_never_starts(mtp, monkeypatch, capsys):
+    monkeypatch.setattr(memory, "_limit", lambda: 100 << 20)
+    assert tune() == 1
+    assert "this fit would take about 0.4 GiB" in capsys.readouterr().err
 
 
 def test_a_model_learns_other_labels_with_other_zeros(mtp, capsys):

@@ -61,6 +61,37 @@ def test_a_free_atom_below_its_crystal_is_refused():
         free_atoms([frame(bulk("Cu"), 0.0)], ["Cu"], {"Cu": -3.5})
 
 
+def test_free_atoms_on_another_scale_than_the_labels_are_refused():
+    with pytest.raises(InputError, match="693 eV an atom above the frames"):
+        free_atoms([frame(molecule("H2O"), -2080.0)], ["H", "O"], {"H": 0.0, "O": 0.0})
+
+
+def test_the_end_of_a_scan_of_volumes_yields_to_a_lone_atom():
+    scan = [frame(bulk("Cs", "sc", a=a), energy) for a, energy in ((5.0, -0.8), (6.5, -0.5), (8.0, -0.2))]
+    assert free_atoms([*scan, frame(Atoms("Cs"), 0.0)], ["Cs"], {}).energies == {"Cs": 0.0}
+    assert free_atoms(scan, ["Cs"], {}).energies == {"Cs": -0.2}
+
+
+@pytest.mark.parametrize("box", [{}, {"cell": [15] * 3, "pbc": True}])
+def test_a_dimer_beyond_the_cutoff_gives_the_free_atoms(box):
+    scan = [frame(Atoms("Si2", [(0, 0, 0), (0, 0, r)], **box), x) for r, x in ((2.2, -5.0), (5.5, -1.6))]
+    found = free_atoms(scan, ["Si"], {}, 5.0)
+    assert found.energies == {"Si": pytest.approx(-0.8)} and "further apart" in found.summary
+    assert "estimated" in free_atoms(scan, ["Si"], {}, 6.0).summary
+    assert free_atoms(scan, ["Si"], {"Si": -1.0}, 5.0).energies == {"Si": -1.0}
+
+
+def test_a_dopant_is_not_blamed_for_its_hosts_cohesive_energy():
+    """Without spin, DFT binds silicon by 5.4 eV, and the table by 4.63."""
+    host = bulk("Si", cubic=True).repeat(2)
+    doped = host.copy()
+    doped.symbols[0] = "Ge"
+    frames = [frame(host, -5.4 * 64), frame(doped, -5.4 * 63 - 4.6)]
+    with pytest.warns(UserWarning, match="no frame has 5% of Ge"):
+        found = free_atoms(frames, ["Si", "Ge"], {"Si": 0.0})
+    assert found.energies == pytest.approx({"Si": 0.0, "Ge": -4.6 + 3.85})
+
+
 def made_from(frames, free, count):
     anchors = Anchors(frames, free, 5.0, 0)
     return [anchors.beside(frames[:1], step)[-1] for step in range(count)]

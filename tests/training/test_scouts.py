@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import bulk
+from ase.build import bulk, molecule
 
 import libdescriptor as ld
 from libdescriptor.training.anchors import Anchors
@@ -49,6 +49,23 @@ def test_a_sound_model_is_left_alone():
 
 def test_what_the_data_covers_is_left_to_it():
     assert finds(3.0, np.arange(1.2, 2.4, 0.05))[1] == []
+
+
+def molecules_of(structures):
+    frames = [Frame(atoms, -4.0 * len(atoms), None, None, "a frame") for atoms in structures]
+    return [x.frame.atoms for x in Anchors(frames, {"C": 0.0, "H": 0.0}, 5.0, 0).molecules]
+
+
+def test_a_molecule_in_a_box_is_searched_unless_it_feels_its_images():
+    whole = molecule("C6H6")
+    roomy, tight = (Atoms(whole.numbers, whole.positions % x, cell=[x] * 3, pbc=True) for x in (12, 9))
+    (found,) = molecules_of([roomy, tight])
+    np.testing.assert_allclose(found.get_all_distances(), whole.get_all_distances(), atol=1e-12)
+
+
+def test_few_large_molecules_are_kept():
+    chain = Atoms("C2000", np.arange(2000)[:, None] * [1.3, 0, 0])
+    assert sorted(map(len, molecules_of([chain] * 4 + [molecule("CH4")]))) == [5, 2000, 2000]
 
 
 def test_a_crystal_has_no_scouts():
