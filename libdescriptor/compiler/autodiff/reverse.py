@@ -76,6 +76,7 @@ def reverse(
         postpone_last_stores(body, backward, activity.pointers)
     sweeps = Sweeps(activity.pointers, adjoint.extra, unwanted, roomy=strict)
     sweeps.steps = Steps(activity) if strict and not adjoint.threads.keeps_tapes else None
+    sweeps.narrowed = bool(kernel and kernel.is_mixed)
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)

@@ -97,6 +97,7 @@ class Sweeps:
         self.extra = extra
         self.roomy = roomy
         self.steps: Steps | None = None
+        self.narrowed = False
         self.decisions: list[Decision] = []
         body = pointers.root.body
         read: set[Region] = set()
@@ -148,7 +149,9 @@ class Sweeps:
         if self.steps:
             self.steps.mark_loops(forward, backward)
         is_root = forward is self.pointers.root.body
-        tape = Tape(forward, backward, overwritten, self.extra, self.pointers, self.roomy, is_root)
+        tape = Tape(
+            forward, backward, overwritten, self.extra, self.pointers, self.roomy, is_root, self.narrowed
+        )
         self.decisions += tape.build()
 
     def _join(self, forward: Block, backward: Block) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.pointers import Pointers, Region
@@ -72,7 +72,8 @@ class Tape:
     """`backward`'s control ops name, as `mirror`, the ops of `forward` that they reverse.
 
     With `roomy`, the tape need not fit in the fastest cache, as a kernel's should. `runs_anyway` says that
-    `forward` is no replay, so that its loops cost nothing more if they fill a tape.
+    `forward` is no replay, so that its loops cost nothing more if they fill a tape. With `narrowed`, the two
+    sweeps may round differently, so a test is not made again where its outcome says which records exist.
     """
 
     def __init__(
@@ -84,8 +85,9 @@ class Tape:
         pointers: Pointers,
         roomy: bool,
         runs_anyway: bool,
+        narrowed: bool,
     ) -> None:
-        self.roomy, self.runs_anyway = roomy, runs_anyway
+        self.roomy, self.runs_anyway, self.narrowed = roomy, runs_anyway, narrowed
         self.forward, self.backward = forward, backward
         self.overwritten, self.extra, self.pointers = overwritten, extra, pointers
         self.mirrors = {op.attrs.pop("mirror"): op for op in backward.walk() if "mirror" in op.attrs}
@@ -138,7 +140,7 @@ class Tape:
     def _choose(self) -> tuple[list[Value], list[Value]]:
         def recipe(value: Value) -> tuple[int, list[Value]] | None:
             op = value.op
-            if op is None or not can_recompute(op, self.overwritten):
+            if op is None or value in verdicts or not can_recompute(op, self.overwritten):
                 return None
             cost = 0 if op in self.extra else recompute_cost(op)
             if op.name == "pow" and self.loop[self.home[value]] in nests and number(op.args[1]) in range(33):
@@ -158,6 +160,7 @@ class Tape:
 
         needed = [x for x in dict.fromkeys(operands(self.backward)) if x in self.home]
         taped: set[Op | None] = set()
+        verdicts: set[Value] = set()
         teams = (op.blocks[0] for op in self.forward.walk() if op.attrs.keys() & {"team", "rank"})
         in_teams = {block for body in teams for block in body.blocks()}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
@@ -170,7 +173,23 @@ class Tape:
             # Where a loop needs a record anyway, one more field doesn't change how the tape grows.
             taped = {self.loop[self.home[x]] for x in stored}
             stored, recomputed = cheapest_cut(needed, recipe, store_cost)
+        while self.narrowed and (risky := self._guards(stored, recomputed)):
+            verdicts |= risky
+            stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         return [x for x in self.home if x in stored], [x for x in self.home if x in recomputed]
+
+    def _guards(self, stored: Iterable[Value], recomputed: Iterable[Value]) -> set[Value]:
+        """The recomputed tests of floats that steer a loop with records, and don't just choose a float."""
+        recording: set[Op | None] = set()
+        for value in stored:
+            block = self.home[value]
+            while (loop := self.loop[block]) is not None:
+                recording.add(loop)
+                block = self.parent[loop.blocks[0]][1]
+        users = (op for op in self.forward.walk() if not (op.name == "select" and op.result.type.is_float))
+        steering = {x for op in users for x in op.args}
+        tests = (x for x in recomputed if x.op is not None and x.op.name == "fcmp")
+        return {x for x in tests if x in steering and self.loop[self.home[x]] in recording}
 
     def build(self) -> list[Decision]:
         stored, recomputed = self._choose()

@@ -74,6 +74,92 @@ def test_what_floats_cannot_hold_stays_double(trapped, name):
         assert_near(mixed[:, column], double[:, column])
 
 
+# Each finds the cube root of d, with a tolerance that no float meets.
+LOOPS = """
+#define STEP(x) (((x) * (x) * (x) - d) / (3 * (x) * (x)))
+static double plain(double d) {
+    double x = d, step;
+    do x -= step = STEP(x); while (std::fabs(step) > 1e-14);
+    return x;
+}
+static double breaks(double d) {
+    double x = d;
+    for (int k = 0; k < 200; ++k) { x -= STEP(x); if (std::fabs(STEP(x)) < 1e-14) return x; }
+    return -1;
+}
+static double counts(double d) {
+    double x = 1;
+    for (double t = d * 1e8; t < d * 1e8 + 9.5; t += 1) x -= STEP(x);
+    return x;
+}
+static double through_a_float(double d) {
+    double x = d;
+    for (int k = 0; k < 200; ++k) { x -= STEP(x); if (std::fabs(float(STEP(x))) < 1e-14f) return x; }
+    return -1;
+}
+static double bisects(double d) {
+    double low = 0, high = d;
+    for (int k = 0; k < 200; ++k) {
+        const double x = (low + high) / 2;
+        if (std::fabs(x * x * x - d) < 1e-12) return x + d;
+        (std::log(x) < std::log(d) / 3 ? low : high) = x;
+    }
+    return -1;
+}
+static double flags(double d, int n) {
+    double x[n];
+    char done[n];
+    for (int k = 0; k < n; ++k) x[k] = d + k;
+    for (int turn = 0; turn < 200; ++turn) {
+        for (int k = 0; k < n; ++k) x[k] -= STEP(x[k]), done[k] = std::fabs(STEP(x[k])) < 1e-14;
+        int count = 0;
+        for (int k = 0; k < n; ++k) count += done[k];
+        if (count == n) return x[0];
+    }
+    return -1;
+}
+static double in_the_output(double d, double* x, int n) {
+    for (int k = 0; k < 2; ++k) x[k] = d;
+    for (int turn = 0; turn < 200; ++turn) {
+        x[n % 2] -= STEP(x[n % 2]);
+        const double y = x[n * n % 4];
+        if (std::fabs(STEP(y)) < 1e-14) return y;
+    }
+    return -1;
+}
+"""
+
+
+def test_loops_meet_their_tolerances():
+    calls = [f"{name}(d)" for name in ("plain", "breaks", "counts", "through_a_float", "bisects")]
+    calls += ["flags(d, n)", "in_the_output(d, out + 7, n)"]
+    double, mixed = (x.values(surroundings()) for x in both(LOOPS + over_neighbours(*calls), outputs=9))
+    assert double.min() > 0
+    np.testing.assert_allclose(mixed, double, rtol=1e-5)
+
+
+def test_both_sweeps_take_the_same_branch():
+    """An index keeps the first one's test in 64 bits, and the second one has no use for the index."""
+    text = """ENERGY {
+        double e = 1;
+        for (int j = 0; j < 3 * n; j += 3)
+            for (int k = 0; k < 3 * n; k += 3) {
+                const double c = r[j] * r[k] + r[j + 1] * r[k + 1] + r[j + 2] * r[k + 2];
+                if (c < p[0] * p[0]) e += std::exp(std::sin(c)) * p[1 + int(std::exp(c / 7)) % 3];
+            }
+        return e * e;
+    }"""
+    rng = np.random.default_rng(0)
+    bonds = rng.normal(size=(512, 3))
+    bonds *= (2.3 * rng.uniform(1 - 2e-7, 1 + 2e-7, 512) / np.linalg.norm(bonds, axis=1))[:, None]
+    grid = 8.0 * np.indices((8, 8, 8)).reshape(3, -1).T
+    dimers = Neighbors(np.concatenate([grid, grid + bonds]), np.zeros(1024, int), np.zeros((3, 3)), False)
+    found = both(text, [2.3, 1, 1, 1, 1, 3.0])[1].forces(dimers)
+    is_inside = found.energies > 1
+    assert 0.3 < is_inside.mean() < 0.7
+    np.testing.assert_array_equal(found.forces.any(axis=1), is_inside)
+
+
 def test_an_offset_does_not_swamp_the_energy():
     text = """ENERGY {
         double sum = 0, last[2];

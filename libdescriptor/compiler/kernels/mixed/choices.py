@@ -16,6 +16,7 @@ from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.nodes import F64, Const, Op, Value, number
 from libdescriptor.compiler.ir.rewrite import definitions
 from libdescriptor.compiler.kernels.mixed.cells import Cell, moves_double
+from libdescriptor.compiler.kernels.mixed.endings import endings
 from libdescriptor.compiler.kernels.safety.unset import PATTERN
 
 Node = Value | Cell
@@ -60,7 +61,7 @@ class Choices:
             if kind in _SUMS and any(self._kinds.get(x) in ops.LOOPS for x in self._sources[node])
         )
         tests = [op for op in self._ops if op.name == "fcmp" and op.args[0].type == F64]
-        decisive = self._behind([*self._indices(), *self._fine_tests(tests), *self._endings()])
+        decisive = self._behind([*self._indices(), *self._fine_tests(tests), *endings(pointers, cells)])
         extreme = self._extreme()
         telling = decisive | extreme
         self.exact = {op for op in tests if any(x in telling or _is_unusual(x) for x in op.args)}
@@ -119,23 +120,6 @@ class Choices:
         tipped = _closure(filter(_is_hair, list(self._users)), onward)
         fine = (op for op in tests if all(map(self._is_steady, op.args)) or not tipped.isdisjoint(op.args))
         return [x for op in fine for x in op.args]
-
-    def _endings(self) -> list[Value]:
-        """What decides that a `while` loop ends. Floats might never meet its tolerance."""
-        chosen: dict[Node, list[Value]] = {
-            value: [*sources, *op.args[: op.name == "if"]]
-            for op in self._ops
-            if op.blocks
-            for value, sources in ops.merges(op)
-        }
-
-        def back(node: Node) -> list[Value]:
-            if isinstance(node, Cell) or node.type.is_float:
-                return []
-            return chosen.get(node) or (node.op.args if node.op and node.op.name in ops.PURE else [])
-
-        found = _closure([op.blocks[0].yields[0] for op in self._ops if op.name == "while"], back)
-        return [x for x in found if isinstance(x, Value) and x.type == F64]
 
     def _extreme(self) -> set[Node]:
         """What may be out of a float's range: from an unusual constant, until it meets ordinary numbers."""
