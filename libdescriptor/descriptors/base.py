@@ -292,7 +292,10 @@ class DescriptorBase:
         for kernel in self._kernels.values():
             kernel.set_parameters(parameters.flat, reach)
         self._parameters = parameters
-        self._audit.count_change()
+        if self._execution.is_mixed:
+            self._audit = self._audit.after_change(parameters.values())
+            for kernel in self._kernels.values():
+                kernel.audit = self._audit
         self._searched: list[tuple[bytes, Neighbors]] = []
 
     def _shipped_source(self, name: str, tables: str) -> KernelSource:

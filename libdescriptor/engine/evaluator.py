@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from libdescriptor.compiler.kernels.execution import Execution
 from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.engine import _runtime
-from libdescriptor.engine.audit import Audit
+from libdescriptor.engine.audit import Audit, mixture_of
 from libdescriptor.engine.neighbors import Neighbors, thread_count
 from libdescriptor.errors import InputError, KernelError
 from libdescriptor.support.arrays import floats, integers, positive_integer
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SPREAD = 0.05  # In Å, about as at room temperature.
+_ROUNDING_MAY_CAUSE = ("value", "derivative", "thrown", "bounds", "unset", "undefined")
 _stamps = itertools.count(1)
 
 
@@ -45,7 +46,7 @@ class Evaluator:
         self.threads = threads
         self.max_neighbors = positive_integer(max_neighbors, "max_neighbors")
         self.elements = _runtime.Elements(chemical_symbols, self.species)
-        self.audit = Audit()
+        self.audit, self._way = Audit(), 0
         self._singular: set[Request] = set()  # Those whose plain products failed where careful ones held.
         self._parameters_changed()
 
@@ -132,11 +133,12 @@ class Evaluator:
     def next_try(self, request: Request, kind: str) -> Request | None:
         """What may mend this kind of KernelError. That is rare, so its code is compiled only then.
 
-        A zero may have met an infinite slope, which careful products mend. Or a float may have overflowed.
+        A zero may have met an infinite slope, which careful products mend. Or a float may have overflowed,
+        or have failed a test that was written for doubles.
         """
         if request.plain_products and kind == "derivative":
             return replace(request, plain_products=False)
-        if self.execution.is_mixed and not request.in_double and kind in ("value", "derivative"):
+        if self.execution.is_mixed and not request.in_double and kind in _ROUNDING_MAY_CAUSE:
             return replace(request, plain_products=False, in_double=True, wide_tables=False)
         return None
 
@@ -149,21 +151,24 @@ class Evaluator:
         sizes: ArrayLike | None = None,
     ) -> None:
         """Audit mixed precision on these structures, if that is due. Their faults are left to the caller."""
-        if not (self.execution.is_mixed and self.audit.is_due(np.size(numbers))):
+        if not self.execution.is_mixed:
             return
-        before = self.audit.way
+        try:
+            mixture = mixture_of(integers(numbers, "numbers", None)) if len(self.species) > 1 else b""
+        except InputError:
+            return
         # A perfect crystal has no forces to compare. But moved atoms may be more than a model covers.
-        for spread in (_SPREAD, 0.0):
+        for spread in (_SPREAD, 0.0) if self.audit.is_due(np.size(numbers), mixture) else ():
             with contextlib.suppress(InputError, KernelError):
                 start = floats(positions, "positions", None, 3)
                 moved = start + np.random.default_rng(0).normal(0.0, spread, start.shape)
-                self._audit_on(self._search(moved, numbers, cell, pbc, sizes, 0.0))
-                self.audit.atoms = len(start)
+                self._audit_on(self._search(moved, numbers, cell, pbc, sizes, 0.0), mixture)
                 break
-        if self.audit.way != before:
+        if self.audit.way != self._way:  # A copy may have found that.
+            self._way = self.audit.way
             self._parameters_changed()
 
-    def _audit_on(self, neighbors: Neighbors) -> None:
+    def _audit_on(self, neighbors: Neighbors, mixture: bytes) -> None:
         raise NotImplementedError
 
     def _parameters_changed(self) -> None:

@@ -300,13 +300,13 @@ class Kernel(Evaluator):
         return self._code[request]
 
     def sample(self, request: Request, neighbors: Neighbors) -> Floats:
-        """For an audit: the gradient or the values, in the precision that `request` says."""
+        """For an audit: the gradient beside the energies, or the values, in the precision of `request`."""
         programs, threads = self._for(neighbors), self.thread_count
         found = self._persist(lambda x: programs.run(x, neighbors, (None,) * 6, 1.0, False, threads), request)
-        return found.gradient if any(request.by) else found.values
+        return np.column_stack([found.gradient, found.values]) if any(request.by) else found.values
 
-    def _audit_on(self, neighbors: Neighbors) -> None:
-        self.audit.decide(lambda request: [self.sample(request, neighbors)], VALUES, self.source.name)
+    def _audit_on(self, neighbors: Neighbors, mixture: bytes) -> None:
+        self.audit.decide(lambda x: [self.sample(x, neighbors)], VALUES, self.source.name, mixture)
 
     def _for(self, neighbors: Neighbors) -> Programs:
         return self.on_device if self.execution.is_on_device and neighbors.is_for_device else self._programs

@@ -117,7 +117,8 @@ class Model(Evaluator):
         """Replace the named parameters, with no recompiling. On an error nothing changes."""
         self.set_parameters(np.concatenate([named.flat, self.parameters[len(named.flat) :]]))
         self.named = named
-        self.audit.count_change()
+        if self.execution.is_mixed:
+            self.audit = self.audit.after_change(named.values())
 
     def set_parameters(self, parameters: ArrayLike) -> None:
         """The same for the flat ones, as an optimiser needs it. `named` and `copy` don't follow."""
@@ -244,10 +245,10 @@ class Model(Evaluator):
                 row[blocks.indices[span]] += blocks.data[span]
         return rows
 
-    def _audit_on(self, neighbors: Neighbors) -> None:
+    def _audit_on(self, neighbors: Neighbors, mixture: bytes) -> None:
         """Coulomb's near part is left out: it is one short series."""
         name = " + ".join(kernel.source.name for kernel in self.kernels)
-        self.audit.decide(lambda request: [x.sample(request, neighbors) for x in self.kernels], FORCES, name)
+        self.audit.decide(lambda way: [x.sample(way, neighbors) for x in self.kernels], FORCES, name, mixture)
 
     def _parts(self, neighbors: Neighbors) -> Sequence[Kernel | Charges]:
         """The kernels, and then the long-range terms."""

@@ -140,6 +140,76 @@ def test_a_model_that_needs_more_digits_gets_them():
     assert_close(mixed.compute(HOT)["forces"], calc.get_forces(HOT), 1e-8)
 
 
+def assert_noticed(calc, first, then):
+    mixed = in_mixed(calc)
+    for atoms in first:
+        mixed.get_forces(atoms)
+    with pytest.warns(UserWarning, match="needs more digits"):
+        assert_close(mixed.get_forces(then), calc.get_forces(then), 1e-8)
+    return mixed
+
+
+def test_a_gas_vouches_for_nothing():
+    gas = HOT.copy()
+    gas.set_cell(3 * gas.cell, scale_atoms=True)
+    assert_noticed(ld.PairPotential(cancelling, 3.0, ["Si"], {"big": 1e6}), [gas], HOT)
+
+
+@pytest.mark.slow
+def test_a_new_pair_of_elements_is_audited_and_the_verdict_stands():
+    calc = ld.PairPotential(cancelling, 3.0, ["Si", "C"], {"big": [[1.0, 1e6], [1e6, 1.0]]})
+    carbon, alloy = HOT.copy(), HOT.copy()
+    carbon.numbers[:] = alloy.numbers[::2] = 6
+    mixed = assert_noticed(calc, [HOT, carbon], alloy)
+    for atoms in [HOT] * 8 + [alloy]:
+        assert_close(mixed.get_forces(atoms), calc.get_forces(atoms), 1e-8)
+
+
+def test_later_calls_are_audited_now_and_then():
+    calc = ld.PairPotential(cancelling, 3.0, ["Si"], {"big": 1e6})
+    mixed = in_mixed(calc)
+    mixed._model.audit.atoms = 64  # As after a structure that hid the fault.
+    for _ in range(7):
+        mixed.get_forces(HOT)
+    with pytest.warns(UserWarning, match="needs more digits"):
+        assert_close(mixed.get_forces(HOT), calc.get_forces(HOT), 1e-8)
+
+
+def test_a_scan_of_a_parameter_is_audited_at_each_large_step():
+    mixed = ld.PairPotential(cancelling, 3.0, ["Si"], {"big": 1.0}, precision="mixed")
+    for step in range(9):
+        mixed.set(big=1.01 + 0.01 * step)
+    mixed.get_forces(HOT)
+    mixed.set(big=1e6)
+    with pytest.warns(UserWarning, match="needs more digits"):
+        mixed.get_forces(HOT)
+
+
+def shifted(d, big):
+    return np.sqrt((big + np.cos(d)) ** 2) - big
+
+
+@pytest.mark.slow
+def test_energies_are_audited_too():
+    calc = ld.PairPotential(shifted, 3.0, ["Si"], {"big": 1e6})
+    assert_close(assert_noticed(calc, [], HOT).results["energies"], calc.results["energies"], 1e-8)
+
+
+def checked(d):
+    assert abs(np.sin(d) ** 2 + np.cos(d) ** 2 - 1) < 1e-12
+    assert d > 1
+    return np.sin(d)
+
+
+@pytest.mark.slow
+def test_an_assertion_that_only_floats_fail_is_no_error():
+    calc = ld.PairPotential(checked, 3.0, ["Si"])
+    mixed = in_mixed(calc)
+    assert_close(mixed.get_forces(HOT), calc.get_forces(HOT), 1e-12)
+    with pytest.raises(KernelError, match="test_mixed"):
+        mixed.get_forces(dimer(0.5))
+
+
 def steep(d, rate):
     return np.exp(rate / d) * np.exp(-0.99 * rate / d)
 

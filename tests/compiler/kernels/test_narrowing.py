@@ -26,6 +26,8 @@ TRAPS = {
     "a clamp by a thick hair": "1e-6 * d / (1 - std::fmin(d, 1 - 1e-6))",
     "rounding by a large term": "d * ((d + 6755399441055744.0) - 6755399441055744.0)",
     "Tersoff's angular term": "1 + p[1] * p[1] / 263 - p[1] * p[1] / (263 + 0.01 * d * d)",
+    "an angle near 180°": "std::acos(-1 / std::sqrt(1 + 1e-4 * d * d))",
+    "such an angle's sine": "std::sqrt(std::fmax(0.0, 1 - std::pow(std::cos(0.002 * d), 2)))",
     "a shortcut at equality": "(s == 0 ? d : (std::exp(s * d) - 1) / s)",
 }
 
@@ -130,6 +132,7 @@ static double in_the_output(double d, double* x, int n) {
 """
 
 
+@pytest.mark.slow
 def test_loops_meet_their_tolerances():
     calls = [f"{name}(d)" for name in ("plain", "breaks", "counts", "through_a_float", "bisects")]
     calls += ["flags(d, n)", "in_the_output(d, out + 7, n)"]

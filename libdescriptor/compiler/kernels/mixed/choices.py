@@ -65,7 +65,7 @@ class Choices:
         extreme = self._extreme()
         telling = decisive | extreme
         self.exact = {op for op in tests if any(x in telling or _is_unusual(x) for x in op.args)}
-        self.wide = telling | self._offsets() | self._cancellations()
+        self.wide = telling | self._offsets() | self._cancellations() | self._behind(self._angles())
         # Their last step may be a sum, which a loop carries or a branch hands on.
         ends = [user for node in extreme for user in self._users[node] if not isinstance(user, Cell)]
         self.wide |= _closure(ends, lambda x: [y for y in self._users[x] if self._kinds[y] in ops.CONTROL])
@@ -199,6 +199,31 @@ class Choices:
             return sources
         is_scaled = kind in _PRODUCTS and any(map(self._is_steady, sources[kind == "fdiv" :]))
         return [x for x in sources if not self._is_steady(x)] if is_scaled else []
+
+    def _angles(self) -> list[Node]:
+        """An angle or a sine that is made from a cosine, which has few digits of either near 180°."""
+
+        def from_one(x: Node) -> Node | None:
+            is_difference = self._kinds.get(x) == "fsub" and _size(self._sources[x][0]) == 1
+            return self._sources[x][1] if is_difference else None
+
+        def is_sine_squared(x: Node) -> bool:
+            if self._kinds.get(x) == "fmul":  # (1 - c) (1 + c)
+                a, b = self._sources[x]
+                return any(from_one(y) in self._sources[z] for y, z in ((a, b), (b, a)))
+            square = from_one(x)
+            return (
+                square is not None
+                and self._kinds.get(square) == "fmul"
+                and len({*self._sources[square]}) == 1
+            )
+
+        def back(x: Node) -> list[Node]:
+            return self._sources[x] if self._kinds.get(x) in ("select", "fmax", "fmaximum", "fabs") else []
+
+        roots = (self._sources[x][0] for x, kind in self._kinds.items() if kind == "sqrt")
+        angles = [x for x, kind in self._kinds.items() if kind in ("acos", "asin")]
+        return [*angles, *filter(is_sine_squared, _closure(roots, back))]
 
     def _cancellations(self) -> set[Node]:
         """As a - b / (c + x) in Tersoff's angular term: where x is small, the ends may nearly cancel."""
