@@ -27,10 +27,12 @@ SOURCES, _FRAGMENTS, _SQUEEZED_FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 2, 16
 # About so many atoms, for each source, are in its stretched or cleft copies, and in its squeezed ones.
 _ATOMS_IN_WHOLES, _ATOMS_SQUEEZED = 150, 40
 LARGEST_MOLECULE = 96  # That is searched for holes.
-_ATOMS_IN_LARGER = 5000  # Larger ones only show what the data covers, and their pairs take much memory.
 _MOST_NEIGHBORS = 800  # In a squeezed frame.
 # Of a bond's energy and of its share in an atom's binding, by relative length. Most elements are near these.
 _STIFFNESS, _DECAY = 4.9, 4.6
+# The metals that are off by over a fifth, in the root of 9 × bulk modulus × volume / cohesive energy.
+_OTHER_STIFFNESS = {"Li": 3.0, "Be": 3.7, "Na": 3.7, "K": 3.9, "La": 3.4, "Ru": 6.0, "Rh": 6.0, "Pd": 6.2}
+_OTHER_STIFFNESS |= {"Cd": 7.0, "Re": 6.2, "Os": 6.3, "Ir": 6.4, "Pt": 6.4, "Au": 6.5}
 _LEEWAY = 0.3  # An atom that keeps the share s of its binding may be off by this times s (1 - s) of it.
 _DIMER = 0.85  # A metal's dimer is about so much shorter than a bond of its crystal.
 _SOFTEST = 0.1  # Even an alkali metal resists squeezing with this share of a Morse potential.
@@ -47,15 +49,12 @@ class Anchors:
         sources = (Bonds(_unboxed(usable[k]), energies) for k in generator.permutation(len(usable))[:SOURCES])
         made: list[Frame] = []
         squeezed: list[tuple[float, Frame]] = []
-        self.molecules: list[Bonds] = []  # Sources that aren't periodic.
-        larger = 0
+        self.molecules: list[Bonds] = []  # Small sources that aren't periodic.
         for source in filter(Bonds.is_bound, sources):
             made += source.loosened(generator)
             squeezed += source.squeezed(reach, generator)
-            if not (atoms := source.frame.atoms).pbc.any():
-                larger += len(atoms) * (len(atoms) > LARGEST_MOLECULE)
-                if len(atoms) <= LARGEST_MOLECULE or larger <= _ATOMS_IN_LARGER:
-                    self.molecules.append(source)
+            if not source.frame.atoms.pbc.any() and len(source.binding) <= LARGEST_MOLECULE:
+                self.molecules.append(source)
         # To squeeze what is further apart than usual may well lower its energy.
         usual = np.median([gap for gap, _ in squeezed] or [0.0])
         made += [frame for gap, frame in squeezed if gap < 1.05 * usual]
@@ -76,6 +75,8 @@ class Bonds:
         self.frame, self.pairs, numbers = frame, pairs_of(frame.atoms), frame.atoms.numbers
         self.energy, self._free = frame.energy, np.array([free[z] for z in numbers])
         self.binding = (self._free.sum() - frame.energy) * COHESIVE[numbers] / COHESIVE[numbers].sum()
+        extra = [_OTHER_STIFFNESS.get(symbol, _STIFFNESS) - _STIFFNESS for symbol in frame.atoms.symbols]
+        self._stiffness = _STIFFNESS + np.average(extra, weights=COHESIVE[numbers])
         i, j = self.pairs.i, self.pairs.j
         self._strengths = _strength(self.pairs.lengths, numbers[i], numbers[j])
         self._totals, squares = (np.bincount(i, self._strengths**n, len(numbers)) + 1e-99 for n in (1, 2))
@@ -89,12 +90,14 @@ class Bonds:
         for center in generator.choice(pairs.i, _FRAGMENTS):
             members, places = self._fragment(center, generator)
             factor = 1 + 1.5 * generator.uniform() ** 2
-            shares = self._shares(members, places) * _weakened(factor)
+            shares = self._shares(members, places) * self._weakened(factor)
             yield self._labelled(Atoms(atoms.numbers[members], places * factor), members, shares)
         for _ in range(min(int(_ATOMS_IN_WHOLES / len(atoms) + generator.uniform()), _FRAGMENTS)):
             if atoms.pbc.any():
                 factor, members = 1.12 + generator.uniform() ** 2, np.arange(len(atoms))
-                yield self._labelled(_scaled(atoms, factor), members, np.full(len(atoms), _weakened(factor)))
+                yield self._labelled(
+                    _scaled(atoms, factor), members, np.full(len(atoms), self._weakened(factor))
+                )
             else:
                 bond = generator.choice(len(pairs.i), p=self._strengths / self._strengths.sum())
                 yield self._cleft(bond, 0.3 + 2.5 * generator.uniform() ** 2)
@@ -118,6 +121,10 @@ class Bonds:
         origin, weight = f"a frame made from {self.frame.origin}", _WEIGHT * min(len(atoms), 30)
         return Frame(atoms, energy, None, None, origin, FrameWeights(weight), leeway=leeway)
 
+    def _weakened(self, factor: Floats | float) -> Floats:
+        stretch = self._stiffness * (np.asarray(factor) - 1)
+        return (1 + stretch) * np.exp(-stretch)
+
     def _squeezed(self, frame: Frame, members: NDArray[np.intp], factor: float) -> Frame:
         assert frame.energy is not None
         binding = self._free[members].sum() - frame.energy
@@ -131,7 +138,7 @@ class Bonds:
         is_beyond = (own.positions - own.positions[i[bond]]) @ axis > lengths[bond] / 2
         atoms = Atoms(own.numbers, own.positions + gap * np.outer(is_beyond, axis))
         factors = np.linalg.norm(atoms.positions[j] - atoms.positions[i], axis=1) / lengths
-        kept = np.bincount(i, self._strengths * _weakened(factors) ** (1 / self.powers[i]), len(own))
+        kept = np.bincount(i, self._strengths * self._weakened(factors) ** (1 / self.powers[i]), len(own))
         shares = np.where(np.bincount(i, minlength=len(own)), (kept / self._totals) ** self.powers, 1)
         return self._labelled(atoms, np.arange(len(own)), shares)
 
@@ -175,8 +182,3 @@ def _scaled(atoms: Atoms, factor: float) -> Atoms:
 
 def _strength(lengths: Floats, first: NDArray[np.intp], second: NDArray[np.intp]) -> Floats:
     return np.exp(-_DECAY * (lengths / (covalent_radii[first] + covalent_radii[second]) - 1))
-
-
-def _weakened(factor: Floats | float) -> Floats:
-    stretch = _STIFFNESS * (np.asarray(factor) - 1)
-    return (1 + stretch) * np.exp(-stretch)

@@ -18,6 +18,7 @@ from libdescriptor.engine.model import Model
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.anchors import LARGEST_MOLECULE, Bonds
 from libdescriptor.training.frames import Frame
+from libdescriptor.training.pair_model import pairs_of
 
 _STEPS_PER_SEARCH, _ATOMS_PER_SEARCH = 80, LARGEST_MOLECULE
 _KEPT, _PER_STEP = 200, 2  # Finds that are remembered, and that join a batch.
@@ -27,24 +28,21 @@ _STEP, _MASS, _LARGEST_FORCE = 2.0 * units.fs, 12.0, 40.0
 _HEAT = 0.1  # kT, as a share of an atom's binding.
 _MORSE, _NEAREST = 2.5, 4  # The decay of a bond by relative length, and the neighbours of each element.
 _SURE = 0.9  # The share of the estimated cost that is demanded.
+_KNOWN_NUMBERS = 2_000_000  # That describe the data: 125,000 atoms of four elements.
 _NEW = 0.5  # In eV: a place that is nearer than this to the data is left to the data.
 
 
 class Scouts:
-    """`state` holds the latest finds."""
+    """`frames` are the data, and `molecules` some of them. `state` holds the latest finds."""
 
-    def __init__(self, molecules: Sequence[Bonds], seed: int) -> None:
+    def __init__(self, molecules: Sequence[Bonds], frames: Sequence[Frame], seed: int) -> None:
         self._seed = seed
-        self._sources = [x for x in molecules if len(x.binding) <= _ATOMS_PER_SEARCH and _stakes(x).any()]
+        self._sources = [x for x in molecules if _stakes(x).any()]
         self.state: dict[str, Floats] = {}
         if not self._sources:
             return
-        numbers = np.concatenate([x.frame.atoms.numbers for x in molecules])
-        self._elements = np.unique(numbers)
-        known = np.vstack(
-            [self._bonds(x.frame.atoms.numbers, x.pairs.i, x.pairs.j, x.pairs.lengths) for x in molecules]
-        )
-        self._known = {z: known[numbers == z] for z in self._elements}
+        self._elements = np.unique(np.concatenate([x.frame.atoms.numbers for x in molecules]))
+        self._known = self._surveyed(frames)
         sizes = np.array([len(x.binding) for x in self._sources])
         self._chances = sizes**-2.0 / np.sum(sizes**-2.0)  # Small ones cost least.
         self.state = {
@@ -67,6 +65,25 @@ class Scouts:
                 state["found"] += 1
         count = min(int(state["found"]), _KEPT)
         return [self._frame((step * _PER_STEP + k) % count) for k in range(min(count, _PER_STEP))]
+
+    def _surveyed(self, frames: Sequence[Frame]) -> dict[int, Floats]:
+        """For each element, its atoms' bonds in the molecules that are searched and in the data."""
+        found = [(x.frame.atoms.numbers, self._bonds_in(x.frame.atoms)) for x in self._sources]
+        room = _KNOWN_NUMBERS
+        for k in np.random.default_rng([self._seed, 6]).permutation(len(frames)):
+            if (
+                room > 0
+                and len(atoms := frames[k].atoms) > 1
+                and np.isin(atoms.numbers, self._elements).all()
+            ):
+                found.append((atoms.numbers, self._bonds_in(atoms)))
+                room -= found[-1][1].size
+        numbers, bonds = map(np.concatenate, zip(*found, strict=True))
+        return {z: bonds[numbers == z] for z in self._elements}
+
+    def _bonds_in(self, atoms: Atoms) -> Floats:
+        pairs = pairs_of(atoms)
+        return self._bonds(atoms.numbers, pairs.i, pairs.j, pairs.lengths)
 
     def _frame(self, slot: int) -> Frame:
         source = self._sources[int(self.state["source"][slot])]

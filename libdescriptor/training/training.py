@@ -64,7 +64,7 @@ class Training:
         anchors: Anchors,
     ) -> None:
         self._potential, self._frames, self._validation, self._settings = model, frames, validation, settings
-        self._anchors, self._scouts = anchors, Scouts(anchors.molecules, settings.seed)
+        self._anchors, self._scouts = anchors, Scouts(anchors.molecules, frames, settings.seed)
         descriptor = model.descriptor
         self._model = model.fitting_model(trained_names(descriptor))
         if self._model.max_neighbors < MAX_NEIGHBORS:  # The user's limit is not for made-up frames.

@@ -28,7 +28,8 @@ def dimer(length):
 
 
 def finds(hole, lengths):
-    scouts = Scouts(Anchors([dimer(x) for x in lengths], {"O": 0.0}, 5.0, 0).molecules, 0)
+    data = [dimer(x) for x in lengths]
+    scouts = Scouts(Anchors(data[:1], {"O": 0.0}, 5.0, 0).molecules, data, 0)
     model = potential(hole).to_model()
     return model, [frame for step in range(79, 99) for frame in scouts.beside(model, step)]
 
@@ -63,11 +64,11 @@ def test_a_molecule_in_a_box_is_searched_unless_it_feels_its_images():
     np.testing.assert_allclose(found.get_all_distances(), whole.get_all_distances(), atol=1e-12)
 
 
-def test_few_large_molecules_are_kept():
+def test_large_molecules_are_not_searched():
     chain = Atoms("C2000", np.arange(2000)[:, None] * [1.3, 0, 0])
-    assert sorted(map(len, molecules_of([chain] * 4 + [molecule("CH4")]))) == [5, 2000, 2000]
+    assert sorted(map(len, molecules_of([chain] * 4 + [molecule("CH4")]))) == [5]
 
 
 def test_a_crystal_has_no_scouts():
     crystal = Frame(bulk("Cu"), -3.5, None, None, "a crystal")
-    assert Scouts(Anchors([crystal], {"Cu": 0.0}, 5.0, 0).molecules, 0).state == {}
+    assert Scouts(Anchors([crystal], {"Cu": 0.0}, 5.0, 0).molecules, [crystal], 0).state == {}
