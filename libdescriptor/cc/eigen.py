@@ -6,20 +6,23 @@ import re
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from libdescriptor.cc.eigenvalues import ITERATIONS, with_perturbations
-from libdescriptor.cc.hints import PADDED_FREE, PADDED_NEW, edit_functions, parameters, with_body
+from libdescriptor.cc.eigenvalues import with_perturbations
+from libdescriptor.cc.hints import (
+    ITERATING,
+    PADDED_FREE,
+    PADDED_NEW,
+    UNSURE,
+    edit_functions,
+    parameters,
+    with_body,
+)
 from libdescriptor.cc.products import KERNELS, with_plain_products
 from libdescriptor.compiler.frontend.reader import LlvmModule
 
-# It asks the processor once for the sizes of its caches, in hundreds of instructions that no trial can run.
-_CACHE_SIZES = "_ZN5Eigen8internal20manage_caching_sizesE"
 _FILES = {"follow": "eigenvalues.c"} | dict.fromkeys(KERNELS, "products.c")
 _OURS = re.compile(rf"@__ld_eigen_(\w+)_({'|'.join(_FILES)})\(")
 _PEELED = re.compile(r"store i64 %[\w.]+(, ptr %peeled_kc,)")
-_ITERATIVE = (
-    r"_ZN5Eigen(9JacobiSVD|9RealSchur|22SelfAdjointEigenSolver)INS_6MatrixI\w+E(7compute|12compute_impl)[EI]"
-)
-_SCALE = re.compile(r"store (double|float) (%[\w.]+)(, ptr %scale, align \d+)((?:, !dbg !\d+)?)")
+_STORE = re.compile(rf"store ({'|'.join(UNSURE)}) (%[\w.]+)(, ptr [^!\n]*align \d+)((?:, !dbg !\d+)?)")
 _PACKET_FUNCTION = re.compile(
     r"""^(?P<header>define\ [^@\n]*(?P<type><(?P<lanes>\d+)\ x\ (?P<real>double|float)>)
     \ @_ZN5Eigen8internal\d+(p|generic_(?=pow))
@@ -27,11 +30,6 @@ _PACKET_FUNCTION = re.compile(
     (?P<parameters>\(ptr\ .*)\{)$ (?s:.*?) ^\}$""",
     re.MULTILINE | re.VERBOSE,
 )
-
-
-def is_native(name: str) -> bool:
-    """Whether objects must keep a function, so that derivatives can call it as it is."""
-    return name.startswith((_CACHE_SIZES, PADDED_NEW, PADDED_FREE)) or ITERATIONS.match(name) is not None
 
 
 def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -> str:
@@ -43,8 +41,8 @@ def with_eigen_edited(text: str, module: LlvmModule, natives: Collection[str]) -
         text = edit_functions(
             text, "_ZN5Eigen8internal24handmade_aligned_reallocEPvmm", partial(_moving, new)
         )
-    if any(name.startswith("_ZN5Eigen8internal4pabsIDv") for name in module.definitions):
-        text = edit_functions(text, _ITERATIVE, _refusing)
+    for solver, name in enumerate(ITERATING.values()):
+        text = edit_functions(text, f"_ZN5Eigen{name}I", partial(_refusing, solver))
     # Its other products have each loop twice: unrolled eightfold, then plain for the rest. Leave all to that.
     return edit_functions(
         text, "_ZN5Eigen8internal11gebp_kernelI", lambda found: _PEELED.sub(r"store i64 0\1", found[0])
@@ -78,19 +76,16 @@ def _moving(new: str, reallocation: re.Match[str]) -> str:
     )
 
 
-def _refusing(solver: re.Match[str]) -> str:
-    """Each of these scales its matrix first, so all its results depend on that scale."""
+def _refusing(solver: int, function: re.Match[str]) -> str:
+    """Each number that it stores has no derivative, so it still serves for constants."""
 
     def mark(store: re.Match[str]) -> str:
-        widen, narrow = ("bitcast", "bitcast") if store[1] == "double" else ("fpext", "fptrunc")
-        return (
-            f"%ld.wide = {widen} {store[1]} {store[2]} to double\n"
-            f"  %ld.unsure = call double @__ld_unsure(double %ld.wide){store[4]}\n"
-            f"  %ld.scale = {narrow} double %ld.unsure to {store[1]}\n"
-            f"  store {store[1]} %ld.scale{store[3]}{store[4]}"
-        )
+        type, value, rest, place = store.groups()
+        marked = f"%ld.unsure.{store.start()}"
+        call = f"call {type} @{UNSURE[type]}({type} {value}, i32 {solver}){place}"
+        return f"{marked} = {call}\n  store {type} {marked}{rest}{place}"
 
-    return solver[0] if "@__ld_native(" in solver[0] else _SCALE.sub(mark, solver[0], 1)
+    return _STORE.sub(mark, function[0])
 
 
 def _with_plain_packets(text: str) -> str:

@@ -10,7 +10,8 @@ from functools import cached_property
 from libdescriptor.cc import hints
 from libdescriptor.cc.bodies import library_bodies
 from libdescriptor.cc.directives import Directives
-from libdescriptor.cc.eigen import is_native, with_eigen_edited
+from libdescriptor.cc.eigen import with_eigen_edited
+from libdescriptor.cc.natives import is_native
 from libdescriptor.cc.openmp.calls import uses_openmp, with_plain_forks
 from libdescriptor.cc.openmp.regions import lower_openmp
 from libdescriptor.cc.registrations import read_registrations

@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 double __ld_detach(double x) { return x; }
-double __ld_unsure(double x) { return x; }
+float __ld_unsuref(float x, int solver) { return x; }
+double __ld_unsure(double x, int solver) { return x; }
+long double __ld_unsurel(long double x, int solver) { return x; }
 long __ld_order(double x, long count) { return count; }
 void** __ld_bucket(void** buckets, long bytes) { return (void**)((char*)buckets + bytes); }
 

@@ -8,13 +8,23 @@ from functools import partial
 
 from libdescriptor.compiler.autodiff.orders import ORDER
 from libdescriptor.compiler.ir.build import apply, effect, emit, offset
-from libdescriptor.compiler.ir.nodes import F64, I64, PTR, Module, Op, Symbol, Value, append
+from libdescriptor.compiler.ir.nodes import I64, PTR, Module, Op, Symbol, Value, append, number
 from libdescriptor.compiler.ir.rewrite import expand
 
+# Eigen's solvers, and the code that iterates for each. Where `eigenvalues.py` serves one, that has no body.
+ITERATING = {
+    "JacobiSVD": "9JacobiSVD",
+    "BDCSVD": "6BDCSVD",
+    "EigenSolver or RealSchur": "9RealSchur",
+    "ComplexEigenSolver or ComplexSchur": "12ComplexSchur",
+    "GeneralizedEigenSolver or RealQZ": "6RealQZ",
+    "SelfAdjointEigenSolver": "8internal(L?19tridiagonal_qr_step|30direct_selfadjoint_eigenvalues)",
+}
+UNSURE = {"float": "__ld_unsuref", "double": "__ld_unsure", "x86_fp80": "__ld_unsurel"}
 _PURE = "nounwind willreturn memory(none)"
 _DECLARATIONS = {
     "@__ld_bucket(": f"ptr @__ld_bucket(ptr, i64) {_PURE}",
-    "@__ld_unsure(": f"double @__ld_unsure(double) {_PURE}",
+    **{f"@{name}(": f"{type} @{name}({type}, i32) {_PURE}" for type, name in UNSURE.items()},
     "@__ld_native(": "i32 @__ld_native(ptr, ...)",
 }
 _BUCKET = re.compile(r"(%[\w.]+) = getelementptr inbounds (?:nuw )?ptr, (ptr %[\w.]+), i64 (%[\w.]+)")
@@ -74,10 +84,11 @@ def _meaning(module: Module, op: Op) -> Sequence[Value] | None:
         return [apply("detach", *args)]
     if name == "__ld_bucket":
         return [emit("ptradd", args, PTR, whole_array=True)]
-    if name == "__ld_unsure":
-        what = "this decomposition of Eigen's, whose iteration stops before its derivative has converged"
-        fix = "use SelfAdjointEigenSolver, or a QR, LU or Cholesky decomposition"
-        return [emit("intrinsic", args, F64, name="llvm.canonicalize", what=what, fix=fix)]
+    if name in UNSURE.values():
+        solver = list(ITERATING)[int(number(args[1]))]
+        what = f"Eigen's {solver}, whose iteration may stop before its derivative has converged"
+        fix = "use SelfAdjointEigenSolver on floats or doubles, or a QR, LU or Cholesky decomposition"
+        return [emit("intrinsic", args[:1], op.result.type, name="llvm.canonicalize", what=what, fix=fix)]
     if name.startswith(PADDED_NEW) and name not in module.functions:
         return [emit("alloc", args, PTR, space="heap", align=16, via=name)]
     if name == PADDED_FREE and name not in module.functions:

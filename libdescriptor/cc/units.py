@@ -8,7 +8,7 @@ import re
 import zlib
 from dataclasses import astuple, dataclass
 
-from libdescriptor.cc.eigen import is_native
+from libdescriptor.cc.natives import is_native
 from libdescriptor.cc.sites import PREFIX, Site, take_sites
 from libdescriptor.cc.text import is_local, relinked, renamed, symbols
 from libdescriptor.compiler.frontend.reader import LlvmModule

@@ -75,10 +75,26 @@ template <class Map> static void given_with_a_shadow() {
     expect("given", "forward", dot["x"] + dot["a"] + dot["n"], 6 + 12 + 12, 0);
 }
 
+template <class Map> void emplace(Map& map) {
+    const double x = map["x"];
+    map.emplace("short", 2 * x), map.emplace("a name too long to lie inside its string", 3 * x);
+    map.emplace(std::string_view("view"), 4 * x);
+    map.emplace(std::piecewise_construct, std::tuple(3, 'z'), std::tuple(5 * x));
+}
+
+template <class Map> static void keys_made_in_place() {
+    Map map{{"x", 3}}, dot{{"x", 1}};
+    __enzyme_fwddiff_void((void*)emplace<Map>, &map, &dot);
+    double sum = 0;
+    for (const auto& [key, value] : map) sum += dot[key] * value;
+    expect("in place", "forward", sum, 3 * (1 + 4 + 9 + 16 + 25), 0);
+}
+
 #define CHECK(f) FIRST(f, 0.31, -1.27, 0.83, 2.11)
 
 int main() {
     CHECK(rehashed), CHECK(by_name), CHECK(sorted), CHECK(erased);
     given_with_a_shadow<std::unordered_map<const char*, double>>();
     given_with_a_shadow<std::unordered_map<std::string, double>>();
+    keys_made_in_place<std::map<std::string, double>>();
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from libdescriptor import ad
+from libdescriptor.errors import NotDifferentiableError
 from tests.cc.test_shortcuts import assert_all_right
 
 HERE = Path(__file__).parent
@@ -15,7 +16,7 @@ needs_eigen = pytest.mark.skipif(not os.path.isdir("/usr/include/eigen3"), reaso
 
 
 def test_containers_that_move_their_nodes(shop):
-    assert_all_right(shop.output("-O2 -std=c++20", HERE / "containers.cpp"), 20)
+    assert_all_right(shop.output("-O2 -std=c++20", HERE / "containers.cpp"), 21)
 
 
 @needs_eigen
@@ -42,6 +43,23 @@ def test_eigenvectors_of_a_diagonal_matrix_from_python(tmp_path):
     )
     slope = ad.load(tmp_path / "axis.cpp", flags="-I/usr/include/eigen3").slope
     assert list(ad.grad(slope)(np.array([1.0, 0, 0, 3]))) == pytest.approx([0, -0.5, 0, 0], abs=1e-6)
+
+
+@needs_eigen
+def test_an_svd_serves_only_for_constants_even_without_simd(shop):
+    shop.write(
+        svd_cpp="""#include <Eigen/SVD>
+        extern "C" double largest(double* x) {
+            return Eigen::JacobiSVD<Eigen::Matrix2d>(Eigen::Matrix2d(x)).singularValues()[0]; }""",
+        main_c="""double __enzyme_autodiff(void*, double), largest(double*), fixed[] = {2, 1, 1, 2};
+        int printf(const char*, ...);
+        double f(double x) { double varied[] = {2, 0, 0, x}; return x * largest(MATRIX); }
+        int main() { printf("%g", __enzyme_autodiff((void*)f, 2.0)); }""",
+    )
+    shop.cc("-c -DEIGEN_DONT_VECTORIZE -DNDEBUG -I/usr/include/eigen3 svd.cpp")
+    with pytest.raises(NotDifferentiableError, match=r"svd.cpp:3:.*Eigen's JacobiSVD"):
+        shop.cc("-DMATRIX=varied main.c svd.o")
+    assert shop.output("-DMATRIX=fixed main.c svd.o") == "3"
 
 
 def test_streams_beside_active_data(shop):

@@ -49,6 +49,16 @@ _MPI_APART = re.compile(
     | (Dist_g|G)raph_\w+ | Wtime | Comm_(rank|size) | Abort )$""",
     re.VERBOSE,
 )
+# How the names of the constructors of std::string start in each library, and the rest of the copying one.
+_STRINGS = {
+    "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEC": "1ERKS4_",
+    "_ZNSt3__112basic_stringIcNS_11char_traitsIcEENS_9allocatorIcEEEC": "1ERKS5_",
+}
+
+
+def string_copier(name: str | None) -> str | None:
+    """The constructor that copies a string, if this one makes a string."""
+    return next((start + rest for start, rest in _STRINGS.items() if name and name.startswith(start)), None)
 
 
 def is_harmless(op: Op) -> bool:

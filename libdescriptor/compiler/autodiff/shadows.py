@@ -7,11 +7,10 @@ address either kind.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
-from libdescriptor.compiler.analysis.calls import parallel_library
+from libdescriptor.compiler.analysis.calls import parallel_library, string_copier
 from libdescriptor.compiler.analysis.pointers import Region, may_hold_pointer
 from libdescriptor.compiler.autodiff.chain import no_rule
 from libdescriptor.compiler.autodiff.custom import Custom
@@ -51,8 +50,6 @@ from libdescriptor.compiler.ir.nodes import (
 from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import NotDifferentiableError
 
-_STRING = "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
-_NEW_STRING = re.compile(_STRING + "C[12]E(RK|O)S4_$")  # A copy, or a move.
 _SLACK = 28  # Bytes at the end of a block, of which malloc may have added all but the first 4.
 
 
@@ -340,12 +337,12 @@ class Shadows:
 
     def _copy_new_string(self, op: Op) -> None:
         """A key that is put in the caller's map must be in its shadow too, or no one will find it there."""
-        if op.name == "call" and _NEW_STRING.match(op.args[0].name) and op.args[1] in self.duals:
+        if op.name == "call" and (copier := string_copier(op.args[0].name)) and op.args[1] in self.duals:
             string = op.args[1]
             if not self.activity.given.isdisjoint(self.activity.pointers[string]):
 
                 def copy(shadow: Value) -> None:
-                    effect("call", [Symbol(_STRING + "C1ERKS4_"), shadow, string], inactive=True)
+                    effect("call", [Symbol(copier), shadow, string], inactive=True)
 
                 self.where_shadowed(string, copy)
 
