@@ -174,6 +174,9 @@ def make_atomic(body: Block, is_shared: Value) -> None:
         pointer, term = op.args
 
         def add() -> None:
+            if term.type.size > 8:
+                runtime("add_long", op.args)
+                return
             text = f"atomicrmw fadd ptr {{0}}, {spell(term.type)} {{1}} monotonic, align {term.type.size}"
             emit("opaque", op.args, term.type, text=text, what="an atomic operation")
 

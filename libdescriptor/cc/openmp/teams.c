@@ -271,6 +271,14 @@ void __ld_omp_undo(struct Event* event) {
 
 // Adding to adjoints that other threads add to (see contention.py).
 
+// No instruction adds to a long double atomically.
+void __ld_omp_add_long(long double* sum, long double term) {
+    static char lock;
+    acquire(&lock);
+    *sum += term;
+    release(&lock);
+}
+
 // Addresses that a block of iterations may use, about `work` times, for numbers of this `size`.
 struct Stream {
     struct Range range;

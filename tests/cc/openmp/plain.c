@@ -74,6 +74,13 @@ static void in_a_struct(const struct Arrays* arrays) {
     for (int i = 0; i < N - 1; ++i) arrays->to[i] = arrays->weights[i] * arrays->from[i] * arrays->from[i + 1];
 }
 
+static double extended(const long double* a, int n) {
+    double sum = 0;
+#pragma omp parallel for reduction(+ : sum)
+    for (int i = 0; i < n; ++i) sum += a[i % 2] * a[2];
+    return sum;
+}
+
 int main(void) {
     float a[N], b[N], da[N], db[N];
     double c[N], dc[N], d[N], dd[N], e[2][N] = {{0}}, de[2][N], weights[N];
@@ -112,6 +119,10 @@ int main(void) {
             expect("its weights", weights[i] + e[0][i], i + 1 + !shares * i * (i + 1));
         }
     }
+
+    long double wide[3] = {1, 2, 3}, wide_slopes[3] = {0};
+    __enzyme_autodiff(extended, wide, wide_slopes, 20000);
+    expect("long double", wide_slopes[2], 30000);
 
     // The caller's own threads may each take a derivative that starts a region.
 #pragma omp parallel for
