@@ -201,7 +201,7 @@ REFUSED = {
     "return *next(x);": "'next'|no shadow",
     'double y = x[0]; asm("" : "+m"(y)); return y;': "inline assembly",
     "long b; memcpy(&b, x, 8); b = (3L << 61) - (b >> 1); double y; memcpy(&y, &b, 8); return y;": "bits",
-    "double y; MPI_Allreduce(x, &y, 1); return y;": "uses MPI",
+    "double y; MPI_Allreduce(x, &y, 1); return y;": "no rule for this MPI call",
     "cudaDeviceSynchronize(); return x[0];": "uses CUDA",
     "__kmpc_barrier(0, n); return x[0];": "uses OpenMP",
     "for (int i = 0; i < n; ++i) ((char*)x)[i] = ((char*)x)[2 * i + n]; return x[0];": "type of the memory",
