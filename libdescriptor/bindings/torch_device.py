@@ -137,9 +137,13 @@ class _Structures(Structures):
 
     def vouch_for(self, kernel: Runnable) -> None:
         """An audit of mixed precision is rare, and takes the atoms from the host."""
-        if kernel.execution.is_mixed and kernel.audit.is_due(len(self._numbers)):
+
+        def fetch() -> list[Any]:
             arrays = (x.numpy(force=True) for x in (self._positions, self._numbers))
-            kernel.vouch(*arrays, self._cells, self._pbc, self._sizes)
+            return [*arrays, self._cells, self._pbc, self._sizes]
+
+        if kernel.execution.is_mixed:
+            kernel.vouch_lazily(len(self._numbers), self._numbers.unique().numpy(force=True), fetch)
 
     def holds(self, inputs: Sequence[torch.Tensor]) -> bool:
         return all(a.dtype == b.dtype and a.equal(b) for a, b in zip(self._inputs, inputs, strict=True))

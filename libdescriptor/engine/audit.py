@@ -52,18 +52,21 @@ class Audit:
         return replace(request, **_WAYS[self.way]) if self.way else request  # type: ignore[arg-type]
 
     def is_due(self, atoms: int, mixture: bytes) -> bool:
-        """Count a call. `mixture` is from `mixture_of`, or empty where there is only one element."""
-        self.calls += 1
+        """For the next call. `mixture` is from `mixture_of`, or empty where there is only one element."""
         if self.least_way == _DOUBLE:
             return False
-        if self.calls >= self.next_call:
-            self.next_call *= _CALLS_GROWTH
+        if self.calls + 1 >= self.next_call:
             return True
         if mixture not in self.covered:
             if not _pairs(mixture) <= self.pairs:
                 return atoms > 0
             self.covered.add(mixture)
         return self.atoms < ENOUGH_ATOMS and atoms > 2 * self.atoms
+
+    def count_call(self) -> None:
+        self.calls += 1
+        if self.calls >= self.next_call:
+            self.next_call *= _CALLS_GROWTH
 
     def after_change(self, parameters: Iterable[ArrayLike]) -> Audit:
         """The verdict for these new values of the named parameters."""

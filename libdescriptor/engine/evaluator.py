@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -151,15 +151,20 @@ class Evaluator:
         sizes: ArrayLike | None = None,
     ) -> None:
         """Audit mixed precision on these structures, if that is due. Their faults are left to the caller."""
-        if not self.execution.is_mixed:
-            return
-        try:
-            mixture = mixture_of(integers(numbers, "numbers", None)) if len(self.species) > 1 else b""
-        except InputError:
-            return
+        if self.execution.is_mixed:
+            with contextlib.suppress(InputError):
+                whole = integers(numbers, "numbers", None)
+                self.vouch_lazily(len(whole), whole, lambda: (positions, numbers, cell, pbc, sizes))
+
+    def vouch_lazily(self, atoms: int, elements: ArrayLike, fetch: Callable[[], Sequence[Any]]) -> None:
+        """`fetch` gives the arguments of `vouch`, if they are needed. `elements` are their atomic numbers."""
+        mixture = mixture_of(elements) if len(self.species) > 1 else b""
+        is_due = self.audit.is_due(atoms, mixture)
+        self.audit.count_call()
         # A perfect crystal has no forces to compare. But moved atoms may be more than a model covers.
-        for spread in (_SPREAD, 0.0) if self.audit.is_due(np.size(numbers), mixture) else ():
+        for spread in (_SPREAD, 0.0) if is_due else ():
             with contextlib.suppress(InputError, KernelError):
+                positions, numbers, cell, pbc, sizes = fetch()
                 start = floats(positions, "positions", None, 3)
                 moved = start + np.random.default_rng(0).normal(0.0, spread, start.shape)
                 self._audit_on(self._search(moved, numbers, cell, pbc, sizes, 0.0), mixture)
