@@ -197,7 +197,7 @@ def _tape_all(directed: Directed, mirrors: dict[Block, Block], slopes: set[Op]) 
     kept = {r for x in mirrors.values() for r in kept_memory(x, pointers) if not activity.has_shadow(r)}
     for body, mirror in mirrors.items():
         drop_dead_sweeps(body, mirror)
-        _InOrder(body, mirror, reads, slopes, pointers, True, True).build()
+        _InOrder(body, mirror, reads, slopes, pointers, True, True, False).build()
         split(body, mirror, reads, pointers)
     record, is_flat = pointers.root.body.yields[-1].op, True
     for op in (op for body in mirrors for op in body.walk() if op is not record):
