@@ -18,7 +18,8 @@ def x86_intrinsic(name: str, groups: list[list[Value]]) -> Sequence[Value] | Non
     found = _NAME.fullmatch(name)
     if found is None or (".mask." in name) != (found[1] in ("gather", "scatter")):
         return None
-    name, a, b, rest = found[1], groups[0], groups[1] if groups[1:] else [], groups[2:]
+    padded: list[list[Value]] = [*groups, []]
+    name, (a, b, *rest) = found[1], padded
     if name in ("min", "max"):
         count = len(a) if found[2] == "p" else 1
         pairs = zip(a[:count], b, strict=False)
