@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import libdescriptor as ld
+from tests.calculators.test_mixed import cancelling
 from tests.descriptors.cases import custom
 from tests.engine.device.twins import SHAPES, assert_same, mixed, noise, on
 
@@ -128,3 +129,11 @@ def test_a_stream_of_the_callers(device, place):
             torch.cuda._sleep(10**8)  # Work on any other stream would overtake this.
             inputs[0].data /= 2
             assert_same(training_step(layer, inputs), expected)
+
+
+@pytest.mark.slow
+def test_mixed_precision_is_audited(device, place):
+    calc = ld.PairPotential(cancelling, 3.0, ["Si", "C"], {"big": 1e6})
+    with pytest.warns(UserWarning, match="needs more digits"):
+        found = wrap(on(device, calc, precision="mixed"))(*joined(calc.species, place))
+    assert_same(found.numpy(force=True), wrap(calc)(*joined(calc.species, "cpu")).numpy(force=True))
