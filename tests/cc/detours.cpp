@@ -1,6 +1,7 @@
 // Ways round the shadows, and harmless things that look like them. The argument names the one to run.
 #include <unistd.h>
 
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -77,6 +78,14 @@ double label(double x, const char* factor) {
     return std::snprintf(line, sizeof line, "[%g] ", x), std::fputs(line, stdout), x * std::atof(factor);
 }
 double string(double x) { return std::stod(std::to_string(x)); }
+static void format(char* line, const char* pattern, ...) {
+    va_list rest;
+    va_start(rest, pattern), std::vsnprintf(line, 40, pattern, rest), va_end(rest);
+}
+double own_format(double x) {
+    char line[40];
+    return format(line, "%g", x), std::atof(line);
+}
 double string_stream(double x) {
     std::stringstream stream;
     double y;
@@ -124,6 +133,7 @@ int main(int, char** arguments) {
     CASE(text, BACK(text, 2.0))
     CASE(label, BACK(label, 2.0, enzyme_const, "5"))
     CASE(string, BACK(string, 2.0))
+    CASE(own_format, BACK(own_format, 2.0))
     CASE(string_stream, BACK(string_stream, 2.0))
     CASE(file_stream, BACK(file_stream, 2.0))
     CASE(prints_and_reads, BACK(prints_and_reads, 2.0))

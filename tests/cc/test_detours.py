@@ -15,7 +15,7 @@ STOPPED = {
     "global_pointer global_array",
     "its gradient": "deleted_input",
     "holds a seed": "deleted_seed",
-    "reads back": "binary same_file piped text string string_stream file_stream",
+    "reads back": "binary same_file piped text string own_format string_stream file_stream",
 }
 RIGHT = {"neighbours": "240", "interleaved": "240", "partial": "2", "other_pointer": "2", "other_field": "6"}
 RIGHT |= {"deleted_scratch": "3", "other_file": "[2] 5", "label": "[2] 5", "prints_and_reads": "[2] 5"}

@@ -13,6 +13,7 @@ from libdescriptor.compiler.autodiff.guards import Guards, check
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import cast
 from libdescriptor.compiler.ir.nodes import I32, I64, PTR, Op, Symbol, Value, const, number
+from libdescriptor.compiler.ir.rewrite import operands
 
 
 class Channel(IntEnum):
@@ -95,6 +96,10 @@ class _Leaks:
         for op, channel, _ in self.found:
             if channel is Channel.TEXT:
                 self._spell(op, op.args[1:2])
+        for op in activity.walk():
+            if not activity.varied.isdisjoint(op.args) and (places := self._formats_into(op)):
+                self.found.append((op, Channel.TEXT, False))
+                self.text.update(places)
         copies = [op for op in activity.walk() if op.name in ops.COPIES]
         count = 0
         while count != (count := len(self.text)):
@@ -108,6 +113,21 @@ class _Leaks:
                 self.found.append((op, Channel.LIBRARY, True))
             elif self._holds_text(op.args[1:]):
                 self.found += [(op, x, True) for x in self._targets(op)]
+
+    def _formats_into(self, call: Op) -> list[Region]:
+        """Where a variadic function that passes for a logger may leave its arguments as text."""
+        module, is_logger = self.pointers.module, call.name == "call" and call.attrs.get("inactive")
+        function = module.functions.get(call.args[0].name) if is_logger else None
+        if not function or not function.abi or function.abi.fixed is None or function.name in module.inactive:
+            return []
+        inner = (op for op in function.body.walk() if op.name == "call" and isinstance(op.args[0], Symbol))
+        if not any(_FORMATTERS.match(_name(op)) for op in inner):
+            return []
+        named = [x for x in operands(function.body) if isinstance(x, Symbol) and x.name in module.globals]
+        given = [*call.args[1 : 1 + function.abi.fixed], *call.results, *named]
+        if _FORMATTERS.match(_name(call)):  # Such as to_string, whose text the C++ library allocates.
+            return [*self.pointers[call.args[1]], self.pointers.unknown]
+        return [r for x in given for r in self.pointers[x] if not r.constant]
 
     def _is_given(self, call: Op) -> bool:
         args = call.args[1:]
