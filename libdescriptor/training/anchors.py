@@ -23,6 +23,7 @@ from libdescriptor.training.free_atoms import COHESIVE
 from libdescriptor.training.pair_model import PAIR_CUTOFF, pairs_of
 
 _WEIGHT = 0.01  # Of an anchor's energy, for each of its atoms.
+_GENTLE = 1 / 3  # In eV/Å. Data with smaller forces has a smaller loss, and anchors then weigh less too.
 SOURCES, _FRAGMENTS, _SQUEEZED_FRAGMENTS, _LARGEST_FRAGMENT = 200, 8, 2, 16
 # About so many atoms, for each source, are in its stretched or cleft copies, and in its squeezed ones.
 _ATOMS_IN_WHOLES, _ATOMS_SQUEEZED = 150, 40
@@ -46,7 +47,10 @@ class Anchors:
         self._alone = {z: Frame(Atoms([z]), x, None, None, "a free atom") for z, x in energies.items()}
         usable = [x for x in frames if x.energy is not None and set(x.atoms.numbers) <= energies.keys()]
         generator = np.random.default_rng([seed, 4])
-        sources = (Bonds(_unboxed(usable[k]), energies) for k in generator.permutation(len(usable))[:SOURCES])
+        squares = [np.mean(x.forces**2) for x in frames if x.forces is not None]
+        weight = _WEIGHT * float(np.clip(np.mean(squares or [1.0]) / _GENTLE**2, 0.1, 1))
+        chosen = generator.permutation(len(usable))[:SOURCES]
+        sources = (Bonds(_unboxed(usable[k]), energies, weight) for k in chosen)
         made: list[Frame] = []
         squeezed: list[tuple[float, Frame]] = []
         self.molecules: list[Bonds] = []  # Small sources that aren't periodic.
@@ -70,8 +74,9 @@ class Anchors:
 class Bonds:
     """How a frame's binding is shared among its atoms, and theirs among their neighbours."""
 
-    def __init__(self, frame: Frame, free: Mapping[int, float]) -> None:
+    def __init__(self, frame: Frame, free: Mapping[int, float], weight: float) -> None:
         assert frame.energy is not None
+        self._weight = weight
         self.frame, self.pairs, numbers = frame, pairs_of(frame.atoms), frame.atoms.numbers
         self.energy, self._free = frame.energy, np.array([free[z] for z in numbers])
         self.binding = (self._free.sum() - frame.energy) * COHESIVE[numbers] / COHESIVE[numbers].sum()
@@ -118,7 +123,7 @@ class Bonds:
             yield float(np.median(pairs.gaps)), self._squeezed(self.frame, np.arange(len(atoms)), factor)
 
     def made(self, atoms: Atoms, energy: float, leeway: tuple[float, float]) -> Frame:
-        origin, weight = f"a frame made from {self.frame.origin}", _WEIGHT * min(len(atoms), 30)
+        origin, weight = f"a frame made from {self.frame.origin}", self._weight * min(len(atoms), 30)
         return Frame(atoms, energy, None, None, origin, FrameWeights(weight), leeway=leeway)
 
     def _weakened(self, factor: Floats | float) -> Floats:

@@ -29,12 +29,16 @@ def formula(name):
 
 
 def exact(name, x, y):
-    function = getattr(scipy.special if "erf" in name else np, {"pow": "power", "atan2": "arctan2"}.get(name, name))
+    function = getattr(
+        scipy.special if "erf" in name else np, {"pow": "power", "atan2": "arctan2"}.get(name, name)
+    )
     with np.errstate(all="ignore"):
         return function(*(x, y)[: 1 + (name in BINARY)])
 
 
-@pytest.fixture(scope="module", params=["native", *(pytest.param(x, marks=pytest.mark.slow) for x in ("avx2", "sse2"))])
+@pytest.fixture(
+    scope="module", params=["native", *(pytest.param(x, marks=pytest.mark.slow) for x in ("avx2", "sse2"))]
+)
 def run(request):
     target = named_target(request.param)
     if missing_features(target):
@@ -55,7 +59,9 @@ def run(request):
 def assert_right(name, found, x, y):
     expected = exact(name, x, y)
     with np.errstate(all="ignore"):
-        extra = {"erfc": np.minimum(x * x, 100), "pow": np.minimum(2 * abs(y * np.log(abs(x))), 200)}.get(name, 0)
+        extra = {"erfc": np.minimum(x * x, 100), "pow": np.minimum(2 * abs(y * np.log(abs(x))), 200)}.get(
+            name, 0
+        )
         ulps = 4 + np.nan_to_num(extra) + 64 * (name == "pow") * (2 * y % 1 == 0)
         allowed = 2e-7 if name in ("sin", "cos") else ulps * ULP * abs(expected) + 2e-38
         good = (abs(found - expected) <= allowed) & np.isfinite(expected) | (found == expected)
@@ -69,7 +75,9 @@ def assert_right(name, found, x, y):
 def test_within_the_stated_ulps(run, name):
     rng = np.random.default_rng(5)
     signs = rng.choice([-1, 1], 4000)
-    x = np.concatenate([rng.uniform(-4, 4, 4000), rng.uniform(-90, 90, 4000), signs * 10 ** rng.uniform(-37, 38, 4000)])
+    x = np.concatenate(
+        [rng.uniform(-4, 4, 4000), rng.uniform(-90, 90, 4000), signs * 10 ** rng.uniform(-37, 38, 4000)]
+    )
     y = np.where(rng.random(len(x)) < 0.3, rng.integers(-8, 8, len(x)) / 2, rng.uniform(-5, 5, len(x)))
     x, y = (a.astype(np.float32).astype(float) for a in (x, y))
     if name == "pow":  # A product on the way to a quotient must not leave the range.
