@@ -47,7 +47,7 @@ class Anchors:
         self._alone = {z: Frame(Atoms([z]), x, None, None, "a free atom") for z, x in energies.items()}
         usable = [x for x in frames if x.energy is not None and set(x.atoms.numbers) <= energies.keys()]
         generator = np.random.default_rng([seed, 4])
-        squares = [np.mean(x.forces**2) for x in frames if x.forces is not None]
+        squares = [float(np.mean(x.forces**2)) for x in frames if x.forces is not None]
         weight = _WEIGHT * float(np.clip(np.mean(squares or [1.0]) / _GENTLE**2, 0.1, 1))
         chosen = generator.permutation(len(usable))[:SOURCES]
         sources = (Bonds(_unboxed(usable[k]), energies, weight) for k in chosen)
@@ -116,7 +116,7 @@ class Bonds:
                 Atoms(atoms.numbers[members], places), members, self._shares(members, places)
             )
             whole.atoms.positions *= _DIMER if len(members) == 2 else 1
-            yield pairs.gaps[center], self._squeezed(whole, members, generator.uniform(0.55, 0.85))
+            yield float(pairs.gaps[center]), self._squeezed(whole, members, generator.uniform(0.55, 0.85))
         factor = generator.uniform(0.6, 0.85)
         neighbors = np.bincount(pairs.i).max() * (reach / factor / PAIR_CUTOFF) ** 3
         if generator.uniform() < _ATOMS_SQUEEZED / len(atoms) and neighbors < _MOST_NEIGHBORS:

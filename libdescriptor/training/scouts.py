@@ -8,6 +8,7 @@ that place becomes a frame with a least energy.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from ase import Atoms, units
@@ -115,11 +116,11 @@ class Scouts:
     def _bonds_along(self, numbers: NDArray[np.intp], path: Floats) -> Floats:
         i, j = np.nonzero(1 - np.eye(len(numbers)))
         lengths, starts = np.linalg.norm(path[:, i] - path[:, j], axis=2), len(numbers) * np.arange(len(path))
-        pairs = (np.add.outer(starts, x).ravel() for x in (i, j))
-        return self._bonds(np.tile(numbers, len(path)), *pairs, lengths.ravel()).reshape(*path.shape[:2], -1)
+        i, j = (np.add.outer(starts, x).ravel() for x in (i, j))
+        return self._bonds(np.tile(numbers, len(path)), i, j, lengths.ravel()).reshape(*path.shape[:2], -1)
 
     def _bonds(
-        self, numbers: NDArray[np.intp], i: NDArray[np.intp], j: NDArray[np.intp], lengths: Floats
+        self, numbers: NDArray[np.intp], i: NDArray[Any], j: NDArray[Any], lengths: Floats
     ) -> Floats:
         """For each atom, its strongest bonds to each element, in order: so like atoms may change places."""
         radii, count = covalent_radii[numbers], len(self._elements)
