@@ -119,9 +119,7 @@ class Scouts:
         i, j = (np.add.outer(starts, x).ravel() for x in (i, j))
         return self._bonds(np.tile(numbers, len(path)), i, j, lengths.ravel()).reshape(*path.shape[:2], -1)
 
-    def _bonds(
-        self, numbers: NDArray[np.intp], i: NDArray[Any], j: NDArray[Any], lengths: Floats
-    ) -> Floats:
+    def _bonds(self, numbers: NDArray[np.intp], i: NDArray[Any], j: NDArray[Any], lengths: Floats) -> Floats:
         """For each atom, its strongest bonds to each element, in order: so like atoms may change places."""
         radii, count = covalent_radii[numbers], len(self._elements)
         strengths = np.exp(-_MORSE * (lengths / (radii[i] + radii[j]) - 1))
