@@ -97,13 +97,13 @@ class _InPlace(Atomistic):
 
     def _find(self, kernel: Runnable, inputs: Sequence[Any]) -> Structures:
         """Only the last are kept. A tensor is used on one stream, which orders the reuse of its memory."""
-        stream, last = self.model.on_device or (None, None)
-        if stream != self._stream or not last.holds(inputs):
-            last = self.model.on_device = None  # That frees its memory first.
-            last = _Structures(kernel, inputs, self._device)
-            self.model.on_device = self._stream, last
-        last.vouch_for(kernel)
-        return last
+        model = self.model
+        if not (model.on_device and model.on_device[0] == self._stream and model.on_device[1].holds(inputs)):
+            model.on_device = None  # That frees its memory first.
+            model.on_device = self._stream, _Structures(kernel, inputs, self._device)
+        structures: _Structures = model.on_device[1]
+        structures.vouch_for(kernel)
+        return structures
 
 
 class _Structures(Structures):
@@ -128,7 +128,8 @@ class _Structures(Structures):
         if (species < 0).any() or not np.isfinite(self._cells).all():
             raise _Irregular
         self._numbers = numbers
-        listed = partial(DeviceList, device, _lent(device, species), self._pbc.astype(np.int32), self._sizes)
+        flags, sizes = self._pbc.astype(np.int32), self._sizes.astype(np.int32)
+        listed = partial(DeviceList, device, _lent(device, species), flags, sizes)
         self.neighbors: Any = _Neighbors(
             partial(listed, 0.0, kernel.max_neighbors, len(kernel.species)),
             _lent(device, self._positions),

@@ -67,7 +67,8 @@ class NeuralPotential(ModelCalculator):
         if _envelope is not None:
             settings["envelope"] = _envelope._asdict()
         options.setdefault("max_neighbors", descriptor._options["max_neighbors"])
-        super().__init__(descriptor.species, values, settings, **descriptor._execution.chosen() | options)
+        options = descriptor._execution.chosen() | options
+        super().__init__(descriptor.species, values, settings, **options)
 
     @classmethod
     def from_torch(

@@ -136,7 +136,8 @@ def mixture_of(numbers: ArrayLike) -> bytes:
 
 
 def _pairs(mixture: bytes) -> frozenset[tuple[int, int]]:
-    return frozenset(itertools.product([z for z, is_there in enumerate(mixture) if is_there], repeat=2))
+    present = [z for z, is_there in enumerate(mixture) if is_there]
+    return frozenset(itertools.product(present, present))
 
 
 def _largest(x: Floats) -> float:

@@ -124,7 +124,7 @@ def _on_device(model: Model, starts: Sequence[Start], goal: Goal, request: Reque
     room, outcomes = model.kernels[0].on_device.device.workspace, []
     turns = np.cumsum([bytes_for(len(start.atoms)) for start in starts]) // room
     for turn in np.unique(turns):
-        joined = Joined([starts[k] for k in np.flatnonzero(turns == turn)])
+        joined = Joined([starts[k] for k in np.flatnonzero(turns == turn).tolist()])
         outcomes += joined.outcomes(Descent(model, request, joined, goal).run())
     return outcomes
 

@@ -57,7 +57,7 @@ class Descent:
             walk["slots"] = _runtime.memory_depth(3 * sizes[k] + 9 * walk["is_free"]) + 1
             try:
                 _runtime.check_pressure(goal.pressure, joined.pbc[k])
-                numbers = joined.numbers[walk["atom"] :][: sizes[k]]
+                numbers = joined.numbers[walk["atom"] :][: sizes[k]].astype(np.int32)
                 self._species[k] = model.elements.species(numbers, joined.sizes[k : k + 1])
                 if walk["is_free"]:
                     walk["span"] = _runtime.periodic_span(walk["cell"], joined.pbc[k])

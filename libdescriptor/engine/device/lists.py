@@ -48,7 +48,8 @@ class DeviceList:
         kinds: int = 0,
     ) -> None:
         if not isinstance(species, Array):
-            species, kinds = device.upload(species, np.int32), int(species.max(initial=0)) + 1
+            kinds = int(species.max(initial=0)) + 1
+            species = device.upload(species, np.int32)
         self.device, self.pbc, self.sizes, self.kinds = device, pbc, sizes, kinds
         self.skin, self.max_neighbors = skin, max_neighbors
         self.atoms, self.structures, self.builds = species.shape[0], len(sizes), 0

@@ -89,7 +89,7 @@ class DeviceTracker(Tracker):
             found = Steps(terms, tried, listed, skin, stretch).take(run, found)
         finally:
             self._earlier_builds += listed.builds - builds
-        results = _results(downloaded(found._replace(virials=None), terms).as_forces(), stretch.cell)
+        results = _results(downloaded(found, terms, but="virials").as_forces(), stretch.cell)
         end = Structure(stretch.positions.copy(), numbers, stretch.cell.copy(), pbc)
         self._moving, self._level, self._stamp = _Moving(listed, skin, end, found), FORCES, stamp
         self._last = end
