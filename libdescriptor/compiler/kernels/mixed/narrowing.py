@@ -36,7 +36,7 @@ from libdescriptor.compiler.kernels.mixed.choices import UNSET, Choices, is_name
 from libdescriptor.compiler.kernels.safety.unset import PATTERN
 from libdescriptor.compiler.lanes.layout import NotWidenable, spell_out_copies
 
-_UNSET_WORD = const(I64, int.from_bytes(bytes([PATTERN]) * 8))
+_UNSET_WORD = const(I64, int.from_bytes(bytes([PATTERN]) * 8, "little"))
 _UNSET_HALF = const(I32, _UNSET_WORD.value)
 _UNSET_SINGLE = const(F32, struct.unpack("f", bytes([PATTERN]) * 4)[0])
 
