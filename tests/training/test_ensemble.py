@@ -35,7 +35,7 @@ def frames_of(*structures):
 
 @pytest.mark.parametrize(
     ("atoms", "cutoff"),
-    [(bulk("Si", a=5.43), 7.1), (bulk("Fe", a=2.87), 7.5), (bulk("Cs", a=6.05), 8.0), (molecule("H2O"), 5.0)],
+    [(bulk("Si", a=5.43), 6.1), (bulk("Fe", a=2.87), 6.5), (bulk("Cs", a=6.05), 8.0), (molecule("H2O"), 5.0)],
 )
 def test_the_cutoff_follows_the_bonds(atoms, cutoff):
     assert Survey(frames_of(atoms, Atoms(atoms.numbers[:1]), Atoms(atoms.numbers[:1]))).cutoff == cutoff

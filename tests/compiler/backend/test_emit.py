@@ -92,7 +92,7 @@ def rows(formulas, type, x, y):
 def test_maths_matches_libm(type):
     pairs = "pow hypot atan2 copysign fmin fmax fminimum fmaximum fdim fmod remainder nextafter"
     counts = dict.fromkeys(pairs.split(), 2) | {"fma": 3}
-    names = sorted(ops.MATHS - {"powi", "ldexp"})
+    names = sorted(ops.MATHS - ops.WITH_INTEGER)
     dtype, real = (np.float64, ctypes.c_double) if type.bits == 64 else (np.float32, ctypes.c_float)
     x = np.array([0.3, 2.5, -0.7, 1.5, 4.1, -3.5, 0.9, 7.0], dtype)[: type.lanes]
     y = np.array([1.7, -2.0, 3.0, 0.2, 4.1, 1.0, -0.4, 2.0], dtype)[: type.lanes]

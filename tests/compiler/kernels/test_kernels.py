@@ -83,6 +83,7 @@ import sys
 from libdescriptor.compiler.kernels.abi import KernelSource
 from libdescriptor.compiler.kernels.request import Inputs, Request
 from libdescriptor.compiler.kernels.code import compile_kernel
+from libdescriptor.compiler.kernels.execution import Execution
 print(compile_kernel({SOURCE!r}, {MODE!r}).info)
 print([name for name in sys.modules if name.endswith(("llvmlite", ".ir", ".frontend", ".pipeline"))])
 """
