@@ -22,7 +22,8 @@ class Request:
     """A derivative of `target` in `width` directions. Positions count its arguments' scalars.
 
     `bound` pairs a position with the function that is always passed there. With `pointers`, the function
-    has one more argument, where it leaves the pointers that it returns.
+    has one more argument, where it leaves the pointers that it returns. With `shares`, an argument that is
+    its own shadow is a constant.
     """
 
     target: str
@@ -33,6 +34,7 @@ class Request:
     results: bool = True  # Whether the caller uses what the function itself returns.
     width: int = 1
     pointers: bool = False
+    shares: bool = False
 
 
 # Calls a derivative. Each dual, and each derivative that it returns, comes once for every direction.
@@ -169,8 +171,9 @@ class Derivative(Call):
                 values.append(value)
         results = self.forward or "primal_return" in self.options
         positions = tuple(inputs), tuple(unwanted), tuple(bound)
+        shares = "runtime_activity" in self.options
         return (
-            Request(self.name, self.forward, *positions, results, self.width, bool(self.slots)),
+            Request(self.name, self.forward, *positions, results, self.width, bool(self.slots), shares),
             values,
             duals,
         )

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Literal
 
 from libdescriptor.cc.batch import Batch
 from libdescriptor.cc.bodies import runtime
@@ -47,7 +48,7 @@ def derive_sites(units: Sequence[Unit], foreign: Collection[str] = ()) -> bytes:
     with in_source_terms():
         sources = Sources(units, foreign)
         derivatives = Derivatives(sources, list(sources.sites))
-        derivatives.module.flat_roots = True
+        derivatives.module.enzyme_slopes = True
         holder = next(unit for unit in units if unit.sites)
         return derivatives.object([derivatives.site(name) for name in sources.sites], _target(holder.text))
 
@@ -180,10 +181,11 @@ class Derivatives:
     def _derivative(self, target: Function, request: Request) -> Function:
         if request not in self._made:
             function, inputs, width = _as_requested(target, request), request.inputs, request.width
-            if request.forward:
-                function = self.forward(function, inputs, width)
-            else:
-                function = self.reverse(function, inputs, request.unwanted, request.results, width)
+            with self._own_shadows("constant" if request.shares else "stop"):
+                if request.forward:
+                    function = self.forward(function, inputs, width)
+                else:
+                    function = self.reverse(function, inputs, request.unwanted, request.results, width)
             self._made[request] = self._added(function, request, "tangent" if request.forward else "gradient")
         return self._made[request]
 
@@ -192,13 +194,14 @@ class Derivatives:
         if request not in self._recordings:
             modes = {site.mode for site in self.sources.sites.values() if site.target == request.target}
             function, tangent, backward = _as_requested(target, request), None, None
+            shares: Literal["constant"] | None = "constant" if request.shares else None
             if "fwdsplit" in modes:
                 self._require_forward_rules(function, "reverse" in modes)
-                with self._prepared(function):
+                with self._own_shadows(shares), self._prepared(function):
                     tangent = forward_apart(self.module, function, request.inputs, request.width)
                 function = tangent.first
             if "reverse" in modes or tangent is None:
-                with self._prepared(function, is_reverse=True, is_higher=tangent is None):
+                with self._own_shadows(shares), self._prepared(function, True, is_higher=tangent is None):
                     backward = reverse_apart(self.module, function, request.inputs, request.width)
             recording = self._recordings[request] = Recording(request, tangent, backward)
             self._added(recording.first, request, "first")
@@ -219,6 +222,14 @@ class Derivatives:
         function.name = f"{source_names(request.target)}.{kind}.{len(self.module.functions)}"
         self.module.functions[function.name] = function
         return function
+
+    @contextmanager
+    def _own_shadows(self, meaning: Literal["constant", "stop"] | None) -> Iterator[None]:
+        outer, self.module.own_shadows = self.module.own_shadows, meaning
+        try:
+            yield
+        finally:
+            self.module.own_shadows = outer
 
     @contextmanager
     def _prepared(

@@ -89,7 +89,8 @@ class Activity:
 
     def may_be_shared(self, value: Value) -> bool:
         """Whether the caller may have put one pointer in both an argument and its shadow, as for a table."""
-        return any(region.indirect and self.has_shadow(region) for region in self.pointers[value])
+        is_any = self.pointers.module.own_shadows == "constant"
+        return any(r.argument in self.inputs and (is_any or r.indirect) for r in self.pointers[value])
 
     def unshadowed(self, pointer: Value) -> Region | None:
         """A region that holds varied data, but has nowhere to keep its derivative."""

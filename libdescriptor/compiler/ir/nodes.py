@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Type(NamedTuple):
@@ -317,7 +317,10 @@ class Module:
     inactive: set[str] = field(default_factory=set)
     custom: dict[str, CustomRule] = field(default_factory=dict)
     address_taken: set[str] = field(default_factory=set)
-    flat_roots: bool = False  # Whether the slope of sqrt is 0 at 0, as in Enzyme.
+    enzyme_slopes: bool = False  # Whether sqrt, fabs and copysign have Enzyme's slopes at 0.
+    # For an argument of the next derivative that is its own shadow: whether it is then a constant, or stops
+    # the program where that would spoil the result. With None, the caller promises that there is none.
+    own_shadows: Literal["constant", "stop"] | None = None
 
 
 # Where `append` puts instructions, and the source line that they get. Set by `build.into`.
