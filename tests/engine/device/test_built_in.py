@@ -143,12 +143,13 @@ def test_a_descriptor_assembles(name):
 def test_the_helpers_and_all_of_cmath_assemble():
     """LLVM ends the process where it meets a function that a GPU lacks."""
     two = "pow hypot atan2 copysign fmin fmax fdim fmod remainder nextafter".split()
-    one = ops.MATHS - {*two, "ftrunc", "powi", "ldexp", "fma", "fminimum", "fmaximum"}
+    one = ops.MATHS - ops.WITH_INTEGER - {*two, "ftrunc", "fma", "fminimum", "fmaximum"}
     calls = [f"__builtin_{name}@(x)" for name in sorted(one - {"j0", "j1", "y0", "y1"})]
     calls += [f"__builtin_{name}@(x, y)" for name in two] + [
         f"{name}@(x)" for name in ("j0", "j1", "y0", "y1")
     ]
-    calls += ["jn@(n, x)", "ldexp@(x, n)", "__builtin_powi@(x, n)", "lround@(x)", "__builtin_popcount(n)"]
+    calls += ["jn@(n, x)", "yn@(n, x)", "ldexp@(x, n)", "__builtin_powi@(x, n)", "lround@(x)"]
+    calls += ["__builtin_popcount(n)"]
     lines = [
         f"{{ {type} x = p[0], y = p[1]; sum += {' + '.join(calls).replace('@', suffix)}; }}"
         for type, suffix in (("double", ""), ("float", "f"))
