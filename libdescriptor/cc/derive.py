@@ -48,7 +48,7 @@ def derive_sites(units: Sequence[Unit], foreign: Collection[str] = ()) -> bytes:
     with in_source_terms():
         sources = Sources(units, foreign)
         derivatives = Derivatives(sources, list(sources.sites))
-        derivatives.module.enzyme_slopes = True
+        derivatives.module.flat_roots = True
         holder = next(unit for unit in units if unit.sites)
         return derivatives.object([derivatives.site(name) for name in sources.sites], _target(holder.text))
 

@@ -107,20 +107,3 @@ def test_refusals(shop, source, message):
 def test_a_flag_that_would_change_the_numbers_is_refused(shop):
     with pytest.raises(InputError, match="-enzyme-truncate-all is not supported"):
         shop.cc("any.c -mllvm --enzyme-truncate-all=64to32")
-
-
-def test_smooth_functions_of_a_magnitude_are_right_at_zero(shop):
-    shop.write(
-        zero_c="""#include <math.h>
-        #include <stdio.h>
-        double __enzyme_autodiff(void*, double), __enzyme_fwddiff(void*, double, double);
-        double odd(double x) { return copysign(expm1(3 * fabs(x)), x); }
-        double even(double x) { return exp(fabs(x)) - fabs(x); }
-        double slope(double x) { return __enzyme_autodiff(even, x); }
-        void show(double x) {
-            printf("%g %g %g ", __enzyme_autodiff(fabs, x), __enzyme_fwddiff(odd, x, 1),
-                   __enzyme_fwddiff(slope, x, 1));
-        }
-        int main(void) { show(0.0), show(-0.0); }"""
-    )
-    assert shop.output("-O2 zero.c -lm") == "1 3 1 -1 3 1 "

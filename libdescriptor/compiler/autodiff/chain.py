@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from libdescriptor.compiler.analysis.calls import parallel_library
-from libdescriptor.compiler.autodiff.rules import ENZYME_PARTIALS, PARTIALS, SINGULAR, Slope
+from libdescriptor.compiler.autodiff.rules import PARTIALS, SINGULAR, Slope, flat_root
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, cast, select
 from libdescriptor.compiler.ir.nodes import Block, Const, Module, Op, Symbol, Type, Value, number
@@ -18,9 +18,7 @@ def slopes(op: Op, module: Module) -> list[tuple[Value, Slope]]:
     """Pair each operand with the result's derivative by it, built at the cursor."""
     if op.name not in PARTIALS:
         raise no_rule(op)
-    rule = (
-        ENZYME_PARTIALS[op.name] if module.enzyme_slopes and op.name in ENZYME_PARTIALS else PARTIALS[op.name]
-    )
+    rule = flat_root if module.flat_roots and op.name == "sqrt" else PARTIALS[op.name]
     return list(zip(op.args, rule(op.result, *op.args), strict=True))
 
 

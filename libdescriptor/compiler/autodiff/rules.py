@@ -31,12 +31,9 @@ def _quotient(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:
     return 1 / y, -(out * (1 / y))
 
 
-# What programs for Enzyme expect at 0.
-ENZYME_PARTIALS: dict[str, Callable[..., tuple[Slope, ...]]] = {
-    "sqrt": lambda out, x: (select(_is(x, 0), 0.0, 0.5 * (1 / out)),),
-    "fabs": lambda out, x: (apply("copysign", 1, x),),
-    "copysign": lambda out, x, y: (apply("copysign", 1, x) * apply("copysign", 1, y), None),
-}
+def flat_root(out: Value, x: Value) -> tuple[Slope]:
+    """`sqrt` as programs for Enzyme expect it."""
+    return (select(_is(x, 0), 0.0, 0.5 * (1 / out)),)
 
 
 def _power(out: Value, x: Value, y: Value) -> tuple[Slope, Slope]:

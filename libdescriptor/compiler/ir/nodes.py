@@ -317,7 +317,7 @@ class Module:
     inactive: set[str] = field(default_factory=set)
     custom: dict[str, CustomRule] = field(default_factory=dict)
     address_taken: set[str] = field(default_factory=set)
-    enzyme_slopes: bool = False  # Whether sqrt, fabs and copysign have Enzyme's slopes at 0.
+    flat_roots: bool = False  # Whether the slope of sqrt is 0 at 0, as in Enzyme.
     # For an argument of the next derivative that is its own shadow: whether it is then a constant, or stops
     # the program where that would spoil the result. With None, the caller promises that there is none.
     own_shadows: Literal["constant", "stop"] | None = None
