@@ -30,10 +30,10 @@ from libdescriptor.compiler.ir.build import (
     store,
 )
 from libdescriptor.compiler.ir.fold import made_by
-from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, undef
-from libdescriptor.compiler.ir.rewrite import expand
+from libdescriptor.compiler.ir.nodes import I1, I32, I64, PTR, Block, Op, Value, append, const, number, undef
+from libdescriptor.compiler.ir.rewrite import expand, use_counts
 
-_STRIP = 16  # Vectors of terms that wait for their turn to be added.
+_STRIP = 512  # Bytes of terms that wait for their turn to be added.
 _LINE = 64
 _NO = const(I1, 0)
 
@@ -45,20 +45,64 @@ def vectorise(body: Block, size: int) -> None:
         if op.name != "for" or not all(is_plain(x) or x.name == "fail" for x in op.blocks[0].walk()):
             return None
         usual, is_usual = assuming_shadows(op)
+        if op.attrs.get("reverse"):
+            _spare_divisions(usual.blocks[0])
         loop = Loop(usual, size) if all(map(is_plain, usual.blocks[0].walk())) else None
-        return _Builder(loop).build(op, is_usual) if loop and loop.is_worthwhile() else None
+        if not loop or not loop.is_worthwhile():
+            return None
+        # An iteration is often one long chain, which fills the processor's queues. Two side by side overlap.
+        return _replaced(op, [_Builder(Loop(usual, 2 * size)), _Builder(loop, runs_once=True)], is_usual)
 
     expand(body, rule)
 
 
-class _Builder:
-    """A loop over vectors, and then the old one for the iterations that are left."""
+def _spare_divisions(body: Block) -> None:
+    """A quotient's slope is -(x / y) · (1 / y). Where nothing else needs x / y, one division is enough."""
+    uses = use_counts(body)
 
-    def __init__(self, loop: Loop) -> None:
+    def rule(op: Op) -> list[Value] | None:
+        for quotient, factor in (op.args, op.args[::-1]) if op.name == "fmul" else ():
+            (inverse,) = made_by(factor, "fneg") or [factor]
+            parts, others = made_by(quotient, "fdiv"), made_by(inverse, "fdiv")
+            if parts and others and parts[1] is others[1] and number(others[0]) == 1 and uses[quotient] == 1:
+                return [parts[0] * inverse * factor]
+        return None
+
+    expand(body, rule)
+
+
+def _replaced(op: Op, builders: list[_Builder], is_usual: Callable[[], Value]) -> list[Value]:
+    """Loops over ever shorter vectors, and then the old one for the iterations that are left."""
+    count, narrowest = op.args[0], builders[-1].loop
+
+    def run() -> list[Value]:
+        (is_free,) = branch(is_usual(), lambda: [narrowest.test() or _NO], lambda: [_NO])
+        done: Value = const(I64, 0)
+        sums, usable = ops.initial(op), select(is_free, count, 0)
+        for builder in builders:
+            first, end = (apply("sdiv", x, builder.loop.lanes) for x in (done, usable))
+            sums = [x + part for x, part in zip(sums, builder.build(first, end - first), strict=True)]
+            done = end * builder.loop.lanes
+        return [done, *sums]
+
+    is_long = compare("sge", count, narrowest.lanes)
+    done, *firsts = branch(is_long, run, lambda: [const(I64, 0), *ops.initial(op)])
+    shift_index(op.blocks[0], done)
+    for inner in op.blocks[0].walk():
+        inner.attrs.pop("unordered", None)
+    return append(Op("for", [count - done, *firsts], [x.type for x in firsts], op.blocks, op.attrs)).results
+
+
+class _Builder:
+    """A loop over vectors."""
+
+    def __init__(self, loop: Loop, runs_once: bool = False) -> None:
         self.loop, self.body, self.is_reversed = loop, loop.body, bool(loop.op.attrs.get("reverse"))
         self.size = loop.lanes * max(moved(x).size for x in loop.accesses)
-        self.notes = {op: allocate(2 * _STRIP * self.size, "stack", self.size) for op in loop.postponed()}
-        self.risky = loop.at_risk() if loop.reads_first() else []
+        self.notes = {
+            op: allocate(2 * _STRIP, "stack", self.size) for op in loop.postponed() if not runs_once
+        }
+        self.risky = loop.at_risk() if loop.reads_first() and not runs_once else []
         self.tapes = [op for op in loop.accesses if self._fills_tape(op)]
         self.bypasses = compare("ne", runtime("is_long", [], I32)[0], 0) if self.tapes else const(I1, 0)
 
@@ -78,31 +122,19 @@ class _Builder:
         array.op.attrs["align"] = _LINE
         return moved(op).is_float
 
-    def build(self, op: Op, is_usual: Callable[[], Value]) -> list[Value]:
-        lanes, count = self.loop.lanes, op.args[0]
+    def build(self, first: Value, vectors: Value) -> list[Value]:
+        """Returns what these vectors add to the loop's sums."""
+        strip = _STRIP // self.size
 
-        def run() -> list[Value]:
-            (is_free,) = branch(is_usual(), lambda: [self.loop.test() or _NO], lambda: [_NO])
-            vectors = select(is_free, apply("sdiv", count, lanes), 0)
+        def step(k: Value, *sums: Value) -> list[Value]:
+            return self._strip(first + k * strip, apply("smin", vectors - k * strip, strip), sums)
 
-            def step(k: Value, *sums: Value) -> list[Value]:
-                return self._strip(k * _STRIP, apply("smin", vectors - k * _STRIP, _STRIP), sums)
-
-            sums: list[Value] = [const(x.type.wide(lanes), -0.0) for x in op.results]
-            if self.notes:
-                sums = repeat(apply("sdiv", vectors + (_STRIP - 1), _STRIP), step, sums, self.is_reversed)
-            else:
-                sums = self._strip(const(I64, 0), vectors, sums)
-            totals = [emit("reduce", [x], x.type.scalar, by="fadd") for x in sums]
-            return [vectors * lanes, *(x + total for x, total in zip(ops.initial(op), totals, strict=True))]
-
-        done, *firsts = branch(compare("sge", count, lanes), run, lambda: [const(I64, 0), *ops.initial(op)])
-        shift_index(op.blocks[0], done)
-        for inner in op.blocks[0].walk():
-            inner.attrs.pop("unordered", None)
-        return append(
-            Op("for", [count - done, *firsts], [x.type for x in firsts], op.blocks, op.attrs)
-        ).results
+        sums: list[Value] = [const(x.type.wide(self.loop.lanes), -0.0) for x in self.loop.op.results]
+        if self.notes:
+            sums = repeat(apply("sdiv", vectors + (strip - 1), strip), step, sums, self.is_reversed)
+        else:
+            sums = self._strip(first, vectors, sums)
+        return [emit("reduce", [x], x.type.scalar, by="fadd") for x in sums]
 
     def _strip(self, first: Value, length: Value, sums: Sequence[Value]) -> list[Value]:
         def iteration(i: Value, *carried: Value) -> list[Value]:
@@ -117,15 +149,19 @@ class _Builder:
             repeat(length, partial(add, op))
         return results
 
-    def _iteration(self, number: Value, place: Value, sums: Sequence[Value]) -> list[Value]:
+    def _iteration(self, index: Value, place: Value, sums: Sequence[Value]) -> list[Value]:
         """It tries plain products first. A NaN can't vanish, so a result without one is right."""
-        lanes = _Lanes(self, number, sums, place)
+        lanes = _Lanes(self, index, sums, place)
         if not self.risky:
             return lanes.block(self.body)
         reading = [op for op in self.body.ops if op.name not in ops.WRITES]
 
         def carefully() -> list[Value]:
-            again = _Lanes(self, number, sums)
+            # LLVM must not know the index, or it would spill the quick path's values for this one.
+            same = emit(
+                "opaque", [index], I64, text='call i64 asm sideeffect "", "=r,0"(i64 {0})', what="a copy"
+            )
+            again = _Lanes(self, same, sums)
             again.run(reading)
             return list(map(again.vector, self.risky))
 
@@ -181,12 +217,12 @@ class _Lanes:
     """One iteration of the vector loop. Each value is made both whole and lane by lane, and most then die."""
 
     def __init__(
-        self, builder: _Builder, number: Value, sums: Sequence[Value] = (), place: Value | None = None
+        self, builder: _Builder, index: Value, sums: Sequence[Value] = (), place: Value | None = None
     ) -> None:
         self.builder, self.loop, self.lanes, self.place = builder, builder.loop, builder.loop.lanes, place
         self.vectors: dict[Value, Value] = {}
         self.scalars: dict[Value, list[Value]] = {}
-        self._from_lanes(self.loop.body.params[0], [number * self.lanes + lane for lane in range(self.lanes)])
+        self._from_lanes(self.loop.body.params[0], [index * self.lanes + lane for lane in range(self.lanes)])
         for value, vector in zip(ops.carried(self.loop.op), sums, strict=False):
             self.define(value, vector)
 
@@ -270,7 +306,7 @@ class _Lanes:
             store(offset(note, builder.size), pointer)
         elif op in builder.tapes:
             # A long tape would only push the arrays out of the caches, and be fetched there first.
-            align = self.lanes * vector.type.size
+            align = min(self.lanes * vector.type.size, _LINE)
             text = f"store {spell(vector.type)} {{1}}, ptr {{0}}, align {align}, !nontemporal !{{{{i32 1}}}}"
 
             def bypass() -> None:
