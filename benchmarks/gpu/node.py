@@ -18,7 +18,15 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 WORK = HERE / "work"
 # Without a GPU the tests would skip, and so seem to pass.
-_OPEN = "import sys; from libdescriptor.engine.device.opening import open_device; open_device(sys.argv[1])"
+_OPEN = """
+import sys
+from libdescriptor import Error
+from libdescriptor.engine.device.opening import open_device
+try:
+    open_device(sys.argv[1])
+except Error as error:
+    sys.exit(str(error))
+"""
 
 
 def build_runtime() -> None:

@@ -48,7 +48,9 @@ def clang(pack: Path, real: str, arguments: list[str]) -> int:
         done = subprocess.run([Path(real, "zig"), *arguments], input=source, capture_output=True)
         stored.parent.mkdir(exist_ok=True)
         answer = b"\0".join([b"%d" % done.returncode, done.stderr, done.stdout])
-        stored.write_bytes(gzip.compress(portable(answer), 6))
+        # A string of the program's own has its length in its type, so it keeps its path.
+        lines = (x if b' c"' in x else portable(x) for x in answer.splitlines(keepends=True))
+        stored.write_bytes(gzip.compress(b"".join(lines), 6))
     if not stored.exists():
         sys.exit("there is no clang here, and this source wasn't compiled when the pack was made")
     answer = gzip.decompress(stored.read_bytes())

@@ -18,8 +18,12 @@ from ase import Atoms
 calc = ld.Potential(sys.argv[1], 3.0, ["Si"], {"a": 2.0}, device="emulated")
 print(calc.get_forces(Atoms("Si2", [[0, 0, 0], [0, 0, 2]]))[0, 2])
 """
-KERNEL = """extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
-    return n ? p[0] * r[2] * r[2] : 0;
+# The library's headers put their own paths into strings.
+KERNEL = """#include <vector>
+extern "C" double energy(int n, const double* r, const int*, int, const double* p) {
+    std::vector<double> heights;
+    for (int j = 0; j < n; ++j) heights.push_back(r[3 * j + 2]);
+    return n ? p[0] * heights[0] * heights[0] : 0;
 }"""
 
 
