@@ -80,19 +80,16 @@ inline void couple(const double (*coupling)[N], const double (*a)[N], double (*p
     }
 }
 
-inline void add_group(const Parameters& p, int group, int center, const double (*s)[L * L][K], double* out) {
-    double a[LP * LP][N], products[LP * LP][N] = {}, c[L * L][N];
-    mix<LP>(p.factor[group][center], s, a);
-    couple(p.coupling[group][center], a, products);
-    mix<L>(p.radial[group][center], s, c);
+inline void add_products(const double (*mixing)[N][N], const double (*products)[N], double (*c)[N]) {
     for (int lm = 0; lm < LP * LP; ++lm) {
         double sum[N] = {};
         for (int k = 0; k < N; ++k)
-            for (int n = 0; n < N; ++n)
-                sum[n] += p.mixing[group][center][DEGREE[lm]][n][k] * products[lm][k];
+            for (int n = 0; n < N; ++n) sum[n] += mixing[DEGREE[lm]][n][k] * products[lm][k];
         for (int n = 0; n < N; ++n) c[lm][n] += sum[n];
     }
+}
 
+inline void add_invariants(const double (*c)[N], double* out) {
     for (int n = 0; n < N; ++n) out[n] += c[0][n];
     for (int l = 0; l < L; ++l) {
         double* spectrum = out + N + l * (N * (N + 1) / 2);
@@ -102,13 +99,23 @@ inline void add_group(const Parameters& p, int group, int center, const double (
     }
 }
 
+// Stage by stage, so that nothing is overwritten, and a derivative need not repeat any.
+inline void add_groups(const Parameters& p, int center, const double (*s)[E][L * L][K], double* out) {
+    constexpr int OWN = EMBEDDING > 0;  // Whether each group has an s.
+    double a[GROUPS][LP * LP][N], products[GROUPS][LP * LP][N] = {}, c[GROUPS][L * L][N];
+    for (int g = 0; g < GROUPS; ++g) mix<LP>(p.factor[g][center], s[g * OWN], a[g]);
+    for (int g = 0; g < GROUPS; ++g) couple(p.coupling[g][center], a[g], products[g]);
+    for (int g = 0; g < GROUPS; ++g) mix<L>(p.radial[g][center], s[g * OWN], c[g]);
+    for (int g = 0; g < GROUPS; ++g) add_products(p.mixing[g][center], products[g], c[g]);
+    for (int g = 0; g < GROUPS; ++g) add_invariants(c[g], out + g * (LD_OUTPUTS / GROUPS));
+}
+
 }  // namespace cluster_expansion
 
 extern "C" void describe(int count, const double* r, const int* species, int center, const double* parameters,
                          double* out) {
     using namespace cluster_expansion;
     const Parameters& p = ld::view<Parameters>(parameters);
-    constexpr int COLUMNS = LD_OUTPUTS / GROUPS;
 #if EMBEDDING
     double s[GROUPS][E][L * L][K] = {};
     for (int b = 0; b < S; ++b) {
@@ -122,10 +129,10 @@ extern "C" void describe(int count, const double* r, const int* species, int cen
                 for (int e = 0; e < E; ++e)
                     for (int k = 0; k < K; ++k) s[group][e][lm][k] += p.vectors[group][b][e] * own[lm][k];
     }
-    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s[group], out + group * COLUMNS);
+    add_groups(p, center, s, out);
 #else
     double s[S][L * L][K] = {};
     for (int b = 0; b < S; ++b) project(count, r, species, b, p.inner[center][b], p.cutoff, s[b]);
-    for (int group = 0; group < GROUPS; ++group) add_group(p, group, center, s, out + group * COLUMNS);
+    add_groups(p, center, &s, out);
 #endif
 }
