@@ -13,7 +13,7 @@ from typing import NamedTuple
 from libdescriptor.errors import CompileError, MissingDependencyError
 from libdescriptor.support.scratch import scratch_folder
 
-INSTALL = 'install it with `pip install "libdescriptor[cuda]"`'
+INSTALL = 'run `pip install ".[cuda]"` in your clone'
 
 
 class Assembled(NamedTuple):

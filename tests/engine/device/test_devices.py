@@ -157,7 +157,7 @@ def test_other_refusals(cupy, monkeypatch):
     with pytest.raises(ld.DeviceError, match="fork"):
         gpu.empty(1)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(ld.MissingDependencyError, match=r"needs CuPy.*libdescriptor\[cuda\]"):
+    with pytest.raises(ld.MissingDependencyError, match=r'needs CuPy.*"\.\[cuda\]'):
         ld.EnzymeSW(device="cuda").get_forces(dimer(2.3))
 
 
