@@ -121,15 +121,14 @@ class _Structures(Structures):
             owners, self._order = owners.sort(stable=True)
         self._owners, self._positions = owners, self.sorted(positions.double())
         ends = torch.searchsorted(owners, torch.arange(len(self._cells) + 1, device=place))
-        self._sizes = ends.diff().numpy(force=True).astype(np.int32)
+        self._sizes = sizes = ends.diff().numpy(force=True).astype(np.int32)
 
         codes = torch.as_tensor(_codes(kernel), device=place)
         species = codes[numbers := self.sorted(_whole(numbers, len(codes)))]
         if (species < 0).any() or not np.isfinite(self._cells).all():
             raise _Irregular
         self._numbers = numbers
-        flags, sizes = self._pbc.astype(np.int32), self._sizes.astype(np.int32)
-        listed = partial(DeviceList, device, _lent(device, species), flags, sizes)
+        listed = partial(DeviceList, device, _lent(device, species), self._pbc.astype(np.int32), sizes)
         self.neighbors: Any = _Neighbors(
             partial(listed, 0.0, kernel.max_neighbors, len(kernel.species)),
             _lent(device, self._positions),

@@ -94,7 +94,7 @@ def _with_plain_packets(text: str) -> str:
 
     def replace(found: re.Match[str]) -> str:
         type, name = found["type"], found["name"].replace("madd", "fmuladd")
-        pointers = re.findall(r"(%[\w.]+)[,)]", found["parameters"])
+        pointers = [pointer for _, pointer in parameters(found)]
         lines = [f"%ld.{i} = load {type}, ptr {pointer}, align 4" for i, pointer in enumerate(pointers)]
         if name in ("min", "max"):
             lines.append(f"%ld.test = fcmp {'olt' if name == 'min' else 'ogt'} {type} %ld.1, %ld.0")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from libdescriptor.compiler.analysis.calls import is_harmless, only_prints, parallel_library
+from libdescriptor.compiler.analysis.calls import called_name, is_harmless, only_prints, parallel_library
 from libdescriptor.compiler.analysis.libraries import communicates, spans
 from libdescriptor.compiler.analysis.pointers import Place, Pointers, Region, accesses
 from libdescriptor.compiler.ir import ops
@@ -73,12 +73,8 @@ def reached(block: Block, pointers: Pointers) -> tuple[list[Op], list[Function]]
     return found, list(functions)
 
 
-def _name(call: Op) -> str:
-    return call.args[0].name if isinstance(call.args[0], Symbol) else ""
-
-
 def is_capacity(op: Op) -> bool:
-    return op.name == "call" and _name(op) == "malloc_usable_size"
+    return called_name(op) == "malloc_usable_size"
 
 
 class Repeats:
@@ -127,14 +123,14 @@ class Repeats:
         if op not in self.once or op.attrs.get("guard") or is_capacity(op):
             return False
         # Our own runtime may use the arena, and a function that is handed on may be a derivative.
-        name = _name(op)
+        name = called_name(op)
         is_handed_code = any(r.kind == "function" for x in op.args[1:] for r in self.pointers[x])
         is_ours = op.attrs.get("aside") or name.startswith(("__ld_", "pthread_")) or "jmp" in name
         return bool(is_ours or is_handed_code or parallel_library(op))
 
     def _changed(self, call: Op) -> tuple[set[Region], str]:
         """What a call may change through its arguments, and its kind: "stream", "contained" or "open"."""
-        name, given = _name(call), [x for x in call.args[1:] if self.pointers[x]]
+        name, given = called_name(call), [x for x in call.args[1:] if self.pointers[x]]
         is_own = name in self.pointers.module.functions
         if call.attrs.get("effects") or call.attrs.get("aside") or (_QUIET.match(name) and not is_own):
             return set(), "contained"
@@ -151,7 +147,7 @@ class Repeats:
     def _is_logger(self, function: Function) -> bool:
         def is_quiet(op: Op) -> bool:
             if op.name == "call":
-                return bool(_QUIET.match(_name(op)) or _name(op).startswith("llvm.va_"))
+                return bool(_QUIET.match(called_name(op)) or called_name(op).startswith("llvm.va_"))
             owner = base_pointer(op.args[0]).op if op.name in ops.WRITES else None
             return op.name not in ops.WRITES or (owner is not None and owner.name == "alloc")
 
@@ -164,7 +160,7 @@ class Repeats:
         used = (r for op in self.ops for x in accesses(op) for r in pointers[x.pointer])
         behind_globals = {r for r in used if r.kind == "unknown"}
         for call in calls:
-            if _STREAM.match(_name(call)):
+            if _STREAM.match(called_name(call)):
                 self.streams |= self._changed(call)[0]
         unseen = {
             call: regions for call in calls for regions, kind in [self._changed(call)] if kind == "open"

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 # The columns of a structure's totals, as in src/python/relax.cpp.
-_CELL, _VIRIAL = slice(9), slice(9, 18)
-_ENERGY, _EVALUATED, _CONVERGED, _STEPS, _RESIDUAL, _COLUMNS = range(18, 24)
+CELL, VIRIAL = slice(9), slice(9, 18)
+ENERGY, EVALUATED, CONVERGED, STEPS, RESIDUAL, COLUMNS = range(18, 24)
 
 _PATIENCE = 150  # Steps near a minimum, after which the Hessian may be worth its cost.
 _ENDLESS = 2**62
@@ -84,12 +84,12 @@ def relax_on_surface(
 
     def evaluate() -> str | None:
         try:
-            energy, forces, virial = surface(arrays.positions, totals[_CELL].reshape(3, 3))
+            energy, forces, virial = surface(arrays.positions, totals[CELL].reshape(3, 3))
         except (CompileError, DeviceError):
             raise
         except faults as error:
             return str(error) or type(error).__name__
-        totals[_ENERGY], arrays.forces[:], totals[_VIRIAL] = energy, forces, virial.ravel()
+        totals[ENERGY], arrays.forces[:], totals[VIRIAL] = energy, forces, virial.ravel()
         is_finite = np.isfinite(totals).all() and np.isfinite(arrays.forces).all()
         return None if is_finite else "the energy, a force or the stress is not finite (NaN or infinity)"
 
@@ -177,8 +177,8 @@ class Joined:
         self.pbc = np.array([atoms.pbc for atoms in structures], bool)
         self.positions = np.ascontiguousarray(np.concatenate([x.positions for x in structures]), float)
         self.forces = np.zeros_like(self.positions)
-        self.totals = np.zeros((len(starts), _COLUMNS))
-        self.totals[:, _CELL] = [atoms.cell.array.ravel() for atoms in structures]
+        self.totals = np.zeros((len(starts), COLUMNS))
+        self.totals[:, CELL] = [atoms.cell.array.ravel() for atoms in structures]
 
     def relaxed(self, goal: Goal, *source: Any) -> list[Outcome]:
         *potential, threads = source
@@ -190,18 +190,18 @@ class Joined:
         return self.outcomes(errors)
 
     def outcomes(self, errors: dict[int, Error]) -> list[Outcome]:
-        cells, virials = (self.totals[:, columns].reshape(-1, 3, 3) for columns in (_CELL, _VIRIAL))
+        cells, virials = (self.totals[:, columns].reshape(-1, 3, 3) for columns in (CELL, VIRIAL))
         bounds = [0, *np.cumsum(self.sizes).tolist()]
         return [
             Outcome(
                 self.positions[bounds[k] : bounds[k + 1]],
                 cells[k],
-                row[_ENERGY] if row[_EVALUATED] else None,
+                row[ENERGY] if row[EVALUATED] else None,
                 self.forces[bounds[k] : bounds[k + 1]],
                 virials[k],
-                bool(row[_CONVERGED]),
-                int(row[_STEPS]),
-                row[_RESIDUAL],
+                bool(row[CONVERGED]),
+                int(row[STEPS]),
+                row[RESIDUAL],
                 errors.get(k),
             )
             for k, row in enumerate(self.totals.tolist())

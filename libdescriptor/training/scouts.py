@@ -19,7 +19,7 @@ from libdescriptor.engine.model import Model
 from libdescriptor.support.arrays import Floats
 from libdescriptor.training.anchors import LARGEST_MOLECULE, Bonds
 from libdescriptor.training.frames import Frame
-from libdescriptor.training.pair_model import pairs_of
+from libdescriptor.training.pair_model import Pairs, pairs_of
 
 _STEPS_PER_SEARCH, _ATOMS_PER_SEARCH = 80, LARGEST_MOLECULE
 _KEPT, _PER_STEP = 200, 2  # Finds that are remembered, and that join a batch.
@@ -69,7 +69,7 @@ class Scouts:
 
     def _surveyed(self, frames: Sequence[Frame]) -> dict[int, Floats]:
         """For each element, its atoms' bonds in the molecules that are searched and in the data."""
-        found = [(x.frame.atoms.numbers, self._bonds_in(x.frame.atoms)) for x in self._sources]
+        found = [(x.frame.atoms.numbers, self._bonds_in(x.frame.atoms, x.pairs)) for x in self._sources]
         room = _KNOWN_NUMBERS
         for k in np.random.default_rng([self._seed, 6]).permutation(len(frames)):
             if (
@@ -77,13 +77,12 @@ class Scouts:
                 and len(atoms := frames[k].atoms) > 1
                 and np.isin(atoms.numbers, self._elements).all()
             ):
-                found.append((atoms.numbers, self._bonds_in(atoms)))
+                found.append((atoms.numbers, self._bonds_in(atoms, pairs_of(atoms))))
                 room -= found[-1][1].size
         numbers, bonds = map(np.concatenate, zip(*found, strict=True))
         return {z: bonds[numbers == z] for z in self._elements}
 
-    def _bonds_in(self, atoms: Atoms) -> Floats:
-        pairs = pairs_of(atoms)
+    def _bonds_in(self, atoms: Atoms, pairs: Pairs) -> Floats:
         return self._bonds(atoms.numbers, pairs.i, pairs.j, pairs.lengths)
 
     def _frame(self, slot: int) -> Frame:

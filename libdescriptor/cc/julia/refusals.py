@@ -10,8 +10,9 @@ from libdescriptor.cc.gather import Gathered, Sources
 from libdescriptor.cc.julia.linking import TASK, Linker
 from libdescriptor.cc.julia.session import ENTRY
 from libdescriptor.cc.units import Unit, make_unit
+from libdescriptor.compiler.analysis.calls import called_name
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
-from libdescriptor.compiler.ir.nodes import Op, Symbol
+from libdescriptor.compiler.ir.nodes import Op
 from libdescriptor.compiler.ir.symbols import is_system_file
 from libdescriptor.errors import CompileError, NotDifferentiableError
 
@@ -83,7 +84,7 @@ def _entry(region: Region, objects: dict[str, Any]) -> dict[str, Any]:
 
 
 def _call(op: Op) -> Finding:
-    name = op.args[0].name if isinstance(op.args[0], Symbol) else ""
+    name = called_name(op)
     for rank, (pattern, problem, fix) in enumerate(_NEEDS):
         if re.match(r"i?jl_|j\d?_", name) and re.search(pattern, name):
             return rank, op, problem, fix

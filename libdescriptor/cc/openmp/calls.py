@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from libdescriptor.compiler.analysis.calls import called_name
 from libdescriptor.compiler.autodiff.threads import event
 from libdescriptor.compiler.ir.nodes import Op, Symbol, Type, Value, append
 from libdescriptor.errors import NotDifferentiableError
@@ -59,13 +60,9 @@ def with_plain_forks(text: str) -> str:
     return _DECLARATION.sub(r"\1 nomerge", text)
 
 
-def callee(op: Op) -> str:
-    return op.args[0].name if op.name == "call" and isinstance(op.args[0], Symbol) else ""
-
-
 def hook(op: Op) -> str:
     """Which function of kmpc.c or teams.c an op calls, if any."""
-    name = callee(op)
+    name = called_name(op)
     return name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
 
 
@@ -89,7 +86,7 @@ def refusal(what: str, op: Op, fix: str) -> NotDifferentiableError:
 
 
 def unsupported(call: Op) -> NotDifferentiableError:
-    name = callee(call)
+    name = called_name(call)
     known = (answer for pattern, answer in _REFUSED.items() if re.search(pattern, name))
     what, fix = next(known, (f"'{name}'", _PLAINER))
     return refusal(what, call, fix)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from libdescriptor.cc.openmp.calls import callee, hook, runtime
+from libdescriptor.cc.openmp.calls import hook, runtime
 from libdescriptor.cc.openmp.contention import keep_apart, make_atomic
 from libdescriptor.cc.openmp.vectors import vectorise
 from libdescriptor.cc.stack import make_room
-from libdescriptor.compiler.analysis.calls import used_functions
+from libdescriptor.compiler.analysis.calls import called_name, used_functions
 from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.autodiff.threads import with_callees
 from libdescriptor.compiler.backend.target import Target
@@ -30,7 +30,9 @@ def outline_phases(module: Module, exports: Sequence[Function], target: Target) 
     if not teams and not ranks:
         return
     for op, inside in teams.items():
-        if any(callee(x).startswith("__ld_") and not callee(x).startswith(_THREAD_SAFE) for x in inside):
+        if any(
+            called_name(x).startswith("__ld_") and not called_name(x).startswith(_THREAD_SAFE) for x in inside
+        ):
             op.attrs["alone"] = True
         for nested in (x for x in inside if x in teams):
             nested.attrs |= {"alone": True, "nested": True}

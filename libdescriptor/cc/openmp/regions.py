@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from libdescriptor.cc.openmp import calls
 from libdescriptor.cc.openmp.atomics import is_busy_waiting, lower_atomics
-from libdescriptor.cc.openmp.calls import FORK, callee, hook, refusal, runtime
+from libdescriptor.cc.openmp.calls import FORK, hook, refusal, runtime
 from libdescriptor.cc.openmp.phases import BARRIERS, cut_into_phases, escaping
-from libdescriptor.compiler.analysis.calls import direct_callee, parallel_library, used_functions
+from libdescriptor.compiler.analysis.calls import called_name, direct_callee, parallel_library, used_functions
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.autodiff.threads import event
 from libdescriptor.compiler.ir.build import (
@@ -58,7 +58,7 @@ def lower_openmp(module: Module) -> None:
     """In place."""
     functions = list(module.functions.values())
     for op in (op for function in functions for op in function.body.walk()):
-        name = callee(op)
+        name = called_name(op)
         if name == FORK and op.args[3].name not in module.functions:
             raise refusal("a region whose body is not visible", op, "compile it with `libdescriptor cc`")
         is_openmp = name.startswith("omp_test_") or (name and parallel_library(op) == "OpenMP")
@@ -73,7 +73,7 @@ def lower_openmp(module: Module) -> None:
         regions.lower(function)
     for function in functions:
         if any(
-            hook(op) or callee(op).startswith(("omp_", "__kmpc_", "pthread_", "mtx_"))
+            hook(op) or called_name(op).startswith(("omp_", "__kmpc_", "pthread_", "mtx_"))
             for op in function.body.walk()
         ):
             _share_no_work(function.body)
@@ -83,11 +83,11 @@ def lower_openmp(module: Module) -> None:
 
 def _threaded(module: Module) -> set[Function]:
     forks = (
-        op for function in module.functions.values() for op in function.body.walk() if callee(op) == FORK
+        op for function in module.functions.values() for op in function.body.walk() if called_name(op) == FORK
     )
     found = [module.functions[op.args[3].name] for op in forks]
     found += used_functions(module, found)
-    if any(op.name == "call" and not callee(op) for function in found for op in function.body.walk()):
+    if any(op.name == "call" and not called_name(op) for function in found for op in function.body.walk()):
         return set(module.functions.values())
     return set(found)
 
@@ -97,7 +97,7 @@ def _refuse_in_regions(module: Module, op: Op) -> None:
         if module.globals[name].thread_local:
             what = f"the 'threadprivate' or thread-local variable '{readable(name)}'"
             raise refusal(what, op, "declare it inside the region")
-    if _WAITING.match(callee(op)) or _NESTING.match(callee(op)):
+    if _WAITING.match(called_name(op)) or _NESTING.match(called_name(op)):
         raise calls.unsupported(op)
     if is_busy_waiting(op):
         fix = "wait at a barrier; if this is in Eigen's products, define EIGEN_DONT_PARALLELIZE"
@@ -123,7 +123,7 @@ class _Regions:
             return
         self.started.add(function)
         body, steps = function.body, list(function.body.walk())
-        named = [self.module.functions[op.args[3].name] for op in steps if callee(op) == FORK]
+        named = [self.module.functions[op.args[3].name] for op in steps if called_name(op) == FORK]
         for other in (*named, *filter(None, (direct_callee(self.module, op) for op in steps))):
             self.lower(other)
         expand(body, self._inline_sharing)
@@ -144,7 +144,7 @@ class _Regions:
         return _inlined(function, op.args[1:]) if shares and is_plain else None
 
     def _region(self, fork: Op) -> list[Value] | None:
-        if callee(fork) != FORK:
+        if called_name(fork) != FORK:
             return None
         function = self.module.functions[fork.args[3].name]
         if function not in self.finished:
@@ -162,7 +162,11 @@ class _Regions:
 
         def seat(op: Op) -> list[Value] | None:
             found = (
-                body.params[0] if _NUMBER.match(callee(op)) else size if _COUNT.match(callee(op)) else None
+                body.params[0]
+                if _NUMBER.match(called_name(op))
+                else size
+                if _COUNT.match(called_name(op))
+                else None
             )
             return None if found is None else [cast("trunc", found, op.result.type)]
 
@@ -245,7 +249,7 @@ def _share_no_work(body: Block) -> None:
 
 
 def _library_call(op: Op) -> list[Value] | None:
-    name = callee(op)
+    name = called_name(op)
     if name == "__kmpc_global_thread_num":
         return [const(I32, 0)]
     if hook(op) == "request":

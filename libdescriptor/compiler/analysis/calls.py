@@ -92,8 +92,13 @@ def _spelling(op: Op) -> str:
     return op.attrs["text"] if op.name == "opaque" else op.args[0].name or ""
 
 
+def called_name(op: Op) -> str:
+    """Empty unless this is a direct call."""
+    return op.args[0].name if op.name == "call" and isinstance(op.args[0], Symbol) else ""
+
+
 def parallel_library(call: Op) -> str | None:
-    name = call.args[0].name if isinstance(call.args[0], Symbol) else ""
+    name = called_name(call)
     found = (library for library, pattern in _PARALLEL.items() if pattern.match(name))
     return None if _MPI_APART.match(name) else next(found, None)
 

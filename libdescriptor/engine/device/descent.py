@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from libdescriptor.compiler.kernels.request import Request
 from libdescriptor.engine import _runtime
 from libdescriptor.engine.device.base import kernels_in
 from libdescriptor.engine.device.lists import DeviceList
 from libdescriptor.engine.device.neighbors import require_finite
 from libdescriptor.engine.device.terms import evaluate
 from libdescriptor.engine.model import Model
+from libdescriptor.engine.relax import CELL, EVALUATED, STEPS, Goal, Joined
 from libdescriptor.engine.results import Found
 from libdescriptor.errors import Error, InputError, KernelError
-
-if TYPE_CHECKING:
-    from libdescriptor.compiler.kernels.request import Request
-    from libdescriptor.engine.relax import Goal, Joined
 
 Members = NDArray[np.intp]
 
@@ -27,7 +25,7 @@ _SKIN = 0.5  # As in src/relax.cpp.
 _WORTH_KEEPING = 0.75  # Finished structures stay in the list until the others are only this much of it.
 _ROWS_A_THREAD, _SMALLEST_TEAM = 16, 32
 # As in descent.cpp.
-_HEAD, _EVALUATED, _STEPS = 7, 19, 21
+_HEAD = 7
 _WALK = np.dtype(
     [(name, "i8") for name in ("atom", "row", "slots", "history", "table", "atoms", "is_free")]
     + [("pressure", "f8"), ("cell", "f8", (3, 3)), ("span", "f8", (3, 3)), ("rest", "u1", 184)]
@@ -52,7 +50,7 @@ class Descent:
         walks, rows = np.zeros(len(sizes), _WALK), sizes + 3
         walks["atoms"], walks["atom"], walks["row"] = sizes, _starts(sizes), _starts(rows)
         walks["is_free"], walks["pressure"] = goal.cell & (sizes > 0) & joined.pbc.any(axis=1), goal.pressure
-        walks["cell"] = joined.totals[:, :9].reshape(-1, 3, 3)
+        walks["cell"] = joined.totals[:, CELL].reshape(-1, 3, 3)
         for k, walk in enumerate(walks):
             walk["slots"] = _runtime.memory_depth(3 * sizes[k] + 9 * walk["is_free"]) + 1
             try:
@@ -90,7 +88,7 @@ class Descent:
         for name in ("positions", "forces", "totals"):
             getattr(joined, name)[:] = self._device.download(self._arrays[name])
         for k in self._errors:  # The step that failed counts too.
-            joined.totals[k, _STEPS] += joined.totals[k, _EVALUATED]
+            joined.totals[k, STEPS] += joined.totals[k, EVALUATED]
         return self._errors
 
     def _advance(self, members: Members, share: float) -> Members:

@@ -98,11 +98,8 @@ class DeviceNeighbors(Neighbors):
             return downloaded(on_device, terms)
 
 
-def downloaded(found: Any, terms: Sequence[DeviceTerm], but: str = "") -> Found:
-    arrays = zip(Found._fields, found, strict=True)
-    found = Found._make(
-        None if x is None or name == but else terms[0].device.download(x) for name, x in arrays
-    )
+def downloaded(found: Any, terms: Sequence[DeviceTerm]) -> Found:
+    found = Found._make(None if x is None else terms[0].device.download(x) for x in found)
     require_finite(found, terms)
     return found
 

@@ -86,12 +86,12 @@ class DeviceTracker(Tracker):
         # After an error the list isn't kept, since its flags may be unread.
         self._last, self._moving, builds = None, None, listed.builds
         try:
-            found = Steps(terms, tried, listed, skin, stretch).take(run, found)
+            last: Any = Steps(terms, tried, listed, skin, stretch).take(run, found)
         finally:
             self._earlier_builds += listed.builds - builds
-        results = _results(downloaded(found, terms, but="virials").as_forces(), stretch.cell)
+        results = _results(downloaded(last._replace(virials=None), terms).as_forces(), stretch.cell)
         end = Structure(stretch.positions.copy(), numbers, stretch.cell.copy(), pbc)
-        self._moving, self._level, self._stamp = _Moving(listed, skin, end, found), FORCES, stamp
+        self._moving, self._level, self._stamp = _Moving(listed, skin, end, last), FORCES, stamp
         self._last = end
         return results
 
