@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #define OUTLINED static __attribute__((noinline))
 
@@ -64,8 +66,16 @@ static void say(const char* where, const char* text) {
     fprintf(stderr, "%.*s %s\n", (int)strlen(where) - 1, where, text);
 }
 
+// MPICH's launcher drops what it has not yet read from a rank that aborts. This waits ten seconds at most.
+static void wait_until_heard(void) {
+    fflush(0);
+    for (int tries = 0, unread = 0; tries < 10000; tries++, usleep(1000))
+        if (isatty(STDERR_FILENO) || ioctl(STDERR_FILENO, FIONREAD, &unread) || unread <= 0) return;
+}
+
 OUTLINED void stop(const Call* call, const char* reason) {
     say(call->where, reason);
+    wait_until_heard();
     MPI_Abort(WORLD, 1);
     abort();
 }
