@@ -47,5 +47,6 @@ template <class Value, class Gradient> void measure(const Array& x, int rounds, 
             found = sum_over_ranks(found);
             if (!(std::fabs(found / slope - 1) <= error[k])) error[k] = std::fabs(found / slope - 1);
         }
-    for (int k = 0; k < 2 && !rank; ++k) std::printf("%d %g %g %g\n", k + 1, best[k][0], best[k][1], error[k]);
+    for (int k = 0; k < 2 && !rank && best[k][0] < INFINITY; ++k)
+        std::printf("%d %g %g %g\n", k + 1, best[k][0], best[k][1], error[k]);
 }

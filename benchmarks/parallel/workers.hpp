@@ -1,4 +1,4 @@
-// Who shares the work: the ranks of MPI with WITH_MPI, OpenBLAS's threads with WITH_BLAS, and otherwise OpenMP's.
+// Who shares the work: the ranks of MPI with WITH_MPI, OpenBLAS's threads with WITH_BLAS, and otherwise OpenMP's, if any.
 static int rank = 0, ranks = 1;
 
 #ifdef WITH_MPI
@@ -32,9 +32,11 @@ static double sum_over_ranks(double own) {
 #ifdef WITH_BLAS
 #include <cblas.h>
 static bool use_workers(int count) { return openblas_set_num_threads(count), true; }
-#else
+#elif defined(_OPENMP)
 #include <omp.h>
 static bool use_workers(int count) { return omp_set_num_threads(count), true; }
+#else
+static bool use_workers(int count) { return count == 1; }
 #endif
 static void wait_for_all() {}
 static double sum_over_ranks(double own) { return own; }

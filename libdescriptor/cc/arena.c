@@ -30,7 +30,7 @@ static _Thread_local struct {
     uintptr_t floor;  // Releasing down to here frees no chunk and runs nothing that was deferred.
     struct Chunk* chunk;
     struct Chunk* spare;  // Fresh memory costs a page fault every 4 KB, so the largest chunk is kept.
-    int registered;
+    int registered, is_long;  // The second is for a parallel phase, whose own chunks don't show that.
     void* (*borrow)(uintptr_t);  // In a parallel phase, this stands for malloc, and nothing is freed.
 } arena;
 
@@ -127,6 +127,14 @@ QUICK void __ld_release(void* mark) {
         arena.top = (uintptr_t)mark;
     else
         unwind((uintptr_t)mark);
+}
+
+// Whether the tape so far is too long for the caches.
+QUICK int __ld_tape_is_long(void) {
+    enum { LONG = 8 << 20 };
+    const struct Chunk* chunk = arena.chunk;
+    if (arena.borrow || !chunk) return arena.is_long;
+    return arena.top - (uintptr_t)chunk > LONG || (chunk->previous && chunk->previous->size > LONG);
 }
 
 QUICK void __ld_defer(void* pointer, void (*release)(void*)) {

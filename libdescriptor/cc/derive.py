@@ -20,6 +20,7 @@ from libdescriptor.cc.likeness import lower_allocations, stand_ins
 from libdescriptor.cc.openmp.outlining import outline_phases
 from libdescriptor.cc.orders import next_order
 from libdescriptor.cc.passing import Passed, call, site_function
+from libdescriptor.cc.simd.vectors import vectorise
 from libdescriptor.cc.sites import Site
 from libdescriptor.cc.stack import make_room
 from libdescriptor.cc.tapes import SPLIT_CALLS, Recording
@@ -271,12 +272,13 @@ class Derivatives:
         for name in self._stand_ins:
             del module.functions[name]
         add_checkpoints(module, [module.functions[name] for name in names])
-        outline_phases(module, [module.functions[name] for name in names], target)
+        outline_phases(module, [module.functions[name] for name in names])
         for name in names:
             make_room(module, module.functions[name])
         pending = list(names)
         for name in pending:
             lower_allocations(module, module.functions[name])
+            vectorise(module, module.functions[name], target)
             separate_scatters(module.functions[name])
             lower_derivatives(module.functions[name])
             simplify(module.functions[name].body)

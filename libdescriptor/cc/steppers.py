@@ -239,7 +239,7 @@ class _Reporter:
     def _touch_before_loop(self, loop: Op) -> None:
         """One report serves for evenly spaced addresses, and leaves LLVM a plain loop."""
         loop.attrs.pop("steps", None)
-        if loop.name != "for" or any(op.name in ("call", "fail") for op in loop.blocks[0].walk()):
+        if loop.name != "for" or any(map(_may_end_program, loop.blocks[0].walk())):
             return
         body = loop.blocks[0]
         inside = set(definitions(body))
@@ -362,6 +362,11 @@ class _Reporter:
             return [_runtime("reborn", self.run, size, *asked or [align], flags).add_result(PTR)]
 
         return branch(self._is_first(), born, reborn)
+
+
+def _may_end_program(op: Op) -> bool:
+    """Our own checks don't count: the function runs on past them, so its later addresses are valid."""
+    return op.name == "call" or (op.name == "fail" and not op.attrs.get("announce"))
 
 
 def _size(op: Op) -> Value:

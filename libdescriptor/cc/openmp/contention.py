@@ -16,7 +16,7 @@ from functools import reduce
 
 from libdescriptor.cc.openmp.calls import runtime
 from libdescriptor.cc.openmp.inspection import Extent, inspect
-from libdescriptor.cc.openmp.spans import Spans, shift_index, streams_of
+from libdescriptor.cc.simd.spans import Spans, shift_index, streams_of
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops

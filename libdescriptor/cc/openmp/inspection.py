@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from libdescriptor.cc.openmp.loops import may_meet
-from libdescriptor.cc.openmp.spans import Spans, shift_index
+from libdescriptor.cc.simd.loops import may_meet
+from libdescriptor.cc.simd.spans import Spans, shift_index
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, apply, cast, into, load, offset, store
 from libdescriptor.compiler.ir.dead_code import drop_dead_code, has_effect

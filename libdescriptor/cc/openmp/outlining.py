@@ -6,14 +6,24 @@ from collections.abc import Iterable, Sequence
 
 from libdescriptor.cc.openmp.calls import hook, runtime
 from libdescriptor.cc.openmp.contention import keep_apart, make_atomic
-from libdescriptor.cc.openmp.vectors import vectorise
 from libdescriptor.cc.stack import make_room
 from libdescriptor.compiler.analysis.calls import called_name, used_functions
 from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.autodiff.threads import with_callees
-from libdescriptor.compiler.backend.target import Target
 from libdescriptor.compiler.ir.build import allocate, compare, into, load, offset, store
-from libdescriptor.compiler.ir.nodes import I1, I32, PTR, Block, Function, Module, Op, Symbol, Value, const
+from libdescriptor.compiler.ir.nodes import (
+    I1,
+    I32,
+    PTR,
+    Block,
+    Function,
+    Module,
+    Op,
+    Symbol,
+    Value,
+    const,
+    number,
+)
 from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 
@@ -22,12 +32,11 @@ _ALONE, _DOWNWARDS, _GUARDED, _WAITS = 1, 2, 4, 8  # As in teams.c.
 _THREAD_SAFE = ("__ld_omp_", "__ld_guard_", "__ld_blas_")
 
 
-def outline_phases(module: Module, exports: Sequence[Function], target: Target) -> None:
-    """In place. The loops of MPI's ranks go on SIMD lanes here too."""
+def outline_phases(module: Module, exports: Sequence[Function]) -> None:
+    """In place."""
     functions = list(dict.fromkeys([*exports, *used_functions(module, exports)]))
     teams = {op: with_callees(module, op) for op in _teams(functions)}
-    ranks = [f for f in functions if any("rank" in op.attrs for op in f.body.walk())]
-    if not teams and not ranks:
+    if not teams:
         return
     for op, inside in teams.items():
         if any(
@@ -43,24 +52,24 @@ def outline_phases(module: Module, exports: Sequence[Function], target: Target) 
             op.attrs["alone"] = True
     for function in functions:
         if any(op in teams for op in function.body.walk()):
-            expand(
-                function.body, lambda op: _outlined(module, op, teams[op], target) if op in teams else None
-            )
-    for function in ranks:
-        vectorise(function.body, _register(target))
+            expand(function.body, lambda op: _outlined(module, op, teams[op]) if op in teams else None)
     for function in functions:
         make_atomic(function.body, const(I1, 1))
+        expand(function.body, _cleared_together)
 
 
-def _register(target: Target) -> int:
-    return 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16
+def _cleared_together(op: Op) -> list[Value] | None:
+    """A new shadow that may be large. Each thread's part then lies in its own cache, and on its own node."""
+    if op.name != "memset" or not op.attrs.get("fresh") or number(op.args[2]) is not None:
+        return None
+    return runtime("clear", [op.args[0], op.args[2]])
 
 
 def _teams(functions: Iterable[Function]) -> list[Op]:
     return [op for function in functions for op in function.body.walk() if op.attrs.get("team")]
 
 
-def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> list[Value]:
+def _outlined(module: Module, loop: Op, inside: list[Op]) -> list[Value]:
     body, size = loop.blocks[0], loop.args[0]
     flags = _ALONE * bool(loop.attrs.get("alone")) + _DOWNWARDS * bool(loop.attrs.get("reverse"))
     flags += _GUARDED * any(x.attrs.get("guard") for x in inside) + _WAITS * any(
@@ -69,7 +78,6 @@ def _outlined(module: Module, loop: Op, inside: list[Op], target: Target) -> lis
     if not loop.attrs.get("alone"):
         keep_apart(body, size, set(inside).difference(body.walk()))
     simplify(body)
-    vectorise(body, _register(target))
     is_shared = compare("sgt", size, 1) if not loop.attrs.get("alone") else const(I1, "nested" in loop.attrs)
     make_atomic(body, is_shared)
     simplify(body)

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from libdescriptor.cc.openmp import calls
 from libdescriptor.cc.openmp.atomics import is_busy_waiting, lower_atomics
 from libdescriptor.cc.openmp.calls import FORK, hook, refusal, runtime
-from libdescriptor.cc.openmp.phases import BARRIERS, cut_into_phases, escaping
+from libdescriptor.cc.openmp.captures import capture_by_value
+from libdescriptor.cc.openmp.phases import BARRIERS, cut_into_phases
 from libdescriptor.compiler.analysis.calls import called_name, direct_callee, parallel_library, used_functions
-from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.autodiff.threads import event
 from libdescriptor.compiler.ir.build import (
     allocate,
@@ -23,17 +23,13 @@ from libdescriptor.compiler.ir.build import (
     clear,
     compare,
     effect,
-    emit,
     into,
     load,
-    offset,
     select,
     store,
 )
-from libdescriptor.compiler.ir.dead_code import base_pointer
-from libdescriptor.compiler.ir.fold import record_and_field
 from libdescriptor.compiler.ir.nodes import I32, I64, Block, Function, Module, Op, Value, append, const
-from libdescriptor.compiler.ir.rewrite import clone_op, expand, free_values, substitute
+from libdescriptor.compiler.ir.rewrite import clone_op, expand, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.ir.symbols import readable
 
@@ -129,7 +125,7 @@ class _Regions:
         expand(body, self._inline_sharing)
         if named:
             expand(body, self._region)
-            _hoist_captured(body)
+            capture_by_value(body)
             simplify(body)
             expand(body, _phases)
             simplify(body)
@@ -196,27 +192,6 @@ def _deal(body: Block, claimant: list[Value]) -> None:
         left = count - number * chunk
         twice_size = apply("smin", left, chunk) * 2 + cast("zext", compare("sle", left, chunk), I64)
         return [first + number * chunk, select(compare("slt", number, 0), 0, twice_size)]
-
-    expand(body, rule)
-
-
-def _hoist_captured(body: Block) -> None:
-    """A region gets the variables that it uses by address. Those that it only reads are read before it."""
-    unknown = escaping(body)
-
-    def rule(region: Op) -> None:
-        if not region.attrs.get("region"):
-            return
-        inner, values = region.blocks[0], dict[Value, Value]()
-        written = {base_pointer(x.pointer) for op in inner.walk() for x in accesses(op) if x.writes}
-        captured = (
-            {x for x in free_values(inner) if x.op and x.op.attrs.get("space") == "stack"} - unknown - written
-        )
-        for op in inner.walk():
-            variable, field = record_and_field(op.args[0]) if op.name == "load" else (None, 0)
-            if variable is not None and variable in captured and not op.attrs.get("volatile"):
-                values[op.result] = emit("load", [offset(variable, field)], op.result.type, **op.attrs)
-        substitute(inner, values)
 
     expand(body, rule)
 

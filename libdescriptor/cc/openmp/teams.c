@@ -192,7 +192,7 @@ static void work(int* id, int* bound, struct Team* team) {
     const int number = omp_get_thread_num(), threads = omp_get_num_threads();
     if (threads < team->size && team->flags & WAITS)
         stop("libdescriptor: the backward sweep of a critical section got fewer threads than the forward one\n");
-    Arena own = {.registered = 1, .borrow = borrow};
+    Arena own = {.registered = 1, .is_long = team->is_long, .borrow = borrow};
     struct Guards copy, *outer = guards;
     if (team->flags & GUARDED) {
         acquire(&team->lock);
@@ -212,12 +212,6 @@ static void work(int* id, int* bound, struct Team* team) {
     member = 0, guards = outer;
 }
 
-static int has_long_tape(void) {
-    enum { LONG = 8 << 20 };
-    const struct Chunk* chunk = arena.chunk;
-    return chunk && (arena.top - (uintptr_t)chunk > LONG || (chunk->previous && chunk->previous->size > LONG));
-}
-
 void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int flags) {
     struct Team team = {phase, frame, size, flags & ~(guards ? 0 : GUARDED), .guards = guards};
     if (size == 1 || member || reasons_to_be_alone) team.flags |= ALONE;
@@ -225,7 +219,7 @@ void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int 
     struct Member members[size];
     for (int i = 0; i < size; i++) members[i].team = &team, members[i].holds = members[i].is_atomic = 0;
     void* start = __ld_mark();
-    team.members = members, team.lender = arena, team.is_long = has_long_tape();
+    team.members = members, team.lender = arena, team.is_long = __ld_tape_is_long();
     const int is_dynamic = omp_get_dynamic();
     if (is_dynamic) omp_set_dynamic(0);
     __ld_omp_request(size);
@@ -235,8 +229,19 @@ void __ld_omp_run(void (*phase)(int64_t, void*), void* frame, int64_t size, int 
     if (!team.has_tape) __ld_release(start);
 }
 
-// Whether the tape so far is too long for the caches.
-int __ld_omp_is_long(void) { return member ? member->team->is_long : has_long_tape(); }
+static void clear_share(int64_t thread, void* frame) {
+    const struct Range* whole = frame;
+    const uintptr_t share = (whole->end - whole->start) / seat.size, start = whole->start + thread * share;
+    memset((void*)start, 0, thread + 1 < seat.size ? share : whole->end - start);
+}
+
+void __ld_omp_clear(char* start, uintptr_t size) {
+    enum { LEAST_SHARE = 1 << 16 };
+    if (size < 2 * LEAST_SHARE || seat.size || omp_in_parallel()) return (void)memset(start, 0, size);
+    const uintptr_t most = size / LEAST_SHARE, threads = omp_get_max_threads();
+    struct Range whole = {(uintptr_t)start, (uintptr_t)start + size};
+    __ld_omp_run(clear_share, &whole, threads < most ? threads : most, 0);
+}
 
 // The number of a dynamic loop's next chunk, or -1. The first counter runs on through all loops of a region, and
 // each thread's own has the chunks of those that it has left. They lie 64 bytes apart.

@@ -13,6 +13,7 @@ from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, sl
 from libdescriptor.compiler.autodiff.custom import Custom
 from libdescriptor.compiler.autodiff.directions import Directions
 from libdescriptor.compiler.autodiff.program import publish
+from libdescriptor.compiler.autodiff.rewinding import forget_rewinding
 from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
 from libdescriptor.compiler.autodiff.shadows import Shadows, require_seeds
@@ -68,7 +69,7 @@ def reverse(
     forget_steps(activity)
     function = activity.pointers.root
     body, directions = function.body, Directions(activity, width)
-    adjoint, mirrors, made = backward_sweeps(module, activity, strict, directions)
+    adjoint, mirrors, made = backward_sweeps(module, activity, strict, directions, may_rewind=strict)
     backward = mirrors.pop(body)
     body.params += backward.params
     body.yields = [y if results else undef(y.type) for y in body.yields]
@@ -80,6 +81,8 @@ def reverse(
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)
+    for each in (function, *made.values()):
+        forget_rewinding(each)
     separate_sums([function, *made.values()] if adjoint.threads.keeps_tapes else [])
     publish(module, made, function)
     simplify(body)
@@ -87,14 +90,13 @@ def reverse(
 
 
 def backward_sweeps(
-    module: Module, activity: Activity, strict: bool, directions: Directions
+    module: Module, activity: Activity, strict: bool, directions: Directions, may_rewind: bool = False
 ) -> tuple[_Adjoint, dict[Block, Block], dict[str, Function]]:
     """With each function's backward sweep, by its forward one, and the callees' sweeps by working name."""
     body = activity.pointers.root.body
     scalars = [body.params[i] for i in sorted(activity.inputs) if body.params[i].type.is_float]
-    adjoint = _Adjoint(
-        Shadows(module, activity), Products(activity.walk(), strict, summed(body, in_memory=not strict))
-    )
+    products = Products(activity.walk(), strict, summed(body, in_memory=not strict))
+    adjoint = _Adjoint(Shadows(module, activity), products, Threads(activity, strict, may_rewind))
     adjoint.shadows.run()
     made, mirrors = {}, {body: adjoint.sweep(body, [y for y in body.yields if y.type.is_float], scalars)}
     for callee in activity.involved:
@@ -107,11 +109,11 @@ def backward_sweeps(
 
 
 class _Adjoint:
-    def __init__(self, shadows: Shadows, products: Products) -> None:
+    def __init__(self, shadows: Shadows, products: Products, threads: Threads) -> None:
         self.shadows = shadows
         self.activity = shadows.activity
         self.products = products
-        self.threads = Threads(self.activity)
+        self.threads = threads
         self.slopes: dict[Op, list[tuple[Value, Slope]]] = {}
         self.extra: set[Op] = set()  # Ops in the forward sweep that only the backward one needs.
 

@@ -17,11 +17,12 @@ from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Region, accesses
 from libdescriptor.compiler.autodiff.libraries.mpi import rewindable
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import load, store
+from libdescriptor.compiler.ir.build import emit, store
 from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
 from libdescriptor.compiler.ir.rewrite import expand, operands
 
 _LEAST_READS = 2  # For each write.
+_LEAST_DEPTH = 2  # A loop over the array, in one that takes steps.
 _REWOUND = "rewound"
 
 
@@ -32,7 +33,7 @@ class _Use(NamedTuple):
     block: Block
     time: int
     since: int  # The time of the outermost loop around it.
-    depth: float  # In the loops of one of MPI's ranks. In a team, it is infinite.
+    depth: float  # In loops. In a team, it is infinite.
 
 
 def _uses(body: Block) -> Iterator[_Use]:
@@ -50,7 +51,7 @@ def _uses(body: Block) -> Iterator[_Use]:
                 yield from visit(
                     inner,
                     start if op.name in ops.LOOPS else since,
-                    math.inf if "team" in op.attrs else depth + ("rank" in op.attrs),
+                    math.inf if "team" in op.attrs else depth + (op.name in ops.LOOPS),
                 )
 
     return visit(body, None, 0)
@@ -116,7 +117,8 @@ class Rewinding:
             if op in written and op.name == "call":
                 op.attrs["rewinds"] = True
             elif op in written:
-                self.olds[op] = load(op.args[1].type, op.args[0], op.attrs["align"])
+                attrs = {key: op.attrs[key] for key in ("align", "reaches")}
+                self.olds[op] = emit("load", op.args[:1], op.args[1].type, **attrs)
 
         expand(body, keep_old)
 
@@ -143,7 +145,7 @@ class Rewinding:
             for x in writes
         ):
             return []
-        deepest = max([1, *(x.depth for x in reads)])
+        deepest = max([_LEAST_DEPTH, *(x.depth for x in reads)])
         read_count, write_count = (sum(x.depth >= deepest for x in group) for group in (reads, writes))
         if read_count < _LEAST_READS * max(1, write_count):
             return []

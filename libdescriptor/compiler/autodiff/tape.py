@@ -163,6 +163,7 @@ class Tape:
         verdicts: set[Value] = set()
         teams = (op.blocks[0] for op in self.forward.walk() if op.attrs.keys() & {"team", "rank"})
         in_teams = {block for body in teams for block in body.blocks()}
+        in_teams |= {b for b in self.parent if any(op.attrs.get("settled") == "rewound" for op in b.ops)}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         fields = Counter(self.loop[self.home[x]] for x in stored)
@@ -258,7 +259,7 @@ class Tape:
         for position, value in enumerate(values):
             block, type = self.home[value], I8 if value.type == I1 else value.type
             at = start + sum(slot_size(x) for x in values[:position])
-            attrs: dict[str, object] = {"reaches": frozenset()} if self.roomy else {}  # See threads.py.
+            attrs: dict[str, object] = {"reaches": frozenset(), "taped": True} if self.roomy else {}
             attrs["align"] = natural_alignment(type)
             with into(block):
                 effect("store", [offset(there, at), cast("zext", value, type)], **attrs)

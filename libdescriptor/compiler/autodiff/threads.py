@@ -15,7 +15,7 @@ from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.libraries import communicates
 from libdescriptor.compiler.analysis.pointers import Region, accesses
-from libdescriptor.compiler.autodiff.rewinding import Rewinding, forget_rewinding
+from libdescriptor.compiler.autodiff.rewinding import Rewinding
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, cast, effect, into, load, offset, repeat, store
 from libdescriptor.compiler.ir.nodes import (
@@ -63,14 +63,14 @@ def _kinds(regions: Iterable[Region]) -> frozenset[int]:
 class Threads:
     """Made before the shadows are."""
 
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, is_general: bool, may_rewind: bool) -> None:
         self.activity, self.pointers = activity, activity.pointers
         self.kinds: dict[Op, frozenset[int]] = {}
         self.teams = [op for op in activity.walk() if op.attrs.get("team")]
         self.has_ranks = any(map(communicates, activity.walk()))
-        for op in activity.walk() if self.has_ranks else ():
+        for op in activity.walk() if is_general else ():
             self._note_reach(op)
-            op.attrs |= {"rank": True} if op.name in ops.LOOPS else {}
+            op.attrs |= {"rank": True} if self.has_ranks and op.name in ops.LOOPS else {}
         for team in self.teams:
             self._survey(team)
         # An inner derivative's choice to run alone is over before this backward sweep starts.
@@ -80,12 +80,11 @@ class Threads:
         for function in activity.functions if self.events else ():
             expand(function.body, self._record)
         is_ordered = any(op.args[:1] == [_NOTE] for op in activity.walk())
-        # Rewinding rules out checkpoints, which a loop that communicates can't have anyway.
         loops = (op for op in activity.walk() if "rank" in op.attrs)
         self.keeps_tapes = bool(self.teams) or any(
             communicates(x) for op in loops for x in op.blocks[0].walk()
         )
-        self.rewinding = Rewinding(activity) if self.keeps_tapes and not is_ordered else None
+        self.rewinding = Rewinding(activity) if may_rewind and not is_ordered else None
 
     def _record(self, op: Op) -> None:
         if op in self.events:
@@ -146,7 +145,7 @@ class Threads:
             mirror.attrs |= {
                 key: op.attrs[key] for key in ("team", "alone", "chunks", "rank") if key in op.attrs
             }
-        elif (self.teams or self.has_ranks) and accesses(op):
+        elif accesses(op):
             adjoint = Block()
             adjoint.ops = made
             for new in filter(accesses, adjoint.walk()) if self.kinds.get(op) else ():
@@ -180,6 +179,5 @@ def separate_sums(functions: Iterable[Function]) -> None:
         return repeat(size, add, firsts)
 
     for function in functions:
-        forget_rewinding(function)
         if any(op.attrs.get("team") for op in function.body.walk()):
             expand(function.body, rule)

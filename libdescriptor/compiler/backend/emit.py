@@ -108,9 +108,11 @@ class _Emitter:
         attributes = 'nounwind "no-builtin-memset"' if self.kernel else "uwtable"
         if function.rare and not self.kernel and len(w.lines) > _LONGEST_RARE:
             attributes += " noinline optnone"
+        if function.is_vector_loop:
+            attributes += " noinline"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
-        if self.kernel and not w.target.is_device:
+        if not w.target.is_device:
             # Without a frame pointer LLVM can't align the stack, and spilled vectors split cache lines.
             attributes += ' "frame-pointer"="all"'
         if is_root:

@@ -26,7 +26,7 @@ def slow(*values):
     ("part", "level"), [(0, "-O2"), slow(1, "-O2"), slow(2, "-O2"), slow(3, "-O1"), slow(1, "-O0")]
 )
 def test_constructs(shop, part, level):
-    compare(shop, HERE / "constructs.cpp", [level, "-fno-math-errno", f"-DPART={part}"], rounds=5)
+    compare(shop, HERE / "constructs.cpp", [level, "-fopenmp", "-fno-math-errno", f"-DPART={part}"], rounds=5)
 
 
 @pytest.mark.slow
@@ -39,7 +39,7 @@ def test_random_programs(shop, batch):
         random_cpp=f'#include "threads.hpp"\n{random_programs.SHARED}{programs}int main() {{ {checks} }}'
     )
     flags = [["-O2", "-march=native"], ["-O3"], ["-O0"]][seeds[0] // BATCH % 3]
-    compare(shop, "random.cpp", flags, rounds=5)
+    compare(shop, "random.cpp", ["-fopenmp", *flags], rounds=5)
 
 
 @pytest.mark.parametrize("level", [slow("-O0"), "-O3"])

@@ -49,7 +49,11 @@ template <real f(real*, int), int order> static void check(const char* name, int
     print(name, n, "second", 0, change, SIZE);
 }
 #else
+#ifdef _OPENMP
 #include <omp.h>
+#else
+static void omp_set_num_threads(int) {}
+#endif
 
 using real = double;
 #define SHORTCUT(test) (test)

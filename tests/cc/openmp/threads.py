@@ -43,7 +43,7 @@ def compare(shop, source, flags, rounds):
         "oracle",
     )
     right = {key: numbers for key, _, numbers in rows(shop.run("./oracle").stdout)}
-    shop.cc("-fopenmp -std=c++17 -w -o program", f"-I{HERE}", *flags, source)
+    shop.cc("-std=c++17 -w -o program", f"-I{HERE}", *flags, source)
     found = list(rows(shop.run("env", f"ROUNDS={rounds}", "OMP_WAIT_POLICY=passive", "./program").stdout))
     assert {key[:2] for key, *_ in found} == {key[:2] for key in right}
     wrong = {

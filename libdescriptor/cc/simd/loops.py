@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from functools import cache, reduce
-from itertools import combinations
+from itertools import combinations, pairwise
 
-from libdescriptor.cc.openmp.spans import Spans, streams_of
+from libdescriptor.cc.simd.spans import Spans, are_apart, split_constant, streams_of
 from libdescriptor.compiler.backend.arithmetic import calls_libm
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into
@@ -19,6 +19,7 @@ from libdescriptor.compiler.ir.simplify import simplify
 _MEMORY = ("load", "store", "accumulate")
 _WIDE = (ops.PURE - ops.LANES - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
 _KEEP_NAN = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
+_KEEP_INFINITY = ops.words("fadd fsub fmul fneg smul fabs sqrt fpext fptrunc")
 _MOST_TESTS = 200
 _MOST_FIELDS = 8
 
@@ -30,10 +31,6 @@ def is_plain(op: Op) -> bool:
 
 def moved(access: Op) -> Type:
     return (access.result if access.name == "load" else access.args[1]).type
-
-
-def _is_atomic(access: Op) -> bool:
-    return bool(access.attrs.keys() & {"adds", "atomic"})
 
 
 def may_meet(a: Op, b: Op) -> bool:
@@ -79,13 +76,15 @@ class Loop:
     """A `for` loop of plain ops, for registers of `size` bytes."""
 
     def __init__(self, op: Op, size: int) -> None:
-        self.op, self.body = op, op.blocks[0]
+        self.op, self.body, self.size = op, op.blocks[0], size
         self.inside = set(definitions(self.body))
         self.accesses = [x for x in self.body.walk() if x.name in _MEMORY]
         self.lanes = size // max((moved(x).size for x in self.accesses if moved(x).is_float), default=8)
+        self.is_free = bool(op.attrs.get("reverse") or op.attrs.get("simd"))  # Its sums may have any order.
         self.step = cache(self._step)
         self.addresses = Counter(x.args[0] for x in self.accesses)
         self.records = {x: fields for fields in self._records() for x in fields}
+        self.chains = self._chains() if self.is_free else []
 
     def _step(self, value: Value) -> int | None:
         """How much a value grows from one iteration to the next, unless an integer wraps."""
@@ -111,12 +110,7 @@ class Loop:
         """Accesses that between them cover an array of structs, in the order of the fields."""
         found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
         for op in self.body.ops:
-            if (
-                op.name in _MEMORY
-                and self.addresses[op.args[0]] == 1
-                and moved(op).is_float
-                and not _is_atomic(op)
-            ):
+            if op.name in _MEMORY and self.addresses[op.args[0]] == 1 and moved(op).is_float:
                 record, field = record_and_field(op.args[0])
                 found[record, op.name, moved(op)][field] = op
         records = []
@@ -127,9 +121,26 @@ class Loop:
                 records.append([fields[x] for x in places])
         return records
 
+    def _chains(self) -> list[list[tuple[Op, int]]]:
+        """Additions to neighbouring entries of an array, upwards, each with its distance from the last."""
+        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
+        used = {x.args[0] for x in self.accesses if x.name != "accumulate"}
+        chains: list[list[tuple[Op, int]]] = []
+        for stream in streams_of(x for x in sums if x.args[0] not in used):
+            places = {op: split_constant(op.args[0])[1] for op in stream}
+            stream.sort(key=places.__getitem__)
+            chains.append([(stream[0], 0)])
+            for below, op in pairwise(stream):
+                gap, rest = divmod(places[op] - places[below], moved(op).size)
+                if gap <= self.lanes and not rest and moved(op) == moved(below):
+                    chains[-1].append((op, gap))
+                else:
+                    chains.append([(op, 0)])
+        return [chain for chain in chains if len(chain) > 1]
+
     def is_dense(self, access: Op) -> bool:
         type = moved(access)
-        return self.step(access.args[0]) == type.size and type not in (I1, PTR) and not _is_atomic(access)
+        return self.step(access.args[0]) == type.size and type not in (I1, PTR)
 
     def is_worthwhile(self) -> bool:
         count, work = number(self.op.args[0]), [x for x in self.body.walk() if x.name in ops.PURE]
@@ -141,20 +152,19 @@ class Loop:
             return False
         if any(self.step(x.args[0]) != 0 for x in self.body.walk() if x.name == "if"):
             return False
-        if any(abs(self.step(x.args[0]) or 0) < moved(x).size for x in self.accesses if x.name == "store"):
+        ordered = [x for x in self.accesses if x.name == "store" or (x.name != "load" and not self.is_free)]
+        if any(abs(self.step(x.args[0]) or 0) < moved(x).size for x in ordered):
             return False
         with into([]):
             return (count is None or count >= self.lanes) and self._carries_sums() and self.test() is not None
 
     def _carries_sums(self) -> bool:
-        """Only those whose order is free: of adjoints, or under `omp simd`."""
-        is_free = self.op.attrs.get("reverse") or self.op.attrs.get("simd")
         uses = use_counts(self.body)
         users = {x: op for op in self.body.ops for x in op.args}
         for value, after in zip(ops.carried(self.op), self.body.yields, strict=True):
             while value is not after:
                 user = users.get(value)
-                if user is None or uses[value] > 1 or user.name != "fadd" or not is_free:
+                if user is None or uses[value] > 1 or user.name != "fadd" or not self.is_free:
                     return False
                 value = user.result
             if uses[after] > 1:
@@ -170,7 +180,8 @@ class Loop:
         for a, b in combinations(self.accesses, 2):
             size = max(moved(a).size, moved(b).size)
             is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= size
-            if {a.name, b.name} not in ({"load"}, {"accumulate"}) and may_meet(a, b) and not is_own:
+            commute = a.name == b.name and (a.name == "load" or (a.name == "accumulate" and self.is_free))
+            if may_meet(a, b) and not (commute or is_own):
                 pairs.add((index[a], index[b]))
         regular = [x for x in self.accesses if self.step(x.args[0])]
         if len(pairs) > _MOST_TESTS or any(spans.of(x.args[0]) is None for x in regular):
@@ -180,16 +191,12 @@ class Loop:
             one, other = covering(i), covering(k)
             if i == k or one is None or other is None:
                 return None
-            holds = apply(
-                "and", holds, apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0]))
-            )
+            holds = apply("and", holds, are_apart(one, other))
+        for (below, _), (op, gap) in (pair for chain in self.chains for pair in pairwise(chain)):
+            low, high = (spans.covering([x]) for x in (below, op))
+            assert low and high
+            holds = apply("and", holds, compare("eq", high[0] - low[0], gap * moved(op).size))
         return apply("and", holds, spans.are_valid)
-
-    def postponed(self) -> list[Op]:
-        """Second additions to an array, as a load waits for a store that it overlaps in part."""
-        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
-        free = [(i, x) for i, x in enumerate(sums) if self.addresses[x.args[0]] == 1]
-        return [x for i, x in free if any(may_meet(x, earlier) for earlier in sums[:i])]
 
     def reads_first(self) -> bool:
         """Whether an iteration could do all its writing last."""
@@ -200,6 +207,16 @@ class Loop:
             written.update(op.args[:1] if op.name in ops.WRITES else ())
         return True
 
+    def slow_values(self) -> list[Value]:
+        """The quotients and roots that can be made before the iteration starts, and hold no `smul`."""
+        late = set(ops.carried(self.op))
+        for op in self.body.ops:
+            late.update(op.results if op.name == "smul" or not late.isdisjoint(op.args) else ())
+        slow = [
+            op.result for op in self.body.ops if op.name in ("fdiv", "sqrt") and self.step(op.result) != 0
+        ]
+        return [x for x in slow if x not in late]
+
     def at_risk(self) -> list[Value]:
         """The outputs where a NaN would show, if plain products stood for `smul`. Empty if one may hide."""
         tainted: set[Value] = set()
@@ -209,10 +226,21 @@ class Loop:
                 return []
             tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
         outputs = [*(op.args[1] for op in self.body.ops if op.name in ops.WRITES), *self.body.yields]
-        found = [x for x in dict.fromkeys(outputs) if x in tainted]
-        return found if len(found) < sum(op.name == "smul" for op in self.body.ops) else []
+        return [x for x in dict.fromkeys(outputs) if x in tainted]
 
-    def term(self, output: Value) -> Value:
-        """The part of an output that this iteration makes, less its sign."""
-        parts = made_by(output, "fneg") or [x for x in made_by(output, "fadd") if x not in self.body.params]
-        return self.term(parts[0]) if len(parts) == 1 else output
+    def witnesses(self) -> list[Value] | None:
+        """A few values that are finite only if plain products are right. None if it takes too many."""
+        vouches: dict[Value, set[Value]] = {}
+        for op in (op for op in self.body.ops if op.results and op.result.type.is_float):
+            operands = op.args if op.name in _KEEP_INFINITY else op.args[:1] if op.name == "fdiv" else []
+            vouches[op.result] = {op.result}.union(*(vouches.get(x, [x]) for x in operands))
+        products = [op for op in self.body.ops if op.name == "smul" and self.step(op.result) != 0]
+        settles = {
+            value: {op for op in products if finite.issuperset(op.args[not op.attrs.get("both") :])}
+            for value, finite in reversed(vouches.items())
+        }
+        found, left = [], set(products)
+        while left:
+            found.append(max(settles, key=lambda x: len(settles[x] & left)))
+            left -= settles[found[-1]]
+        return found if len(found) < len(products) else None

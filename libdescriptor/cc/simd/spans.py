@@ -25,10 +25,15 @@ def _hull(*spans: Span) -> Span:
     return reduce(lambda a, b: apply("smin", a, b), lows), reduce(lambda a, b: apply("smax", a, b), highs)
 
 
-def _without_constant(value: Value) -> Hashable:
-    """The same for addresses that seem to lie a constant apart."""
+def are_apart(one: Span, other: Span) -> Value:
+    """Of two ranges of addresses, as `covering` gives them."""
+    return apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0]))
+
+
+def split_constant(value: Value) -> tuple[Hashable, int]:
+    """What is the same for addresses that seem to lie a constant apart, and the constant."""
     terms: dict[Value, int] = {}
-    pending = [(value, 1)]
+    pending, constant = [(value, 1)], 0
     for x, times in pending:
         op = x.op if len(pending) < 200 else None
         if op is not None and op.name in _CASTS:
@@ -37,9 +42,11 @@ def _without_constant(value: Value) -> Hashable:
             pending += [(op.args[0], times), (op.args[1], -times if op.name == "sub" else times)]
         elif op is not None and op.name in ("mul", "shl") and (k := number(op.args[1])) is not None:
             pending.append((op.args[0], times * (k if op.name == "mul" else 1 << (k & 63))))
-        elif number(x) is None:
+        elif (k := number(x)) is None:
             terms[x] = terms.get(x, 0) + times
-    return frozenset(terms.items())
+        else:
+            constant += times * k
+    return frozenset(terms.items()), constant
 
 
 def shift_index(body: Block, first: Value) -> None:
@@ -55,7 +62,7 @@ def streams_of(steps: Iterable[Op]) -> list[list[Op]]:
     """Accesses, in groups that lie close together."""
     found: defaultdict[Hashable, list[Op]] = defaultdict(list)
     for op in steps:
-        found[_without_constant(op.args[0]), op.name, accesses(op)[0].size].append(op)
+        found[split_constant(op.args[0])[0], op.name, accesses(op)[0].size].append(op)
     return list(found.values())
 
 
@@ -76,7 +83,7 @@ class Spans:
         self.changes_indices = any(
             not op.args[1].type.is_float and not self.is_local(op.args[0]) for op in others
         )
-        self.of, self.fixed, self._runs = cache(self._span), cache(self._fixed), cache(self._condition)
+        self.of, self.fixed, self.runs = cache(self._span), cache(self._fixed), cache(self._condition)
 
     def is_local(self, pointer: Value) -> bool:
         base = base_pointer(pointer)
@@ -85,9 +92,9 @@ class Spans:
     def _condition(self, block: Block) -> Value | None:
         """Whether a block runs, if that is the same in all iterations."""
         if block is self.body:
-            return _YES
+            return compare("sle", *self.indices)
         op = self.around[block]
-        outer, test = self._runs(self.homes[op]), _YES if op.name == "while" else self.fixed(op.args[0])
+        outer, test = self.runs(self.homes[op]), _YES if op.name == "while" else self.fixed(op.args[0])
         if outer is None or test is None:
             return None
         if op.name == "for":
@@ -107,7 +114,7 @@ class Spans:
         attrs = {key: x for key, x in op.attrs.items() if key != "flags"}
         if op.name != "load" and op.name not in ops.DIVISIONS:
             return emit(op.name, args, value.type, **attrs)
-        runs = self._runs(self.homes[op])
+        runs = self.runs(self.homes[op])
         if runs is None or (op.name == "load" and (self.changes_indices or attrs.get("volatile"))):
             return None
         return branch(

@@ -1,0 +1,92 @@
+"""Seeded programs for threads.hpp that take steps over arrays: stencils, recurrences and sums over pairs."""
+
+import random
+
+ARRAYS = "abcdefghijk"
+OFFSETS = [0, 0, 1, 1, -1, -1, 2, -2, 3, -4, 8, -9, "m", "-m", "near"]
+PRELUDE = """#include "threads.hpp"
+static real squashed(real v) { return v / (1 + v * v); }
+static real ramp(real v) { return v > 0 ? v * sqrt(v) : real(0); }  // Its slope is NaN where it isn't taken.
+"""
+
+
+class Writer:
+    """`p` is one of two arrays, and `near` a small number, which only a run can tell."""
+
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+
+    def term(self, read, depth=2):
+        if not depth:
+            return read()
+        a, b = self.term(read, depth - 1), self.term(read, self.rng.randrange(depth))
+        forms = [
+            "{} + {}",
+            "{} - 0.7 * {}",
+            "{} * {}",
+            "{} * {}",
+            "{} / sqrt(2 + squashed({}))",
+            "{} + ramp({})",
+        ]
+        return "(" + self.rng.choice(forms).format(a, b) + ")"
+
+    def stencil(self):
+        rng = self.rng
+        names = rng.sample(ARRAYS, len(ARRAYS))
+        outputs, inputs = names[: rng.choice([1, 1, 2, 5])], names[5 : 5 + rng.choice([1, 2, 4])]
+        kind = rng.choice(["apart"] * 4 + ["recurrence", "alias", "scatter"])
+        inputs += {"recurrence": outputs[:1], "alias": ["p"]}.get(kind, [])
+        outputs += ["a"] * (kind == "alias")
+
+        def read():
+            return f"{rng.choice(inputs)}[at + {rng.choice(OFFSETS)}]"
+
+        targets = [f"{name}[at]" for name in outputs]
+        targets += [f"{outputs[0]}[at + {rng.choice(OFFSETS)}]"] * (kind == "scatter")
+        lines = "".join(
+            f"{x} {rng.choice(['=', '+=', '-='])} squashed({self.term(read)});\n" for x in targets
+        )
+        team = "#pragma omp parallel for\n" * (kind == "apart")
+        return f"""{team}for (int y = 1; y < 4; ++y)
+            for (int z = 0; z < m - 2; ++z) {{ const int at = 10 + y * m + z; {lines} }}\n"""
+
+    def pairs(self):
+        rng = self.rng
+        width, (source, other) = rng.randint(2, 5), rng.sample(ARRAYS, 2)
+        kind = rng.choice(["apart"] * 3 + ["itself", "alias", "forces"])
+        output = {"itself": source, "alias": "p"}.get(kind, other)
+        source = "a" if kind == "alias" else source
+
+        def read():
+            field = rng.randrange(width)
+            return rng.choice([f"{source}[{width} * z + {field}]"] * 3 + [f"{source}[{width} * y + {field}]"])
+
+        force = f"{other}[{width} * z] += 0.1 * term;" * (kind == "forces")
+        team = "#pragma omp parallel for\n" * (kind == "apart")
+        return f"""{team}for (int y = 0; y < 17; ++y) {{
+            real sum = 0;
+            {"#pragma omp simd reduction(+ : sum)" * (rng.random() < 0.5)}
+            for (int z = 0; z < m; ++z) {{
+                const real term = squashed({self.term(read, 3)});
+                sum += term; {force}
+            }}
+            {output}[3 * y] = squashed(sum);
+        }}\n"""
+
+
+def program(seed):
+    writer = Writer(seed)
+    rng = writer.rng
+    sweeps = "".join(rng.choice([writer.stencil, writer.stencil, writer.pairs])() for _ in range(3))
+    return f"""static real random{seed}(real* x, int n) {{
+        const int m = 3 * n + {rng.randint(2, 9)}, size = 5 * m + 100, near = n % 3;
+        {"".join(f"std::vector<real> {name}_(size); real* {name} = {name}_.data();" for name in ARRAYS)}
+        real* p = n % 3 == {rng.choice([0, 2])} ? a + 1 : b;
+        for (int z = 0; z < size; ++z) {{
+            {"".join(f"{name}[z] = x[(z * {k + 1} + {k}) % SIZE] + 0.01;" for k, name in enumerate(ARRAYS))}
+        }}
+        for (int step = 0; step < 2 + n / 5; ++step) {{\n{sweeps}}}
+        real total = 0;
+        for (int z = 0; z < size; ++z) total += weight(z) * ({" + ".join(f"{name}[z]" for name in ARRAYS)});
+        return total;
+    }}\n"""

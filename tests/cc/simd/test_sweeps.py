@@ -1,0 +1,42 @@
+"""Loops over arrays, on SIMD lanes and with their arrays rewound, against dual numbers."""
+
+import os
+from unittest import mock
+
+import pytest
+
+from libdescriptor.cc.simd.lanes import Lanes
+from libdescriptor.cc.simd.packing import _Packing
+from libdescriptor.compiler.autodiff.rewinding import Rewinding
+from tests.cc.openmp.threads import compare, needs_libomp
+from tests.cc.simd import sweeps
+
+SEEDS = range(*map(int, os.environ.get("LIBDESCRIPTOR_TEST_SWEEPS", "3-9").split("-")))
+
+
+def check(shop, monkeypatch, seed, flags):
+    if seed % 2:
+        monkeypatch.setenv("LIBDESCRIPTOR_TAPE_BUDGET", "0.001")
+    main = f"int main() {{ CHECK(random{seed}, {1 + (seed % 6 == 5)}); }}"
+    shop.write(random_cpp=sweeps.PRELUDE + sweeps.program(seed) + main)
+    compare(shop, "random.cpp", ["-fno-math-errno", *flags], rounds=1)
+
+
+def spy(kind, name):
+    return mock.patch.object(kind, name, autospec=True, side_effect=getattr(kind, name))
+
+
+def test_a_program_that_meets_every_pass(shop, monkeypatch):
+    with spy(_Packing, "build") as pack, spy(Lanes, "add_together") as chain, spy(Rewinding, "undo") as undo:
+        check(shop, monkeypatch, 2, ["-O2", "-march=native"])
+    assert pack.called
+    assert chain.called
+    assert undo.call_args.args[0].olds
+
+
+@pytest.mark.slow
+@needs_libomp
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_programs(shop, monkeypatch, seed):
+    flags = [["-O2", "-march=native"], ["-O3"], ["-O3", "-march=native"], ["-O1", "-march=native"]][seed % 4]
+    check(shop, monkeypatch, seed, [*flags, "-fopenmp" if seed % 3 == 0 else "-fopenmp-simd"])
