@@ -278,7 +278,7 @@ class Derivatives:
         pending = list(names)
         for name in pending:
             lower_allocations(module, module.functions[name])
-            vectorise(module, module.functions[name], target)
+            vectorise(module.functions[name].body, target)
             separate_scatters(module.functions[name])
             lower_derivatives(module.functions[name])
             simplify(module.functions[name].body)

@@ -12,14 +12,12 @@ from libdescriptor.cc.simd.builder import VectorLoop
 from libdescriptor.cc.simd.loops import Loop, assuming_shadows, is_plain
 from libdescriptor.cc.simd.packing import pack_records
 from libdescriptor.cc.simd.spans import shift_index
-from libdescriptor.compiler.autodiff.program import unused_name
 from libdescriptor.compiler.backend.target import Target
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
     apply,
     branch,
     compare,
-    into,
     select,
 )
 from libdescriptor.compiler.ir.dead_code import base_pointer
@@ -28,16 +26,13 @@ from libdescriptor.compiler.ir.nodes import (
     I1,
     I64,
     Block,
-    Function,
-    Module,
     Op,
-    Symbol,
     Value,
     append,
     const,
     number,
 )
-from libdescriptor.compiler.ir.rewrite import expand, free_values, substitute, use_counts
+from libdescriptor.compiler.ir.rewrite import expand, use_counts
 from libdescriptor.compiler.ir.simplify import simplify
 
 _MOST_PAIRED_WRITES = 8  # With more, it is the stores that fill the processor's queues.
@@ -45,10 +40,8 @@ _FEW_ARRAYS = 6
 _NO = const(I1, 0)
 
 
-def vectorise(module: Module, function: Function, target: Target) -> None:
+def vectorise(body: Block, target: Target) -> None:
     """In place, after all differentiation."""
-    if function.is_vector_loop:
-        return
     size = 64 if target.has_avx512 else 32 if target.has("avx") or target.has_avx2 else 16
 
     def rule(op: Op) -> list[Value] | None:
@@ -60,22 +53,22 @@ def vectorise(module: Module, function: Function, target: Target) -> None:
         if op.attrs.get("reverse"):
             _spare_divisions(usual.blocks[0])
         loop = Loop(usual, size) if all(map(is_plain, usual.blocks[0].walk())) else None
-        return _replaced(module, op, loop, is_usual) if loop and loop.is_worthwhile() else None
+        return _replaced(op, loop, is_usual) if loop and loop.is_worthwhile() else None
 
-    if pack_records(function.body, size):
-        simplify(function.body)
-    expand(function.body, rule)
-
-
-def _has_many_arrays(loop: Loop) -> bool:
-    return len({base_pointer(x.args[0]) for x in loop.accesses}) > _FEW_ARRAYS
+    if pack_records(body, size):
+        simplify(body)
+    expand(body, rule)
 
 
 def _is_beyond_llvm(loop: Loop) -> bool:
     """LLVM is better at a plain loop over a few arrays, above all a short one."""
     sums = {x.args[0] for x in loop.accesses if x.name == "accumulate" and loop.is_dense(x)}
-    is_stencil = len(set(map(base_pointer, sums))) < len(sums)
-    return is_stencil or _has_many_arrays(loop) or bool(loop.records) or "packed" in loop.op.attrs
+    return (
+        len(set(map(base_pointer, sums))) < len(sums)
+        or len({base_pointer(x.args[0]) for x in loop.accesses}) > _FEW_ARRAYS
+        or any(x.attrs.get("old") for x in loop.accesses)
+        or bool(loop.records or "packed" in loop.op.attrs)
+    )
 
 
 def _spare_divisions(body: Block) -> None:
@@ -93,42 +86,25 @@ def _spare_divisions(body: Block) -> None:
     expand(body, rule)
 
 
-def _replaced(module: Module, op: Op, loop: Loop, is_usual: Callable[[], Value]) -> list[Value]:
+def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value]) -> list[Value]:
     """Loops over ever shorter vectors, and then the old one for the iterations that are left."""
     count, parts = op.args[0], [VectorLoop(loop)]
     if len({x.args[0] for x in loop.accesses if x.name != "load"}) <= _MOST_PAIRED_WRITES:
         # An iteration is often one long chain, which fills the processor's queues. Two side by side overlap.
         parts = [VectorLoop(Loop(loop.op, 2 * loop.size)), VectorLoop(loop, runs_once=True)]
 
-    def vectors(usable: Value) -> list[Value]:
+    def run() -> list[Value]:
+        (is_free,) = branch(is_usual(), lambda: [loop.test() or _NO], lambda: [_NO])
         done: Value = const(I64, 0)
-        sums = ops.initial(op)
+        sums, usable = ops.initial(op), select(is_free, count, 0)
         for part in parts:
             first, end = (apply("sdiv", x, part.loop.lanes) for x in (done, usable))
             sums = [x + y for x, y in zip(sums, part.build(first, end - first), strict=True)]
             done = end * part.loop.lanes
         return [done, *sums]
 
-    def run() -> list[Value]:
-        (is_free,) = branch(is_usual(), lambda: [loop.test() or _NO], lambda: [_NO])
-        usable = select(is_free, count, 0)
-        return _apart(module, lambda: vectors(usable)) if _has_many_arrays(loop) else vectors(usable)
-
     done, *firsts = branch(compare("sge", count, loop.lanes), run, lambda: [const(I64, 0), *ops.initial(op)])
     shift_index(op.blocks[0], done)
     for inner in op.blocks[0].walk():
         inner.attrs.pop("unordered", None)
     return append(Op("for", [count - done, *firsts], [x.type for x in firsts], op.blocks, op.attrs)).results
-
-
-def _apart(module: Module, build: Callable[[], list[Value]]) -> list[Value]:
-    """In a function of its own, since in a long one LLVM spills what a loop needs most."""
-    body, name = Block(), unused_name(module, "vectors")
-    with into(body):
-        body.yields = build()
-    simplify(body)
-    given = free_values(body)
-    body.params = [Value(x.type) for x in given]
-    substitute(body, dict(zip(given, body.params, strict=True)))
-    module.functions[name] = Function(name, body, is_vector_loop=True)
-    return append(Op("call", [Symbol(name), *given], [x.type for x in body.yields])).results

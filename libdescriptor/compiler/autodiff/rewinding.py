@@ -118,7 +118,7 @@ class Rewinding:
                 op.attrs["rewinds"] = True
             elif op in written:
                 attrs = {key: op.attrs[key] for key in ("align", "reaches")}
-                self.olds[op] = emit("load", op.args[:1], op.args[1].type, **attrs)
+                self.olds[op] = emit("load", op.args[:1], op.args[1].type, old=True, **attrs)
 
         expand(body, keep_old)
 

@@ -108,8 +108,6 @@ class _Emitter:
         attributes = 'nounwind "no-builtin-memset"' if self.kernel else "uwtable"
         if function.rare and not self.kernel and len(w.lines) > _LONGEST_RARE:
             attributes += " noinline optnone"
-        if function.is_vector_loop:
-            attributes += " noinline"
         if self.kernel and w.target.has_avx512 and w.target.width == 8:
             attributes += ' "prefer-vector-width"="512"'
         if not w.target.is_device:

@@ -251,7 +251,6 @@ class Function:
     Without an `abi`, each value is one LLVM argument and several results return as a struct.
     `distinct` holds the positions of pointer arguments that alias nothing else.
     A `rare` function seldom runs, so if it is large it is not worth optimising.
-    One that `is_vector_loop` is on SIMD lanes already, and is never inlined.
     """
 
     name: str
@@ -260,7 +259,6 @@ class Function:
     location: Location | None = None
     distinct: frozenset[int] = frozenset()
     rare: bool = False
-    is_vector_loop: bool = False
 
 
 @dataclass(eq=False)
