@@ -15,6 +15,7 @@ from libdescriptor.cc.gather import Sources
 from libdescriptor.cc.passing import Passed, call
 from libdescriptor.cc.sites import Site
 from libdescriptor.compiler.autodiff.apart import Halves
+from libdescriptor.compiler.autodiff.own_shadows import require_another_shadow
 from libdescriptor.compiler.frontend.operands import resize
 from libdescriptor.compiler.frontend.reader import Parameter
 from libdescriptor.compiler.ir.build import allocate, apply, compare, effect, emit, load, offset, store
@@ -58,6 +59,7 @@ class _Split(Derivative):
         self.catch_pointers()
         request, self.values, self.duals = self.request(binds=False)
         self.recording = record(replace(request, forward=False, unwanted=(), results=True))
+        self.inputs = request.inputs
         self.originals = [self.values[i] for i in request.inputs if self.values[i].type == PTR]
         self.place = self._setting("tape", "ptr", "the address of room for the tape")
 
@@ -151,7 +153,7 @@ class Resume(_Split):
     def seeds(self) -> list[Value]:
         return self._seeds
 
-    def _run(self, _request: Request, _arguments: list[Value]) -> list[Value]:
+    def _run(self, request: Request, _arguments: list[Value]) -> list[Value]:
         recording, tape = self.recording, allocate(self.recording.size, "stack")
         halves = recording.tangent if self.forward else recording.backward
         assert halves is not None and self.place is not None
@@ -161,6 +163,10 @@ class Resume(_Split):
             stop_if(
                 compare("ne", load(PTR, offset(tape, recording.shadows_at + 8 * at)), self.duals[i]), _FIXED
             )
+        given = (x for x in self.inputs if self.forward or self.values[x].type == PTR)
+        for position, dual in zip((x for x in given for _ in range(self.width)), self.duals, strict=True):
+            if position in halves.apart and not request.shares:
+                require_another_shadow(self.values[position], dual)
         record = offset(tape, recording.tangent_at if self.forward else recording.backward_at)
         found = call(halves.second, [record, *self.duals, *([] if self.forward else self._seeds)])
         if "nofree" not in self.options:

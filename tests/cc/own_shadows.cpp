@@ -8,6 +8,7 @@ template <class R = void, class... T> R __enzyme_autodiff(T...);
 template <class R = double, class... T> R __enzyme_fwddiff(T...);
 template <class... T> void* __enzyme_augmentfwd(T...);
 template <class... T> void __enzyme_reverse(T...);
+template <class... T> void __enzyme_fwdsplit(T...);
 
 struct Table { const double* values; };
 
@@ -46,6 +47,8 @@ int main(int, char** words) {
     if (name == "empty") __enzyme_autodiff(weigh, nullptr, nullptr, nullptr, nullptr, 0);
 
     if (name == "unmarked") __enzyme_autodiff(weigh, x, d, w, w, 2);
+    if (name == "unmarked_split") __enzyme_reverse(weigh, x, d, w, w, 2, 1.0, __enzyme_augmentfwd(weigh, x, d, w, w, 2));
+    if (name == "unmarked_later") __enzyme_fwdsplit(square, x, d, &y, &y, __enzyme_augmentfwd(square, x, d, &y, e));
     if (name == "unmarked_output") __enzyme_fwddiff<void>(square, x, d, &y, &y);
     if (name == "unmarked_container") d[0] = __enzyme_fwddiff(first, &vector, &vector);
     if (name == "output") __enzyme_autodiff(square, enzyme_runtime_activity, x, d, &y, &y);

@@ -11,7 +11,8 @@ from libdescriptor.cc.driver import cc
 RIGHT = dict.fromkeys(["reverse", "wide", "split"], "6 16")
 RIGHT |= {"other": "1 4", "forward": "6 0", "nested": "6 8", "along_itself": "38 0"}
 RIGHT |= {"no_floats": "0 3", "empty": "0 0"}
-STOPPED = dict.fromkeys(["unmarked", "unmarked_output", "unmarked_container"], "as its own shadow")
+UNMARKED = ["unmarked", "unmarked_split", "unmarked_later", "unmarked_output", "unmarked_container"]
+STOPPED = dict.fromkeys(UNMARKED, "as its own shadow")
 STOPPED |= {"output": "writes active data"}
 
 

@@ -47,6 +47,11 @@ def _fills_tape(loop: Loop, op: Op) -> bool:
     return True
 
 
+def _hidden(index: Value) -> Value:
+    """A copy of which LLVM knows nothing."""
+    return emit("opaque", [index], I64, text='call i64 asm sideeffect "", "=r,0"(i64 {0})', what="a copy")
+
+
 class VectorLoop:
     """Made at the cursor. One that `runs_once` is kept short."""
 
@@ -77,7 +82,9 @@ class VectorLoop:
         is_reversed = bool(links or loop.op.attrs.get("reverse"))
 
         def iteration(i: Value, *carried: Value) -> list[Value]:
-            index, sums, waiting = first + i, carried[:count], iter(carried[count:])
+            # Or LLVM may step a pointer for each array, and spill them all.
+            index = _hidden(first + i)
+            sums, waiting = carried[:count], iter(carried[count:])
             slow = self._slow_values(
                 apply("smax", index - 1, first) if is_reversed else apply("smin", index + 1, last)
             )
@@ -122,10 +129,7 @@ class VectorLoop:
 
         def carefully() -> list[Value]:
             # LLVM must not know the index, or it would spill the quick path's values for this one.
-            same = emit(
-                "opaque", [index], I64, text='call i64 asm sideeffect "", "=r,0"(i64 {0})', what="a copy"
-            )
-            again = self._lanes(same, sums)
+            again = self._lanes(_hidden(index), sums)
             again.run(self.reading)
             return list(map(again.vector, self.risky))
 

@@ -18,6 +18,7 @@ from libdescriptor.compiler.autodiff.custom import Custom
 from libdescriptor.compiler.autodiff.directions import Directed, Directions
 from libdescriptor.compiler.autodiff.forward import Tangents
 from libdescriptor.compiler.autodiff.libraries.calls import LibraryRule
+from libdescriptor.compiler.autodiff.own_shadows import need_other_shadows
 from libdescriptor.compiler.autodiff.program import publish
 from libdescriptor.compiler.autodiff.reverse import backward_sweeps
 from libdescriptor.compiler.autodiff.shortcuts import Detour
@@ -70,6 +71,7 @@ class Halves:
     second: Function
     size: int
     is_flat: bool  # Whether the record is all: nothing that `first` leaves in the arena is needed.
+    apart: list[int]  # The arguments that must not be their own shadows.
     # For each shadow, whether `first` uses it, so that `second` must be given the same.
     fixed: list[bool] = field(default_factory=list)
 
@@ -92,7 +94,7 @@ def _analysed(
 def reverse_apart(module: Module, function: Function, inputs: Collection[int], width: int) -> Halves:
     activity, detour = _analysed(module, function, inputs, "gradient")
     pointers, first = activity.pointers, activity.pointers.root
-    body, count = first.body, len(first.body.params)
+    body, count, apart = first.body, len(first.body.params), need_other_shadows(activity, True)
     adjoint, mirrors, made = backward_sweeps(module, activity, True, Directions(activity, width))
     backward, shadows = mirrors[body], body.params[count:]
     _with_shadows_of_its_own(backward, shadows, pointers)
@@ -110,7 +112,7 @@ def reverse_apart(module: Module, function: Function, inputs: Collection[int], w
     remove(unguarded, {op for op in unguarded.walk() if "guard" in op.attrs})
     drop_dead_code(unguarded)
     used = set(operands(unguarded))
-    return Halves(first, second, size, is_flat, [x in used for x in unguarded.params[count:-1]])
+    return Halves(first, second, size, is_flat, apart, [x in used for x in unguarded.params[count:-1]])
 
 
 def _published(module: Module, made: dict[str, Function], first: Function, later: Block) -> Function:
@@ -165,7 +167,7 @@ def _into_argument(first: Function) -> int:
 def forward_apart(module: Module, function: Function, inputs: Collection[int], width: int) -> Halves:
     activity, detour = _analysed(module, function, inputs, "forward")
     first, directed = activity.pointers.root, Directed(activity)
-    directions = Directions(activity, width, directed)
+    directions, apart = Directions(activity, width, directed), need_other_shadows(activity, False)
     tangents = _LaterTangents(module, activity, Products(activity.walk(), True))
     tangents.run()
     first.body.yields += [tangents.dual(y) for y in first.body.yields if y.type.is_float]
@@ -182,7 +184,7 @@ def forward_apart(module: Module, function: Function, inputs: Collection[int], w
     with_release(mirrors[first.body])
     made = {f.name: f for f in activity.involved}
     made |= {f.name + _LATER: Function("", mirrors[f.body], location=f.location) for f in activity.involved}
-    return Halves(first, _published(module, made, first, mirrors[first.body]), size, is_flat)
+    return Halves(first, _published(module, made, first, mirrors[first.body]), size, is_flat, apart)
 
 
 def _tape_all(directed: Directed, mirrors: dict[Block, Block], slopes: set[Op]) -> bool:

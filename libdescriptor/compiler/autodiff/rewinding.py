@@ -7,54 +7,18 @@ own arrays are rewound, as the caller wants its own as the forward sweep left th
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
-from libdescriptor.compiler.analysis.pointers import Region, accesses
-from libdescriptor.compiler.autodiff.libraries.mpi import rewindable
+from libdescriptor.compiler.analysis.pointers import Region
+from libdescriptor.compiler.autodiff.own_arrays import Use
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import emit, store
-from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
-from libdescriptor.compiler.ir.rewrite import expand, operands
+from libdescriptor.compiler.ir.nodes import Function, Op, Value, number
+from libdescriptor.compiler.ir.rewrite import expand
 
 _LEAST_READS = 2  # For each write.
 _LEAST_DEPTH = 2  # A loop over the array, in one that takes steps.
-_REWOUND = "rewound"
-
-
-class _Use(NamedTuple):
-    op: Op
-    pointers: list[Value]
-    writes: bool
-    block: Block
-    time: int
-    since: int  # The time of the outermost loop around it.
-    depth: float  # In loops. In a team, it is infinite.
-
-
-def _uses(body: Block) -> Iterator[_Use]:
-    times = {op: time for time, op in enumerate(body.walk())}
-
-    def visit(block: Block, since: int | None, depth: float) -> Iterator[_Use]:
-        for op in block.ops:
-            start = times[op] if since is None else since
-            if accesses(op):
-                pointers = [x.pointer for x in accesses(op)]
-                yield _Use(op, pointers, op.name in ops.WRITES, block, times[op], start, depth)
-            for buffer in (x for x, writes in rewindable(op) if writes):
-                yield _Use(op, [buffer], True, block, times[op], start, 0)
-            for inner in op.blocks:
-                yield from visit(
-                    inner,
-                    start if op.name in ops.LOOPS else since,
-                    math.inf if "team" in op.attrs else depth + (op.name in ops.LOOPS),
-                )
-
-    return visit(body, None, 0)
+REWOUND = "rewound"
 
 
 def _in_slopes(activity: Activity) -> set[Value]:
@@ -82,36 +46,15 @@ def _in_slopes(activity: Activity) -> set[Value]:
 class Rewinding:
     """Made before the shadows are. The order in which threads write must not matter to any of them."""
 
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, arrays: dict[Region, list[Use]]) -> None:
         self.pointers = pointers = activity.pointers
         self.olds: dict[Op, Value] = {}
         body = pointers.root.body
-        uses: defaultdict[Region, list[_Use]] = defaultdict(list)
-        for use in _uses(body):
-            for region in {r for pointer in use.pointers for r in pointers[pointer]}:
-                uses[region].append(use)
-        given = [
-            x
-            for op in body.walk()
-            if op.name in ("call", "opaque") and not op.attrs.get("aside")
-            for x in op.args
-            if x not in dict(rewindable(op))
-        ]
-        given += [x for function in pointers.functions[1:] for x in operands(function.body)]
-        outside = (
-            r
-            for region, slots in list(pointers.contents.items())
-            if region.kind != "alloc"
-            for held in slots.values()
-            for r in held
-        )
-        seen = pointers.reachable([*given, *body.yields, *(r.op.result for r in outside if r.op)])
         wanted, overwritten = _in_slopes(activity), overwritten_reads(body, pointers)
         written = set()
-        for region, own in uses.items():
-            if region.kind == "alloc" and region not in seen:
-                reads = [x for x in own if x.op in overwritten and x.op.results and x.op.result in wanted]
-                written.update(self._rewound(region, reads, own))
+        for region, uses in arrays.items():
+            reads = [x for x in uses if x.op in overwritten and x.op.results and x.op.result in wanted]
+            written.update(self._rewound(region, reads, uses))
 
         def keep_old(op: Op) -> None:
             if op in written and op.name == "call":
@@ -122,17 +65,17 @@ class Rewinding:
 
         expand(body, keep_old)
 
-    def _rewound(self, region: Region, reads: list[_Use], uses: list[_Use]) -> list[Op]:
+    def _rewound(self, region: Region, reads: list[Use], uses: list[Use]) -> list[Op]:
         """Mark the reads that can be repeated, and return the writes to undo for their sake."""
         writes = [x for x in uses if x.writes]
 
-        def is_alone(use: _Use) -> bool:
+        def is_alone(use: Use) -> bool:
             return list(self.pointers[use.pointers[0]]) == [region] and not use.op.attrs.keys() & {
                 "volatile",
                 "atomic",
             }
 
-        def lasts(read: _Use) -> bool:
+        def lasts(read: Use) -> bool:
             """The backward sweep repeats a read at the start of its block's mirror."""
             inside = set(read.block.walk())
             return not any(x.time > read.time and x.op in inside for x in writes)
@@ -150,7 +93,7 @@ class Rewinding:
         if read_count < _LEAST_READS * max(1, write_count):
             return []
         for read in reads:
-            read.op.attrs["settled"] = _REWOUND
+            read.op.attrs["settled"] = REWOUND
         return [x.op for x in writes]
 
     def undo(self, op: Op) -> None:
@@ -162,5 +105,5 @@ class Rewinding:
 def forget_rewinding(function: Function) -> None:
     """To a derivative of this one, those reads are like any others."""
     for op in function.body.walk():
-        if op.attrs.get("settled") == _REWOUND:
+        if op.attrs.get("settled") == REWOUND:
             del op.attrs["settled"]

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import parallel_library, string_copier
-from libdescriptor.compiler.analysis.libraries import spans
-from libdescriptor.compiler.analysis.pointers import Region, accesses, may_hold_pointer
+from libdescriptor.compiler.analysis.pointers import Region, may_hold_pointer
 from libdescriptor.compiler.autodiff.chain import no_rule
 from libdescriptor.compiler.autodiff.custom import Custom
 from libdescriptor.compiler.autodiff.libraries.calls import LibraryRule, library_rule
 from libdescriptor.compiler.autodiff.libraries.mpi import redirect
+from libdescriptor.compiler.autodiff.own_shadows import need_other_shadows, require_another_shadow
 from libdescriptor.compiler.autodiff.program import CAPACITY
 from libdescriptor.compiler.autodiff.variables import reset, shadow_globals
 from libdescriptor.compiler.ir import ops
@@ -52,10 +52,6 @@ from libdescriptor.compiler.ir.symbols import readable
 from libdescriptor.errors import NotDifferentiableError
 
 _SLACK = 28  # Bytes at the end of a block, of which malloc may have added all but the first 4.
-_OWN_SHADOW = (
-    "is given an argument as its own shadow: give it another, or for a constant use enzyme_const or "
-    "enzyme_runtime_activity"
-)
 
 
 def _no_shadow(region: Region, op: Op) -> NotDifferentiableError:
@@ -144,7 +140,9 @@ class Shadows:
 
     def run(self) -> None:
         """Duals follow a function's parameters, and a callee's results, in order."""
-        apart = self._needs_another_shadow() if self.module.own_shadows == "stop" else set()
+        apart = (
+            need_other_shadows(self.activity, self.is_reverse) if self.module.own_shadows == "stop" else []
+        )
         redirect(self)
         names = shadow_globals(self.module, self.activity)
         for name, shadow in names.items():
@@ -160,41 +158,12 @@ class Shadows:
         self._root(root)
         checks: list[Op] = []
         with into(checks, root.location):
-            for position in sorted(apart):
-                self._require_another_shadow(root.body.params[position])
+            for position in apart:
+                require_another_shadow(root.body.params[position], self.dual(root.body.params[position]))
         root.body.ops[:0] = checks
         self.prologue: list[Op] = []
         with into(self.prologue, root.location):
             reset(self.module, names)
-
-    def _needs_another_shadow(self) -> set[int]:
-        """The arguments that, as their own shadows, would be neither constants nor their own tangents.
-
-        Only where a pointer is compared with its shadow are its floats taken for constants.
-        """
-        activity, found = self.activity, set[int | None]()
-        for op in activity.walk():
-            if not self.is_reverse:
-                found.update(r.argument for x, span in spans(op) if span.floats for r in activity.pointers[x])
-            for pointer, _, writes in accesses(op) if self._moves_floats(op) else ():
-                is_compared = activity.is_mixed(pointer) or activity.may_be_shared(pointer)
-                if not is_compared if self.is_reverse else is_compared or writes:
-                    found.update(region.argument for region in activity.pointers[pointer])
-        return {position for position in activity.inputs if position in found}
-
-    def _moves_floats(self, op: Op) -> bool:
-        if op.name in ops.COPIES:
-            return self.activity.types.may_move_floats(op, op.args[:2], op.args[2])
-        if op.name in ("store", "accumulate"):
-            return op.args[1].type.is_float or op.args[1] in self.activity.varied
-        return op.name == "load" and op.result in self.activity.active
-
-    def _require_another_shadow(self, param: Value) -> None:
-        def fail() -> None:
-            effect("fail", [], message=_OWN_SHADOW, announce=True)
-
-        is_own = apply("and", compare("eq", self.dual(param), param), compare("ne", param, 0))
-        branch(is_own, fail, rare=True)
 
     def _root(self, function: Function) -> None:
         params, distinct = function.body.params, set(function.distinct)

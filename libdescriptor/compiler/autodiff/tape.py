@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from libdescriptor.compiler.analysis.pointers import Pointers, Region
 from libdescriptor.compiler.autodiff.cut import cheapest_cut
+from libdescriptor.compiler.autodiff.rewinding import REWOUND
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
     allocate,
@@ -163,7 +164,7 @@ class Tape:
         verdicts: set[Value] = set()
         teams = (op.blocks[0] for op in self.forward.walk() if op.attrs.keys() & {"team", "rank"})
         in_teams = {block for body in teams for block in body.blocks()}
-        in_teams |= {b for b in self.parent if any(op.attrs.get("settled") == "rewound" for op in b.ops)}
+        in_teams |= {b for b in self.parent if any(op.attrs.get("settled") == REWOUND for op in b.ops)}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         fields = Counter(self.loop[self.home[x]] for x in stored)

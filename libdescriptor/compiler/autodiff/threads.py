@@ -15,6 +15,7 @@ from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.libraries import communicates
 from libdescriptor.compiler.analysis.pointers import Region, accesses
+from libdescriptor.compiler.autodiff.own_arrays import mark_first_stores, own_arrays
 from libdescriptor.compiler.autodiff.rewinding import Rewinding
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, cast, effect, into, load, offset, repeat, store
@@ -84,7 +85,9 @@ class Threads:
         self.keeps_tapes = bool(self.teams) or any(
             communicates(x) for op in loops for x in op.blocks[0].walk()
         )
-        self.rewinding = Rewinding(activity) if may_rewind and not is_ordered else None
+        arrays = own_arrays(self.pointers) if may_rewind and not is_ordered else {}
+        mark_first_stores(self.pointers, arrays)
+        self.rewinding = Rewinding(activity, arrays) if arrays else None
 
     def _record(self, op: Op) -> None:
         if op in self.events:

@@ -30,6 +30,9 @@ Memory
     A `wild` load may give an infinity or NaN, though the kernel's inputs are finite.
     An `unmasked` store goes where no lane that skips it will read.
     A `whole` memset covers all of an allocation or argument. A `fresh` one clears a new shadow.
+    A `fresh` store is of a constant, to new memory that nothing but such stores has used.
+    In a general derivative, `reaches` is a set of kinds of memory: accesses that share none can't meet.
+    A `taped` access is to the tape, and an `old` load reads what a write is about to destroy, for the tape.
     `alloc(bytes: i64)` carries `space`, `align`, and perhaps `layout`, `name`, and `once` (no byte is
     written twice). Its memory is undefined at first, and lasts:
         "stack"  to the end of the innermost loop iteration, or of the function;
