@@ -69,14 +69,14 @@ class Program:
             self._module.link_in(self._parse(other))
         self._module.verify()
 
-        options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.slp_vectorization = vectorise
-        # Unrolling and strength reduction take a time that grows as the square of a function's length.
+        # Unrolling, SLP and strength reduction take a time that grows as the square of a function's length.
         lengths = _lengths(first) if vectorise else []
         self._is_huge = math.hypot(*lengths) > _HUGE
+        options = llvm.create_pipeline_tuning_options(speed_level=2 if self._is_huge else 3)
+        options.loop_vectorization, options.slp_vectorization = vectorise, vectorise and not self._is_huge
         options.loop_unrolling = max(lengths, default=0) <= _HUGE
         options.loop_interleaving = vectorise and options.loop_unrolling
-        original = self._module.clone() if vectorise else None
+        original = self._module.clone() if options.slp_vectorization else None
         builder = llvm.create_pass_builder(self._machine, options)
         builder.getModulePassManager().run(self._module, builder)
         if original is not None and not _is_valid(self._module):
