@@ -16,10 +16,8 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS), help="just these programs"
     )
-    parser.add_argument(
-        "--workers", nargs="+", choices=WORKERS, default=WORKERS, help="just OpenMP's rows, MPI's or BLAS's"
-    )
-    parser.add_argument("--rounds", type=int, default=15, help="the best of this many times counts")
+    parser.add_argument("--workers", nargs="+", choices=WORKERS, default=WORKERS, help="just these rows")
+    parser.add_argument("--rounds", type=int, default=15, help="the timings in each of five passes")
     options = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,8 @@ from libdescriptor.cc.driver import cc
 PROGRAMS = {"hydro": (256, 20), "docking": (938, 26, 512)}
 FLAGS = ("-O3", "-march=native", "-fno-math-errno")
 ALGEBRA = ("dgemm", "dgesv", "dpotrf and dpotrs")  # As in algebra.cpp.
-WORKERS = ("threads", "ranks", "blas")
+WORKERS = ("threads", "ranks", "serial", "blas")
+PASSES = 5  # Over all programs, as a spell of noise may outlast one.
 
 
 class Times(NamedTuple):
@@ -53,7 +54,7 @@ def targets(name: str, times: dict[int, Times], workers: str) -> Iterator[Target
     )
 
 
-def on_ranks(name: str, folder: Path) -> list[object]:
+def on_ranks(name: str, output: Path) -> list[object]:
     """The command, with the MPI that is first on the path."""
     if not (shutil.which("mpicc") and shutil.which("mpiexec")):
         raise SystemExit(
@@ -61,22 +62,40 @@ def on_ranks(name: str, folder: Path) -> list[object]:
         )
     shown = subprocess.run(["mpicc", "-show"], capture_output=True, text=True, check=True).stdout.split()
     flags = [word for word in shown if word.startswith("-")]
-    return ["mpiexec", "-n", 2, build(name, folder / name, "-DWITH_MPI", "-fopenmp-simd", *flags)]
+    return ["mpiexec", "-n", 2, build(name, output, "-DWITH_MPI", "-fopenmp-simd", *flags)]
+
+
+def program(name: str, workers: str, folder: Path) -> list[object]:
+    """The command, less its arguments."""
+    output = folder / f"{name}.{workers}"
+    if workers == "ranks":
+        return on_ranks(name, output)
+    return [build(name, output, "-fopenmp" if workers == "threads" else "-fopenmp-simd")]
+
+
+def best(runs: Sequence[dict[int, Times]]) -> dict[int, Times]:
+    return {count: Times(*map(min, zip(*(x[count] for x in runs), strict=True))) for count in runs[0]}
 
 
 def run(options: argparse.Namespace, folder: Path) -> None:
-    results = {}
-    for name in options.only:
-        rest = (*PROGRAMS[name], options.rounds)
-        if "threads" in options.workers:
-            results[name, "threads"] = measure([build(name, folder / name, "-fopenmp"), *rest])
-        if "ranks" in options.workers:
-            results[name, "ranks"] = measure([*on_ranks(name, folder), *rest])
-    found = [each for (name, workers), times in results.items() for each in targets(name, times, workers)]
+    commands = {
+        (name, workers): [*program(name, workers, folder), *PROGRAMS[name], options.rounds]
+        for name in options.only
+        for workers in options.workers
+        if workers != "blas"
+    }
+    passes = [{key: measure(command) for key, command in commands.items()} for _ in range(PASSES)]
+    results = {key: best([each[key] for each in passes]) for key in commands}
+    found = [
+        each
+        for (name, workers), times in results.items()
+        if workers != "serial"
+        for each in targets(name, times, workers)
+    ]
     if "blas" in options.workers:
-        program = build("algebra", folder / "algebra", "-DWITH_BLAS", "-lopenblas")
+        algebra = build("algebra", folder / "algebra", "-DWITH_BLAS", "-lopenblas")
         for position, name in enumerate(ALGEBRA):
-            results[f"{name}, n = 1,000", "threads"] = measure([program, position, 1000, options.rounds])
+            results[f"{name}, n = 1,000", "threads"] = measure([algebra, position, 1000, options.rounds])
         function, gradient = results["dgemm, n = 1,000", "threads"][1]
         found.append(Target("dgemm: gradient over function, one thread", gradient / function, 3.5, 3))
     rows = [
