@@ -2,7 +2,7 @@
 
 Its mirror is a team too. Accesses to shadows that threads share are marked, for `cc/openmp/` to keep apart:
 `adds` on an addition, and `takes` on anything else. Each is a set of the kinds of memory that it may address,
-and so is `reaches`, which any access in a team may have. The tape's is empty.
+and so is `reaches`, which any access of a general program may have. The tape's is empty.
 
 The ranks of MPI share the way to memory as threads do, so their loops, marked `rank`, fare alike.
 """
