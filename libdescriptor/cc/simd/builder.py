@@ -53,16 +53,16 @@ def _hidden(index: Value) -> Value:
 
 
 class VectorLoop:
-    """Made at the cursor. One that `runs_once` is kept short."""
+    """Made at the cursor. One that `has_head` may start anywhere, and one that `runs_once` is kept short."""
 
-    def __init__(self, loop: Loop, runs_once: bool = False) -> None:
+    def __init__(self, loop: Loop, has_head: bool, runs_once: bool = False) -> None:
         self.loop, self.body = loop, loop.body
         self.reading = [op for op in self.body.ops if op.name not in ops.WRITES]
         is_tuned = loop.reads_first() and not runs_once
         self.slow = loop.slow_values() if is_tuned else []
         self.risky = loop.at_risk() if is_tuned else []
         self.witnesses = loop.witnesses() if self.risky else None
-        tapes = [op for op in loop.accesses if _fills_tape(loop, op)]
+        tapes = [op for op in loop.accesses if not has_head and _fills_tape(loop, op)]
         self.bypasses = (
             dict.fromkeys(tapes, compare("ne", emit("call", [_IS_LONG], I32, aside=True), 0)) if tapes else {}
         )
@@ -71,11 +71,12 @@ class VectorLoop:
         return Lanes(self.loop, index, sums, self.bypasses)
 
     def build(self, first: Value, vectors: Value) -> list[Value]:
-        """Returns what these vectors add to the loop's sums.
+        """Returns what these vectors, from the iteration `first` on, add to the loop's sums.
 
         It also carries the terms that wait in chains, and the quotients and roots of the next iteration.
         """
-        loop, count, last = self.loop, len(self.loop.op.results), first + vectors - 1
+        loop, count, width = self.loop, len(self.loop.op.results), self.loop.lanes
+        last = first + (vectors - 1) * width
         links = [(op, gap) for chain in loop.chains for (op, _), (_, gap) in pairwise(chain)]
         types = [*(x.type for x in loop.op.results), *(moved(op) for op, _ in links)]
         zeros: list[Value] = [const(x.wide(loop.lanes), -0.0) for x in types]
@@ -83,10 +84,10 @@ class VectorLoop:
 
         def iteration(i: Value, *carried: Value) -> list[Value]:
             # Or LLVM may step a pointer for each array, and spill them all.
-            index = _hidden(first + i)
+            index = _hidden(first + i * width)
             sums, waiting = carried[:count], iter(carried[count:])
             slow = self._slow_values(
-                apply("smax", index - 1, first) if is_reversed else apply("smin", index + 1, last)
+                apply("smax", index - width, first) if is_reversed else apply("smin", index + width, last)
             )
             lanes = self._lanes(index, sums)
             for value, vector in zip(self.slow, carried[len(zeros) :], strict=True):

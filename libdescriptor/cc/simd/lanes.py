@@ -66,7 +66,7 @@ def _interleaved(fields: list[Value]) -> list[Value]:
 class Lanes:
     """Each value is made both whole and lane by lane, and most then die.
 
-    `bypasses` says, of the stores that fill a tape, whether they go past the caches.
+    `index` is that of the first lane. `bypasses` says whether stores to the tape go past the caches.
     """
 
     def __init__(self, loop: Loop, index: Value, sums: Sequence[Value], bypasses: dict[Op, Value]) -> None:
@@ -74,7 +74,7 @@ class Lanes:
         self.chained = {op for chain in loop.chains for op, _ in chain}
         self.vectors: dict[Value, Value] = {}
         self.scalars: dict[Value, list[Value]] = {}
-        self._from_lanes(self.loop.body.params[0], [index * self.lanes + lane for lane in range(self.lanes)])
+        self._from_lanes(self.loop.body.params[0], [index + lane for lane in range(self.lanes)])
         for value, vector in zip(ops.carried(self.loop.op), sums, strict=False):
             self.define(value, vector)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import cache, reduce
 from itertools import combinations, pairwise
 
-from libdescriptor.cc.simd.spans import Spans, are_apart, split_constant, streams_of
+from libdescriptor.cc.simd.spans import Span, Spans, are_apart, split_constant, streams_of
 from libdescriptor.compiler.backend.arithmetic import calls_libm
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, compare, into
@@ -156,7 +156,8 @@ class Loop:
         if any(abs(self.step(x.args[0]) or 0) < moved(x).size for x in ordered):
             return False
         with into([]):
-            return (count is None or count >= self.lanes) and self._carries_sums() and self.test() is not None
+            can_tell = self.test((const(I64, 0), self.op.args[0] - 1)) is not None
+        return (count is None or count >= self.lanes) and self._carries_sums() and can_tell
 
     def _carries_sums(self) -> bool:
         uses = use_counts(self.body)
@@ -171,9 +172,9 @@ class Loop:
                 return False
         return True
 
-    def test(self) -> Value | None:
-        """Whether the iterations may run in any order, built at the cursor. None if that can't be told."""
-        spans, streams = Spans(self.op, (const(I64, 0), self.op.args[0] - 1)), streams_of(self.accesses)
+    def test(self, indices: Span) -> Value | None:
+        """Whether these iterations may run in any order, built at the cursor. None if that can't be told."""
+        spans, streams = Spans(self.op, indices), streams_of(self.accesses)
         covering = cache(lambda i: spans.covering(streams[i]))
         index = {op: i for i, stream in enumerate(streams) for op in stream}
         pairs = set()

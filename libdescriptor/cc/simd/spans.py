@@ -30,7 +30,7 @@ def are_apart(one: Span, other: Span) -> Value:
     return apply("or", compare("ule", one[1], other[0]), compare("ule", other[1], one[0]))
 
 
-def split_constant(value: Value) -> tuple[Hashable, int]:
+def split_constant(value: Value) -> tuple[frozenset[tuple[Value, int]], int]:
     """What is the same for addresses that seem to lie a constant apart, and the constant."""
     terms: dict[Value, int] = {}
     pending, constant = [(value, 1)], 0

@@ -7,8 +7,10 @@ additions may happen in any order. Other accesses must not meet, which a test be
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from libdescriptor.cc.simd.builder import VectorLoop
+from libdescriptor.cc.simd.edges import Interior, has_edges
 from libdescriptor.cc.simd.loops import Loop, assuming_shadows, is_plain
 from libdescriptor.cc.simd.packing import pack_records
 from libdescriptor.cc.simd.spans import shift_index
@@ -32,7 +34,7 @@ from libdescriptor.compiler.ir.nodes import (
     const,
     number,
 )
-from libdescriptor.compiler.ir.rewrite import expand, use_counts
+from libdescriptor.compiler.ir.rewrite import clone_op, expand, use_counts
 from libdescriptor.compiler.ir.simplify import simplify
 
 _MOST_PAIRED_WRITES = 8  # With more, it is the stores that fill the processor's queues.
@@ -47,13 +49,14 @@ def vectorise(body: Block, target: Target) -> None:
     def rule(op: Op) -> list[Value] | None:
         if op.name != "for" or not all(is_plain(x) or x.name == "fail" for x in op.blocks[0].walk()):
             return None
-        if not _is_beyond_llvm(Loop(op, size)):
+        if not (_is_beyond_llvm(given := Loop(op, size)) or has_edges(given)):
             return None
         usual, is_usual = assuming_shadows(op)
+        interior = Interior(usual, size)
         if op.attrs.get("reverse"):
             _spare_divisions(usual.blocks[0])
         loop = Loop(usual, size) if all(map(is_plain, usual.blocks[0].walk())) else None
-        return _replaced(op, loop, is_usual) if loop and loop.is_worthwhile() else None
+        return _replaced(op, loop, is_usual, interior) if loop and loop.is_worthwhile() else None
 
     if pack_records(body, size):
         simplify(body)
@@ -86,25 +89,49 @@ def _spare_divisions(body: Block) -> None:
     expand(body, rule)
 
 
-def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value]) -> list[Value]:
-    """Loops over ever shorter vectors, and then the old one for the iterations that are left."""
-    count, parts = op.args[0], [VectorLoop(loop)]
+def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value], interior: Interior) -> list[Value]:
+    """Loops over ever shorter vectors, and the old one for the iterations at the ends."""
+    count, zero, has_head = op.args[0], const(I64, 0), bool(interior.probes)
+    parts = [VectorLoop(loop, has_head)]
     if len({x.args[0] for x in loop.accesses if x.name != "load"}) <= _MOST_PAIRED_WRITES:
         # An iteration is often one long chain, which fills the processor's queues. Two side by side overlap.
-        parts = [VectorLoop(Loop(loop.op, 2 * loop.size)), VectorLoop(loop, runs_once=True)]
+        parts = [
+            VectorLoop(Loop(loop.op, 2 * loop.size), has_head),
+            VectorLoop(loop, has_head, runs_once=True),
+        ]
 
-    def run() -> list[Value]:
-        (is_free,) = branch(is_usual(), lambda: [loop.test() or _NO], lambda: [_NO])
-        done: Value = const(I64, 0)
-        sums, usable = ops.initial(op), select(is_free, count, 0)
+    def plan() -> list[Value]:
+        margin = interior.margin(count)
+        length = apply("sdiv", apply("smax", count - margin * 2, 0), loop.lanes) * loop.lanes
+        (is_free,) = branch(
+            compare("sge", margin, 0),
+            lambda: [loop.test((margin, margin + length - 1)) or _NO],
+            lambda: [_NO],
+        )
+        return [select(is_free, margin, 0), select(is_free, length, 0)]
+
+    def vectors(sums: list[Value]) -> list[Value]:
+        done: Value = zero
         for part in parts:
-            first, end = (apply("sdiv", x, part.loop.lanes) for x in (done, usable))
-            sums = [x + y for x, y in zip(sums, part.build(first, end - first), strict=True)]
-            done = end * part.loop.lanes
-        return [done, *sums]
+            number = apply("sdiv", length - done, part.loop.lanes)
+            sums = [x + y for x, y in zip(sums, part.build(start + done, number), strict=True)]
+            done += number * part.loop.lanes
+        return sums
 
-    done, *firsts = branch(compare("sge", count, loop.lanes), run, lambda: [const(I64, 0), *ops.initial(op)])
-    shift_index(op.blocks[0], done)
-    for inner in op.blocks[0].walk():
-        inner.attrs.pop("unordered", None)
-    return append(Op("for", [count - done, *firsts], [x.type for x in firsts], op.blocks, op.attrs)).results
+    def scalars(first: Value, end: Value, sums: list[Value]) -> list[Value]:
+        copy = clone_op(op, {})
+        copy.args = [end - first, *sums]
+        shift_index(copy.blocks[0], first)
+        for inner in copy.blocks[0].walk():
+            inner.attrs.pop("unordered", None)
+        return append(copy).results
+
+    (is_wanted,) = branch(compare("sge", count, loop.lanes), lambda: [is_usual()], lambda: [_NO])
+    start, length = branch(is_wanted, plan, lambda: [zero, zero])
+    pieces: list[Callable[[list[Value]], list[Value]]] = [vectors, partial(scalars, start + length, count)]
+    if has_head:
+        pieces.insert(0, partial(scalars, zero, start))
+    sums = ops.initial(op)
+    for piece in pieces[::-1] if op.attrs.get("reverse") else pieces:
+        sums = piece(sums)
+    return sums

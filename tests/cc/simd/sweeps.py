@@ -4,6 +4,21 @@ import random
 
 ARRAYS = "abcdefghijk"
 OFFSETS = [0, 0, 1, 1, -1, -1, 2, -2, 3, -4, 8, -9, "m", "-m", "near"]
+EDGES = [
+    "(z > 0 ? z - 1 : z)",
+    "(z + 1 < w ? z + 1 : z)",
+    "std::max(z - 2, 0)",
+    "std::min(z + 3, w - 1)",
+    "(z + 1) % w",
+    "(z + w - 1) % w",
+    "(z + 7) % w",
+    "(z == 0 ? w - 1 : z - 1)",
+    "(z + 2 >= w ? z + 2 - w : z + 2)",
+    "(z > near ? z - 1 : z)",
+    "((z + 1) & 63) % w",
+    "unsigned(z + 1) % unsigned(w)",
+]
+TESTS = ["z > 0 && z < w - 1", "z != 0 && z != w - 1 && y != 2", "z >= 2", "z != 5 * y", "z < 3"]
 PRELUDE = """#include "threads.hpp"
 static real squashed(real v) { return v / (1 + v * v); }
 static real ramp(real v) { return v > 0 ? v * sqrt(v) : real(0); }  // Its slope is NaN where it isn't taken.
@@ -38,17 +53,20 @@ class Writer:
         inputs += {"recurrence": outputs[:1], "alias": ["p"]}.get(kind, [])
         outputs += ["a"] * (kind == "alias")
 
+        edges = [f"{x} - z" for x in rng.sample(EDGES, rng.choice([0, 0, 2, 3]))]
+
         def read():
-            return f"{rng.choice(inputs)}[at + {rng.choice(OFFSETS)}]"
+            return f"{rng.choice(inputs)}[at + int({rng.choice(OFFSETS + 4 * edges)})]"
 
         targets = [f"{name}[at]" for name in outputs]
         targets += [f"{outputs[0]}[at + {rng.choice(OFFSETS)}]"] * (kind == "scatter")
         lines = "".join(
             f"{x} {rng.choice(['=', '+=', '-='])} squashed({self.term(read)});\n" for x in targets
         )
+        lines = f"if ({rng.choice(TESTS)}) {{ {lines} }}" if rng.random() < 0.2 else lines
         team = "#pragma omp parallel for\n" * (kind == "apart")
         return f"""{team}for (int y = 1; y < 4; ++y)
-            for (int z = 0; z < m - 2; ++z) {{ const int at = 10 + y * m + z; {lines} }}\n"""
+            for (int z = 0; z < w; ++z) {{ const int at = 10 + y * m + z; {lines} }}\n"""
 
     def pairs(self):
         rng = self.rng
@@ -79,7 +97,7 @@ def program(seed):
     rng = writer.rng
     sweeps = "".join(rng.choice([writer.stencil, writer.stencil, writer.pairs])() for _ in range(3))
     return f"""static real random{seed}(real* x, int n) {{
-        const int m = 3 * n + {rng.randint(2, 9)}, size = 5 * m + 100, near = n % 3;
+        const int m = 3 * n + {rng.randint(2, 9)}, w = m - 1, size = 5 * m + 100, near = n % 3;
         {"".join(f"std::vector<real> {name}_(size); real* {name} = {name}_.data();" for name in ARRAYS)}
         real* p = n % 3 == {rng.choice([0, 2])} ? a + 1 : b;
         for (int z = 0; z < size; ++z) {{

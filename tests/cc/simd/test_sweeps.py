@@ -5,13 +5,14 @@ from unittest import mock
 
 import pytest
 
+from libdescriptor.cc.simd.edges import Interior
 from libdescriptor.cc.simd.lanes import Lanes
 from libdescriptor.cc.simd.packing import _Packing
 from libdescriptor.compiler.autodiff.rewinding import Rewinding
 from tests.cc.openmp.threads import compare, needs_libomp
 from tests.cc.simd import sweeps
 
-SEEDS = range(*map(int, os.environ.get("LIBDESCRIPTOR_TEST_SWEEPS", "3-9").split("-")))
+SEEDS = range(*map(int, os.environ.get("LIBDESCRIPTOR_TEST_SWEEPS", "1-7").split("-")))
 
 
 def check(shop, monkeypatch, seed, flags):
@@ -27,10 +28,14 @@ def spy(kind, name):
 
 
 def test_a_program_that_meets_every_pass(shop, monkeypatch):
-    with spy(_Packing, "build") as pack, spy(Lanes, "add_together") as chain, spy(Rewinding, "undo") as undo:
-        check(shop, monkeypatch, 2, ["-O2", "-march=native"])
-    assert pack.called
-    assert chain.called
+    with (
+        spy(_Packing, "build") as pack,
+        spy(Lanes, "add_together") as chain,
+        spy(Interior, "_simplify") as edges,
+        spy(Rewinding, "undo") as undo,
+    ):
+        check(shop, monkeypatch, 8, ["-O2", "-march=native"])
+    assert pack.called and chain.called and edges.called
     assert undo.call_args.args[0].olds
 
 
