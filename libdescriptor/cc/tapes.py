@@ -1,7 +1,8 @@
 """The calls of split mode, and the tapes that pass between them.
 
 A tape holds a word that tells its kind, the chunks of the arena that it owns (if any), the shadows that
-must stay the same, and a record for each second half. `tapes.c` keeps it.
+must stay the same, the arguments that must not be their own shadows, and a record for each second half.
+`tapes.c` keeps it.
 """
 
 from __future__ import annotations
@@ -43,7 +44,9 @@ class Recording:
         fixed = backward.fixed[: -request.width if request.pointers else None] if backward else []
         self.fixed = [i for i, is_fixed in enumerate(fixed) if is_fixed]
         self.shadows_at = 8 if self.is_flat else 16
-        self.tangent_at = self.shadows_at + 8 * len(self.fixed)
+        apart = [] if request.shares else sorted({position for x in halves for position in x.apart})
+        self.arguments_at = {x: self.shadows_at + 8 * (len(self.fixed) + i) for i, x in enumerate(apart)}
+        self.tangent_at = self.shadows_at + 8 * (len(self.fixed) + len(apart))
         self.backward_at = self.tangent_at + (tangent.size if tangent else 0)
         self.size = self.backward_at + (backward.size if backward else 0)
         self.kind = const(I64, zlib.crc32(repr((request, self.size)).encode()) << 24 | 1)
@@ -116,6 +119,8 @@ class Augment(_Split):
             original = self.originals[i // self.width]
             stop_if(apply("and", compare("eq", self.duals[i], 0), compare("ne", original, 0)), _FIXED)
             store(offset(tape, recording.shadows_at + 8 * at), self.duals[i])
+        for position, at in recording.arguments_at.items():
+            store(offset(tape, at), self.values[position])
         arguments = self.values + [offset(tape, recording.tangent_at)] * bool(recording.tangent)
         arguments += [*self.duals, offset(tape, recording.backward_at)] * bool(recording.backward)
         opened = None if recording.is_flat else emit("call", [Symbol("__ld_tape_open")], PTR)
@@ -153,7 +158,7 @@ class Resume(_Split):
     def seeds(self) -> list[Value]:
         return self._seeds
 
-    def _run(self, request: Request, _arguments: list[Value]) -> list[Value]:
+    def _run(self, _request: Request, _arguments: list[Value]) -> list[Value]:
         recording, tape = self.recording, allocate(self.recording.size, "stack")
         halves = recording.tangent if self.forward else recording.backward
         assert halves is not None and self.place is not None
@@ -165,8 +170,8 @@ class Resume(_Split):
             )
         given = (x for x in self.inputs if self.forward or self.values[x].type == PTR)
         for position, dual in zip((x for x in given for _ in range(self.width)), self.duals, strict=True):
-            if position in halves.apart and not request.shares:
-                require_another_shadow(self.values[position], dual)
+            if position in halves.apart and position in recording.arguments_at:
+                require_another_shadow(load(PTR, offset(tape, recording.arguments_at[position])), dual)
         record = offset(tape, recording.tangent_at if self.forward else recording.backward_at)
         found = call(halves.second, [record, *self.duals, *([] if self.forward else self._seeds)])
         if "nofree" not in self.options:

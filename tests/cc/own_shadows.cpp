@@ -42,6 +42,7 @@ int main(int, char** words) {
         void* tape = __enzyme_augmentfwd(weigh, enzyme_runtime_activity, x, d, w, w, 2);
         __enzyme_reverse(weigh, enzyme_runtime_activity, x, d, w, w, 2, 1.0, tape);
     }
+    if (name == "placeholder") __enzyme_reverse(weigh, d, d, e, e, 2, 1.0, __enzyme_augmentfwd(weigh, x, d, w, e, 2));
     if (name == "along_itself") d[0] = __enzyme_fwddiff(weigh, x, x, w, e, 2);
     if (name == "no_floats") __enzyme_autodiff(pick, x, d, &at, &at, &table, &table);
     if (name == "empty") __enzyme_autodiff(weigh, nullptr, nullptr, nullptr, nullptr, 0);

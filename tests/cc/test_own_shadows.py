@@ -8,7 +8,7 @@ import pytest
 
 from libdescriptor.cc.driver import cc
 
-RIGHT = dict.fromkeys(["reverse", "wide", "split"], "6 16")
+RIGHT = dict.fromkeys(["reverse", "wide", "split", "placeholder"], "6 16")
 RIGHT |= {"other": "1 4", "forward": "6 0", "nested": "6 8", "along_itself": "38 0"}
 RIGHT |= {"no_floats": "0 3", "empty": "0 0"}
 UNMARKED = ["unmarked", "unmarked_split", "unmarked_later", "unmarked_output", "unmarked_container"]

@@ -18,7 +18,7 @@ from libdescriptor.compiler.ir.simplify import simplify
 
 _MEMORY = ("load", "store", "accumulate")
 _WIDE = (ops.PURE - ops.LANES - {"intrinsic", "ldexp", "pow_below"}) | {*_MEMORY, "if"}
-_KEEP_NAN = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
+_ARITHMETIC = ops.words("fadd fsub fmul fdiv fneg smul select fpext fptrunc store accumulate")
 _KEEP_INFINITY = ops.words("fadd fsub fmul fneg smul fabs sqrt fpext fptrunc")
 _MOST_TESTS = 200
 _MOST_FIELDS = 8
@@ -219,11 +219,11 @@ class Loop:
         return [x for x in slow if x not in late]
 
     def at_risk(self) -> list[Value]:
-        """The outputs where a NaN would show, if plain products stood for `smul`. Empty if one may hide."""
+        """The outputs that plain products for `smul` might spoil. Empty if one might steer anything."""
         tainted: set[Value] = set()
         for op in self.body.ops:
             meets = not tainted.isdisjoint(op.args)
-            if meets and op.name not in _KEEP_NAN:
+            if meets and op.name not in _ARITHMETIC:
                 return []
             tainted.update(op.results if meets or (op.name == "smul" and self.step(op.result) != 0) else ())
         outputs = [*(op.args[1] for op in self.body.ops if op.name in ops.WRITES), *self.body.yields]
@@ -234,6 +234,8 @@ class Loop:
         vouches: dict[Value, set[Value]] = {}
         for op in (op for op in self.body.ops if op.results and op.result.type.is_float):
             operands = op.args if op.name in _KEEP_INFINITY else op.args[:1] if op.name == "fdiv" else []
+            if self.step(op.result) == 0 and op.name == "smul":  # It stays one, and may hide a factor.
+                operands = []
             vouches[op.result] = {op.result}.union(*(vouches.get(x, [x]) for x in operands))
         products = [op for op in self.body.ops if op.name == "smul" and self.step(op.result) != 0]
         settles = {

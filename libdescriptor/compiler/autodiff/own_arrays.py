@@ -70,7 +70,7 @@ def own_arrays(pointers: Pointers) -> dict[Region, list[Use]]:
     return {region: own for region, own in uses.items() if region.kind == "alloc" and region not in seen}
 
 
-def mark_first_stores(pointers: Pointers, arrays: dict[Region, list[Use]]) -> None:
+def mark_first_fills(pointers: Pointers, arrays: dict[Region, list[Use]]) -> None:
     """Filling a new array with a constant is `fresh`: nothing reads the adjoints that it would clear."""
     for region, uses in arrays.items():
         fills = [

@@ -5,7 +5,7 @@ marks after all differentiation.
 
     steps    on a loop and its mirror: (derivative, loop), two numbers. Its records are linked.
     link     on the allocation of such a record, and on the load of the one before it.
-    steady   on a read of memory that won't change before the backward sweep: the derivative's number.
+    steady   on a read of memory that a replay will find as it was: the derivative's number.
     varied   on an access to memory that has a shadow.
 """
 
@@ -19,7 +19,7 @@ from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import apply, into
-from libdescriptor.compiler.ir.nodes import I64, Block, Op, Value, append, number
+from libdescriptor.compiler.ir.nodes import I64, Block, Function, Op, Value, append, number
 from libdescriptor.compiler.ir.rewrite import definitions
 
 _STRIP = 4096  # Iterations of an innermost loop that share one record.
@@ -34,10 +34,31 @@ def _is_brief(loop: Op) -> bool:
 
 
 def forget_steps(activity: Activity) -> None:
-    """Those of an inner derivative, whose tape is about to have other readers."""
-    for op in activity.pointers.walk():
+    """Those of an inner derivative, whose tape is about to have other readers.
+
+    Its backward sweep needs that tape before ours could make it again, so loops that fill it are `lasting`.
+    """
+    pointers, filling = activity.pointers, set[Function]()
+
+    def fills(block: Block) -> bool:
+        """Whether it leaves anything in the arena."""
+        released, depth = {op.args[0].op for op in block.ops if op.name == "release"}, 0
+        for op in block.ops:
+            depth += (op in released) - (op.name == "release" and op.args[0].op in block.ops)
+            is_direct = op.attrs.get("space") == "arena" or op.attrs.get("deferred")
+            if not depth and (
+                is_direct or filling & {*pointers.callees(op)[0]} or any(map(fills, op.blocks))
+            ):
+                return True
+        return False
+
+    while found := [f for f in pointers.functions[1:] if f not in filling and fills(f.body)]:
+        filling.update(found)
+    for op in pointers.walk():
         for mark in ("steps", "link"):
             op.attrs.pop(mark, None)
+        if op.name in ops.LOOPS and fills(op.blocks[0]):
+            op.attrs["lasting"] = True
 
 
 class Steps:
@@ -83,7 +104,7 @@ class Steps:
     def _takes_steps(self, loop: Op, is_inner: bool) -> bool:
         """A loop over an array doesn't: its tape is in proportion to that array."""
         body = loop.blocks[0]
-        if loop.attrs.get("reverse") or (is_inner and _is_light(loop)):
+        if loop.attrs.get("reverse") or loop.attrs.get("lasting") or (is_inner and _is_light(loop)):
             return False
         inside = set(definitions(body))
         slots = list(zip(ops.carried(loop), ops.following(loop), strict=True))

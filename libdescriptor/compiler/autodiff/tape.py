@@ -34,7 +34,7 @@ from libdescriptor.compiler.ir.rewrite import operands, substitute
 # loops it is dearer than nearly any recomputation, or the tape would grow quadratically.
 STORE_COST = (5, 30, 20_000)
 _SHARED_STORE_COST = 50
-_TEAM_STORE_COST = 150  # Threads share the way to memory, and a team's loops run on SIMD lanes.
+_LANES_STORE_COST = 150  # Parallel loops and stencils run on SIMD lanes, and wait on memory sooner.
 # Short loops of fixed length don't change how the tape grows, so an `exp` in them is still stored.
 _FIXED_STORE_COST, _MOST_FIXED_RECORDS = 150, 256
 # A nest that runs forwards anyway may still keep a few roots and `exp`s for each iteration of its inner loop.
@@ -152,7 +152,7 @@ class Tape:
             # An integer or pointer that is stored hides from later analyses what it was.
             cost = STORE_COST[min(self.depth[self.home[value]], 2)]
             if self.loop[self.home[value]] in taped:
-                cost = min(cost, _TEAM_STORE_COST if self.home[value] in in_teams else _SHARED_STORE_COST)
+                cost = min(cost, _LANES_STORE_COST if self.home[value] in on_lanes else _SHARED_STORE_COST)
             if self.loop[self.home[value]] in nests and value.op is not None and value.op.name in ops.MATHS:
                 cost = min(cost, _NEST_STORE_COST)
             if self._is_linear(self.home[value]):
@@ -163,8 +163,8 @@ class Tape:
         taped: set[Op | None] = set()
         verdicts: set[Value] = set()
         teams = (op.blocks[0] for op in self.forward.walk() if op.attrs.keys() & {"team", "rank"})
-        in_teams = {block for body in teams for block in body.blocks()}
-        in_teams |= {b for b in self.parent if any(op.attrs.get("settled") == REWOUND for op in b.ops)}
+        on_lanes = {block for body in teams for block in body.blocks()}
+        on_lanes |= {b for b in self.parent if any(op.attrs.get("settled") == REWOUND for op in b.ops)}
         nests = self._inner_loops() if self.runs_anyway and not self.roomy else set()
         stored, recomputed = cheapest_cut(needed, recipe, store_cost)
         fields = Counter(self.loop[self.home[x]] for x in stored)

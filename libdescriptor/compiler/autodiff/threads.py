@@ -15,7 +15,7 @@ from libdescriptor.compiler.analysis.activity import Activity, is_inactive
 from libdescriptor.compiler.analysis.calls import used_functions
 from libdescriptor.compiler.analysis.libraries import communicates
 from libdescriptor.compiler.analysis.pointers import Region, accesses
-from libdescriptor.compiler.autodiff.own_arrays import mark_first_stores, own_arrays
+from libdescriptor.compiler.autodiff.own_arrays import mark_first_fills, own_arrays
 from libdescriptor.compiler.autodiff.rewinding import Rewinding
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import allocate, cast, effect, into, load, offset, repeat, store
@@ -86,7 +86,7 @@ class Threads:
             communicates(x) for op in loops for x in op.blocks[0].walk()
         )
         arrays = own_arrays(self.pointers) if may_rewind and not is_ordered else {}
-        mark_first_stores(self.pointers, arrays)
+        mark_first_fills(self.pointers, arrays)
         self.rewinding = Rewinding(activity, arrays) if arrays else None
 
     def _record(self, op: Op) -> None:
@@ -125,7 +125,8 @@ class Threads:
         regions = self.pointers[op.args[0]] if op.name in ("load", "store", "accumulate") else {}
         op.attrs.pop("reaches", None)
         if regions and all(r.kind != "forged" for r in regions):
-            op.attrs["reaches"] = _kinds(regions)
+            # A `distinct` argument is so only within one call, and this derivative may be inlined in a loop.
+            op.attrs["reaches"] = frozenset(id(r) if r.kind == "alloc" or r.constant else 0 for r in regions)
 
     def _mark(self, block: Block, private: set[Region], owned: set[Value]) -> None:
         """No other thread reads where this one writes."""

@@ -1,6 +1,7 @@
 """Loops over arrays, on SIMD lanes and with their arrays rewound, against dual numbers."""
 
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -45,3 +46,11 @@ def test_a_program_that_meets_every_pass(shop, monkeypatch):
 def test_random_programs(shop, monkeypatch, seed):
     flags = [["-O2", "-march=native"], ["-O3"], ["-O3", "-march=native"], ["-O1", "-march=native"]][seed % 4]
     check(shop, monkeypatch, seed, [*flags, "-fopenmp" if seed % 3 == 0 else "-fopenmp-simd"])
+
+
+def test_loops_that_only_seem_free(shop, monkeypatch):
+    monkeypatch.setenv("LIBDESCRIPTOR_TAPE_BUDGET", "0.001")
+    printed = shop.output("-O2 -fno-math-errno -fopenmp-simd", Path(__file__).with_name("traps.cpp"))
+    errors = dict(map(str.split, printed.splitlines()))
+    assert len(errors) == 5
+    assert {name: error for name, error in errors.items() if not float(error) < 1e-11} == {}

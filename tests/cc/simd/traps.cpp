@@ -1,0 +1,116 @@
+// Loops that seem free to run on SIMD lanes, or to try plain products, and are not. Prints each case's error.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <vector>
+
+extern int enzyme_const;
+void __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...);
+using Array = std::vector<double>;
+static volatile int length = 43;
+
+template <class Right> static void report(const char* name, const Array& found, Right right) {
+    double error = 0;
+    for (int i = 0; i < (int)found.size(); ++i) error += std::fabs(found[i] - right(i));
+    std::printf("%s %g\n", name, error);
+}
+
+// The `restrict` arguments are apart in each call, but one call's `next` is the following one's `now`.
+static double step(const double* __restrict now, double* __restrict next, const double* w, const double* c) {
+    *next = 0.5 * *now + *c;
+    return *next * *w * *w;
+}
+
+__attribute__((noinline)) void steps(double* now, double* next, double* c, double* w, double* bar, int n) {
+    for (int i = 0; i < n; ++i)
+        __enzyme_autodiff((void*)step, enzyme_const, now + i, enzyme_const, next + i, w + i, bar + i, enzyme_const, c + i);
+}
+
+static void recurrence(int n) {
+    Array a(n + 1, 1), c(n, 1), w(n, 1), dot(n, 1), bar(n), change(n);
+    __enzyme_fwddiff((void*)steps, enzyme_const, &a[0], enzyme_const, &a[1], enzyme_const, &c[0], &w[0], &dot[0], &bar[0],
+                     &change[0], n);
+    report("recurrence", change, [](int i) { return 4 - std::ldexp(1, -i); });
+}
+
+void bounds(double* width, double* scale, double* a, double* b, double* middle, double* y, double* z, int n) {
+    for (int i = 0; i < n; ++i) {
+        const double w = *width, k = *scale, m = middle[i], p = a[i], q = b[i];
+        y[i] = m + p * w + q * w, z[i] = (m + p + q) - k * w;
+    }
+}
+
+static void infinite_factor(int n) {
+    double width = INFINITY, scale[2] = {2, 0};
+    Array one(n, 1), zero(n), y(n), z(n), dy(n), dz(n);
+    __enzyme_fwddiff((void*)bounds, enzyme_const, &width, scale, scale + 1, &one[0], &zero[0], &one[0], &zero[0], &one[0],
+                     &one[0], &y[0], &dy[0], &z[0], &dz[0], n);
+    report("infinite_factor", dy, [](int) { return 1; });
+}
+
+// Where neighbours are equal, a zero adjoint meets an infinite slope.
+double ratios(const double* x, const double* weights, int n) {
+    double sum = 0;
+    for (int i = 1; i < n; ++i) {
+        const double ratio = x[i] * x[i - 1] / (x[i] - x[i - 1]);
+        sum += weights[i] * std::min(ratio, 1e9);
+    }
+    return sum;
+}
+
+static void masked_pole(int n) {
+    Array x(n), weights(n, 1), bar(n);
+    for (int i = 0; i < n; ++i) x[i] = 1 + i / 2;
+    __enzyme_autodiff((void*)ratios, &x[0], &bar[0], enzyme_const, &weights[0], n);
+    report("masked_pole", bar, [&](int i) { return i % 2 ? x[i + 1] * x[i + 1] : i ? -x[i - 1] * x[i - 1] : 0; });
+}
+
+// The outer loop writes to the very records that the inner one reads.
+double relax(double* records, double* output, int n) {
+    double sum = 0;
+    for (int round = 0; round < 8; ++round) {
+        double own = 0;
+#pragma omp simd reduction(+ : own)
+        for (int i = 0; i < n; ++i) own += records[2 * i] + 2 * records[2 * i + 1];
+        output[round] = 0, sum += own;
+    }
+    return sum;
+}
+
+static void changing_records(int n) {
+    Array x(2 * n, 1), bar(2 * n), dot(2 * n, 1), result(1);
+    extern double __enzyme_fwddiff_value(void*, ...);
+    result[0] = __enzyme_fwddiff_value((void*)relax, &x[0], &dot[0], &x[0], &dot[0], n);
+    report("changing_records", result, [&](int) { return 24 * n - 40; });
+}
+
+// A gradient of a gradient, whose steps pass the budget for the tape.
+static double decay(const double* x, int n) {
+    Array a(x, x + n), b(n);
+    for (int step = 0; step < n; ++step) {
+        for (int i = 0; i < n; ++i) b[i] = a[i] * a[i];
+        for (int i = 0; i < n; ++i) a[i] = 0.99 * std::sqrt(b[i]);
+    }
+    double sum = 0;
+    for (double each : a) sum += each * each;
+    return sum;
+}
+
+static double slopes(const double* x, int n) {
+    Array bar(n);
+    __enzyme_autodiff((void*)decay, x, &bar[0], n);
+    double sum = 0;
+    for (double each : bar) sum += each;
+    return sum;
+}
+
+static void inner_tape(int n) {
+    Array x(n, 3), bar(n);
+    __enzyme_autodiff((void*)slopes, &x[0], &bar[0], n);
+    report("inner_tape", bar, [&](int) { return 2 * std::pow(0.99, 2 * n); });
+}
+
+int main() {
+    for (auto each : {recurrence, infinite_factor, masked_pole, changing_records, inner_tape})
+        each(length), std::fflush(stdout);
+}
