@@ -200,6 +200,7 @@ class _Copier:
         """A `Free` of checkpoints.c."""
         key = (
             op.attrs.get("via"),
+            op.attrs.get("lasting"),
             op.location if op.attrs.get("watched") else None,
             *(x.type for x in op.args),
         )
@@ -218,7 +219,7 @@ class _Copier:
                 branch(
                     compare("ne", body.params[3], 0),
                     lambda: free(deferred=True),
-                    lambda: free(deferred=False),
+                    lambda: free(deferred="lasting" in op.attrs),
                 )
             self.frees[key] = self.publish("free", body, op)
         return self.frees[key]

@@ -103,10 +103,9 @@ def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value], interior: Inter
     def plan() -> list[Value]:
         margin = interior.margin(count)
         length = apply("sdiv", apply("smax", count - margin * 2, 0), loop.lanes) * loop.lanes
+        has_vectors = apply("and", compare("sge", margin, 0), compare("sgt", length, 0))
         (is_free,) = branch(
-            compare("sge", margin, 0),
-            lambda: [loop.test((margin, margin + length - 1)) or _NO],
-            lambda: [_NO],
+            has_vectors, lambda: [loop.test((margin, margin + length - 1)) or _NO], lambda: [_NO]
         )
         return [select(is_free, margin, 0), select(is_free, length, 0)]
 

@@ -37,6 +37,7 @@ def forget_steps(activity: Activity) -> None:
     """Those of an inner derivative, whose tape is about to have other readers.
 
     Its backward sweep needs that tape before ours could make it again, so loops that fill it are `lasting`.
+    So are the frees that wait for that sweep, which even a run that keeps no tape must put off.
     """
     pointers, filling = activity.pointers, set[Function]()
 
@@ -57,7 +58,7 @@ def forget_steps(activity: Activity) -> None:
     for op in pointers.walk():
         for mark in ("steps", "link"):
             op.attrs.pop(mark, None)
-        if op.name in ops.LOOPS and fills(op.blocks[0]):
+        if op.attrs.get("deferred") or (op.name in ops.LOOPS and fills(op.blocks[0])):
             op.attrs["lasting"] = True
 
 

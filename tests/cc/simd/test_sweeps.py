@@ -50,7 +50,8 @@ def test_random_programs(shop, monkeypatch, seed):
 
 def test_loops_that_only_seem_free(shop, monkeypatch):
     monkeypatch.setenv("LIBDESCRIPTOR_TAPE_BUDGET", "0.001")
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
     printed = shop.output("-O2 -fno-math-errno -fopenmp-simd", Path(__file__).with_name("traps.cpp"))
     errors = dict(map(str.split, printed.splitlines()))
-    assert len(errors) == 5
+    assert len(errors) == 7
     assert {name: error for name, error in errors.items() if not float(error) < 1e-11} == {}

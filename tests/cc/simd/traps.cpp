@@ -65,10 +65,27 @@ static void masked_pole(int n) {
     report("masked_pole", bar, [&](int i) { return i % 2 ? x[i + 1] * x[i + 1] : i ? -x[i - 1] * x[i - 1] : 0; });
 }
 
+double wrapped(const double* x, int n, int period) {
+    double sum = 0;
+    for (int i = 0; i < n; ++i) sum += x[(i + 1) % period] * x[i + 2] * x[i + 3];
+    return sum;
+}
+
+// Every length, of which the shortest have no iterations between their ends.
+static void ends(int longest) {
+    Array x(longest + 8, 1), bar(x.size()), right(x.size());
+    for (int n = 0; n <= longest; ++n)
+        for (int period : {1, 3, n, n + 1}) {
+            __enzyme_autodiff((void*)wrapped, &x[0], &bar[0], n, period);
+            for (int i = 0; i < n; ++i) ++right[(i + 1) % period], ++right[i + 2], ++right[i + 3];
+        }
+    report("ends", bar, [&](int i) { return right[i]; });
+}
+
 // The outer loop writes to the very records that the inner one reads.
 double relax(double* records, double* output, int n) {
     double sum = 0;
-    for (int round = 0; round < 8; ++round) {
+    for (int round = 0; round < n / 5; ++round) {
         double own = 0;
 #pragma omp simd reduction(+ : own)
         for (int i = 0; i < n; ++i) own += records[2 * i] + 2 * records[2 * i + 1];
@@ -110,7 +127,24 @@ static void inner_tape(int n) {
     report("inner_tape", bar, [&](int) { return 2 * std::pow(0.99, 2 * n); });
 }
 
+// Each step takes a gradient, whose arrays are freed before its backward sweep reads them.
+static double descend(const double* x, int n) {
+    Array now(x, x + 2);
+    for (int step = 0; step < n; ++step) {
+        Array bar(2);
+        __enzyme_autodiff((void*)decay, &now[0], &bar[0], (int)now.size() + n / 100);
+        for (int i = 0; i < 2; ++i) now[i] -= 0.01 * bar[i];
+    }
+    return now[0] + now[1];
+}
+
+static void inner_frees(int n) {
+    Array x(2, 3), bar(2);
+    __enzyme_autodiff((void*)descend, &x[0], &bar[0], n);
+    report("inner_frees", bar, [&](int) { return std::pow(1 - 0.02 * std::pow(0.99, 4), n); });
+}
+
 int main() {
-    for (auto each : {recurrence, infinite_factor, masked_pole, changing_records, inner_tape})
+    for (auto each : {recurrence, infinite_factor, masked_pole, ends, changing_records, inner_tape, inner_frees})
         each(length), std::fflush(stdout);
 }
