@@ -67,7 +67,7 @@ static void masked_pole(int n) {
 
 double wrapped(const double* x, int n, int period) {
     double sum = 0;
-    for (int i = 0; i < n; ++i) sum += x[(i + 1) % period] * x[i + 2] * x[i + 3];
+    for (int i = 0; i < n; ++i) sum += x[(i + 3) % period] * x[i + 2] * x[i + 3];
     return sum;
 }
 
@@ -77,7 +77,7 @@ static void ends(int longest) {
     for (int n = 0; n <= longest; ++n)
         for (int period : {1, 3, n, n + 1}) {
             __enzyme_autodiff((void*)wrapped, &x[0], &bar[0], n, period);
-            for (int i = 0; i < n; ++i) ++right[(i + 1) % period], ++right[i + 2], ++right[i + 3];
+            for (int i = 0; i < n; ++i) ++right[(i + 3) % period], ++right[i + 2], ++right[i + 3];
         }
     report("ends", bar, [&](int i) { return right[i]; });
 }
