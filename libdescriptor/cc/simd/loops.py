@@ -168,7 +168,7 @@ class Loop:
                 if user is None or uses[value] > 1 or user.name != "fadd" or not self.is_free:
                     return False
                 value = user.result
-            if uses[after] > 1:
+            if uses[after] > 1 or not after.type.is_float:
                 return False
         return True
 

@@ -17,6 +17,7 @@ from libdescriptor.compiler.ir.rewrite import definitions, substitute
 Span = tuple[Value, Value]
 
 _YES = const(I1, 1)
+_LARGEST = 1 << 60  # Of a product, so that sums of a few don't overflow either.
 _CASTS = ("sext", "zext", "trunc", "ptrtoint", "inttoptr")
 
 
@@ -124,6 +125,21 @@ class Spans:
     def _require(self, condition: Value) -> None:
         self.are_valid = apply("and", self.are_valid, condition)
 
+    def _unwrapped(self, span: Span) -> Span:
+        """A sum that passes 2 ** 63 leaves its bounds the wrong way round."""
+        self._require(compare("sle", *span))
+        return span
+
+    def _product(self, a: Span, b: Span, constant: int | None) -> Span:
+        """Of factors that are small enough for it not to overflow."""
+        limits = (
+            [(a, _LARGEST // max(1, abs(constant)))] if constant is not None else [(a, 1 << 30), (b, 1 << 30)]
+        )
+        for span, limit in limits:
+            for end in span:
+                self._require(compare("ule", end + limit, 2 * limit))
+        return _hull(*((product := x * y, product) for x in a for y in b))
+
     def _exact(self, value: Value, signed: bool) -> Span | None:
         """A span of the very numbers that the value stands for."""
         if (fixed := self.fixed(value)) is not None and not signed and value.type.bits < 64:
@@ -132,7 +148,7 @@ class Spans:
         if span is not None and bits > 1 and not (signed and bits == 64):
             self._require(compare("sge", span[0], -(1 << bits - 1) if signed else 0))
             self._require(compare("sle", span[1], (1 << min(63, bits - signed)) - 1))
-        return None if signed and bits == 1 else span
+        return None if span is None or (signed and bits == 1) else self._unwrapped(span)
 
     def _span(self, value: Value) -> Span | None:
         if value.type.is_float or value.type.bits > 64:
@@ -163,7 +179,7 @@ class Spans:
             always, never = compare("eq", test[0], 1), compare("eq", test[1], 0)
             low, high = (
                 select(always, y, select(never, n, x))
-                for y, n, x in zip(yes, no, _hull(yes, no), strict=True)
+                for y, n, x in zip(yes, no, _hull(*map(self._unwrapped, (yes, no))), strict=True)
             )
             return low, high
         if name == "and" and (number(args[1]) or 0) > 0 and self.of(args[0]) is None:
@@ -177,19 +193,23 @@ class Spans:
         return self._arithmetic(name, spans[0], spans[1], number(args[1]))
 
     def _arithmetic(self, name: str, a: Span, b: Span, constant: int | None) -> Span | None:
-        if name in ("shl", "lshr", "ashr") and constant in range(63):
+        if name == "shl" and constant in range(63):
+            factor = const(I64, 1 << (constant or 0))
+            return self._product(a, (factor, factor), number(factor))
+        if name in ("lshr", "ashr") and constant in range(63):
             return apply(name, a[0], constant or 0), apply(name, a[1], constant or 0)
         if name in ("add", "ptradd"):
             return a[0] + b[0], a[1] + b[1]
         if name == "sub":
             return a[0] - b[1], a[1] - b[0]
         if name == "mul":
-            return _hull(*((product := x * y, product) for x in a for y in b))
+            return self._product(a, b, constant)
         if name[1:] in ("min", "max"):
             return apply("s" + name[1:], a[0], b[0]), apply("s" + name[1:], a[1], b[1])
         if name == "xor" and constant == -1:
             return -1 - a[1], -1 - a[0]
         if name == "and" and constant is not None and constant > 0:
+            self._unwrapped(a)
             is_low = constant & (constant + 1) == 0
             same = apply("and", compare("sge", a[0], 0), compare("sle", a[1], constant if is_low else -1))
             return select(same, a[0], 0), select(same, a[1], constant)

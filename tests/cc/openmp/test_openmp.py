@@ -71,6 +71,21 @@ def test_from_python(shop):
         pairs(x, 51)
 
 
+def test_an_index_from_a_product_that_overflows(shop):
+    shop.write(
+        hashed_c="""double hashed(const double* x, long n) {
+            double sum = 0;
+            #pragma omp parallel for reduction(+ : sum) num_threads(3)
+            for (long i = 0; i < n; ++i) sum += x[i * 0x9E3779B97F4A7C15ul >> 54];
+            return sum;
+        }"""
+    )
+    gradient = ad.grad(ad.load("hashed.c", flags="-fopenmp").hashed)
+    for n in range(20_000, 20_200):
+        places = np.arange(n, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(54)
+        np.testing.assert_array_equal(gradient(np.ones(1024), n), np.bincount(places.astype(int)))
+
+
 def in_a_region(shop, lines, before=""):
     """The lines start at the fifth."""
     shop.write(

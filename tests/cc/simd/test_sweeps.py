@@ -53,5 +53,5 @@ def test_loops_that_only_seem_free(shop, monkeypatch):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")
     printed = shop.output("-O2 -fno-math-errno -fopenmp-simd", Path(__file__).with_name("traps.cpp"))
     errors = dict(map(str.split, printed.splitlines()))
-    assert len(errors) == 7
+    assert len(errors) == 8
     assert {name: error for name, error in errors.items() if not float(error) < 1e-11} == {}

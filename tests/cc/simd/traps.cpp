@@ -6,6 +6,7 @@
 
 extern int enzyme_const;
 void __enzyme_autodiff(void*, ...), __enzyme_fwddiff(void*, ...);
+double __enzyme_fwddiff_value(void*, ...);
 using Array = std::vector<double>;
 static volatile int length = 43;
 
@@ -82,6 +83,26 @@ static void ends(int longest) {
     report("ends", bar, [&](int i) { return right[i]; });
 }
 
+double counted(const double* x, double* y, unsigned long serial, int n) {
+    int ends = 0;
+    for (int i = 0; i < n; ++i)
+        if (i < 2 || i > n - 3) ++ends, y[i] = 0;
+        else y[i] = x[i - 2] * x[i + 2] + x[i] * x[i];
+    double middle = y[n / 2] * ends;
+    for (long i = 0; i < n; ++i)
+        if (long(serial + i) > 0) y[i] = x[i] * x[i];
+        else y[i] = x[i] * x[0] * x[1];
+    return middle;
+}
+
+// A count that only the ends change, and a number that passes 2^63.
+static void integers(int n) {
+    Array x(n, 1), dot(n, 1), y(n), dy(n);
+    const double slope = __enzyme_fwddiff_value((void*)counted, &x[0], &dot[0], &y[0], &dy[0], (1ul << 63) - 10, n);
+    dy.push_back(slope);
+    report("integers", dy, [&](int i) { return i < 10 ? 2 : i < n ? 3 : 16; });
+}
+
 // The outer loop writes to the very records that the inner one reads.
 double relax(double* records, double* output, int n) {
     double sum = 0;
@@ -96,7 +117,6 @@ double relax(double* records, double* output, int n) {
 
 static void changing_records(int n) {
     Array x(2 * n, 1), bar(2 * n), dot(2 * n, 1), result(1);
-    extern double __enzyme_fwddiff_value(void*, ...);
     result[0] = __enzyme_fwddiff_value((void*)relax, &x[0], &dot[0], &x[0], &dot[0], n);
     report("changing_records", result, [&](int) { return 24 * n - 40; });
 }
@@ -145,6 +165,7 @@ static void inner_frees(int n) {
 }
 
 int main() {
-    for (auto each : {recurrence, infinite_factor, masked_pole, ends, changing_records, inner_tape, inner_frees})
+    for (auto each : {recurrence, infinite_factor, masked_pole, ends, integers, changing_records, inner_tape,
+                      inner_frees})
         each(length), std::fflush(stdout);
 }
