@@ -11,7 +11,15 @@ from libdescriptor.cc.passing import Call, Passed, contents, count_floats, point
 from libdescriptor.cc.sites import Site
 from libdescriptor.compiler.frontend.llvm_types import LlvmType
 from libdescriptor.compiler.frontend.reader import Parameter
-from libdescriptor.compiler.ir.build import allocate, apply, branch, clear, compare, effect, load, offset
+from libdescriptor.compiler.ir.build import (
+    allocate,
+    apply,
+    clear,
+    compare,
+    load,
+    offset,
+    stop_if,
+)
 from libdescriptor.compiler.ir.nodes import I64, PTR, Symbol, Value, const
 
 _NO_SHADOW = "returns a pointer to memory that has no shadow: return one into an enzyme_dup argument"
@@ -250,10 +258,3 @@ class Derivative(Call):
                     )
                 gradients += found
         return gradients
-
-
-def stop_if(condition: Value, message: str) -> None:
-    def stop() -> None:
-        effect("fail", [], message=message, announce=True)
-
-    branch(condition, stop, rare=True)

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
-from libdescriptor.cc.convention import Argument, Derivative, Request, stop_if
+from libdescriptor.cc.convention import Argument, Derivative, Request
 from libdescriptor.cc.gather import Sources
 from libdescriptor.cc.passing import Passed, call
 from libdescriptor.cc.sites import Site
@@ -19,7 +19,17 @@ from libdescriptor.compiler.autodiff.apart import Halves
 from libdescriptor.compiler.autodiff.own_shadows import require_another_shadow
 from libdescriptor.compiler.frontend.operands import resize
 from libdescriptor.compiler.frontend.reader import Parameter
-from libdescriptor.compiler.ir.build import allocate, apply, compare, effect, emit, load, offset, store
+from libdescriptor.compiler.ir.build import (
+    allocate,
+    apply,
+    compare,
+    effect,
+    emit,
+    load,
+    offset,
+    stop_if,
+    store,
+)
 from libdescriptor.compiler.ir.nodes import I32, I64, PTR, Symbol, Value, const, undef
 
 _TOO_SMALL = "has less than the 8 bytes of enzyme_allocated that any tape needs"

@@ -41,7 +41,7 @@ def _follow(
 ) -> None:
     """Note what each load of a variable gives, where that is what was stored last, outside all regions."""
     for op in block.ops:
-        for variable in _written([op, *(x for inner in op.blocks for x in inner.walk())]):
+        for variable in _written(op.with_inner()):
             held.pop(variable, None)
         for inner in op.blocks if not op.attrs.keys() & {"region", "team"} else ():
             _follow(inner, variables, dict(held), values)

@@ -15,14 +15,13 @@ from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
     allocate,
     apply,
-    branch,
     cast,
     compare,
-    effect,
     into,
     load,
     offset,
     repeat,
+    stop_if,
     store,
 )
 from libdescriptor.compiler.ir.dead_code import base_pointer, has_effect
@@ -51,14 +50,10 @@ def cut_into_phases(body: Block, size: Value) -> None:
         append(op)
 
 
-def _inside(op: Op) -> list[Op]:
-    return [op, *(x for block in op.blocks for x in block.walk())]
-
-
 class _Phases:
     def __init__(self, body: Block, size: Value) -> None:
         self.size, self.thread = size, body.params[0]
-        self.cuts = {op for op in body.walk() if any(hook(x) in BARRIERS for x in _inside(op))}
+        self.cuts = {op for op in body.walk() if any(hook(x) in BARRIERS for x in op.with_inner())}
         self.escaping = escaping(body)
         self.varying = {self.thread}
         self.seats = {self.thread}  # Values that the thread's number alone decides.
@@ -85,7 +80,7 @@ class _Phases:
             may_fail = op.name in ops.DIVISIONS or (op.name == "load" and not has_effect(op))
             if not (is_fresh if may_fail else op.name in ops.PURE) or not self.varying.isdisjoint(op.args):
                 self.varying.update(op.results)
-            is_fresh = is_fresh and not any(map(has_effect, _inside(op)))
+            is_fresh = is_fresh and not any(map(has_effect, op.with_inner()))
 
     def block(self, block: Block) -> None:
         pending: list[Op] = []
@@ -199,11 +194,8 @@ class _Phases:
         if value not in self.varying:
             return value
 
-        def stop() -> None:
-            effect("fail", [], message="leads only some of the threads to a barrier", announce=True)
-
         least, most = self._extremes(value)
-        branch(compare("ne", least, most), stop)
+        stop_if(compare("ne", least, most), "leads only some of the threads to a barrier")
         return cast("trunc", most, value.type)
 
     def _merge(self, merged: Sequence[Value], sources: Sequence[Value]) -> list[Value]:

@@ -18,7 +18,6 @@ from libdescriptor.compiler.autodiff.threads import event
 from libdescriptor.compiler.ir.build import (
     allocate,
     apply,
-    branch,
     cast,
     clear,
     compare,
@@ -26,6 +25,7 @@ from libdescriptor.compiler.ir.build import (
     into,
     load,
     select,
+    stop_if,
     store,
 )
 from libdescriptor.compiler.ir.nodes import I32, I64, Block, Function, Module, Op, Value, append, const
@@ -206,12 +206,9 @@ def _phases(op: Op) -> list[Value] | None:
 def _share_no_work(body: Block) -> None:
     """Outside the regions that we see, there must be just one thread."""
 
-    def stop() -> None:
-        effect("fail", [], message=_ORPHAN, announce=True)
-
     def rule(op: Op) -> list[Value] | None:
         if hook(op) in _SHARING and hook(op) != "next":
-            branch(compare("sgt", runtime("seats", [], I32, threads=True)[0], 1), stop)
+            stop_if(compare("sgt", runtime("seats", [], I32, threads=True)[0], 1), _ORPHAN)
         return [const(x.type, 1) for x in op.results] if hook(op) in (*BARRIERS, "sharers") else None
 
     expand(body, rule)

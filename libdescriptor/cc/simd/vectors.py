@@ -92,8 +92,9 @@ def _spare_divisions(body: Block) -> None:
 def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value], interior: Interior) -> list[Value]:
     """Loops over ever shorter vectors, and the old one for the iterations at the ends."""
     count, zero, has_head = op.args[0], const(I64, 0), bool(interior.probes)
-    parts = [VectorLoop(loop, has_head)]
-    if len({x.args[0] for x in loop.accesses if x.name != "load"}) <= _MOST_PAIRED_WRITES:
+    if len({x.args[0] for x in loop.accesses if x.name != "load"}) > _MOST_PAIRED_WRITES:
+        parts = [VectorLoop(loop, has_head)]
+    else:
         # An iteration is often one long chain, which fills the processor's queues. Two side by side overlap.
         parts = [
             VectorLoop(Loop(loop.op, 2 * loop.size), has_head),
@@ -112,9 +113,9 @@ def _replaced(op: Op, loop: Loop, is_usual: Callable[[], Value], interior: Inter
     def vectors(sums: list[Value]) -> list[Value]:
         done: Value = zero
         for part in parts:
-            number = apply("sdiv", length - done, part.loop.lanes)
-            sums = [x + y for x, y in zip(sums, part.build(start + done, number), strict=True)]
-            done += number * part.loop.lanes
+            whole = apply("sdiv", length - done, part.loop.lanes)
+            sums = [x + y for x, y in zip(sums, part.build(start + done, whole), strict=True)]
+            done += whole * part.loop.lanes
         return sums
 
     def scalars(first: Value, end: Value, sums: list[Value]) -> list[Value]:

@@ -6,7 +6,7 @@ from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.libraries import spans
 from libdescriptor.compiler.analysis.pointers import accesses
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import apply, branch, compare, effect
+from libdescriptor.compiler.ir.build import apply, compare, stop_if
 from libdescriptor.compiler.ir.nodes import Op, Value
 
 _MESSAGE = (
@@ -41,8 +41,4 @@ def _moves_floats(activity: Activity, op: Op) -> bool:
 
 def require_another_shadow(pointer: Value, shadow: Value) -> None:
     """At the cursor."""
-
-    def fail() -> None:
-        effect("fail", [], message=_MESSAGE, announce=True)
-
-    branch(apply("and", compare("eq", shadow, pointer), compare("ne", pointer, 0)), fail, rare=True)
+    stop_if(apply("and", compare("eq", shadow, pointer), compare("ne", pointer, 0)), _MESSAGE)

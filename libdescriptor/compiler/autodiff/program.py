@@ -28,6 +28,7 @@ from libdescriptor.compiler.ir.build import (
     into,
     offset,
     select,
+    stop_if,
 )
 from libdescriptor.compiler.ir.nodes import (
     F32,
@@ -234,13 +235,9 @@ def _dynamic_cast(call: Op) -> Value:
     if hint is not None and hint >= 0:
         # Where the base lies in the derived class. A constant keeps the types of their members apart.
         is_elsewhere = apply("and", is_found, compare("ne", step, -hint))
-        branch(is_elsewhere, _repeated_base)
+        stop_if(is_elsewhere, "casts between two copies of one base class")
         step = const(I64, -hint)
     return select(is_found, offset(pointer, step), const(PTR, 0))
-
-
-def _repeated_base() -> None:
-    effect("fail", [], message="casts between two copies of one base class", announce=True)
 
 
 def _move(old: Value, size: Value, request: list[Value], new: str, returned: list[Value], free: str) -> Value:

@@ -81,8 +81,8 @@ def reverse(
     sweeps.join_root(backward, mirrors)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)
-    for each in (function, *made.values()):
-        forget_rewinding(each)
+    if adjoint.threads.rewinding:
+        forget_rewinding(function)
     separate_sums([function, *made.values()] if adjoint.threads.keeps_tapes else [])
     publish(module, made, function)
     simplify(body)

@@ -32,6 +32,7 @@ from libdescriptor.compiler.ir.build import (
     offset,
     repeat,
     select,
+    stop_if,
 )
 from libdescriptor.compiler.ir.dead_code import has_effect
 from libdescriptor.compiler.ir.nodes import (
@@ -107,16 +108,9 @@ def _require_no_seed(shadow: Value, size: Value | None) -> None:
             word = select(apply("or", is_sure, apply("and", cast("trunc", i, I1), is_modest)), word, 0)
         return [apply("or", bits, word)]
 
-    def stop() -> None:
-        effect(
-            "fail",
-            [],
-            message="replaces an output whose shadow holds a seed: write to its elements",
-            announce=True,
-        )
-
     (bits,) = repeat(apply("lshr", extent, 2), gather, [const(I32, 0)])
-    branch(compare("ne", apply("and", bits, 2**31 - 1), 0), stop)  # Less the sign of a -0.
+    has_seed = compare("ne", apply("and", bits, 2**31 - 1), 0)  # Less the sign of a -0.
+    stop_if(has_seed, "replaces an output whose shadow holds a seed: write to its elements")
 
 
 class Shadows:
@@ -268,13 +262,10 @@ class Shadows:
             self.mirror(op, [self.dual(x) for x in args])
 
     def require_own_shadow(self, pointer: Value, count: Value | None = None) -> None:
-        def fail() -> None:
-            message = "writes active data through a pointer that is the same in an argument and its shadow"
-            effect("fail", [], message=message, announce=True)
-
         if self.activity.may_be_shared(pointer) and not self.activity.is_mixed(pointer):
             is_shared = compare("eq", self.dual(pointer), pointer)
-            branch(apply("and", is_shared, compare("ne", count, 0)) if count else is_shared, fail)
+            message = "writes active data through a pointer that is the same in an argument and its shadow"
+            stop_if(apply("and", is_shared, compare("ne", count, 0)) if count else is_shared, message)
 
     def store_float(self, op: Op) -> None:
         if self.activity.is_shadowed(op.args[0]) and self.activity.reuses(op):

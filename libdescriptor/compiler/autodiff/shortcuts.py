@@ -290,7 +290,7 @@ class _Rewriter:
         detour.has_teams = any("team" in op.attrs for op in self.homes)
 
     def _may_hit(self, op: Op) -> bool:
-        inside = [op, *(x for block in op.blocks for x in block.walk())]
+        inside = op.with_inner()
         return any(x in self.switches or self.callees.get(x) in self.masks for x in inside)
 
     def _outlined(self, decide: Callable[[], Verdict], rare: bool = True) -> Verdict:

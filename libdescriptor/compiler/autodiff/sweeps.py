@@ -76,7 +76,7 @@ def postpone_last_stores(forward: Block, backward: Block, pointers: Pointers) ->
     last: list[Op] = []
     for op in reversed(forward.ops):
         is_output = op.name in ("store", "accumulate") and op.args[1].type.is_float
-        inside = [op, *(x for block in op.blocks for x in block.walk())]
+        inside = op.with_inner()
         if (
             is_output
             and not op.attrs.get("volatile")

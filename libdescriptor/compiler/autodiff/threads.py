@@ -134,7 +134,6 @@ class Threads:
         for op in block.ops:
             for inner in op.blocks:
                 self._mark(inner, private, owned)
-            self._note_reach(op)
             if accesses(op) and not (op.name == "load" and op.args[0] in owned):
                 shared = [r for r in self.pointers[op.args[0]] if r not in private]
                 kinds = _kinds(filter(self.activity.has_shadow, shared))

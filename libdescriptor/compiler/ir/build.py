@@ -127,6 +127,15 @@ def branch(
     return append(Op("if", [condition], [y.type for y in blocks[0].yields], blocks, attrs)).results
 
 
+def stop_if(condition: Value, message: str) -> None:
+    """A check of ours in a general program. The message follows the line and the word "this"."""
+
+    def stop() -> None:
+        effect("fail", [], message=message, announce=True)
+
+    branch(condition, stop, rare=True)
+
+
 def repeat(
     count: Value | int, body: Callable[..., Yields], first: Sequence[Value] = (), reverse: bool = False
 ) -> list[Value]:

@@ -200,6 +200,10 @@ class Op:
         self.results.append(Value(type, self))
         return self.results[-1]
 
+    def with_inner(self) -> list[Op]:
+        """This op, and then every op that it holds."""
+        return [self, *(x for block in self.blocks for x in block.walk())]
+
 
 class Block:
     __slots__ = ("ops", "params", "yields")

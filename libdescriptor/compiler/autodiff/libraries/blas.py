@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from libdescriptor.compiler.autodiff.libraries.arguments import Arguments
 from libdescriptor.compiler.autodiff.libraries.linear import Linear, Pivots, Scalar
 from libdescriptor.compiler.autodiff.libraries.matrices import Matrix
-from libdescriptor.compiler.ir.build import apply, branch, cast, compare, effect, emit, negate, select
+from libdescriptor.compiler.ir.build import (
+    apply,
+    cast,
+    compare,
+    emit,
+    negate,
+    select,
+    stop_if,
+)
 from libdescriptor.compiler.ir.nodes import I1, I64, Operand, Value, const, number
 
 BLOCK = 96  # Columns of a factor whose tangents are found together.
@@ -236,7 +244,7 @@ def lu(d: Linear, a: Matrix, pivots: Pivots, b: Matrix | None = None) -> None:
     if b is not None:
         message = "has no right-hand side, so only some libraries factor its matrix: call getrf"
         is_idle = apply("and", compare("eq", b.columns, 0), compare("ne", b.rows, 0))
-        branch(is_idle, lambda: effect("fail", [], message=message, announce=True).results)
+        stop_if(is_idle, message)
     info, factors = d.run(), d.value(a)
     is_valid = compare("sge", info, 0)
     pivots = d.pivots(Pivots(pivots.data, select(is_valid, pivots.length, 0)))

@@ -243,7 +243,7 @@ def redirect(shadows: Shadows) -> None:
     with into(ends, activity.pointers.root.location):
         _runtime(library, "finish", 0).attrs["first"] = True
         _runtime(library, "finish", not shadows.is_reverse)
-    inside = ([op, *(x for block in op.blocks for x in block.walk())] for op in body.ops)
+    inside = (op.with_inner() for op in body.ops)
     last = max(i for i, each in enumerate(inside, 1) if any(x.name == "call" for x in each))
     body.ops[:last] = [ends[0], *body.ops[:last], ends[1]]
 

@@ -26,7 +26,7 @@ class Lifetimes:
         return {r for op in block.walk() if op.name == "free" for r in self.pointers[op.args[0]] if r.op}
 
     def _may_free(self, op: Op) -> bool:
-        inside = (op, *(x for block in op.blocks for x in block.walk()))
+        inside = op.with_inner()
         return any(x.name == "free" or self._is_own_call(x) for x in inside)
 
     def _is_own_call(self, op: Op) -> bool:

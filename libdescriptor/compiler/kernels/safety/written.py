@@ -60,7 +60,7 @@ class _Written:
     def _block(self, block: Block, outer: _State) -> _State:
         state = dict(outer)
         for op in self.ranges.ops(block):
-            inside = [op, *(x for inner in op.blocks for x in inner.walk())]
+            inside = op.with_inner()
             reset = {base_pointer(x.args[0]) for x in inside if x in self.resets} & state.keys()
             if op.name != "if":
                 state |= dict.fromkeys(reset, _Set())
