@@ -60,9 +60,11 @@ def _commands(types: Sequence[str], listings: Sequence[Listing]) -> Iterator[Seq
     pairs = {
         (i, j): (a, b) for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(types, 1), 2)
     }
-    listings = [x for x in listings if x.rows] or [Listing("zero", [1.0], dict.fromkeys(pairs.values(), ()))]
+    # Gaps get a style of their own. LAMMPS may overlook a bare `none` between two types of one style.
+    gaps = {pair: () for pair in pairs.values() if not any(pair in x.rows for x in listings)}
+    listings = [x for x in (*listings, Listing("zero", [1.0], gaps)) if x.rows]
     scaled = any(x.scale != 1 for x in listings)
-    hybrid = scaled or len(listings) > 1 or not listings[0].rows.keys() >= set(pairs.values())
+    hybrid = scaled or len(listings) > 1
     yield _HEADER, *types
     styles = (word for x in listings for word in (*[x.scale] * scaled, x.style, *x.arguments))
     yield "pair_style", *["hybrid/scaled" if scaled else "hybrid/overlay"] * hybrid, *styles
@@ -78,10 +80,8 @@ def _commands(types: Sequence[str], listings: Sequence[Listing]) -> Iterator[Seq
             left_out = [pair for pair, (a, b) in pairs.items() if {a, b} <= known and (a, b) not in x.rows]
             yield from (("pair_coeff", *pair, "none") for pair in left_out)
     for pair, symbols in pairs.items():
-        acting = [x for x in listings if symbols in x.rows]
-        if not acting:
-            yield "pair_coeff", *pair, "none"
-        yield from (("pair_coeff", *pair, *name(x), *x.rows[symbols]) for x in acting if x.line is None)
+        acting = [x for x in listings if symbols in x.rows and x.line is None]
+        yield from (("pair_coeff", *pair, *name(x), *x.rows[symbols]) for x in acting)
     yield from (("pair_modify", *["pair"] * hybrid, *name(x), "shift yes") for x in listings if x.shift)
     charged = [x.charges for x in listings if x.style.startswith("coul/")]
     if any(charges != charged[0] for charges in charged):

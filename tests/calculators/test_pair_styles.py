@@ -173,7 +173,8 @@ def test_a_file_that_states_no_units_has_those_of_the_script():
 def assert_as_in_lammps(text, types, atoms, tmp_path, accuracy=1e-10):
     """Both the commands, and those that we write."""
     atoms.calc = build(text, types)
-    scripts = [text.split(";")]
+    # With trimmed lists, LAMMPS may run a style on a pair of `none`, with coefficients that it never set.
+    scripts = [[*text.split(";"), *["pair_modify neigh/trim no"] * (" none" in text)]]
     if atoms.calc.name in ("styles", "pairformula", "pairtable", "zbl"):
         atoms.calc.write(tmp_path / "written")
         scripts.append([f"shell cd {tmp_path}", "include written"])
@@ -205,6 +206,21 @@ def assert_as_in_lammps(text, types, atoms, tmp_path, accuracy=1e-10):
 )
 def test_styles_in_lammps(text, accuracy, tmp_path):
     assert_as_in_lammps(f"pair_style {text}", SALT, crystal(charges=CHARGES), tmp_path, accuracy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["hybrid", "hybrid/overlay", "hybrid/scaled 0.5"])
+@pytest.mark.parametrize(
+    ("style", "line"),
+    [("zbl 2 3", "zbl 5 5"), ("lj/cut 6", "lj/cut 0.1 2"), ("sw", f"sw {DATA}/SiGe.sw Si Ge")],
+)
+def test_a_gap_between_two_types_of_one_style_stays_a_gap_when_written(kind, style, line, tmp_path):
+    text, types = f"pair_style {kind} {style};pair_coeff * * {line};pair_coeff 1 2 none", ["Si", "Ge"]
+    assert_as_in_lammps(text, types, atoms := crystal(types), tmp_path)
+    apart = [atoms.calc.get_potential_energy(atoms[atoms.symbols == symbol]) for symbol in types]
+    assert from_script(tmp_path / "written").get_potential_energy(atoms) == pytest.approx(
+        sum(apart), rel=1e-12
+    )
 
 
 @pytest.mark.slow
