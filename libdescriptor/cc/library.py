@@ -24,6 +24,7 @@ from libdescriptor.cc.toolchain import Toolchain, ToolFailed
 from libdescriptor.cc.units import Unit, decode, make_unit
 from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.target import fingerprint, host_target, require_runnable
+from libdescriptor.compiler.backend.thread_locals import with_plain_lookups
 from libdescriptor.compiler.cache import cached_bytes, cached_text, compiling
 from libdescriptor.compiler.frontend.reader import LlvmModule
 from libdescriptor.errors import CompileError, InputError
@@ -147,7 +148,9 @@ class Library:
             paths = [str(folder / f"{i}.o") for i in range(len(self._units))]
             for unit, path in zip(self._units, paths, strict=True):
                 text = re.sub(r"emissionKind: \w+", "emissionKind: NoDebug", unit.text)
-                assemble(text, ["-O3", "-fPIC", cpu], path, self._tools, folder)
+                assemble(
+                    with_plain_lookups(text, self._target), ["-O3", "-fPIC", cpu], path, self._tools, folder
+                )
             if any(unit.sites for unit in self._units):
                 paths.append(str(folder / "derivatives.o"))
                 Path(paths[-1]).write_bytes(derive_sites(self._units))

@@ -42,7 +42,7 @@ def emit_module(
     """
     unit = Unit(module, target, contract, dict.fromkeys(exports))
     shared = kernel and any(_may_call_in(module, module.functions[name]) for name in exports)
-    parts = [f'target triple = "{target.triple}"', *(SHARED_STATE if shared else ())]
+    parts = [f'target triple = "{target.triple}"', *([SHARED_STATE] if shared else ())]
     seen: set[str] = set()
     defined: set[str] = set()
     while pending := [name for name in unit.symbols if name not in seen]:

@@ -20,6 +20,7 @@ from libdescriptor.compiler.backend.emit import emit_module
 from libdescriptor.compiler.backend.loader import load_library
 from libdescriptor.compiler.backend.scratch import ARENA_MARKERS
 from libdescriptor.compiler.backend.target import Target, host_target, require_runnable
+from libdescriptor.compiler.backend.thread_locals import with_plain_lookups
 from libdescriptor.compiler.ir.nodes import Module
 from libdescriptor.errors import CompileError, MissingDependencyError
 from libdescriptor.support.scratch import scratch_folder
@@ -61,7 +62,7 @@ class Program:
         runtime: Sequence[str] = (),
     ) -> None:
         self._machine = target_machine(target)
-        self._triple = target.triple
+        self._target = target
         self._context = llvm.create_context()
         first, *others = [text] if isinstance(text, str) else text
         self._module = self._parse(first)
@@ -97,20 +98,25 @@ class Program:
 
     def _parse(self, text: str) -> llvm.ModuleRef:
         module = llvm.parse_assembly(text, self._context)
-        module.triple, module.data_layout = self._triple, str(self._machine.target_data)
+        module.triple, module.data_layout = self._target.triple, str(self._machine.target_data)
         return module
 
     def llvm(self) -> str:
         return str(self._module)
 
-    # Code generation rewrites the module that it is given, so each takes a copy.
+    def _copy(self) -> llvm.ModuleRef:
+        """For code generation, which rewrites the module that it is given."""
+        if any(function.name.startswith("llvm.threadlocal") for function in self._module.functions):
+            return self._parse(with_plain_lookups(self.llvm(), self._target))
+        return self._module.clone()
+
     def assembly(self) -> str:
-        return str(self._machine.emit_assembly(self._module.clone()))
+        return str(self._machine.emit_assembly(self._copy()))
 
     def object(self) -> bytes:
         """A position-independent ELF object."""
         with _without_strength_reduction() if self._is_huge else nullcontext():
-            return bytes(self._machine.emit_object(self._module.clone()))
+            return bytes(self._machine.emit_object(self._copy()))
 
 
 def _lengths(text: str) -> list[int]:

@@ -33,10 +33,7 @@ _STATE = {"arena": "ptr", "low": "i64", "high": "i64", "status": "i32", "top": "
 _STATE |= {"fuel": "i32", "interrupted": "ptr", "caller": "ptr"}
 _POLLING = ("interrupted", "caller")  # The fields of LdGang that follow the arena's.
 _FUEL = 1024  # Polls between two questions to the caller.
-SHARED_STATE = [
-    f"@__ld_state.{name} = internal thread_local global {type} zeroinitializer, align 8"
-    for name, type in _STATE.items()
-]
+SHARED_STATE = f"@__ld_state = internal thread_local global [{len(_STATE)} x i64] zeroinitializer, align 8"
 
 
 def announcement(w: Writer, op: Op, message: str) -> tuple[str, int]:
@@ -126,11 +123,10 @@ class KernelScratch(ProgramScratch):
 
     def enter(self, arguments: list[Value]) -> None:
         w = self.w
-        for name, type in _STATE.items():
+        state = self.shared and w.external("llvm.threadlocal.address.p0", "ptr", [("ptr", "@__ld_state")])
+        for k, (name, type) in enumerate(_STATE.items()):
             self.slots[name] = (
-                w.external("llvm.threadlocal.address.p0", "ptr", [("ptr", f"@__ld_state.{name}")])
-                if self.shared
-                else w.alloca(type, 8)
+                w.let(f"getelementptr i64, ptr {state}, i64 {k}") if state else w.alloca(type, 8)
             )
         if self.is_root:
             polling = {x.name: w.name(x) for x in arguments if x.name in _POLLING}
