@@ -7,6 +7,7 @@ from ase.build import bulk
 
 from libdescriptor import Coulomb, EnzymeSW, InputError, relax
 from tests.calculators.cases import MODELS, STRUCTURES, attach, diamond, dimer, models, strained
+from tests.warned import user_warnings
 
 
 def assert_as_alone(calc, structures):
@@ -61,7 +62,11 @@ def test_going_past_a_table_warns_once(run):
     dense = strained(diamond(), -0.6 * np.eye(3))
     with pytest.warns(UserWarning) as caught:
         found = run(MODELS["eam/alloy"].build(), [diamond(), dense, dense])
-    assert len(caught) == 1 and "density" in str(caught[0].message) and len(found) == 3
+    assert (
+        len(user_warnings(caught)) == 1
+        and "density" in str(caught.pop(UserWarning).message)
+        and len(found) == 3
+    )
 
 
 @pytest.mark.slow

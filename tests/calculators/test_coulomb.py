@@ -19,6 +19,7 @@ from libdescriptor.compiler.backend.target import TARGETS, host_target
 from libdescriptor.engine.coulomb.cloud import cloud, sharpness_for
 from tests.calculators.cases import DATA, ROOT, assert_close, attach, strained
 from tests.calculators.electrostatics import K, charged, converged, lammps_ewald, melt, quartz, salt
+from tests.warned import user_warnings
 
 slow = pytest.mark.slow
 SILICA = {"Si": 2.4, "O": -1.2}
@@ -191,7 +192,7 @@ def test_a_net_charge_gets_a_background_and_one_warning(pbc):
         assert force_error(calc, atoms, forces) < 1e-9
         calc.set(threads=1)
         calc.get_forces(moved(atoms, 0.1))
-    assert len(caught) == 1
+    assert len(user_warnings(caught)) == 1
 
 
 @pytest.mark.filterwarnings("ignore:the periodic cell")

@@ -17,6 +17,7 @@ from benchmarks.common.lammps import potential_file
 from libdescriptor import EAM, EnzymeSW, InputError, dynamics
 from libdescriptor.dynamics import progress
 from tests.dynamics.systems import ENSEMBLES, FS, assert_same_state, hot, integrator, state
+from tests.warned import user_warnings
 
 
 def test_observers_are_called_when_ase_calls_them():
@@ -205,7 +206,7 @@ def test_a_run_goes_on_after_a_warning():
         dyn.run(2)
         with pytest.warns(UserWarning, match="density") as caught:
             dyn.run(40)
-        assert len(caught) == 1
+        assert len(user_warnings(caught)) == 1
         return atoms
 
     assert_same_state(squeezed(False), squeezed(True))

@@ -20,6 +20,7 @@ from libdescriptor.training.calibration import calibrated
 from libdescriptor.training.frames import read_labelled
 from tests.cli.test_train import fit_in_python
 from tests.training.cases import DATA, alloys
+from tests.warned import user_warnings
 
 pytestmark = pytest.mark.filterwarnings("error::libdescriptor.ExtrapolationWarning")
 
@@ -69,7 +70,7 @@ def test_one_warning_names_the_atom_and_changes_no_number(model):
     with pytest.warns(ExtrapolationWarning, match=f"atom 2[01] is outside .*: {CLOSE}") as seen:
         for atoms in (collided(), scaled(sound(), 0.7), collided(0.5), collided()):
             forces = model.get_forces(atoms)
-    assert len(seen) == 1
+    assert len(user_warnings(seen)) == 1
     np.testing.assert_allclose(forces, expected["forces"], rtol=1e-12, atol=1e-12)
 
 
@@ -116,7 +117,7 @@ def test_the_signal_survives_files_copies_sums_and_other_options(model, tmp_path
         with pytest.warns(ExtrapolationWarning, match="atom 2[01] of structure 1 ") as seen:
             other.compute([sound(), collided()])
             other.get_forces(collided(0.5))
-        assert len(seen) == 1
+        assert len(user_warnings(seen)) == 1
 
 
 def test_a_sum_gives_each_terms_warning_only_for_its_own_cause(model, tmp_path):
@@ -125,7 +126,7 @@ def test_a_sum_gives_each_terms_warning_only_for_its_own_cause(model, tmp_path):
     calc = model + ld.EAM(tmp_path / "T.eam.alloy")
     with pytest.warns(ExtrapolationWarning) as seen:
         ld.relax([collided(), collided(0.9)], calc, steps=2)
-    assert len(seen) == 1
+    assert len(user_warnings(seen)) == 1
     calc.set({"1.rho": 6})
     with pytest.warns(UserWarning, match="past the end of the embedding table"):
         calc.get_forces(sound())
@@ -194,7 +195,7 @@ def test_dynamics_stops_at_the_last_sound_frame(model, way):
                 dyn.run(200)
             assert f"in step {dyn.nsteps + 1}:" in str(error.value) and error.value.kind == "extrapolation"
             assert np.isfinite(dyn.atoms.get_forces()).all()
-    assert len(seen) == 1 and dyn.nsteps > 5
+    assert len(user_warnings(seen)) == 1 and dyn.nsteps > 5
 
     with pytest.warns(ExtrapolationWarning):
         (free := started()).stop_when_lost = False
