@@ -101,14 +101,14 @@ class Program:
         module.triple, module.data_layout = self._target.triple, str(self._machine.target_data)
         return module
 
-    def llvm(self) -> str:
-        return str(self._module)
-
     def _copy(self) -> llvm.ModuleRef:
         """For code generation, which rewrites the module that it is given."""
         if any(function.name.startswith("llvm.threadlocal") for function in self._module.functions):
             return self._parse(with_plain_lookups(self.llvm(), self._target))
         return self._module.clone()
+
+    def llvm(self) -> str:
+        return str(self._module)
 
     def assembly(self) -> str:
         return str(self._machine.emit_assembly(self._copy()))
