@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from libdescriptor.cc.simd.lanes import LINE, Lanes
-from libdescriptor.cc.simd.loops import Loop, moved
+from libdescriptor.cc.simd.loops import Loop, mask_of, moved
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
     accumulate,
@@ -35,7 +35,7 @@ _IS_LONG = Symbol("__ld_tape_is_long")
 def _fills_tape(loop: Loop, op: Op) -> bool:
     """Whether it writes floats to an array of the tape from its start, which is then put on a cache line."""
     array, position = made_by(op.args[0], "ptradd") or (op.args[0], op.args[0])
-    if op.name != "store" or not moved(op).is_float or not loop.is_dense(op):
+    if op.name != "store" or not moved(op).is_float or not loop.is_dense(op) or mask_of(op):
         return False
     if (
         array.op is None
@@ -60,7 +60,8 @@ class VectorLoop:
         self.reading = [op for op in self.body.ops if op.name not in ops.WRITES]
         is_tuned = loop.reads_first() and not runs_once
         self.slow = loop.slow_values() if is_tuned else []
-        self.risky = loop.at_risk() if is_tuned else []
+        # A side of a branch often gives NaN in the lanes that don't take it.
+        self.risky = loop.at_risk() if is_tuned and "flattened" not in loop.op.attrs else []
         self.witnesses = loop.witnesses() if self.risky else None
         tapes = [op for op in loop.accesses if not has_head and _fills_tape(loop, op)]
         self.bypasses = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from libdescriptor.cc.simd.loops import Loop, moved
+from libdescriptor.cc.simd.loops import Loop, mask_of, moved
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
@@ -14,6 +14,7 @@ from libdescriptor.compiler.ir.build import (
     emit,
     load,
     offset,
+    select,
     store,
 )
 from libdescriptor.compiler.ir.nodes import (
@@ -23,6 +24,7 @@ from libdescriptor.compiler.ir.nodes import (
     Op,
     Symbol,
     Value,
+    append,
     const,
     undef,
 )
@@ -110,6 +112,8 @@ class Lanes:
                 sides = (lambda side=side: self.block(side) for side in op.blocks)
                 for value, vector in zip(op.results, branch(self.lane(op.args, 0)[0], *sides), strict=True):
                     self.define(value, vector)
+            elif op.name not in ops.PURE and (mask := mask_of(op)):
+                self._masked(op, mask)
             elif op in self.loop.records:
                 self._record(op, self.loop.records[op])
             elif op.name in ops.WRITES:
@@ -148,6 +152,31 @@ class Lanes:
         for position, vector in enumerate(_interleaved([self.vector(x.args[1]) for x in fields])):
             at = position * self.lanes * type.size
             effect(op.name, [offset(start, at), vector], align=min(align, type.size))
+
+    def _masked(self, op: Op, mask: Value) -> None:
+        """It touches no memory for a lane that is off."""
+        type, whole, align = moved(op), self.vector(mask), op.attrs["align"]
+
+        def once(runs: Value, args: list[Value]) -> list[Value]:
+            def act() -> list[Value]:
+                return append(Op(op.name, args, [x.type for x in op.results], attrs={"align": align})).results
+
+            return branch(runs, act, lambda: [const(x.type, 0) for x in op.results])
+
+        pointer, is_fixed = self.lane(op.args, 0)[0], self.loop.step(op.args[0]) == 0
+        if self.loop.is_dense(op) and op.results:
+            self.define(op.result, emit("load", [pointer, whole], type.wide(self.lanes), align=align))
+        elif self.loop.is_dense(op):
+            effect(op.name, [pointer, self.vector(op.args[1]), whole], align=align)
+        elif is_fixed and op.name == "accumulate":
+            total = emit("reduce", [select(whole, self.vector(op.args[1]), -0.0)], type, by="fadd")
+            once(emit("reduce", [whole], I1, by="or"), [pointer, total])
+        elif is_fixed and op.results:
+            self._from_lanes(op.result, once(emit("reduce", [whole], I1, by="or"), [pointer]) * self.lanes)
+        else:
+            each = (self.lane(op.args, lane) for lane in range(self.lanes))
+            if found := [x for *args, runs in each for x in once(runs, args)]:
+                self._from_lanes(op.result, found)
 
     def _compute(self, op: Op) -> None:
         value, wide = op.result, op.result.type.wide(self.lanes)

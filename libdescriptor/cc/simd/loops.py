@@ -33,6 +33,10 @@ def moved(access: Op) -> Type:
     return (access.result if access.name == "load" else access.args[1]).type
 
 
+def mask_of(access: Op) -> Value | None:
+    return access.args[-1] if len(access.args) > 1 + (access.name != "load") else None
+
+
 def may_meet(a: Op, b: Op) -> bool:
     known = [op.attrs["reaches"] for op in (a, b) if "reaches" in op.attrs]
     return not known or bool(frozenset.intersection(*known))
@@ -109,8 +113,8 @@ class Loop:
     def _records(self) -> list[list[Op]]:
         """Accesses that between them cover an array of structs, in the order of the fields."""
         found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
-        for op in self.body.ops:
-            if op.name in _MEMORY and self.addresses[op.args[0]] == 1 and moved(op).is_float:
+        for op in (x for x in self.body.ops if x.name in _MEMORY and not mask_of(x)):
+            if self.addresses[op.args[0]] == 1 and moved(op).is_float:
                 record, field = record_and_field(op.args[0])
                 found[record, op.name, moved(op)][field] = op
         records = []
@@ -123,7 +127,7 @@ class Loop:
 
     def _chains(self) -> list[list[tuple[Op, int]]]:
         """Additions to neighbouring entries of an array, upwards, each with its distance from the last."""
-        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x)]
+        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x) and not mask_of(x)]
         used = {x.args[0] for x in self.accesses if x.name != "accumulate"}
         chains: list[list[tuple[Op, int]]] = []
         for stream in streams_of(x for x in sums if x.args[0] not in used):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache, reduce
 
+from libdescriptor.cc.simd.branches import without_branches
 from libdescriptor.cc.simd.lanes import LINE
 from libdescriptor.cc.simd.loops import Loop, is_plain, may_meet, moved
 from libdescriptor.cc.simd.spans import Spans, are_apart, streams_of
@@ -101,7 +102,8 @@ class _Packing:
         count, runs = spans.fixed(inner.args[0]), spans.runs(self.loop.body)
         if not self.fields or not count or not runs:
             return None
-        if not Loop(self._packed(dict.fromkeys(self.fields, Value(PTR))), self.loop.size).is_worthwhile():
+        packed = Loop(self._packed(dict.fromkeys(self.fields, Value(PTR))), self.loop.size)
+        if not without_branches(packed).is_worthwhile():
             return None
         others = [op for op in spans.body.walk() if accesses(op) and not spans.is_local(op.args[0])]
         tests = [

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from libdescriptor.cc.simd.branches import without_branches
 from libdescriptor.cc.simd.builder import VectorLoop
 from libdescriptor.cc.simd.edges import Interior, has_edges
 from libdescriptor.cc.simd.loops import Loop, assuming_shadows, is_plain
@@ -55,7 +56,7 @@ def vectorise(body: Block, target: Target) -> None:
         interior = Interior(usual, size)
         if op.attrs.get("reverse"):
             _spare_divisions(usual.blocks[0])
-        loop = Loop(usual, size) if all(map(is_plain, usual.blocks[0].walk())) else None
+        loop = without_branches(Loop(usual, size)) if all(map(is_plain, usual.blocks[0].walk())) else None
         return _replaced(op, loop, is_usual, interior) if loop and loop.is_worthwhile() else None
 
     if pack_records(body, size):

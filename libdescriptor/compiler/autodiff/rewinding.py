@@ -7,13 +7,16 @@ own arrays are rewound, as the caller wants its own as the forward sweep left th
 
 from __future__ import annotations
 
+from collections import defaultdict
+from functools import cache
+
 from libdescriptor.compiler.analysis.activity import Activity
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
-from libdescriptor.compiler.analysis.pointers import Region
+from libdescriptor.compiler.analysis.pointers import Pointers, Region
 from libdescriptor.compiler.autodiff.own_arrays import Use
 from libdescriptor.compiler.ir import ops
-from libdescriptor.compiler.ir.build import emit, store
-from libdescriptor.compiler.ir.nodes import Function, Op, Value, number
+from libdescriptor.compiler.ir.build import effect, emit
+from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
 from libdescriptor.compiler.ir.rewrite import expand
 
 _LEAST_READS = 2  # For each write.
@@ -21,10 +24,15 @@ _LEAST_DEPTH = 2  # A loop over the array, in one that takes steps.
 REWOUND = "rewound"
 
 
-def _in_slopes(activity: Activity) -> set[Value]:
-    """About which values the backward sweep will want."""
-    pending: list[Value] = []
+def _in_slopes(activity: Activity) -> dict[Op, set[Value]]:
+    """About which values the backward sweep will want, under each load that they are made from."""
+    factors: set[Value] = set()
+    loads: dict[Value, set[Op]] = {}
     for op in activity.pointers.root.body.walk():
+        if op.name == "load":
+            loads[op.result] = {op}
+        elif op.name in ops.PURE:
+            loads[op.result] = set().union(*(loads.get(x, ()) for x in op.args))
         is_linear = op.name in ("fadd", "fsub", "fneg", "fpext", "fptrunc", "select") or (
             op.name in ("fmul", "fdiv") and number(op.args[1]) is not None
         )
@@ -34,13 +42,23 @@ def _in_slopes(activity: Activity) -> set[Value]:
                 if op.name == "fmul"
                 else op.args
             )
-            pending += others
-    found = set()
-    for value in pending:
-        if value not in found:
-            found.add(value)
-            pending += value.op.args if value.op is not None and value.op.name in ops.PURE else ()
+            factors.update(others)
+    found: defaultdict[Op, set[Value]] = defaultdict(set)
+    for factor in factors:
+        for load in loads.get(factor, ()):
+            found[load].add(factor)
     return found
+
+
+def _families(arrays: dict[Region, list[Use]], pointers: Pointers) -> list[list[Use]]:
+    """The uses of arrays that one pointer may stand for, as when two buffers trade places in each step."""
+    families = {region: {region} for region in arrays}
+    for use in (use for uses in arrays.values() for use in uses):
+        joined = set().union(*(families.get(region, ()) for region in pointers[use.pointers[0]]))
+        families |= dict.fromkeys(joined, joined)
+    distinct = dict.fromkeys(map(frozenset, families.values()))
+    by_time = ({(x.time, *x.pointers): x for r in family for x in arrays[r]} for family in distinct)
+    return [sorted(uses.values(), key=lambda x: x.time) for uses in by_time]
 
 
 class Rewinding:
@@ -48,13 +66,14 @@ class Rewinding:
 
     def __init__(self, activity: Activity, arrays: dict[Region, list[Use]]) -> None:
         self.pointers = pointers = activity.pointers
+        self.arrays, self.factors = arrays, _in_slopes(activity)
         self.olds: dict[Op, Value] = {}
         body = pointers.root.body
-        wanted, overwritten = _in_slopes(activity), overwritten_reads(body, pointers)
+        overwritten = overwritten_reads(body, pointers)
         written = set()
-        for region, uses in arrays.items():
-            reads = [x for x in uses if x.op in overwritten and x.op.results and x.op.result in wanted]
-            written.update(self._rewound(region, reads, uses))
+        for uses in _families(arrays, pointers):
+            reads = [x for x in uses if x.op in overwritten and x.op in self.factors]
+            written.update(self._rewound(reads, uses))
 
         def keep_old(op: Op) -> None:
             if op in written and op.name == "call":
@@ -65,45 +84,81 @@ class Rewinding:
 
         expand(body, keep_old)
 
-    def _rewound(self, region: Region, reads: list[Use], uses: list[Use]) -> list[Op]:
+    def _rewound(self, reads: list[Use], uses: list[Use]) -> list[Op]:
         """Mark the reads that can be repeated, and return the writes to undo for their sake."""
-        writes = [x for x in uses if x.writes]
+        inside = cache(lambda block: set(block.walk()))
 
-        def is_alone(use: Use) -> bool:
-            return list(self.pointers[use.pointers[0]]) == [region] and not use.op.attrs.keys() & {
-                "volatile",
-                "atomic",
-            }
+        def crossed(read: Use) -> list[Use]:
+            """The rest of its block, if that writes. It is repeated at the start of the block's mirror."""
+            rest = [x for x in uses if x.time >= read.time and x.op in inside(read.block)]
+            return rest if any(x.writes for x in rest) else []
 
         def lasts(read: Use) -> bool:
-            """The backward sweep repeats a read at the start of its block's mirror."""
-            inside = set(read.block.walk())
-            return not any(x.time > read.time and x.op in inside for x in writes)
+            rest = crossed(read)
+            is_updated = any(x.writes and x.pointers == read.pointers for x in rest)  # Its old value serves.
+            return not rest or (read.depth > 0 and not is_updated and self._can_go_first(rest, read.block))
 
-        reads = [x for x in reads if x.op.result.type.is_float and is_alone(x) and lasts(x)]
-        writes = [x for x in writes if any(x.time >= read.since for read in reads)]
-        if not all(
-            (x.op.name == "call" or (x.op.name in ("store", "accumulate") and x.op.args[1].type.is_float))
-            and is_alone(x)
-            for x in writes
-        ):
-            return []
+        reads = [x for x in reads if self._is_plain(x) and lasts(x)]
+        writes = [x for x in uses if x.writes and any(x.time >= read.since for read in reads)]
         deepest = max([_LEAST_DEPTH, *(x.depth for x in reads)])
-        read_count, write_count = (sum(x.depth >= deepest for x in group) for group in (reads, writes))
-        if read_count < _LEAST_READS * max(1, write_count):
+        hot, write_count = (
+            [x.op for x in reads if x.depth >= deepest],
+            sum(x.depth >= deepest for x in writes),
+        )
+        # The tape would hold those reads, or else what the slopes make of them, such as one Laplacian.
+        taped = min(len(hot), len({factor for op in hot for factor in self.factors[op]}))
+        if not all(map(self._is_plain, writes)) or taped < _LEAST_READS * max(1, write_count):
             return []
         for read in reads:
             read.op.attrs["settled"] = REWOUND
+            for use in (x for x in crossed(read) if x.block is read.block):
+                use.op.attrs["turn"] = use.time
         return [x.op for x in writes]
+
+    def _is_plain(self, use: Use) -> bool:
+        """Whether it moves one float of the function's own, or is a call that can undo what it writes."""
+        op = use.op
+        moved = op.results if op.name == "load" else op.args[1:] if op.name in ("store", "accumulate") else []
+        is_float = any(x.type.is_float for x in moved) and not op.attrs.keys() & {"volatile", "atomic"}
+        return (is_float or op.name == "call") and self.pointers[use.pointers[0]].keys() <= self.arrays.keys()
+
+    def _can_go_first(self, uses: list[Use], block: Block) -> bool:
+        """Whether a block's mirror can start with these uses, in reverse, before it has any other float."""
+        from_floats: set[Value] = set()
+        for op in block.ops:
+            if (op.name == "load" and op.result.type.is_float) or not from_floats.isdisjoint(op.args):
+                from_floats.update(op.results)
+        first_write = min(x.time for x in uses if x.writes)
+        return all(
+            self._is_plain(x) and x.op.name != "call" and x.pointers[0] not in from_floats
+            if x.block is block
+            else x.time < first_write
+            for x in uses
+        )
 
     def undo(self, op: Op) -> None:
         """At the cursor, in the backward sweep."""
         if op in self.olds:
-            store(op.args[0], self.olds[op], op.attrs["align"])
+            marks = {"turn": op.attrs["turn"], "undoes": True} if "turn" in op.attrs else {}
+            effect("store", [op.args[0], self.olds[op]], align=op.attrs["align"], **marks)
 
 
-def forget_rewinding(function: Function) -> None:
-    """To a derivative of this one, those reads are like any others."""
+def finish_rewinding(function: Function) -> None:
+    """Once the reads are repeated. To a derivative of this one, they are like any others."""
+    for block in function.body.blocks():
+        if any("undoes" in op.attrs for op in block.ops):
+            _take_turns(block)
     for op in function.body.walk():
-        if op.attrs.get("settled") == REWOUND:
-            del op.attrs["settled"]
+        for mark in ("turn", "undoes", *["settled"] * (op.attrs.get("settled") == REWOUND)):
+            op.attrs.pop(mark, None)
+
+
+def _take_turns(mirror: Block) -> None:
+    """Bring forward the reads and the undoing that have a `turn`, with what they need, the latest first."""
+    turns = sorted((op for op in mirror.ops if "turn" in op.attrs), key=lambda op: -op.attrs["turn"])
+    needed, first = {x for op in turns for x in op.args}, list[Op]()
+    for op in reversed(mirror.ops):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.args)
+            first.append(op)
+    mirror.ops = list(dict.fromkeys([*first[::-1], *turns, *mirror.ops]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from libdescriptor.compiler.backend.syntax import spell, suffix
 from libdescriptor.compiler.backend.writer import Writer
-from libdescriptor.compiler.ir.nodes import Op, Type, Value
+from libdescriptor.compiler.ir.nodes import Op, Type, Value, const
 
 
 def _stored(type: Type) -> Type:
@@ -31,12 +31,23 @@ def _volatile(op: Op) -> str:
     return "volatile " if op.attrs.get("volatile") else ""
 
 
+def _masked(w: Writer, op: Op, name: str, type: Type, before: list[Value], after: list[Value]) -> str:
+    args = [*map(w.pair, before), ("ptr", f"{_align(op)} {w.name(op.args[0])}"), w.pair(op.args[-1])]
+    result = spell(type) if name == "load" else "void"
+    return w.external(f"llvm.masked.{name}.{suffix(type)}.p0", result, [*args, *map(w.pair, after)])
+
+
 def _read(w: Writer, op: Op, type: Type) -> Value:
+    if len(op.args) > 1 + (op.name != "load"):
+        return w.value(type, _masked(w, op, "load", type, [], [const(type, 0)]))
     return w.compute(type, f"load {_volatile(op)}{spell(type)}, {w.typed(op.args[0])}, {_align(op)}")
 
 
 def _write(w: Writer, op: Op, value: Value) -> None:
-    w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")
+    if len(op.args) > 2:
+        _masked(w, op, "store", value.type, [value], [])
+    else:
+        w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")
 
 
 def _store(w: Writer, op: Op) -> None:

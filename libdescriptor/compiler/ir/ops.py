@@ -74,6 +74,7 @@ Lanes (made by widening only)
     and `reduce(vector)` with `by` ("or", "and", "smax", "umax", "fadd").
     `bitcast` also turns a mask into an integer of as many bits, and back.
     A `load`, `store` or `accumulate` of a vector covers consecutive elements at one scalar pointer.
+    In a general program it may end with a mask, and touches no element where that is 0. A load gives 0 there.
     `select` may have a scalar condition, and `ptradd` a scalar in either place.
 """
 

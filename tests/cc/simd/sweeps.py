@@ -30,6 +30,7 @@ class Writer:
 
     def __init__(self, seed):
         self.rng = random.Random(seed)
+        self.swapping = self.rng.choice([0, 0.2, 1])
 
     def term(self, read, depth=2):
         if not depth:
@@ -42,8 +43,20 @@ class Writer:
             "{} * {}",
             "{} / sqrt(2 + squashed({}))",
             "{} + ramp({})",
+            f"{self.test(read)} ? {{}} : 0.5 * {{}}",
         ]
         return "(" + self.rng.choice(forms).format(a, b) + ")"
+
+    def test(self, read):
+        """One that the data decide."""
+        a, b, table = read(), read(), "marks[z]"
+        return self.rng.choice([f"{a} > 0.1", f"{a} < {b} - 0.01", f"{a} > -0.2 && {b} < 0.3", table, "near"])
+
+    def sometimes(self, line, read):
+        """Perhaps under tests."""
+        while self.rng.random() < 0.25:
+            line = f"if ({self.test(read)}) {{ {line} }}"
+        return line
 
     def stencil(self):
         rng = self.rng
@@ -56,17 +69,25 @@ class Writer:
         edges = [f"{x} - z" for x in rng.sample(EDGES, rng.choice([0, 0, 2, 3]))]
 
         def read():
-            return f"{rng.choice(inputs)}[at + int({rng.choice(OFFSETS + 4 * edges)})]"
+            place = f"at + int({rng.choice(OFFSETS + 4 * edges)})"
+            place = rng.choice([place] * 20 + ["near", "at + marks[z]"])
+            return f"{rng.choice(inputs)}[{place}]"
 
         targets = [f"{name}[at]" for name in outputs]
         targets += [f"{outputs[0]}[at + {rng.choice(OFFSETS)}]"] * (kind == "scatter")
         lines = "".join(
-            f"{x} {rng.choice(['=', '+=', '-='])} squashed({self.term(read)});\n" for x in targets
+            self.sometimes(f"{x} {rng.choice(['=', '=', '+=', '-='])} squashed({self.term(read)});\n", read)
+            for x in targets
         )
         lines = f"if ({rng.choice(TESTS)}) {{ {lines} }}" if rng.random() < 0.2 else lines
         team = "#pragma omp parallel for\n" * (kind == "apart")
+        swaps = "".join(
+            f"std::swap({a}, {b});"
+            for a, b in zip(names, names[5:], strict=False)
+            if rng.random() < self.swapping
+        )
         return f"""{team}for (int y = 1; y < 4; ++y)
-            for (int z = 0; z < w; ++z) {{ const int at = 10 + y * m + z; {lines} }}\n"""
+            for (int z = 0; z < w; ++z) {{ const int at = 10 + y * m + z; {lines} }} {swaps}\n"""
 
     def pairs(self):
         rng = self.rng
@@ -80,14 +101,12 @@ class Writer:
             return rng.choice([f"{source}[{width} * z + {field}]"] * 3 + [f"{source}[{width} * y + {field}]"])
 
         force = f"{other}[{width} * z] += 0.1 * term;" * (kind == "forces")
+        line = f"const real term = squashed({self.term(read, 3)}); sum += term; {force}"
         team = "#pragma omp parallel for\n" * (kind == "apart")
         return f"""{team}for (int y = 0; y < 17; ++y) {{
             real sum = 0;
             {"#pragma omp simd reduction(+ : sum)" * (rng.random() < 0.5)}
-            for (int z = 0; z < m; ++z) {{
-                const real term = squashed({self.term(read, 3)});
-                sum += term; {force}
-            }}
+            for (int z = {rng.choice(["0", "0", "y + 1"])}; z < m; ++z) {{ {self.sometimes(line, read)} }}
             {output}[3 * y] = squashed(sum);
         }}\n"""
 
@@ -100,7 +119,9 @@ def program(seed):
         const int m = 3 * n + {rng.randint(2, 9)}, w = m - 1, size = 5 * m + 100, near = n % 3;
         {"".join(f"std::vector<real> {name}_(size); real* {name} = {name}_.data();" for name in ARRAYS)}
         real* p = n % 3 == {rng.choice([0, 2])} ? a + 1 : b;
+        std::vector<int> marks(size);
         for (int z = 0; z < size; ++z) {{
+            marks[z] = z * z % 7 % 3;
             {"".join(f"{name}[z] = x[(z * {k + 1} + {k}) % SIZE] + 0.01;" for k, name in enumerate(ARRAYS))}
         }}
         for (int step = 0; step < 2 + n / 5; ++step) {{\n{sweeps}}}

@@ -1,4 +1,7 @@
 // Loops that seem free to run on SIMD lanes, or to try plain products, and are not. Prints each case's error.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -164,8 +167,56 @@ static void inner_frees(int n) {
     report("inner_frees", bar, [&](int) { return std::pow(1 - 0.02 * std::pow(0.99, 4), n); });
 }
 
+// Numbers that end where memory does.
+static double* at_edge(int n) {
+    const long page = sysconf(_SC_PAGESIZE);
+    char* pages = (char*)mmap(0, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages + page, page, PROT_NONE);
+    return (double*)(pages + page) - n;
+}
+
+double upwind(const double* x, const double* wind, double* y, const double* absent, const int* parts, int n) {
+    double sum = 0;
+    for (int i = 0; i < n; ++i) {
+        if (wind[i] > 0) sum += y[i] = x[i] * x[i + 1] * std::sqrt(wind[i]);
+        if (wind[i] > 5) sum += *absent * x[i] * x[i + 1];
+    }
+    for (int i = 0; i < n; ++i)
+        if (parts[i]) sum += x[i] * x[i + 1] * (8 / parts[i]);
+    return sum;
+}
+
+// The side of a branch that isn't taken would leave its arrays, take a negative root, or divide by zero.
+static void other_sides(int n) {
+    const int half = n / 2;
+    double *x = at_edge(half + 1), *bar = at_edge(half + 1), *y = at_edge(half), *dy = at_edge(half);
+    Array wind(n, -1);
+    std::vector<int> parts(n);
+    std::fill(x, x + half + 1, 1), std::fill(wind.begin(), wind.begin() + half, 4), std::fill(&parts[0], &parts[half], 8);
+    __enzyme_autodiff((void*)upwind, x, bar, enzyme_const, &wind[0], y, dy, enzyme_const, (double*)0, enzyme_const, &parts[0], n);
+    report("other_sides", Array(bar, bar + half + 1), [&](int i) { return i % half ? 6 : 3; });
+}
+
+static double in_turns(const double* x, int n, int shift) {
+    Array a(x, x + n + 1), b = a;
+    double *now = &a[0], *next = shift ? &b[0] : &a[0];
+    for (int step = 0; step < n / 14; ++step) {
+        for (int i = 0; i < n; ++i) next[i] = now[i] * now[i + shift] * now[n];
+        std::swap(now, next);
+    }
+    return now[0];
+}
+
+// Two buffers that trade places are one and the same, so each iteration overwrites what it has just read.
+static void one_buffer(int n) {
+    Array x(n + 1, 1), bar(n + 1);
+    x[0] = 1.25;
+    __enzyme_autodiff((void*)in_turns, &x[0], &bar[0], n, n / 100);
+    report("one_buffer", bar, [&](int i) { return i == n ? 7 * std::pow(1.25, 8) : i ? 0 : 8 * std::pow(1.25, 7); });
+}
+
 int main() {
     for (auto each : {recurrence, infinite_factor, masked_pole, ends, integers, changing_records, inner_tape,
-                      inner_frees})
+                      inner_frees, other_sides, one_buffer})
         each(length), std::fflush(stdout);
 }
