@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import cache, reduce
 from itertools import combinations, pairwise
@@ -86,7 +86,6 @@ class Loop:
         self.lanes = size // max((moved(x).size for x in self.accesses if moved(x).is_float), default=8)
         self.is_free = bool(op.attrs.get("reverse") or op.attrs.get("simd"))  # Its sums may have any order.
         self.step = cache(self._step)
-        self.addresses = Counter(x.args[0] for x in self.accesses)
         self.records = {x: fields for fields in self._records() for x in fields}
         self.chains = self._chains() if self.is_free else []
 
@@ -111,18 +110,25 @@ class Loop:
         return step if 0 < abs(step) < 1 << 20 else None
 
     def _records(self) -> list[list[Op]]:
-        """Accesses that between them cover an array of structs, in the order of the fields."""
+        """Accesses that between them cover an array of structs, in the order of the fields.
+
+        They read early and write late, so each address may be read once, and then written once.
+        """
+        roles: defaultdict[Value, list[bool]] = defaultdict(list)
+        for op in self.accesses:
+            roles[op.args[0]].append(op.name in ops.WRITES)
         found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
         for op in (x for x in self.body.ops if x.name in _MEMORY and not mask_of(x)):
-            if self.addresses[op.args[0]] == 1 and moved(op).is_float:
+            if roles[op.args[0]] in ([False], [True], [False, True]) and moved(op).is_float:
                 record, field = record_and_field(op.args[0])
                 found[record, op.name, moved(op)][field] = op
         records = []
-        for fields in (x for x in found.values() if 1 < len(x) <= _MOST_FIELDS):
-            first = fields[min(fields)]
-            places = range(min(fields), min(fields) + (self.step(first.args[0]) or 0), moved(first).size)
-            if len(places) == len(fields) and set(places) == set(fields):
-                records.append([fields[x] for x in places])
+        for fields in found.values():
+            for start, first in sorted(fields.items()):
+                count, rest = divmod(self.step(first.args[0]) or 0, size := moved(first).size)
+                places = range(start, start + count * size, size)
+                if 1 < count <= _MOST_FIELDS and not rest and all(x in fields for x in places):
+                    records.append([fields.pop(x) for x in places])
         return records
 
     def _chains(self) -> list[list[tuple[Op, int]]]:
@@ -183,10 +189,8 @@ class Loop:
         index = {op: i for i, stream in enumerate(streams) for op in stream}
         pairs = set()
         for a, b in combinations(self.accesses, 2):
-            size = max(moved(a).size, moved(b).size)
-            is_own = a.args[0] is b.args[0] and abs(self.step(a.args[0]) or 0) >= size
             commute = a.name == b.name and (a.name == "load" or (a.name == "accumulate" and self.is_free))
-            if may_meet(a, b) and not (commute or is_own):
+            if may_meet(a, b) and not (commute or self._keep_to_one_iteration(a, b)):
                 pairs.add((index[a], index[b]))
         regular = [x for x in self.accesses if self.step(x.args[0])]
         if len(pairs) > _MOST_TESTS or any(spans.of(x.args[0]) is None for x in regular):
@@ -202,6 +206,13 @@ class Loop:
             assert low and high
             holds = apply("and", holds, compare("eq", high[0] - low[0], gap * moved(op).size))
         return apply("and", holds, spans.are_valid)
+
+    def _keep_to_one_iteration(self, a: Op, b: Op) -> bool:
+        """Whether they have the very same address, or are different fields of one struct in an array."""
+        (record, start), (other, at) = record_and_field(a.args[0]), record_and_field(b.args[0])
+        ends = start + moved(a).size, at + moved(b).size
+        are_known = a.args[0] is b.args[0] or (record is other and min(ends) <= max(start, at))
+        return are_known and max(ends) - min(start, at) <= abs(self.step(a.args[0]) or 0)
 
     def reads_first(self) -> bool:
         """Whether an iteration could do all its writing last."""

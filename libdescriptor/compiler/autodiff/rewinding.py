@@ -43,6 +43,8 @@ def _in_slopes(activity: Activity) -> dict[Op, set[Value]]:
                 else op.args
             )
             factors.update(others)
+        elif op.name == "fcmp":
+            factors.add(op.result)
     found: defaultdict[Op, set[Value]] = defaultdict(set)
     for factor in factors:
         for load in loads.get(factor, ()):

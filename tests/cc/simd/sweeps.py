@@ -89,6 +89,32 @@ class Writer:
         return f"""{team}for (int y = 1; y < 4; ++y)
             for (int z = 0; z < w; ++z) {{ const int at = 10 + y * m + z; {lines} }} {swaps}\n"""
 
+    def structs(self):
+        rng = self.rng
+        width, (source, other) = rng.randint(2, 4), rng.sample(ARRAYS, 2)
+        kind = rng.choice(["apart"] * 3 + ["in place", "recurrence", "alias"])
+        source, output = ("p", "a") if kind == "alias" else (source, other if kind == "apart" else source)
+        cells = [0] if kind == "in place" else rng.sample([-1, 0, 1, 2], 2)
+        fields = [f"{width} * z + {k}" for k in range(width)]
+        places = [f"{source}[{field} + {width * cell}]" for cell in cells for field in fields]
+        unread = rng.sample(places, len(places))
+
+        def read():
+            return unread.pop() if unread else rng.choice(places)
+
+        written = rng.sample(fields, width - (rng.random() < 0.2)) + [f"{fields[-1]} + 1"] * (
+            kind == "recurrence"
+        )
+        lines = "".join(
+            self.sometimes(
+                f"{output}[{x}] {rng.choice(['=', '=', '+='])} squashed({self.term(read)});\n", read
+            )
+            for x in written
+        )
+        team = "#pragma omp parallel for\n" * (kind in ("apart", "in place"))
+        swap = f"std::swap({source}, {output});" * (kind == "apart" and rng.random() < self.swapping)
+        return f"{team}for (int z = 1; z < m; ++z) {{ {lines} }} {swap}\n"
+
     def pairs(self):
         rng = self.rng
         width, (source, other) = rng.randint(2, 5), rng.sample(ARRAYS, 2)
@@ -114,7 +140,9 @@ class Writer:
 def program(seed):
     writer = Writer(seed)
     rng = writer.rng
-    sweeps = "".join(rng.choice([writer.stencil, writer.stencil, writer.pairs])() for _ in range(3))
+    sweeps = "".join(
+        rng.choice([writer.stencil, writer.stencil, writer.structs, writer.pairs])() for _ in range(3)
+    )
     return f"""static real random{seed}(real* x, int n) {{
         const int m = 3 * n + {rng.randint(2, 9)}, w = m - 1, size = 5 * m + 100, near = n % 3;
         {"".join(f"std::vector<real> {name}_(size); real* {name} = {name}_.data();" for name in ARRAYS)}

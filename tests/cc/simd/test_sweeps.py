@@ -41,7 +41,7 @@ def test_a_program_that_meets_every_pass(shop, monkeypatch):
         spy(Interior, "_simplify") as edges,
         spy(rewinding.Rewinding, "undo") as undo,
     ):
-        check(shop, monkeypatch, 8, ["-O2", "-march=native"])
+        check(shop, monkeypatch, 36, ["-O2", "-march=native"])
     assert pack.called and chain.called and edges.called
     assert mask.called == host_target().has("avx")
     assert undo.call_args.args[0].olds
