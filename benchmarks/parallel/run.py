@@ -17,7 +17,13 @@ from libdescriptor.cc.driver import cc
 PROGRAMS = {"hydro": (256, 20), "docking": (938, 26, 512)}
 FLAGS = ("-O3", "-march=native", "-fno-math-errno")
 ALGEBRA = ("dgemm", "dgesv", "dpotrf and dpotrs")  # As in algebra.cpp.
-WORKERS = ("threads", "ranks", "serial", "blas")
+IDIOMS = {  # As in idioms.cpp.
+    "swapped buffers": (256**2, 20),
+    "structs": (256**2, 20),
+    "viscosity": (256**2, 20),
+    "cutoff": (12_000, 1000),
+}
+WORKERS = ("threads", "ranks", "serial", "idioms", "blas")
 PASSES = 5  # Over all programs, as a spell of noise may outlast one.
 
 
@@ -82,14 +88,18 @@ def run(options: argparse.Namespace, folder: Path) -> None:
         (name, workers): [*program(name, workers, folder), *PROGRAMS[name], options.rounds]
         for name in options.only
         for workers in options.workers
-        if workers != "blas"
+        if workers not in ("idioms", "blas")
     }
+    if "idioms" in options.workers:
+        idioms = build("idioms", folder / "idioms", "-fopenmp")
+        for position, (name, sizes) in enumerate(IDIOMS.items()):
+            commands[name, "threads"] = [idioms, position, *sizes, options.rounds]
     passes = [{key: measure(command) for key, command in commands.items()} for _ in range(PASSES)]
     results = {key: best([each[key] for each in passes]) for key in commands}
     found = [
         each
         for (name, workers), times in results.items()
-        if workers != "serial"
+        if workers != "serial" and name in PROGRAMS
         for each in targets(name, times, workers)
     ]
     if "blas" in options.workers:
