@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from libdescriptor.cc.simd.loops import Loop, mask_of, moved
+from libdescriptor.cc.simd.loops import Loop, moved
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import into, negate, select
 from libdescriptor.compiler.ir.nodes import Op, Value, append, const, number
@@ -28,6 +28,8 @@ def without_branches(loop: Loop) -> Loop:
     body = copy.blocks[0]
     varying = {new for new, old in zip(body.walk(), loop.body.walk(), strict=True) if old in forks}
     expand(body, lambda op: _both_sides(op) if op in varying else None)
+    for op in body.walk():
+        op.attrs.pop("flags", None)  # They may hold only where a side runs.
     simplify(body)
     copy.attrs["flattened"] = True
     _drop_masks(Loop(copy, loop.size))
@@ -47,22 +49,21 @@ def _both_sides(fork: Op) -> list[Value]:
     for side, runs in zip(fork.blocks, (condition, negate(condition)), strict=True):
         expand(side, lambda op: _both_sides(op) if op.name == "if" else None)
         for op in side.ops:
-            op.attrs.pop("flags", None)
             if op.name not in ops.PURE:
                 # Not `and`: an inner condition may be poison where the outer one fails.
-                op.args.append(select(runs, op.args.pop(), 0) if mask_of(op) else runs)
+                op.args.append(select(runs, op.args.pop(), 0) if ops.mask(op) else runs)
             append(op)
     return [select(condition, *sources) for _, sources in ops.merges(fork)]
 
 
 def _drop_masks(loop: Loop) -> None:
     """The tape has room for every iteration, and an address that each one uses can take another access."""
-    always = [op for op in loop.body.ops if op in loop.accesses and not mask_of(op)]
+    always = [op for op in loop.body.ops if op in loop.accesses and not ops.mask(op)]
     used = {(op.args[0], moved(op)) for op in always}
     written = {(op.args[0], moved(op)) for op in always if op.name != "load"}
 
     def rule(op: Op) -> None:
-        if op.name == "if" or op.name in ops.PURE or not mask_of(op):
+        if op.name == "if" or op.name in ops.PURE or not ops.mask(op):
             return
         place = op.args[0], moved(op)
         if op.name == "accumulate" and place in written:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from libdescriptor.cc.simd.lanes import LINE, Lanes
-from libdescriptor.cc.simd.loops import Loop, mask_of, moved
+from libdescriptor.cc.simd.loops import Loop, moved
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
     accumulate,
@@ -35,7 +35,7 @@ _IS_LONG = Symbol("__ld_tape_is_long")
 def _fills_tape(loop: Loop, op: Op) -> bool:
     """Whether it writes floats to an array of the tape from its start, which is then put on a cache line."""
     array, position = made_by(op.args[0], "ptradd") or (op.args[0], op.args[0])
-    if op.name != "store" or not moved(op).is_float or not loop.is_dense(op) or mask_of(op):
+    if op.name != "store" or not moved(op).is_float or not loop.is_dense(op) or ops.mask(op):
         return False
     if (
         array.op is None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from libdescriptor.cc.simd.loops import Loop, mask_of, moved
+from libdescriptor.cc.simd.loops import Loop, moved
 from libdescriptor.compiler.backend.syntax import spell
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import (
@@ -112,7 +112,7 @@ class Lanes:
                 sides = (lambda side=side: self.block(side) for side in op.blocks)
                 for value, vector in zip(op.results, branch(self.lane(op.args, 0)[0], *sides), strict=True):
                     self.define(value, vector)
-            elif op.name not in ops.PURE and (mask := mask_of(op)):
+            elif op.name not in ops.PURE and (mask := ops.mask(op)):
                 self._masked(op, mask)
             elif op in self.loop.records:
                 self._record(op, self.loop.records[op])

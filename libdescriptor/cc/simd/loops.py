@@ -33,10 +33,6 @@ def moved(access: Op) -> Type:
     return (access.result if access.name == "load" else access.args[1]).type
 
 
-def mask_of(access: Op) -> Value | None:
-    return access.args[-1] if len(access.args) > 1 + (access.name != "load") else None
-
-
 def may_meet(a: Op, b: Op) -> bool:
     known = [op.attrs["reaches"] for op in (a, b) if "reaches" in op.attrs]
     return not known or bool(frozenset.intersection(*known))
@@ -118,7 +114,7 @@ class Loop:
         for op in self.accesses:
             roles[op.args[0]].append(op.name in ops.WRITES)
         found: defaultdict[Hashable, dict[int, Op]] = defaultdict(dict)
-        for op in (x for x in self.body.ops if x.name in _MEMORY and not mask_of(x)):
+        for op in (x for x in self.body.ops if x.name in _MEMORY and not ops.mask(x)):
             if roles[op.args[0]] in ([False], [True], [False, True]) and moved(op).is_float:
                 record, field = record_and_field(op.args[0])
                 found[record, op.name, moved(op)][field] = op
@@ -133,7 +129,7 @@ class Loop:
 
     def _chains(self) -> list[list[tuple[Op, int]]]:
         """Additions to neighbouring entries of an array, upwards, each with its distance from the last."""
-        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x) and not mask_of(x)]
+        sums = [x for x in self.body.ops if x.name == "accumulate" and self.is_dense(x) and not ops.mask(x)]
         used = {x.args[0] for x in self.accesses if x.name != "accumulate"}
         chains: list[list[tuple[Op, int]]] = []
         for stream in streams_of(x for x in sums if x.args[0] not in used):

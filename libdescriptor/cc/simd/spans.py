@@ -107,7 +107,7 @@ class Spans:
         op = value.op
         if value not in self.inside:
             return value
-        is_index = op is not None and op.name == "load" and len(op.args) == 1 and not value.type.is_float
+        is_index = op is not None and op.name == "load" and not ops.mask(op) and not value.type.is_float
         if op is None or not (op.name in ops.PURE or is_index):
             return None
         args = [x for x in map(self.fixed, op.args) if x is not None]

@@ -13,7 +13,7 @@ from libdescriptor.compiler.autodiff.chain import Products, convert, no_rule, sl
 from libdescriptor.compiler.autodiff.custom import Custom
 from libdescriptor.compiler.autodiff.directions import Directions
 from libdescriptor.compiler.autodiff.program import publish
-from libdescriptor.compiler.autodiff.rewinding import finish_rewinding
+from libdescriptor.compiler.autodiff.rewinding import forget_rewinding
 from libdescriptor.compiler.autodiff.rules import PARTIALS, Slope
 from libdescriptor.compiler.autodiff.scatters import mark_unordered
 from libdescriptor.compiler.autodiff.shadows import Shadows, require_seeds
@@ -79,10 +79,10 @@ def reverse(
     sweeps.steps = Steps(activity) if strict and not adjoint.threads.keeps_tapes else None
     sweeps.narrowed = bool(kernel and kernel.is_mixed)
     sweeps.join_root(backward, mirrors)
-    if adjoint.threads.rewinding:
-        finish_rewinding(function)
     body.ops[:0] = adjoint.shadows.prologue
     detour.wrap(function, lambda x: directions.of(adjoint.shadows.duals[x]), unwanted)
+    if adjoint.threads.rewinding:
+        forget_rewinding(function)
     separate_sums([function, *made.values()] if adjoint.threads.keeps_tapes else [])
     publish(module, made, function)
     simplify(body)

@@ -145,22 +145,26 @@ class Rewinding:
             effect("store", [op.args[0], self.olds[op]], align=op.attrs["align"], **marks)
 
 
-def finish_rewinding(function: Function) -> None:
-    """Once the reads are repeated. To a derivative of this one, they are like any others."""
-    for block in function.body.blocks():
-        if any("undoes" in op.attrs for op in block.ops):
-            _take_turns(block)
+def take_turns(backward: Block) -> None:
+    """Once its reads are repeated, and before a replay joins it.
+
+    The reads and the undoing that have a `turn` go to the start of their block, the latest first.
+    """
+    for mirror in backward.blocks():
+        if not [op for op in mirror.ops if op.attrs.pop("undoes", False)]:
+            continue
+        turns = sorted((op for op in mirror.ops if "turn" in op.attrs), key=lambda op: -op.attrs["turn"])
+        needed, first = {x for op in turns for x in op.args}, list[Op]()
+        for op in reversed(mirror.ops):
+            if not needed.isdisjoint(op.results):
+                needed.update(op.args)
+                first.append(op)
+        mirror.ops = list(dict.fromkeys([*first[::-1], *turns, *mirror.ops]))
+
+
+def forget_rewinding(function: Function) -> None:
+    """To a derivative of this one, those reads are like any others."""
     for op in function.body.walk():
-        for mark in ("turn", "undoes", *["settled"] * (op.attrs.get("settled") == REWOUND)):
-            op.attrs.pop(mark, None)
-
-
-def _take_turns(mirror: Block) -> None:
-    """Bring forward the reads and the undoing that have a `turn`, with what they need, the latest first."""
-    turns = sorted((op for op in mirror.ops if "turn" in op.attrs), key=lambda op: -op.attrs["turn"])
-    needed, first = {x for op in turns for x in op.args}, list[Op]()
-    for op in reversed(mirror.ops):
-        if not needed.isdisjoint(op.results):
-            needed.update(op.args)
-            first.append(op)
-    mirror.ops = list(dict.fromkeys([*first[::-1], *turns, *mirror.ops]))
+        op.attrs.pop("turn", None)
+        if op.attrs.get("settled") == REWOUND:
+            del op.attrs["settled"]

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator
 from libdescriptor.compiler.analysis.overwrites import overwritten_reads
 from libdescriptor.compiler.analysis.pointers import Pointers, Region, accesses
 from libdescriptor.compiler.autodiff.libraries.linear import settle_copies
+from libdescriptor.compiler.autodiff.rewinding import take_turns
 from libdescriptor.compiler.autodiff.split import split
 from libdescriptor.compiler.autodiff.steps import Steps
 from libdescriptor.compiler.autodiff.tape import Decision, Tape
@@ -153,6 +154,7 @@ class Sweeps:
             forward, backward, overwritten, self.extra, self.pointers, self.roomy, is_root, self.narrowed
         )
         self.decisions += tape.build()
+        take_turns(backward)
 
     def _join(self, forward: Block, backward: Block) -> None:
         """Append `backward`, and its yields, to `forward`."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from libdescriptor.compiler.backend.syntax import spell, suffix
 from libdescriptor.compiler.backend.writer import Writer
+from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.nodes import Op, Type, Value, const
 
 
@@ -38,13 +39,13 @@ def _masked(w: Writer, op: Op, name: str, type: Type, before: list[Value], after
 
 
 def _read(w: Writer, op: Op, type: Type) -> Value:
-    if len(op.args) > 1 + (op.name != "load"):
+    if ops.mask(op):
         return w.value(type, _masked(w, op, "load", type, [], [const(type, 0)]))
     return w.compute(type, f"load {_volatile(op)}{spell(type)}, {w.typed(op.args[0])}, {_align(op)}")
 
 
 def _write(w: Writer, op: Op, value: Value) -> None:
-    if len(op.args) > 2:
+    if ops.mask(op):
         _masked(w, op, "store", value.type, [value], [])
     else:
         w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")

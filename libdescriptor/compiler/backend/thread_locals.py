@@ -12,7 +12,7 @@ from libdescriptor.compiler.backend.target import Target
 
 _INTRINSIC = "@llvm.threadlocal.address.p0"
 _FUNCTION = re.compile(r'^(define .*\n(?:(?:[-\w$.]+|"[^"]*"):.*\n)?)((?:.*\n)*?)\}$', re.MULTILINE)
-_LOOKUP = re.compile(rf'(?:tail )?call [^@\n]*{re.escape(_INTRINSIC)}\([^@]*(@"[^"]*"|@[-\w$.]+)\).*')
+_LOOKUP = re.compile(rf'(?<== )(?:tail )?call [^@\n]*{re.escape(_INTRINSIC)}\([^@]*(@"[^"]*"|@[-\w$.]+)\).*')
 
 
 def with_plain_lookups(text: str, target: Target) -> str:

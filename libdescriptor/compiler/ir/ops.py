@@ -107,6 +107,11 @@ LOOPS = frozenset(["for", "while"])
 CONTROL = LOOPS | {"if"}
 
 
+def mask(access: Op) -> Value | None:
+    """That of a `load`, `store` or `accumulate`, if it has one."""
+    return access.args[-1] if len(access.args) > 1 + (access.name != "load") else None
+
+
 def initial(loop: Op) -> list[Value]:
     """The first values of what a loop carries."""
     return loop.args[1:] if loop.name == "for" else loop.args[:]

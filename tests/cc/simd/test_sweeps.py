@@ -61,5 +61,5 @@ def test_loops_that_only_seem_free(shop, monkeypatch, flags):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")
     printed = shop.output(f"-O2 -fno-math-errno -fopenmp-simd {flags}", Path(__file__).with_name("traps.cpp"))
     errors = dict(map(str.split, printed.splitlines()))
-    assert len(errors) == 10
+    assert len(errors) == 11
     assert {name: error for name, error in errors.items() if not float(error) < 1e-11} == {}

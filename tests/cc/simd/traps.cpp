@@ -215,8 +215,28 @@ static void one_buffer(int n) {
     report("one_buffer", bar, [&](int i) { return i == n ? 7 * std::pow(1.25, 8) : i ? 0 : 8 * std::pow(1.25, 7); });
 }
 
+static double windows(const double* x, int n) {
+    double sum = 0;
+    for (int k = 0; k < n; ++k) {
+        double u[60];
+        for (int i = 0; i < n + 4; ++i) u[i] = x[i];
+        for (int i = 0; i < n; ++i) sum += u[i] * u[i + 1] * u[i + 2] * u[i + 3];
+        const double first = u[0];
+        u[k] = 1;
+        sum += first * u[1];
+    }
+    return sum;
+}
+
+// An array of one iteration, which runs again in the backward sweep, and writes between its reads.
+static void replayed(int n) {
+    Array x(n + 4, 1), bar(n + 4);
+    __enzyme_autodiff((void*)windows, &x[0], &bar[0], n);
+    report("replayed", bar, [&](int i) { return n * std::min({i + 1, 4, n + 3 - i}) + (i < 2 ? n - i : 0); });
+}
+
 int main() {
     for (auto each : {recurrence, infinite_factor, masked_pole, ends, integers, changing_records, inner_tape,
-                      inner_frees, other_sides, one_buffer})
+                      inner_frees, other_sides, one_buffer, replayed})
         each(length), std::fflush(stdout);
 }

@@ -16,8 +16,8 @@ define double @f(double %x, i1 %which) {
 "the start":
   br i1 %which, label %one, label %two
 one:
-  %p = call ptr @llvm.threadlocal.address.p0(ptr @"a count")
-  store volatile double %x, ptr %p
+  %call = call ptr @llvm.threadlocal.address.p0(ptr @"a count")
+  store volatile double %x, ptr %call
   br label %two
 two:
   %q = tail call align 8 ptr @llvm.threadlocal.address.p0(ptr align 8 @other)
