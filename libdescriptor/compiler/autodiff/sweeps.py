@@ -178,6 +178,8 @@ class Sweeps:
     def _shared_writes(self, loop: Op, overwritten: set[Op]) -> set[Op] | None:
         """The writes that a replay must leave out, or None if the loop can't run a second time."""
         inside = set(loop.blocks[0].walk())
+        # A shadow shares its original's region, and may outlive it where no slope needs the original.
+        own = {region for op in inside if op.name == "alloc" for region in self.pointers[op.result]}
         shared = set()
         for op in inside:
             if op.attrs.get("guard"):
@@ -190,7 +192,7 @@ class Sweeps:
             if op.name == "call" and op.attrs.get("effects") != "none":
                 return None
             for pointer, _, is_write in accesses(op):
-                private = {region.op in inside for region in self.pointers[pointer]}
+                private = {region in own for region in self.pointers[pointer]}
                 if private == {True}:
                     continue
                 if (is_write and True in private) or (not is_write and op in overwritten):

@@ -76,8 +76,12 @@ template <real f(real*, int), int order> static void check(const char* name, int
             for (int i = 0; i < SIZE; ++i) x[i] = start(i), dot[i] = direction(i), bar[i] = weight(i), change[i] = 0;
         };
         omp_set_num_threads(threads);
+#ifdef VALUE_UNUSED  // Much of the forward sweep is then left out.
+        reset(), gradient<f>(x, bar, n);
+#else
         reset(), x[SIZE] = __enzyme_autodiff((void*)f, enzyme_primal_return, x, bar, n);
         print(name, n, "values", threads, x, SIZE + 1);
+#endif
         print(name, n, "reverse", threads, bar, SIZE);
         reset(), dot[SIZE] = __enzyme_fwddiff((void*)f, x, dot, n);
         print(name, n, "forward", threads, dot, SIZE + 1);

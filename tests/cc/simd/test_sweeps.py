@@ -52,6 +52,7 @@ def test_a_program_that_meets_every_pass(shop, monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs(shop, monkeypatch, seed):
     flags = [["-O2", "-march=native"], ["-O3"], ["-O3", "-march=native"], ["-O1", "-march=native"]][seed % 4]
+    flags += ["-DVALUE_UNUSED"] * (seed % 7 < 4)
     check(shop, monkeypatch, seed, [*flags, "-fopenmp" if seed % 3 == 0 else "-fopenmp-simd"])
 
 
@@ -61,5 +62,5 @@ def test_loops_that_only_seem_free(shop, monkeypatch, flags):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")
     printed = shop.output(f"-O2 -fno-math-errno -fopenmp-simd {flags}", Path(__file__).with_name("traps.cpp"))
     errors = dict(map(str.split, printed.splitlines()))
-    assert len(errors) == 11
+    assert len(errors) == 12
     assert {name: error for name, error in errors.items() if not float(error) < 1e-11} == {}

@@ -235,8 +235,31 @@ static void replayed(int n) {
     report("replayed", bar, [&](int i) { return n * std::min({i + 1, 4, n + 3 - i}) + (i < 2 ? n - i : 0); });
 }
 
+static double linear_part(const double* x, int n) {
+    double sum = 0;
+    for (int k = 0; k < n; ++k) {
+        double u[60], v[300];
+        for (int i = 0; i < n; ++i) u[i] = x[i], v[i + k] = x[i];
+        for (int i = 0; i < n; ++i) sum += u[i] * u[n - 1 - i] + v[n - 1 - i + k];
+    }
+    return sum;
+}
+
+__attribute__((noinline)) static void soil_stack() {
+    volatile double junk[4000];
+    for (auto& each : junk) each = 5;
+}
+
+// No slope needs `v`, so only its shadow is left, which each iteration must still clear.
+static void lone_shadow(int n) {
+    Array x(n, 1), bar(n);
+    soil_stack();
+    __enzyme_autodiff((void*)linear_part, &x[0], &bar[0], n);
+    report("lone_shadow", bar, [&](int) { return 3 * n; });
+}
+
 int main() {
     for (auto each : {recurrence, infinite_factor, masked_pole, ends, integers, changing_records, inner_tape,
-                      inner_frees, other_sides, one_buffer, replayed})
+                      inner_frees, other_sides, one_buffer, replayed, lone_shadow})
         each(length), std::fflush(stdout);
 }
