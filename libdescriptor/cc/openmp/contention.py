@@ -11,7 +11,7 @@ foreseen at all, or may meet such ones.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 from libdescriptor.cc.openmp.calls import runtime
@@ -87,9 +87,8 @@ def _foreseen(loop: Op) -> list[Op]:
     with into([]):
         spans = Spans(loop, (const(I64, 0), loop.args[0]))
         regular, irregular = _added(adds, spans)
-        return [
-            op for stream in regular + [x for x in irregular if inspect(loop, [x], spans)] for op in stream
-        ]
+        inspected = [x for x in irregular if inspect(loop, [x], spans, ops.initial(loop))]
+        return [op for stream in regular + inspected for op in stream]
 
 
 def _added(adds: list[Op], spans: Spans) -> tuple[list[list[Op]], list[list[Op]]]:
@@ -121,10 +120,10 @@ def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
     table = allocate(_STREAM * len(added + taken), "stack")
     blocks = apply("smin", count, select(is_shared, const(I64, _BLOCKS), 1))
 
-    def enter(spans: Spans) -> list[Value]:
+    def enter(spans: Spans, carried: Sequence[Value]) -> list[Value]:
         """Whether the block's additions must be atomic, and each stream's shift."""
         known = _extents(regular + taken, spans)
-        found = (inspect(loop, irregular, spans) or []) if irregular else []
+        found = (inspect(loop, irregular, spans, carried) or []) if irregular else []
         extents = known[: len(regular)] + found + known[len(regular) :]
         for position, (stream, extent) in enumerate(zip(added + taken, extents, strict=True)):
             facts = accesses(stream[0])[0].size or 1, stream in irregular
@@ -136,7 +135,9 @@ def _in_blocks(loop: Op, adds: list[Op], size: Value) -> list[Value]:
     def block(number: Value, *carried: Value) -> list[Value]:
         first, end = (apply("sdiv", x * count, blocks) for x in (number, number + 1))
         alone = [const(I32, 0), *[const(I64, 0)] * len(added)]
-        is_atomic, *shifts = branch(is_shared, lambda: enter(Spans(loop, (first, end - 1))), lambda: alone)
+        is_atomic, *shifts = branch(
+            is_shared, lambda: enter(Spans(loop, (first, end - 1)), carried), lambda: alone
+        )
         shift_index(body, first)
         plain = Op(
             "for", [end - first, *carried], [x.type for x in carried], [body], loop.attrs, loop.location

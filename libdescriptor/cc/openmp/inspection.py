@@ -25,10 +25,12 @@ class Extent(NamedTuple):
     work: Value
 
 
-def inspect(loop: Op, streams: Sequence[list[Op]], spans: Spans) -> list[Extent] | None:
-    """At the cursor, for the iterations of `spans`. Each stream adds to the fields of one record.
+def inspect(
+    loop: Op, streams: Sequence[list[Op]], spans: Spans, carried: Sequence[Value]
+) -> list[Extent] | None:
+    """At the cursor, for the iterations of `spans`, which start with these `carried` values.
 
-    None where the addresses depend on what the loop itself writes.
+    Each stream adds to the fields of one record. None where addresses depend on what the loop itself writes.
     """
     renaming, (first, last), found = Renaming(), spans.indices, Block()
     body = clone_block(loop.blocks[0], renaming)
@@ -47,15 +49,7 @@ def inspect(loop: Op, streams: Sequence[list[Op]], spans: Spans) -> list[Extent]
         probes.update(set(block.ops).difference(originals))
     shift_index(body, first)
     with into(found):
-        append(
-            Op(
-                "for",
-                [last - first + 1, *ops.initial(loop)],
-                [x.type for x in loop.results],
-                [body],
-                loop.attrs,
-            )
-        )
+        append(Op("for", [last - first + 1, *carried], [x.type for x in carried], [body], loop.attrs))
     drop_dead_code(found)
     if not _is_settled([op for op in found.walk() if op not in probes], spans):
         return None

@@ -305,6 +305,17 @@ static real on_lanes(real* x, int n) {
     return out[0] * out[1] + out[2] * out[3];
 }
 
+// Where an iteration reads follows from the data, and each chunk has a tape of its own length.
+static real chunked_gather(real* x, int n) {
+    real y[20], sum = 0;
+    for (int i = 0; i < 20; ++i) y[i] = x[i];
+#pragma omp parallel for schedule(static, 2)
+    for (int i = 0; i < n; ++i)
+        for (int j = 0; j < (i < 10 ? 1 + i % 4 : 0); ++j) y[i] = sin(y[i]) * x[2 * i + j + (y[i] > 0.1)];
+    for (real each : y) sum += each * each;
+    return sum;
+}
+
 int main() {
 #if PART == 0
     CHECK(stencil, 1);
@@ -326,6 +337,7 @@ int main() {
     CHECK(own_arrays, 1);
     CHECK(one_allocator, 1);
     CHECK(far_shortcut, 1);
+    CHECK(chunked_gather, 1);
 #else
     CHECK(stencil, 2);
     CHECK(all_pairs, 3);
