@@ -14,9 +14,8 @@ from libdescriptor.compiler.ir.nodes import Op, Value, append, const, number
 from libdescriptor.compiler.ir.rewrite import clone_op, expand
 from libdescriptor.compiler.ir.simplify import simplify
 
-_LEAST_SIZE = (
-    32  # Bytes of a register. Before AVX there are no masks, and too few lanes to pay for both sides.
-)
+# Bytes of a register. Before AVX there are no masks, and too few lanes to pay for both sides.
+_LEAST_SIZE = 32
 
 
 def without_branches(loop: Loop) -> Loop:

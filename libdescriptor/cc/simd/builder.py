@@ -28,6 +28,7 @@ from libdescriptor.compiler.ir.nodes import (
     Value,
     const,
 )
+from libdescriptor.compiler.ir.rewrite import producers
 
 _IS_LONG = Symbol("__ld_tape_is_long")
 
@@ -101,7 +102,7 @@ class VectorLoop:
                 vectors, iteration, zeros + self._slow_values(last if is_reversed else first), is_reversed
             )
             lanes = self._lanes(first)
-            lanes.run(self._making([op.args[0] for op, _ in links]))
+            lanes.run(producers(self.reading, [op.args[0] for op, _ in links]))
             for (op, gap), terms in zip(links, results[count:], strict=False):
                 for lane in range(gap):
                     term = emit("extract", [terms, const(I32, lane)], moved(op))
@@ -110,18 +111,9 @@ class VectorLoop:
 
         return branch(compare("sgt", vectors, 0), run, lambda: [const(x, -0.0) for x in types[:count]])
 
-    def _making(self, values: list[Value]) -> list[Op]:
-        """The ops that these values of an iteration come from."""
-        needed, found = set(values), []
-        for op in reversed(self.reading):
-            if not needed.isdisjoint(op.results):
-                needed.update(op.args)
-                found.append(op)
-        return found[::-1]
-
     def _slow_values(self, index: Value) -> list[Value]:
         lanes = self._lanes(index)
-        lanes.run(self._making(self.slow))
+        lanes.run(producers(self.reading, self.slow))
         return list(map(lanes.vector, self.slow))
 
     def _iteration(self, lanes: Lanes, index: Value, sums: Sequence[Value]) -> list[Value]:

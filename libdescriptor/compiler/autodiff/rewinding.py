@@ -17,7 +17,7 @@ from libdescriptor.compiler.autodiff.own_arrays import Use
 from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import effect, emit
 from libdescriptor.compiler.ir.nodes import Block, Function, Op, Value, number
-from libdescriptor.compiler.ir.rewrite import expand
+from libdescriptor.compiler.ir.rewrite import expand, producers
 
 _LEAST_READS = 2  # For each write.
 _LEAST_DEPTH = 2  # A loop over the array, in one that takes steps.
@@ -103,10 +103,8 @@ class Rewinding:
         reads = [x for x in reads if self._is_plain(x) and lasts(x)]
         writes = [x for x in uses if x.writes and any(x.time >= read.since for read in reads)]
         deepest = max([_LEAST_DEPTH, *(x.depth for x in reads)])
-        hot, write_count = (
-            [x.op for x in reads if x.depth >= deepest],
-            sum(x.depth >= deepest for x in writes),
-        )
+        hot = [x.op for x in reads if x.depth >= deepest]
+        write_count = sum(x.depth >= deepest for x in writes)
         # The tape would hold those reads, or else what the slopes make of them, such as one Laplacian.
         taped = min(len(hot), len({factor for op in hot for factor in self.factors[op]}))
         if not all(map(self._is_plain, writes)) or taped < _LEAST_READS * max(1, write_count):
@@ -154,12 +152,8 @@ def take_turns(backward: Block) -> None:
         if not [op for op in mirror.ops if op.attrs.pop("undoes", False)]:
             continue
         turns = sorted((op for op in mirror.ops if "turn" in op.attrs), key=lambda op: -op.attrs["turn"])
-        needed, first = {x for op in turns for x in op.args}, list[Op]()
-        for op in reversed(mirror.ops):
-            if not needed.isdisjoint(op.results):
-                needed.update(op.args)
-                first.append(op)
-        mirror.ops = list(dict.fromkeys([*first[::-1], *turns, *mirror.ops]))
+        first = producers(mirror.ops, (x for op in turns for x in op.args))
+        mirror.ops = list(dict.fromkeys([*first, *turns, *mirror.ops]))
 
 
 def forget_rewinding(function: Function) -> None:

@@ -32,21 +32,21 @@ def _volatile(op: Op) -> str:
     return "volatile " if op.attrs.get("volatile") else ""
 
 
-def _masked(w: Writer, op: Op, name: str, type: Type, before: list[Value], after: list[Value]) -> str:
-    args = [*map(w.pair, before), ("ptr", f"{_align(op)} {w.name(op.args[0])}"), w.pair(op.args[-1])]
-    result = spell(type) if name == "load" else "void"
-    return w.external(f"llvm.masked.{name}.{suffix(type)}.p0", result, [*args, *map(w.pair, after)])
+def _aligned(w: Writer, op: Op) -> tuple[str, str]:
+    return "ptr", f"{_align(op)} {w.name(op.args[0])}"
 
 
 def _read(w: Writer, op: Op, type: Type) -> Value:
-    if ops.mask(op):
-        return w.value(type, _masked(w, op, "load", type, [], [const(type, 0)]))
+    if mask := ops.mask(op):
+        args = [_aligned(w, op), w.pair(mask), w.pair(const(type, 0))]
+        return w.value(type, w.external(f"llvm.masked.load.{suffix(type)}.p0", spell(type), args))
     return w.compute(type, f"load {_volatile(op)}{spell(type)}, {w.typed(op.args[0])}, {_align(op)}")
 
 
 def _write(w: Writer, op: Op, value: Value) -> None:
-    if ops.mask(op):
-        _masked(w, op, "store", value.type, [value], [])
+    if mask := ops.mask(op):
+        args = [w.pair(value), _aligned(w, op), w.pair(mask)]
+        w.external(f"llvm.masked.store.{suffix(value.type)}.p0", "void", args)
     else:
         w.do(f"store {_volatile(op)}{w.typed(value)}, {w.typed(op.args[0])}, {_align(op)}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from libdescriptor.compiler.ir.build import into
@@ -82,6 +82,16 @@ def operands(block: Block) -> Iterator[Value]:
         for op in inner.ops:
             yield from op.args
         yield from inner.yields
+
+
+def producers(steps: Sequence[Op], values: Iterable[Value]) -> list[Op]:
+    """Those of some ops that these values come from, in order. It doesn't look into their blocks."""
+    needed, found = set(values), []
+    for op in reversed(steps):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.args)
+            found.append(op)
+    return found[::-1]
 
 
 def definitions(block: Block) -> Iterator[Value]:

@@ -7,7 +7,7 @@ from libdescriptor.compiler.ir import ops
 from libdescriptor.compiler.ir.build import into, offset, select
 from libdescriptor.compiler.ir.dead_code import base_pointer
 from libdescriptor.compiler.ir.nodes import Block, Function, Module, Op, Value, is_undef, number
-from libdescriptor.compiler.ir.rewrite import substitute
+from libdescriptor.compiler.ir.rewrite import producers, substitute
 from libdescriptor.compiler.ir.simplify import simplify
 from libdescriptor.compiler.kernels.safety.ranges import Ranges
 
@@ -70,10 +70,5 @@ def allocate_before_branches(block: Block) -> None:
 
 def _arithmetic(value: Value, block: Block) -> list[Op] | None:
     """The ops of a block that make a value, if they could run before it."""
-    needed = {value}
-    for op in reversed(block.ops):
-        if not needed.isdisjoint(op.results):
-            if op.name not in ops.PURE - ops.DIVISIONS:
-                return None
-            needed.update(op.args)
-    return [op for op in block.ops if not needed.isdisjoint(op.results)]
+    found = producers(block.ops, [value])
+    return found if all(op.name in ops.PURE - ops.DIVISIONS for op in found) else None
